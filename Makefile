@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The real servers that `make test-live` drives; all of them unless some are named.
+SERVERS ?=
+
+.PHONY: demo test test-live lint
+
+demo: .venv/.runtime
+	$(BIN)/samestream demo
+
+test: .venv/.dev
+	$(BIN)/pytest
+
+test-live: .venv/.dev
+	LIVE_SERVERS="$(SERVERS)" $(BIN)/pytest tests/live
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	touch $@ .venv/.runtime

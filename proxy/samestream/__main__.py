@@ -1,0 +1,3 @@
+from samestream.cli import main
+
+main()

@@ -1,0 +1,150 @@
+"""OpenAI's chat and legacy completions."""
+
+from abc import abstractmethod
+
+from samestream.apis.base import Api, Encoder
+from samestream.core.errors import ApiError, bad_request
+from samestream.core.events import Call, Delta, Ending, merged
+from samestream.core.jsonio import Object, dumps
+from samestream.core.request import Kind, Request
+from samestream.core.validation import check_messages, check_parameters
+
+
+def _parse(body: Object, kind: Kind, input_name: str) -> Request:
+    params = {name: value for name, value in body.items() if value is not None}
+    model = params.pop("model", None)
+    if type(model) is not str or not model:
+        raise bad_request("`model` must be a string that names a model", "model")
+    if input_name not in params:
+        raise bad_request(f"`{input_name}` is required", input_name)
+    check_parameters(params)
+    if kind == "chat":
+        check_messages(params["messages"])
+    stream, options = params.pop("stream", False), params.pop("stream_options", {})
+    return Request(kind, model, params, stream, bool(options.get("include_usage")))
+
+
+def error_body(error: ApiError) -> Object:
+    body = {"error": error.body(), "detail": error.message}  # Xinference's client reads only `detail`
+    return body | {"partial": error.partial} if error.partial else body
+
+
+def event(value: Object) -> bytes:
+    data = dumps(value)
+    if not data.isascii():
+        # Legal in JSON, but clients that split with str.splitlines() would break the event there.
+        data = data.replace(b"\xe2\x80\xa8", rb"\u2028").replace(b"\xe2\x80\xa9", rb"\u2029")
+        data = data.replace(b"\xc2\x85", rb"\u0085")
+    return b"data: %b\n\n" % data
+
+
+class _Chunks(Encoder):
+    id_prefix: str
+    chunk_object: str
+    whole_object: str
+
+    def __init__(self, request: Request, exchange_id: str, created: int) -> None:
+        super().__init__(request, exchange_id, created)
+        self._envelope: Object = {
+            "id": self.id_prefix + exchange_id,
+            "object": self.chunk_object,
+            "created": created,
+            "model": request.model,
+        }
+
+    @abstractmethod
+    def _chunk_of(self, delta: Delta) -> bytes: ...
+
+    @abstractmethod
+    def _whole_choice(self, choice: Delta) -> Object: ...
+
+    def deltas(self, deltas: list[Delta]) -> bytes:
+        return self._chunk_of(deltas[0]) if len(deltas) == 1 else b"".join(map(self._chunk_of, deltas))
+
+    def end(self, ending: Ending) -> bytes:
+        if ending.error:
+            return event({"error": ending.error.body()})
+        closing = self.deltas(ending.finishes)
+        if ending.usage and self._request.include_usage:
+            unknown = ending.finishes[-1].in_chunk or {}
+            closing += event(self._envelope | {"choices": [], "usage": ending.usage} | unknown)
+        return closing + b"data: [DONE]\n\n"
+
+    def keep_alive(self) -> bytes:
+        return b": keep-alive\n\n"
+
+    def whole(self, choices: list[Delta], usage: Object | None) -> Object:
+        answer = self._envelope | {"object": self.whole_object, "choices": list(map(self._whole_choice, choices))}
+        if usage:
+            answer["usage"] = usage
+        for choice in choices:
+            merged(answer, choice.in_chunk)
+        return answer
+
+    @staticmethod
+    def _choice(delta: Delta, key: str, payload: object) -> Object:
+        choice = {"index": delta.index, key: payload, "logprobs": delta.logprobs, "finish_reason": delta.finish}
+        return choice | delta.in_choice if delta.in_choice else choice
+
+    def _chunk(self, delta: Delta, key: str, payload: object) -> bytes:
+        chunk = {**self._envelope, "choices": [self._choice(delta, key, payload)]}
+        if self._request.include_usage:
+            chunk["usage"] = None
+        return event(chunk | delta.in_chunk if delta.in_chunk else chunk)
+
+
+class ChatEncoder(_Chunks):
+    id_prefix, chunk_object, whole_object = "chatcmpl-", "chat.completion.chunk", "chat.completion"
+
+    def __init__(self, request: Request, exchange_id: str, created: int) -> None:
+        super().__init__(request, exchange_id, created)
+        self._begun: set[int] = set()
+
+    def _chunk_of(self, delta: Delta) -> bytes:
+        chunk = self._chunk(delta, "delta", _fields(delta, streamed=True))
+        if delta.index in self._begun:
+            return chunk
+        self._begun.add(delta.index)
+        role = {"role": "assistant", "content": None if delta.calls and not delta.content else ""}
+        return self._chunk(Delta(delta.index), "delta", role) + chunk
+
+    def _whole_choice(self, choice: Delta) -> Object:
+        message = {"role": "assistant", "content": None if choice.calls else "", "refusal": None}
+        return self._choice(choice, "message", message | _fields(choice, streamed=False))
+
+
+def _fields(delta: Delta, streamed: bool) -> Object:
+    fields: Object = {"content": delta.content} if delta.content else {}
+    if delta.reasoning:
+        fields.update(dict.fromkeys(delta.reasoning_fields, delta.reasoning))
+    if delta.calls:
+        if delta.calls[0].legacy and len(delta.calls) == 1:
+            fields["function_call"] = _function(delta.calls[0])
+        else:
+            fields["tool_calls"] = [_tool_call(call, streamed) for call in delta.calls]
+    return fields | delta.in_delta if delta.in_delta else fields
+
+
+def _function(call: Call) -> Object:
+    return {"name": call.name, "arguments": call.arguments} if call.name else {"arguments": call.arguments}
+
+
+def _tool_call(call: Call, streamed: bool) -> Object:
+    fields: Object = {"index": call.index} if streamed else {}
+    if call.name:
+        fields |= {"id": call.id, "type": "function"}
+    return fields | {"function": _function(call)} | (call.extra or {})
+
+
+class CompletionEncoder(_Chunks):
+    id_prefix, chunk_object, whole_object = "cmpl-", "text_completion", "text_completion"
+
+    def _chunk_of(self, delta: Delta) -> bytes:
+        return self._chunk(delta, "text", delta.content)
+
+    def _whole_choice(self, choice: Delta) -> Object:
+        return self._choice(choice, "text", choice.content)
+
+
+CHAT = Api("/v1/chat/completions", lambda body: _parse(body, "chat", "messages"), ChatEncoder, error_body)
+COMPLETIONS = Api("/v1/completions", lambda body: _parse(body, "completion", "prompt"), CompletionEncoder, error_body)

@@ -1,0 +1,102 @@
+import click
+
+from samestream.apis import APIS
+from samestream.cli.output import json_text, print_json
+from samestream.config.load import Setup, load_setup
+from samestream.core.errors import ApiError, UsageError
+from samestream.core.jsonio import Object
+from samestream.core.text import printable
+from samestream.dialects.detect import FALLBACK
+from samestream.dialects.dialect import Dialect
+from samestream.exchange.generation import encode
+from samestream.policy.plan import Policy
+from samestream.server.access import refuse_open_relay
+from samestream.server.lifecycle import describe_journal
+from samestream.upstream.connection import Origin
+
+
+@click.command("check")
+@click.option("--config", metavar="FILE", help="The file to check.  [default: $SAMESTREAM_CONFIG]")
+@click.option("--upstream", metavar="URL", help="As for serve.")
+@click.option("--dialect", metavar="NAME", help="As for serve.")
+@click.option("--explain", metavar="MODEL", help="Show the rules for this model, and the request that would be sent.")
+@click.option("--path", type=click.Choice(list(APIS)), default=next(iter(APIS)), help="The route to explain.")
+@click.option("--header", "headers", metavar="'NAME: VALUE'", multiple=True, help="A header of the request to explain.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(explain: str | None, path: str, headers: tuple[str, ...], as_json: bool, **flags: str | None) -> None:
+    """Validate a configuration. Contacts no backend."""
+    setup = load_setup(flags)
+    if not (setup.path or setup.config.backends):
+        raise UsageError("there is nothing to check: give --config FILE or --upstream URL")
+    refuse_open_relay(setup.config)
+    report: Object = {
+        "valid": True,
+        "backends": {
+            name: {"url": [Origin(url).url for url in own.url], "dialect": own.dialect}
+            for name, own in setup.config.backends.items()
+        },
+        "rules": len(setup.config.rules),
+    }
+    if explain is not None:
+        sent = {name.strip().lower(): value.strip() for name, _, value in (one.partition(":") for one in headers)}
+        try:
+            report["explain"] = _explain(setup, explain, path, sent)
+        except ApiError as error:
+            raise UsageError(error.message) from None
+    if as_json:
+        print_json(report)
+    else:
+        click.echo(printable("\n".join(_lines(setup, report))))
+
+
+def _explain(setup: Setup, model: str, path: str, headers: dict[str, str]) -> Object:
+    sample = {"messages": [{"role": "user", "content": "Hello"}]} if "chat" in path else {"prompt": "Hello"}
+    plan = Policy(setup).plan(APIS[path].parse({"model": model, "stream": True} | sample), path, headers)
+    requests = []
+    for name, own in setup.config.backends.items():
+        if plan.settings.backend in (None, name):
+            dialect = Dialect(setup.packs.dialects.get(own.dialect, setup.packs.dialects[FALLBACK]), setup.packs.common)
+            outgoing = encode(plan, dialect)
+            requests.append(
+                {"backend": name, "dialect": own.dialect, "path": outgoing.path, "body": outgoing.body}
+                | {"injected": list(outgoing.injected), "ignored": outgoing.ignored}
+            )
+    return {
+        "model": model,
+        "rules": [
+            {"number": number, "rule": setup.config.rules[number].model_dump(mode="json", exclude_unset=True)}
+            for number in plan.rules
+        ],
+        "pack": plan.text.pack.pack,
+        "sampling": plan.request.sampling,
+        "stops": list(plan.text.stops),
+        "requests": requests,
+    }
+
+
+def _lines(setup: Setup, report: Object) -> list[str]:
+    lines = [f"{setup.path or 'The configuration'} is valid."]
+    for name, backend in report["backends"].items():
+        lines.append(f"backend {name}: {', '.join(backend['url'])} (dialect {backend['dialect']})")
+    if not report["backends"]:
+        lines.append("backends: none, so serve will need --upstream")
+    lines += [f"rules: {report['rules']}", describe_journal(setup.config.journal)]
+    if not (explained := report.get("explain")):
+        return lines
+    lines += ["", f"For the model {explained['model']}:"]
+    lines += [f"  rules[{rule['number']}] {json_text(rule['rule'])}" for rule in explained["rules"]] or [
+        "  no rule applies"
+    ]
+    lines.append(
+        f"  pack: {explained['pack']}, sampling: {explained['sampling']}, stops: {json_text(explained['stops'])}"
+    )
+    for request in explained["requests"]:
+        lines += [
+            "",
+            f"The backend {request['backend']} would get POST {request['path']}",
+            json_text(request["body"], True),
+        ]
+        lines += [f"{kind}: {', '.join(request[kind])}" for kind in ("injected", "ignored") if request[kind]]
+        if request["dialect"] == "auto":
+            lines.append("Its dialect is detected when serving and may add more; name one to see that here.")
+    return lines

@@ -1,0 +1,55 @@
+import asyncio
+import contextlib
+import shlex
+import sys
+import tempfile
+
+import click
+import uvloop
+
+from samestream.cli.output import json_text, terminal
+from samestream.config.load import Setup
+from samestream.config.packs import load_packs
+from samestream.config.schema import Config
+from samestream.core.errors import UsageError
+from samestream.server.lifecycle import interrupted, listening, running
+from samestream.tools.demo import show_faults
+from samestream.tools.playback import Playback
+
+
+@click.command("demo")
+@click.option("--port", type=click.IntRange(0, 65535), help="[default: 7263, or any if that is taken]")
+@click.option("--once", is_flag=True, help="Exit after showing the faults.")
+def command(port: int | None, once: bool) -> None:
+    """Show Xinference's faults before and after the proxy. Needs no model or network."""
+    with tempfile.TemporaryDirectory(prefix="samestream-demo-") as folder:
+        uvloop.run(_demo(f"{folder}/journal.db", port, once))
+
+
+async def _demo(journal: str, port: int | None, once: bool) -> None:
+    playback, stop = Playback(), asyncio.create_task(interrupted())
+    async with contextlib.AsyncExitStack() as stack:
+        backend = await stack.enter_async_context(listening(playback.handle, "127.0.0.1", 0))
+        config = Config.model_validate({"backends": {"playback": {"url": backend}}, "journal": journal})
+
+        def on(port: int) -> Setup:
+            return Setup(config.model_copy(update={"port": port}), load_packs(), None)
+
+        try:
+            proxy = await stack.enter_async_context(running(on(config.port if port is None else port)))
+        except UsageError:
+            if port is not None:
+                raise
+            proxy = await stack.enter_async_context(running(on(0)))
+        await show_faults(terminal(), playback, backend, proxy.url)
+        if once:
+            return
+        playback.gap = 0.04
+        fault = next(iter(playback.faults.values()))
+        click.echo(
+            f"\nThe proxy keeps serving. Try it, and then the same against the backend at {backend}:\n\n"
+            f"  curl -N {proxy.url}{fault.path} -d {shlex.quote(json_text(fault.request))}\n\n"
+            f"See what it recorded:\n\n  {shlex.join([sys.argv[0], 'log', 'list', '--journal', journal])}\n\n"
+            "Ctrl-C stops it and deletes that journal."
+        )
+        await stop

@@ -1,0 +1,71 @@
+"""The options of every command that reads the journal."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import Any
+
+import click
+
+from samestream.config import units
+from samestream.config.load import load_setup
+from samestream.core.errors import UsageError
+from samestream.core.repair import Flag, Repair
+from samestream.journal.database import Unavailable
+from samestream.journal.selection import Selection
+from samestream.journal.store import Store
+
+Command = Callable[..., Any]
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _moment(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        return datetime.fromisoformat(text).timestamp()
+    try:
+        return time.time() - units.seconds(text)
+    except ValueError:
+        raise ValueError("write an age such as 2h, or a time such as 2026-01-31T09:00") from None
+
+
+def with_journal(command: Command) -> Command:
+    """Adds --journal and --config, and passes `setup`."""
+
+    @click.option("--journal", metavar="WHERE", help="[default: the one that serve uses]")
+    @click.option("--config", metavar="FILE", help="A configuration that names the journal.")
+    @functools.wraps(command)
+    def wrapped(journal: str | None, config: str | None, **options: Any) -> Any:
+        return command(setup=load_setup({"journal": journal, "config": config}), **options)
+
+    return wrapped
+
+
+@contextlib.contextmanager
+def opened(where: str | None, create: bool = False) -> Iterator[Store]:
+    if not where:
+        raise UsageError("the journal is off; name one with --journal")
+    with contextlib.closing(Store.open(where, create)) as store:
+        try:
+            yield store
+        except Unavailable as error:
+            raise UsageError(f"the journal at {store.database.where} failed: {error}") from None
+
+
+def with_selection(command: Command) -> Command:
+    """Adds the filters, and passes `selection`."""
+
+    @click.option("--model", metavar="GLOB", help="Only this model, as the client named it.")
+    @click.option("--since", type=_moment, metavar="WHEN", help="An age such as 2h, or a local ISO time.")
+    @click.option("--until", type=_moment, metavar="WHEN")
+    @click.option("--outcome", type=click.Choice(["ok", "error", "cancelled"]))
+    @click.option("--flag", type=click.Choice([flag.value for flag in Flag]), multiple=True)
+    @click.option("--repair", type=click.Choice([repair.value for repair in Repair]), multiple=True, metavar="NAME")
+    @click.option("--run", metavar="LABEL", help="Only exchanges sent with this x-samestream-run.")
+    @functools.wraps(command)
+    def wrapped(flag: tuple[str, ...], repair: tuple[str, ...], **options: Any) -> Any:
+        filters = {name: options.pop(name) for name in ("model", "since", "until", "outcome", "run")}
+        return command(selection=Selection(tags=flag + repair, **filters), **options)
+
+    return wrapped

@@ -1,0 +1,26 @@
+"""Printing for people and for programs."""
+
+import sys
+from typing import Any
+
+import orjson
+from rich.console import Console
+
+from samestream.core import jsonio
+from samestream.core.text import printable
+
+
+def terminal() -> Console:
+    """Markup is off, because much of what is printed was written by users and models."""
+    return Console(markup=False, highlight=False, emoji=False)
+
+
+def json_text(value: Any, indent: bool = False) -> str:
+    """JSON in which no character can act on a terminal."""
+    data = jsonio.dumps(value)
+    text = (orjson.dumps(orjson.loads(data), option=orjson.OPT_INDENT_2) if indent else data).decode()
+    return printable(text, lambda character: f"\\u{ord(character):04x}")
+
+
+def print_json(value: Any, indent: bool = True) -> None:
+    sys.stdout.buffer.write(json_text(value, indent).encode() + b"\n")

@@ -1,0 +1,64 @@
+"""Exchanges as a terminal shows them."""
+
+import codecs
+import re
+import time
+
+import click
+
+from samestream.cli.output import json_text
+from samestream.core.record import Raw, Record
+from samestream.core.repair import Flag
+from samestream.core.text import one_line, printable
+from samestream.repairs.loops import NAN_ADVICE
+
+LIST_HEADING = f"{'ID':12}  {'TIME':19}  {'OUTCOME':9}  {'MODEL':20}  {'SECONDS':>7}  {'TOKENS':>6}  PROMPT"
+_INLINE_DATA = re.compile(r"(;base64,[\w+/]{16})[\w+/=]{200,}")
+_COLOURS = {"ok": "green", "error": "red", "cancelled": "yellow"}
+
+
+def _when(record: Record) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.started))
+
+
+def list_line(record: Record) -> str:
+    outcome = click.style(f"{record.outcome:9}", fg=_COLOURS[record.outcome])
+    tokens = record.usage.get("completion_tokens", "") if record.usage else ""
+    flags = "".join(click.style(f"[{one_line(flag)}] ", fg="yellow") for flag in record.flags)
+    return (
+        f"{one_line(record.id[:12]):12}  {_when(record)}  {outcome}  {one_line(record.model, 19):20}  "
+        f"{record.timings.get('total', 0):7.2f}  {tokens!s:>6}  {flags}{one_line(record.preview or record.path, 48)}"
+    )
+
+
+def show_record(record: Record) -> None:
+    facts = record.summary() | {"started": _when(record), "preview": None}
+    facts["advice"] = NAN_ADVICE if Flag.nan_logits in record.flags else None
+    for name, value in facts.items():
+        if value:
+            shown = ", ".join(map(str, value)) if isinstance(value, list) else value
+            click.echo(f"{name:12} {one_line(shown, 4000) if isinstance(shown, str) else json_text(shown)}")
+    sections = {
+        "Request": record.request and _shortened(record.request),
+        "Request as sent": record.sent and _shortened(record.sent),
+        "Raw answer": record.raw and _raw_text(record.raw),
+        "Normalized answer": record.response and _shortened(record.response),
+    }
+    for title, text in sections.items():
+        if text:
+            click.secho(f"\n{title}", bold=True)
+            click.echo(text)
+
+
+def _shortened(value: object) -> str:
+    text = json_text(value, indent=True)
+    return _INLINE_DATA.sub(lambda found: f"{found[1]}… ({len(found[0]):,} characters; --json has them all)", text)
+
+
+def _raw_text(raw: Raw) -> str:
+    lines = [f"HTTP {raw.status} {one_line(raw.content_type)}"]
+    decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+    for at, piece in zip(raw.times, raw.pieces, strict=False):
+        text = printable(decoder.decode(piece)).replace("\n", "\\n")
+        lines.append(f"{at:>7} ms  {text}")
+    return "\n".join(lines if raw.complete else [*lines, "(it was not read to its end)"])

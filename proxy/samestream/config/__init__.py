@@ -1,0 +1,1 @@
+"""The configuration file and the packs: schema and loading."""

@@ -1,0 +1,201 @@
+"""Packs: what is known about servers and model families, as data. docs/packs.md describes each key."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from samestream.config.fields import Count, Parameters, Regex, Section, Texts
+from samestream.config.yamlfile import Document, suggestion
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries the packs inside the package; a checkout has them at its root.
+BUNDLED = _PACKAGE / "rules" if (_PACKAGE / "rules").is_dir() else _PACKAGE.parent.parent / "rules"
+
+
+class Common(Section):
+    seed: int
+    aliases: dict[str, str]
+    neutral: dict[str, list[Any]]
+    bookkeeping: frozenset[str]
+    finish_reasons: dict[str, str]
+    errors: dict[Literal["context_length_exceeded", "model_not_found", "overloaded"], Regex]
+
+    def is_neutral(self, name: str, value: object) -> bool:
+        # `logprobs: 0` asks for something; `logprobs: false` does not.
+        known = self.neutral.get(name, ())
+        return any(value == one and isinstance(value, bool) == isinstance(one, bool) for one in known)
+
+
+class Parameter(Section):
+    send_as: Texts | None = None
+    neutral: Any = None
+    min: float | None = None
+    add: float = 0
+    omit_when_greedy: bool = False
+
+
+class Detect(Section):
+    owned_by: Texts = Field(default_factory=list)
+    probes: dict[str, Texts] = Field(default_factory=dict)
+
+
+class Abort(Section):
+    id_field: str
+    path: str
+
+
+class Variant(Section):
+    when: Parameters
+    ignores: Texts
+
+
+class DialectPack(Section):
+    dialect: str = Field(pattern=r"^[\w.-]+$")
+    protocol: Literal["openai"] = "openai"
+    detect: Detect = Field(default_factory=Detect)
+    parameters: dict[str, Parameter] = Field(default_factory=dict)
+    ignores: Texts = Field(default_factory=list)
+    variants: list[Variant] = Field(default_factory=list)
+    accepts_only: dict[Literal["chat", "completion"], frozenset[str]] = Field(default_factory=dict)
+    json_strings: Texts = Field(default_factory=list)
+    when_sampling: Parameters = Field(default_factory=dict)
+    chat_max_tokens: Count | None = None
+    roles: dict[str, str] = Field(default_factory=dict)
+    join_text_parts: bool = False
+    null_content_with_calls: bool = False
+    single_prompt: bool = False
+    response_format: Literal["openai", "value", "schema"] = "openai"
+    stream_usage: bool = True
+    stops_in_streams: bool = True
+    max_stops: Count | None = None
+    scores_prompts: bool = True
+    done_needs_finish: bool = False
+    finish_reasons: dict[str, Literal["stop", "length", "tool_calls", "content_filter", "error"]] = Field(
+        default_factory=dict
+    )
+    max_concurrency: Count | None = None
+    abort: Abort | None = None
+
+
+class CallFormat(Section):
+    open: str = ""
+    close: str = ""
+    syntax: Literal["json", "python", "pattern"] = "json"
+    starts: Texts = Field(default_factory=list)
+    call: Regex | None = None
+    parameter: Regex | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.syntax == "pattern" and not (self.starts and self.call and {"name", "body"} <= {*self.call.groupindex}):
+            raise ValueError("syntax `pattern` needs `starts`, and a `call` with the groups `name` and `body`")
+        if self.parameter and not {"key", "value"} <= {*self.parameter.groupindex}:
+            raise ValueError("`parameter` needs the groups `key` and `value`")
+        return self
+
+
+class Reasoning(Section):
+    open: str = Field(default="<think>", min_length=1)
+    close: str = Field(default="</think>", min_length=1)
+    thinks: bool = False
+    opened_by_template: bool = False
+    switch: str = ""
+    on_by_default: bool = True
+
+
+class ModelPack(Section):
+    pack: str
+    match: Texts = Field(default_factory=list)
+    end_tokens: Texts = Field(default_factory=list)
+    tool_calls: list[CallFormat] = Field(default_factory=list)
+    short_call_ids: bool = False
+    reasoning: Reasoning = Field(default_factory=Reasoning)
+    channels: bool = False
+    sampling: Parameters = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Packs:
+    common: Common
+    dialects: dict[str, DialectPack]
+    models: dict[str, ModelPack]
+    own: frozenset[str]  # the names of the user's model packs
+
+    def for_model(self, name: str) -> ModelPack | None:
+        """A user's pack beats a bundled one; then the longest matching pattern wins."""
+        name = name.lower()
+        matches = [
+            (pack.pack in self.own, len(pattern.replace("*", "")), pack.pack)
+            for pack in self.models.values()
+            for pattern in pack.match
+            if fnmatchcase(name, pattern.lower())
+        ]
+        return self.models[max(matches)[-1]] if matches else None
+
+
+def _documents(place: Path) -> list[Document]:
+    files = sorted([*place.glob("*.yaml"), *place.glob("*.yml")]) if place.is_dir() else [place]
+    return [Document(file) for file in files]
+
+
+def _extended(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """Mappings merge by key and lists add up, the pack's own entries first."""
+    result = {key: value for key, value in base.items() if key not in ("match", "detect")}
+    for key, value in own.items():
+        known = result.get(key)
+        if isinstance(known, dict) and isinstance(value, dict):
+            value = known | value
+        elif isinstance(known, list):
+            value = (value if isinstance(value, list) else [value or ""]) + known
+        result[key] = value
+    return result
+
+
+def _resolve(documents: list[Document], key: str, known: dict[str, Document], root: str) -> dict[str, Document]:
+    """Applies `extends`. A document that takes a known name replaces that pack."""
+    known = dict(known)
+    waiting = {str(document.data[key]): document for document in documents if key in document.data}
+
+    def resolve(name: str) -> None:
+        document = waiting.pop(name)
+        base = str(document.data.pop("extends", root))
+        if base in waiting:
+            resolve(base)
+        if base in known:
+            document.data = _extended(known[base].data, document.data)
+        elif base != name:
+            raise document.mistake(("extends",), f"no {key} is called `{base}`; {suggestion(base, known)}")
+        known[name] = document
+
+    while waiting:
+        resolve(next(iter(waiting)))
+    return known
+
+
+@functools.cache
+def _bundled() -> tuple[Common, dict[str, Document], dict[str, Document]]:
+    return (
+        Document(BUNDLED / "common.yaml").validate(Common),
+        _resolve(_documents(BUNDLED / "dialects"), "dialect", {}, "openai"),
+        _resolve(_documents(BUNDLED / "models"), "pack", {}, "generic"),
+    )
+
+
+def load_packs(places: Iterable[Path] = ()) -> Packs:
+    """The bundled packs, and the user's own from these files and folders."""
+    common, dialects, models = _bundled()
+    own = [document for place in places for document in _documents(place)]
+    for document in own:
+        if not {"dialect", "pack"} & document.data.keys():
+            raise document.mistake((), "a pack starts with `pack: NAME` or `dialect: NAME`")
+    return Packs(
+        common,
+        {name: found.validate(DialectPack) for name, found in _resolve(own, "dialect", dialects, "openai").items()},
+        {name: found.validate(ModelPack) for name, found in _resolve(own, "pack", models, "generic").items()},
+        frozenset(str(document.data["pack"]) for document in own if "pack" in document.data),
+    )

@@ -1,0 +1,173 @@
+"""What the configuration file may say. docs/configuration.md describes each key."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+
+from samestream.config import units
+from samestream.config.fields import (
+    Count,
+    LocalPath,
+    OneOrMore,
+    OrOff,
+    Parameters,
+    Seconds,
+    Section,
+    Size,
+    Texts,
+    is_off,
+)
+from samestream.core.request import Sampling
+
+OnLoop = Literal["flag", "stop", "error"]
+ReasoningAs = Literal["auto", "reasoning_content", "reasoning", "inline", "drop"]
+
+
+def _base_url(url: str) -> str:
+    """The server's root: people write it with `/v1` as often as without."""
+    url = url.strip()
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("expected a URL such as http://localhost:8000")
+    if parts.query or parts.fragment or not url.isascii() or not url.isprintable() or " " in url:
+        raise ValueError("the URL may hold only a host, a port and a path, in ASCII")
+    try:
+        _ = parts.port
+    except ValueError:
+        raise ValueError("the URL's port is not a number up to 65535") from None
+    return url.rstrip("/").removesuffix("/chat/completions").removesuffix("/v1")
+
+
+def _header_value(text: str) -> str:
+    text = text.strip()  # secrets read from files end in a newline
+    if not (text.isascii() and text.isprintable()):
+        raise ValueError("may hold only printable ASCII characters")
+    return text
+
+
+Secret = Annotated[str, AfterValidator(_header_value)]
+
+
+class BackendConfig(Section):
+    url: Annotated[list[Annotated[str, AfterValidator(_base_url)]], OneOrMore, Field(min_length=1, repr=False)]
+    dialect: str = "auto"
+    api_key: Secret = Field("", repr=False)
+    forward_auth: bool | None = None
+    max_concurrency: Count | None = None
+    max_queue: Annotated[int, Field(ge=0)] = 1000
+
+
+class Match(Section):
+    model: Texts = Field(default_factory=list)
+    path: Texts = Field(default_factory=list)
+    header: dict[str, Texts] = Field(default_factory=dict)
+
+
+class Switches(Section):
+    """The repairs that change text."""
+
+    lift_reasoning: bool = True
+    lift_tool_calls: bool = True
+    drop_end_token: bool = True
+    cut_stop: bool = True
+    drop_resent_arguments: bool = True
+
+
+class Settings(Section):
+    """What a rule sets, and what all the rules that match a request add up to."""
+
+    backend: str | None = None
+    model: str | None = None
+    pack: str | None = None
+    sampling: Sampling = "deterministic"
+    defaults: Parameters = Field(default_factory=dict)
+    force: Parameters = Field(default_factory=dict)
+    drop: Texts = Field(default_factory=list)
+    stop: Texts = Field(default_factory=list)
+    trim: bool = False
+    on_loop: OnLoop = "flag"
+    reasoning: ReasoningAs = "auto"
+    repairs: Switches = Field(default_factory=Switches)
+
+
+class Rule(Settings):
+    match: Match = Field(default_factory=Match)
+
+
+def default_journal() -> str:
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
+    return str(Path(state, "samestream/journal.db"))
+
+
+def journal_place(where: object, folder: Path = Path()) -> str | None:
+    """A journal's absolute path or URL, or None for `off`."""
+    if is_off(where):
+        return None
+    if not isinstance(where, str) or not where or where.lower() in ("on", "yes", "true"):
+        raise ValueError("expected a path, or off")
+    return where if "://" in where else str((folder / Path(where).expanduser()).absolute())
+
+
+class JournalConfig(Section):
+    url: str | None = Field(default_factory=default_journal, repr=False)
+    bodies: bool = True
+    commit_timeout: Seconds = 1
+    on_error: Literal["continue", "refuse"] = "continue"
+    max_age: Annotated[Seconds | None, OrOff] = units.seconds("30d")
+    max_size: Annotated[Size | None, OrOff] = units.size("2GB")
+    max_backlog: Size = units.size("64MB")
+
+    @field_validator("url", mode="before")
+    @classmethod
+    def _place(cls, where: object, info: ValidationInfo) -> str | None:
+        return journal_place(where, info.context or Path())
+
+
+class Limits(Section):
+    request_body: Size = units.size("64MB")
+    json_depth: Annotated[int, Field(ge=4, le=250)] = 128
+    event: Size = units.size("16MB")
+    answer: Size = units.size("256MB")
+    stops: Count = 64
+    stop_length: Size = units.size("1KB")
+    n: Count = 128
+
+
+class Timeouts(Section):
+    connect: Seconds = 10
+    first_output: Seconds = 600
+    silence: Seconds = 600
+    keep_alive: Seconds = 15
+    slow_client: Seconds = 60
+    drain: Seconds = 120
+
+
+class Auth(Section):
+    open: bool = False
+
+
+class Cors(Section):
+    origins: Texts = Field(default_factory=list)
+
+
+def _journal_shorthand(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"url": value}
+
+
+class Config(Section):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 7263
+    admin_listen: Annotated[tuple[str, int] | None, BeforeValidator(units.address)] = None
+    mode: Literal["live"] = "live"
+    backends: dict[str, BackendConfig] = Field(default_factory=dict)
+    rules: list[Rule] = Field(default_factory=list)
+    packs: Annotated[list[LocalPath], OneOrMore] = Field(default_factory=list)
+    journal: Annotated[JournalConfig, BeforeValidator(_journal_shorthand)] = Field(default_factory=JournalConfig)
+    limits: Limits = Field(default_factory=Limits)
+    timeouts: Timeouts = Field(default_factory=Timeouts)
+    auth: Auth = Field(default_factory=Auth)
+    allowed_hosts: Texts = Field(default_factory=list)
+    cors: Cors = Field(default_factory=Cors)

@@ -1,0 +1,110 @@
+"""An answer is any number of deltas, then one ending."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from samestream.core.errors import ApiError
+from samestream.core.jsonio import Object
+
+
+@dataclass(slots=True)
+class Call:
+    """A piece of a tool call. After repair, a call's first piece alone has `id` and `name`."""
+
+    index: int | None = None
+    id: str | None = None
+    name: str | None = None
+    arguments: str = ""
+    whole: bool = False  # known to be one entire call
+    lifted: bool = False  # the model wrote it as text
+    legacy: bool = False  # it came as `function_call`
+    extra: Object | None = None
+
+
+@dataclass(slots=True)
+class Delta:
+    """What one chunk holds for one choice."""
+
+    index: int = 0
+    content: str = ""
+    reasoning: str = ""
+    calls: list[Call] | None = None
+    logprobs: Object | None = None
+    finish: str | None = None  # the backend's own word; after repair, only in an ending
+    reasoning_fields: tuple[str, ...] = ("reasoning_content",)
+    # Fields that we don't know, by where they stood.
+    in_delta: Object | None = None
+    in_choice: Object | None = None
+    in_chunk: Object | None = None
+    suspect: bool = False  # its strings may hold halves of characters
+    at: int = 0  # milliseconds since the request arrived
+
+    @property
+    def has_output(self) -> bool:
+        return bool(
+            self.content
+            or self.reasoning
+            or self.calls
+            or self.logprobs
+            or (self.in_delta and any(self.in_delta.values()))
+        )
+
+    def to_json(self) -> Object:
+        """Only what differs from a blank delta, to keep the journal small."""
+        stored: Object = {name: value for name in _STORED if (value := getattr(self, name))}
+        if self.reasoning and self.reasoning_fields != ("reasoning_content",):
+            stored["reasoning_fields"] = self.reasoning_fields
+        if self.calls:
+            stored["calls"] = [
+                {name: value for name in _STORED_OF_CALL if (value := getattr(call, name))} for call in self.calls
+            ]
+        return stored
+
+    @classmethod
+    def from_json(cls, stored: Object) -> Self:
+        delta = cls(**{name: stored[name] for name in _STORED if name in stored})
+        delta.reasoning_fields = tuple(stored.get("reasoning_fields", delta.reasoning_fields))
+        if "calls" in stored:
+            delta.calls = [Call(**{"index": 0, **call}) for call in stored["calls"]]
+        return delta
+
+
+_STORED = ("at", "index", "content", "reasoning", "logprobs", "finish", "in_delta", "in_choice", "in_chunk")
+_STORED_OF_CALL = ("index", "id", "name", "arguments", "legacy", "extra")
+
+
+@dataclass(slots=True)
+class Ending:
+    """A finish for every choice, or an error."""
+
+    finishes: list[Delta] = field(default_factory=list)
+    usage: Object | None = None
+    error: ApiError | None = None
+
+
+def merged(earlier: Object | None, later: Object | None, adding: tuple[type, ...] = ()) -> Object | None:
+    """Later values win, except that a null never does and values of the `adding` types add up.
+
+    It changes `earlier` but never `later`, so folding many deltas into `None` takes linear time.
+    """
+    if not later:
+        return earlier
+    if earlier is None:
+        earlier = {}
+    for key, value in later.items():
+        known: Any = earlier.get(key)
+        if isinstance(value, dict):
+            earlier[key] = merged(known if isinstance(known, dict) else {}, value, adding)
+        elif type(known) is type(value) and isinstance(value, adding):
+            known += value
+            earlier[key] = known
+        elif value is not None or key not in earlier:
+            earlier[key] = value.copy() if isinstance(value, list) else value
+    return earlier
+
+
+def absorb_unknown(into: Delta, later: Delta) -> None:
+    """Adds a later delta's unknown fields: text and lists in a delta grow, as do lists in a choice."""
+    into.in_delta = merged(into.in_delta, later.in_delta, (str, list))
+    into.in_choice = merged(into.in_choice, later.in_choice, (list,))
+    into.in_chunk = merged(into.in_chunk, later.in_chunk)

@@ -1,0 +1,59 @@
+"""JSON through orjson, with a second parser for what orjson refuses: NaN, lone surrogates, bad UTF-8."""
+
+import json
+import math
+from collections.abc import Callable
+from typing import Any
+
+import orjson
+
+Object = dict[str, Any]
+
+# OpenAI's stand-in for a log-probability that is not a finite number.
+NO_PROBABILITY = -9999.0
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    if math.isfinite(number):
+        return number
+    return -NO_PROBABILITY if number > 0 else NO_PROBABILITY
+
+
+def loads_leniently(data: bytes, number: Callable[[str], float] = _finite) -> Any:
+    """Parses what orjson refused. Strings may hold lone surrogates; bad bytes become U+DC80 to U+DCFF."""
+    try:
+        text = data.decode(errors="surrogateescape")
+        return json.loads(text, parse_constant=number, parse_float=number, strict=False)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def loads(data: bytes) -> Any:
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:
+        return loads_leniently(data)
+
+
+def well_formed(text: str) -> str:
+    """Joins surrogate pairs, and replaces lone halves with U+FFFD."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def dumps(value: object) -> bytes:
+    """Strict JSON in valid UTF-8."""
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
+
+
+def nests_deeper(value: object, limit: int) -> bool:
+    level = [value]
+    for _ in range(limit + 1):
+        containers = [item for item in level if type(item) is dict or type(item) is list]
+        if not containers:
+            return False
+        level = [child for item in containers for child in (item.values() if type(item) is dict else item)]
+    return True

@@ -1,0 +1,1 @@
+"""Backend protocols: a request out, deltas in."""

@@ -1,0 +1,156 @@
+"""What every backend protocol's reader has in common: framing, errors, usage, and whole answers."""
+
+import codecs
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from samestream.config.packs import Common
+from samestream.core.errors import ApiError, bad_answer
+from samestream.core.events import Delta
+from samestream.core.jsonio import Object
+from samestream.core.repair import Repair
+from samestream.core.text import excerpt
+from samestream.dialects import sse
+from samestream.dialects.errors import read_error, read_http_error
+
+_LONGEST_ERROR = 1 << 20
+
+
+@dataclass(slots=True)
+class Expected:
+    """What the backend was asked for."""
+
+    chat: bool
+    stream: bool
+    model: str
+    choices: int
+    done_needs_finish: bool = False
+
+
+class Decoder(ABC):
+    """Bytes in, unrepaired deltas out. Once `ended`, it needs no more."""
+
+    def __init__(self, expected: Expected, common: Common, repairs: set[Repair], max_event: int) -> None:
+        self.done = False  # the backend said that it had no more
+        self.ended = False
+        self.failure: ApiError | None = None
+        self.usage: Object | None = None
+        self.spare: Object | None = None  # unknown fields of chunks that had no choice
+        self._expected = expected
+        self._common = common
+        self._repairs = repairs
+        self._reader = sse.EventReader(repairs, max_event)
+        self._status = 200
+        self._json_lines = False
+        self._streamed: bool | None = None  # told by the first bytes; content types are often wrong
+        self._body = bytearray()
+
+    @abstractmethod
+    def _event(self, value: Any, suspect: bool, deltas: list[Delta]) -> None:
+        """Reads one event of a stream or, unless `_streamed`, the whole answer."""
+
+    def begin(self, status: int, content_type: str) -> None:
+        self._status = status
+        self._json_lines = "ndjson" in content_type or "jsonl" in content_type
+        if status >= 300:
+            self._streamed = False
+
+    def feed(self, data: bytes) -> list[Delta]:
+        if self._streamed:
+            return self._read(data)
+        self._body += data
+        if self._streamed is None:
+            start = data.lstrip(codecs.BOM_UTF8 + b" \t\r\n")
+            self._body[:] = start
+            if start:
+                self._streamed = self._json_lines or start[0] not in b"{[<"
+            if self._streamed:
+                self._body.clear()
+                return self._read(start)
+        self.ended = self._status >= 300 and len(self._body) > _LONGEST_ERROR
+        return []
+
+    def close(self, lost: bool) -> list[Delta]:
+        deltas: list[Delta] = []
+        if self._status >= 300:
+            self.failure = read_http_error(self._status, bytes(self._body), self._common)
+        elif self._streamed is False:
+            deltas = self._read_whole(bytes(self._body), lost)
+        elif self._streamed and not self.ended:
+            deltas = self._read(None)
+            if not (self.ended or lost):
+                self._repairs.add(Repair.add_done)
+        if deltas or self._streamed:
+            if self._streamed != self._expected.stream:
+                self._repairs.add(Repair.convert_form)
+        elif self._streamed is None and not lost:
+            self.failure = bad_answer("the backend's answer was empty; its log may say why")
+        return deltas
+
+    def _read(self, data: bytes | None) -> list[Delta]:
+        events: list[sse.Event] = []
+        deltas: list[Delta] = []
+        broken = None
+        try:
+            if data is None:
+                self._reader.close(events)
+            else:
+                self._reader.feed(data, events)
+        except ApiError as error:
+            broken = error
+        try:
+            for name, value, suspect in events:
+                if value is sse.DONE:
+                    self.done, self.ended = not self._expected.done_needs_finish, True
+                    return deltas
+                if name == b"error":
+                    raise self._reported(value)
+                if value is not None and name != b"ping":
+                    self._event(value, suspect, deltas)
+        except ApiError as error:
+            broken = error
+        if broken:
+            self.failure, self.ended = broken, True
+        return deltas
+
+    def _read_whole(self, body: bytes, lost: bool) -> list[Delta]:
+        deltas: list[Delta] = []
+        try:
+            self._event(*sse.parse(body, self._repairs), deltas)
+            self.done = bool(deltas)
+            if not deltas:
+                raise bad_answer(f"the backend's answer has no choices: {excerpt(body)}")
+        except ApiError as error:
+            self.failure = error
+        except ValueError:
+            if body.startswith(b"{") and b"}\n" in body.replace(b"\r", b""):  # JSON lines under another name
+                self._streamed = True
+                return self._read(body + b"\n\n")
+            if not lost:
+                self.failure = bad_answer(f"the backend's answer is not JSON: {excerpt(body)}")
+        return deltas
+
+    def _reported(self, value: Any) -> ApiError:
+        self._repairs.add(Repair.surface_error)
+        return read_error(value, self._common)
+
+    def _count(self, usage: Object) -> None:
+        """Counts come from the backend or not at all."""
+        prompt, completion = usage.get("prompt_tokens"), usage.get("completion_tokens")
+        if not (type(prompt) is int and type(completion) is int and 0 <= prompt < 2**40 and 0 <= completion < 2**40):
+            self._repairs.add(Repair.fix_usage)
+            return
+        if type(usage.get("total_tokens")) is not int or usage["total_tokens"] < prompt + completion:
+            usage["total_tokens"] = prompt + completion
+            self._repairs.add(Repair.fix_usage)
+        if usage["total_tokens"] or not self.usage:
+            self.usage = _without_nulls(usage)
+
+
+def _without_nulls(fields: Object) -> Object:
+    return {
+        key: _without_nulls(value) if isinstance(value, dict) else value
+        for key, value in fields.items()
+        if value is not None
+    }

@@ -1,0 +1,127 @@
+"""A dialect is a pack's data, joined with the code of the protocol that the pack names."""
+
+import secrets
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+from samestream.config.packs import Common, DialectPack
+from samestream.core.errors import ApiError
+from samestream.core.jsonio import Object
+from samestream.core.repair import Repair
+from samestream.core.request import Request
+from samestream.dialects.decoder import Decoder, Expected
+from samestream.dialects.openai_decoder import OpenAIDecoder
+from samestream.dialects.parameters import spell
+
+_PATHS = {"chat": "/v1/chat/completions", "completion": "/v1/completions"}
+
+
+@dataclass(slots=True)
+class Outgoing:
+    """The request as a backend gets it."""
+
+    path: str
+    body: Object
+    injected: Object
+    ignored: list[str]
+    expected: Expected
+    abort: tuple[str, Object] | None = None  # what to POST where, to cancel it
+
+
+@dataclass(slots=True)
+class Handling:
+    """What the proxy's own text rules mean for the request that the backend gets."""
+
+    enforces_stops: bool = True
+    thinks: bool = False  # the backend would apply stops to the model's reasoning
+    cuts_loops: bool = False
+
+
+class Dialect:
+    def __init__(self, pack: DialectPack, common: Common) -> None:
+        self.name = pack.dialect
+        self.pack = pack
+        self.common = common
+        self.finish_reasons: dict[str, str] = {**common.finish_reasons, **pack.finish_reasons}
+
+    def decoder(self, expected: Expected, repairs: set[Repair], max_event: int) -> Decoder:
+        return OpenAIDecoder(expected, self.common, repairs, max_event)
+
+    def encode(self, request: Request, handling: Handling, card: Object | None = None) -> Outgoing:
+        """`card` is the model's entry in the backend's list, if it has one."""
+        pack, params = self.pack, request.params
+        if params.get("echo") and params.get("logprobs", False) is not False and not pack.scores_prompts:
+            message = f"`echo` with `logprobs` is refused: {self.name} gives wrong scores for a prompt, or none"
+            raise ApiError(400, message, "unsupported_parameter", param="echo")
+        variants = (one for one in pack.variants if card and one.when.items() <= card.items())
+        ignores = next(variants, pack).ignores
+        spelled = spell(request, pack, self.common, ignores)
+        body = {"model": request.model} | spelled.body
+        self._reshape(body, request)
+
+        # A stream can be cut short; a whole answer has to be waited for.
+        stream = request.stream or (
+            request.kind == "chat" and (handling.cuts_loops or (handling.thinks and "stop" in body))
+        )
+        body.pop("stop", None)
+        withheld = handling.enforces_stops and (handling.thinks or (stream and not pack.stops_in_streams))
+        if request.stops and not withheld:
+            body["stop"] = request.stops[: pack.max_stops]
+        else:
+            spelled.injected.pop("stop", None)
+        if stream:
+            body["stream"] = True
+            if pack.stream_usage:
+                body["stream_options"] = {"include_usage": True}
+
+        choices = (1 if "n" in ignores else request.n) * (1 if request.kind == "chat" else len(request.prompts))
+        expected = Expected(request.kind == "chat", stream, request.model, choices, pack.done_needs_finish)
+        outgoing = Outgoing(_PATHS[request.kind], body, spelled.injected, spelled.ignored, expected)
+        if pack.abort:
+            ticket = body.setdefault(pack.abort.id_field, secrets.token_hex(16))
+            path = pack.abort.path.replace("{model}", quote(request.model, safe=""))
+            outgoing.abort = path.replace("{id}", quote(str(ticket), safe="")), {pack.abort.id_field: ticket}
+        return outgoing
+
+    def _reshape(self, body: Object, request: Request) -> None:
+        pack = self.pack
+        if request.kind == "chat":
+            body["messages"] = [self._message(message) for message in body["messages"]]
+        elif pack.single_prompt and len(request.prompts) == 1:
+            body["prompt"] = request.prompts[0]
+        if type(body.get("stop_token_ids")) is int:
+            body["stop_token_ids"] = [body["stop_token_ids"]]
+        if pack.response_format != "openai" and "response_format" in body:
+            if shaped := _response_format(body["response_format"], pack.response_format):
+                body["response_format"] = shaped
+            else:
+                del body["response_format"]
+
+    def _message(self, message: Object) -> Object:
+        pack, content = self.pack, message.get("content")
+        if message["role"] in pack.roles:
+            message = message | {"role": pack.roles[message["role"]]}
+        if pack.join_text_parts and type(content) is list and all(map(_is_text_part, content)):
+            content = "\n".join(part["text"] for part in content)  # as vLLM and llama-server join them
+            message = message | {"content": content}
+        if pack.null_content_with_calls and not content and message.get("tool_calls"):
+            message = {key: value for key, value in message.items() if key != "content"}
+        return message
+
+
+def _is_text_part(part: Object) -> bool:
+    return part.get("type") == "text" and type(part.get("text")) is str
+
+
+def _response_format(wanted: Object, style: str) -> Any:
+    described = wanted.get("json_schema")
+    if wanted.get("type") == "text":
+        return None
+    if wanted.get("type") == "json_schema" and isinstance(described, dict):
+        schema = described.get("schema", {"type": "object"})
+    elif wanted == {"type": "json_object"} and style == "value":
+        schema = {"type": "object"}
+    else:
+        return wanted
+    return {"type": "json", "value": schema} if style == "value" else {"type": "json_object", "schema": schema}

@@ -1,0 +1,182 @@
+"""Reads the answers of servers that are more or less OpenAI-shaped."""
+
+from typing import Any
+
+from samestream.core import jsonio
+from samestream.core.errors import bad_answer
+from samestream.core.events import Call, Delta, merged
+from samestream.core.jsonio import Object
+from samestream.core.repair import Repair
+from samestream.core.text import excerpt
+from samestream.dialects.decoder import Decoder
+from samestream.dialects.errors import is_error
+
+_MOST_CHOICES = 1024  # beyond those asked for
+_NO_FINISH = (None, "", "null", "none", "None")
+
+
+class OpenAIDecoder(Decoder):
+    _envelope: tuple[Any, ...] | None = None
+
+    def begin(self, status: int, content_type: str) -> None:
+        super().begin(status, content_type)
+        self._seen: set[int] = set()
+
+    def _event(self, value: Any, suspect: bool, deltas: list[Delta]) -> None:
+        if type(value) is not dict:
+            raise _unreadable("an event", value)
+        if not value.get("choices") and is_error(value):
+            raise self._reported(value)
+        take = value.pop
+        envelope = (take("id", None), take("created", None), take("object", None), take("model", None))
+        if envelope != self._envelope:
+            self._check_envelope(envelope)
+        choices, usage, error = take("choices", None), take("usage", None), take("error", None)
+        if usage and type(usage) is dict:
+            self._count(usage)
+            if choices and self._streamed:
+                self._repairs.add(Repair.move_usage)
+        if value and value.get("system_fingerprint", "") is None:
+            del value["system_fingerprint"]
+        if not choices:
+            self.spare = merged(self.spare, value)
+            return
+        if type(choices) is not list:
+            raise _unreadable("choices", choices)
+        if self.spare:
+            value, self.spare = merged(self.spare, value), None
+        for position, choice in enumerate(choices):
+            if type(choice) is not dict:
+                raise _unreadable("a choice", choice)
+            error = choice.pop("error", None) or error
+            delta = self._choice(choice, position, len(choices))
+            delta.suspect, delta.in_chunk = suspect, value or None
+            deltas.append(delta)
+        if error:
+            raise self._reported({"error": error})
+
+    def _check_envelope(self, envelope: tuple[Any, ...]) -> None:
+        identity, created, kind, model = envelope
+        chat = self._expected.chat
+        right = (
+            self._envelope is None
+            and str(identity).startswith("chatcmpl-" if chat else "cmpl-")
+            and type(created) is int
+            and created < 10**11
+            and kind
+            == (("chat.completion.chunk" if self._streamed else "chat.completion") if chat else "text_completion")
+            and model == self._expected.model
+        )
+        if not right:
+            self._repairs.add(Repair.fix_envelope)
+        self._envelope = envelope
+
+    def _choice(self, choice: Object, position: int, count: int) -> Delta:
+        take = choice.pop
+        index = take("index", None)
+        if index != 0 or type(index) is not int:
+            index = self._index(index, position, count)
+        delta = Delta(index)
+        finish, logprobs = take("finish_reason", None), take("logprobs", None)
+        if finish is not None:
+            if finish in _NO_FINISH:
+                self._repairs.add(Repair.map_finish_reason)
+            else:
+                delta.finish = str(finish.get("type") if type(finish) is dict else finish)
+        if type(logprobs) is dict and any(logprobs.values()):
+            delta.logprobs = logprobs
+
+        first = index not in self._seen
+        part, message, text = take("delta", None), take("message", None), take("text", None)
+        if first:
+            self._seen.add(index)
+        whole = not part and first and message is not None
+        part = message if whole else part or {}
+        if type(part) is not dict:
+            raise _unreadable("a delta", part)
+        blank = not part and not text
+        role, content = part.pop("role", None), part.pop("content", None) or text
+        if role != ("assistant" if first else None) and self._expected.chat:
+            self._repairs.add(Repair.fix_role)
+        if type(content) is str:
+            delta.content = content
+        elif content:
+            self._content_parts(content, delta)
+        if part:
+            self._beyond_content(part, delta, whole)
+        if choice:
+            delta.in_choice = choice
+
+        if self._streamed and (delta.finish or not delta.content):
+            if delta.finish and delta.has_output:
+                self._repairs.add(Repair.split_finish)
+            elif not (first or delta.has_output or (delta.finish and blank)):
+                self._repairs.add(Repair.drop_empty_delta)
+        return delta
+
+    def _index(self, index: Any, position: int, count: int) -> int:
+        # With one choice asked for, another index is a fault: old TGI counts tokens there.
+        if type(index) is not int or index < 0 or (self._expected.choices == 1 and count == 1):
+            self._repairs.add(Repair.fix_choice_index)
+            return int(index) if self._expected.choices > 1 and index in map(str, range(128)) else position
+        if index >= self._expected.choices + _MOST_CHOICES:
+            raise _unreadable("a choice's index", index)
+        return index
+
+    def _content_parts(self, parts: Any, delta: Delta) -> None:
+        self._repairs.add(Repair.join_content_parts)
+        listed = parts if type(parts) is list else [parts]
+        thoughts = [part for part in listed if type(part) is dict and part.get("type") == "thinking"]
+        delta.reasoning = _text_of([thought.get("thinking") for thought in thoughts])
+        delta.content = _text_of([part for part in listed if type(part) is not dict or part.get("type") != "thinking"])
+
+    def _beyond_content(self, part: Object, delta: Delta, whole: bool) -> None:
+        named, short = part.pop("reasoning_content", None), part.pop("reasoning", None)
+        if named or short:
+            delta.reasoning += _text_of(named or short)
+            if short:
+                delta.reasoning_fields = ("reasoning_content", "reasoning")
+            if not named:
+                self._repairs.add(Repair.rename_reasoning)
+        calls, legacy = part.pop("tool_calls", None), part.pop("function_call", None)
+        if calls:
+            if legacy or type(calls) is not list:
+                self._repairs.add(Repair.fix_call_shape)
+            delta.calls = [self._call(call, whole) for call in (calls if type(calls) is list else [calls]) if call]
+        elif legacy:
+            delta.calls = [self._call({"index": 0, "type": "function", "function": legacy}, whole)]
+            delta.calls[0].legacy = True
+        if part.get("annotations", ()) is None:  # may be absent, but not null
+            del part["annotations"]
+        delta.in_delta = part or None
+
+    def _call(self, call: Any, whole: bool) -> Call:
+        function = (call.pop("function", None) or call) if type(call) is dict else None
+        if type(function) is not dict:
+            raise _unreadable("a tool call", call)
+        index, identity, kind = call.pop("index", None), call.pop("id", None), call.pop("type", None)
+        name, arguments = function.pop("name", None), function.pop("arguments", None)
+        if arguments is not None and type(arguments) is not str:
+            arguments = jsonio.dumps(arguments).decode()
+            self._repairs.add(Repair.fix_call_shape)
+        if name and kind != "function":
+            self._repairs.add(Repair.fix_call_shape)
+        return Call(
+            index if type(index) is int else None,
+            None if identity in (None, "") else str(identity),
+            str(name) if name else None,
+            arguments or "",
+            whole,
+            extra={key: value for key, value in call.items() if value is not None} or None,
+        )
+
+
+def _text_of(value: Any) -> str:
+    texts = [part.get("text") if type(part) is dict else part for part in (value if type(value) is list else [value])]
+    if any(type(text) not in (str, list) for text in texts):
+        raise _unreadable("text", value)
+    return "".join(text if type(text) is str else _text_of(text) for text in texts)
+
+
+def _unreadable(what: str, value: Any) -> Exception:
+    return bad_answer(f"the backend sent {what} that cannot be read: {excerpt(jsonio.dumps(value))}")

@@ -1,0 +1,101 @@
+"""Spells a request's parameters the way one server accepts them, as its pack says."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from samestream.config.packs import Common, DialectPack, Parameter
+from samestream.core import jsonio
+from samestream.core.errors import bad_request
+from samestream.core.jsonio import Object
+from samestream.core.request import Request
+
+_UNLISTED = Parameter()
+
+
+@dataclass(slots=True)
+class Spelled:
+    body: Object = field(default_factory=dict)
+    injected: Object = field(default_factory=dict)  # what the client did not send, under the names it was sent by
+    ignored: list[str] = field(default_factory=list)
+
+    def put(self, name: str, value: Any, injected: bool) -> bool:
+        """Sets a field, or one inside another (`outer.inner`), unless it has a value already."""
+        outer, _, key = name.rpartition(".")
+        target = self.body.setdefault(outer, {}) if outer else self.body
+        if key in target:
+            return False
+        target[key] = value
+        if injected:
+            self.injected[name] = value
+        return True
+
+
+def spell(request: Request, pack: DialectPack, common: Common, ignores: Collection[str]) -> Spelled:
+    spelled = Spelled()
+    params = dict(request.params)
+    for name in pack.json_strings:
+        if name in params:
+            spelled.body[name] = _own_settings(name, params, request, common)
+    accepted = pack.accepts_only.get(request.kind)
+    neutral = []
+    for name, value in params.items():
+        spec = pack.parameters.get(name, _UNLISTED)
+        assumed = name in request.assumed
+        is_neutral = name in common.neutral and common.is_neutral(name, value)
+        if (spec is _UNLISTED and assumed) or (spec.omit_when_greedy and request.greedy):
+            continue
+        if is_neutral and spec.neutral is not None:
+            neutral.append(name)  # two parameters may share a field, and a real value beats a neutral one
+            continue
+        added = assumed or name in request.ruled
+        if spec is _UNLISTED:
+            own_name = request.spelling.get(name, name)
+            if sent := accepted is None or own_name in accepted:
+                spelled.body[own_name] = value
+                if added:
+                    spelled.injected[own_name] = value
+        else:
+            names = [name] if spec.send_as is None else spec.send_as
+            sent = sum(spelled.put(one, _in_range(value, spec), added) for one in names) > 0
+        if (name in ignores or not sent) and not is_neutral and not (assumed and request.greedy):
+            spelled.ignored.append(request.spelling.get(name, name))
+
+    managed = request.sampling != "untouched"
+    for name, spec in pack.parameters.items():
+        wanted = name in neutral or (managed and name not in params)
+        if wanted and spec.neutral not in (None, "omit") and not (spec.omit_when_greedy and request.greedy):
+            for one in [name] if spec.send_as is None else spec.send_as:
+                spelled.put(one, spec.neutral, name not in params or name in request.ruled or name in request.assumed)
+    if managed and not request.greedy:
+        for name, value in pack.when_sampling.items():
+            spelled.put(name, value, True)
+    if managed and pack.chat_max_tokens and request.kind == "chat" and "max_tokens" not in request.params:
+        spelled.put("max_tokens", pack.chat_max_tokens, True)
+    for name in pack.json_strings:
+        if name in spelled.body:
+            spelled.body[name] = jsonio.dumps(spelled.body[name]).decode()
+    return spelled
+
+
+def _in_range(value: Any, spec: Parameter) -> Any:
+    if type(value) not in (int, float):
+        return value
+    if spec.add:
+        value = round(value + spec.add, 9)
+    return value if spec.min is None else max(value, spec.min)
+
+
+def _own_settings(name: str, params: Object, request: Request, common: Common) -> Object:
+    """Takes a client's nested settings out of `params`, and with them what would override those."""
+    own = params.pop(name)
+    try:
+        own = jsonio.loads(own.encode()) if isinstance(own, str) else own
+    except ValueError:
+        own = None
+    if not isinstance(own, dict):
+        raise bad_request(f"`{name}` must be a JSON object", name)
+    for key in own:
+        if (canonical := common.aliases.get(key, key)) in request.assumed:
+            params.pop(canonical, None)
+    return dict(own)

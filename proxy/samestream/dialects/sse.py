@@ -1,0 +1,113 @@
+"""Server-sent events whose data is JSON, however the server frames them and the network cuts them."""
+
+import re
+from typing import Any
+
+import orjson
+
+from samestream.config.units import show_size
+from samestream.core import jsonio
+from samestream.core.errors import ApiError, bad_answer
+from samestream.core.repair import Repair
+from samestream.core.text import excerpt
+
+DONE = object()
+_FIELD = re.compile(rb"([a-z_-]*):[ ]?(.*)|data|event|id|retry", re.DOTALL)
+
+# An event's name, its value, and whether its strings may hold halves of characters.
+Event = tuple[bytes, Any, bool]
+
+
+def parse(data: bytes, repairs: set[Repair]) -> tuple[Any, bool]:
+    try:
+        return orjson.loads(data), False
+    except orjson.JSONDecodeError:
+        value = jsonio.loads_leniently(data)
+        repairs.add(Repair.fix_json)
+        return value, True
+
+
+class EventReader:
+    """A data line that is whole JSON is an event at once: some servers leave out the blank line after it."""
+
+    def __init__(self, repairs: set[Repair], max_event: int) -> None:
+        self._repairs = repairs
+        self._max_event = max_event
+        self._partial = bytearray()
+        self._after_cr = False
+        self._name = b""
+        self._lines: list[bytes] = []  # data that is not whole JSON yet
+        self._size = 0
+
+    def feed(self, data: bytes, events: list[Event]) -> None:
+        """Appends to `events`, so that those before a faulty one are kept."""
+        if self._after_cr or b"\r" in data:
+            self._repairs.add(Repair.fix_framing)
+            skip, self._after_cr = self._after_cr and data.startswith(b"\n"), data.endswith(b"\r")
+            data = data[skip:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        # Split as bytes: U+2028 and U+0085 are text, not line ends.
+        *lines, rest = data.split(b"\n")
+        if self._partial and lines:
+            lines[0] = bytes(self._partial + lines[0])
+            self._partial.clear()
+        for line in lines:
+            if line:
+                self._line(line, events)
+            elif self._lines or self._name:
+                self._end_event(events)
+        if rest:
+            self._partial += rest
+            self._check_size(len(self._partial))
+
+    def close(self, events: list[Event]) -> None:
+        if self._partial:
+            self._repairs.add(Repair.fix_framing)
+        self.feed(b"\n\n", events)
+
+    def _check_size(self, more: int) -> None:
+        if self._size + more > self._max_event:
+            message = f"one event from the backend is larger than limits.event ({show_size(self._max_event)})"
+            raise ApiError(502, message, "event_too_large")
+
+    def _line(self, line: bytes, events: list[Event]) -> None:
+        self._check_size(len(line))
+        if line.startswith(b"data: "):
+            self._data(line[6:], events)
+        elif not (field := _FIELD.fullmatch(line)):  # JSON lines, or an error in plain text
+            self._repairs.add(Repair.fix_framing)
+            self._data(line, events)
+        elif field[1] == b"event":
+            self._name = field[2].strip()
+        elif field[1] in (b"data", b"error"):
+            self._repairs.add(Repair.fix_framing)
+            if field[1] == b"error":  # old llama.cpp
+                self._name = b"error"
+            self._data(field[2], events)
+
+    def _data(self, data: bytes, events: list[Event]) -> None:
+        if not self._lines:
+            try:
+                events.append((self._name, orjson.loads(data), False))
+                return
+            except orjson.JSONDecodeError:
+                if not data.strip() or self._whole(data, events):
+                    return
+        self._lines.append(data)
+        self._size += len(data) + 1
+
+    def _whole(self, data: bytes, events: list[Event]) -> bool:
+        try:
+            value, suspect = (DONE, False) if data.strip() == b"[DONE]" else parse(data, self._repairs)
+        except ValueError:
+            return False
+        events.append((self._name, value, suspect))
+        return True
+
+    def _end_event(self, events: list[Event]) -> None:
+        if self._lines:
+            data = b"\n".join(self._lines)
+            if self._name == b"error" and not self._whole(data, events):
+                events.append((self._name, data.decode(errors="replace"), False))
+            elif self._name not in (b"error", b"ping") and not self._whole(data, events):
+                raise bad_answer(f"the backend sent an event that is not JSON: {excerpt(data)}")
+        self._name, self._lines, self._size = b"", [], 0

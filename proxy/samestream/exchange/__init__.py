@@ -1,0 +1,1 @@
+"""The life of one request: the only layer that joins the parts."""

@@ -1,0 +1,99 @@
+"""Brings a source's output to one client: straight from the read that produced it, once the headers are out."""
+
+import asyncio
+import time
+
+from samestream.apis.base import Encoder
+from samestream.core.events import Delta
+from samestream.exchange.client import Outlet
+from samestream.exchange.source import Source
+
+EVENT_STREAM = "text/event-stream"
+
+
+class Bell:
+    """Wakes one task from a callback. Cheaper than an Event under a timeout."""
+
+    def __init__(self) -> None:
+        self._waiter: asyncio.Future[None] | None = None
+
+    def ring(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def wait(self, timeout: float | None = None) -> None:
+        loop = asyncio.get_running_loop()
+        self._waiter = loop.create_future()
+        timer = None if timeout is None else loop.call_later(timeout, self.ring)
+        try:
+            await self._waiter
+        finally:
+            if timer:
+                timer.cancel()
+
+
+class Delivery:
+    def __init__(self, source: Source, encoder: Encoder, outlet: Outlet, stream: bool, keep_alive: float) -> None:
+        self.first_output: float | None = None
+        self._source = source
+        self._encoder = encoder
+        self._outlet = outlet
+        self._stream = stream
+        self._keep_alive = keep_alive
+        self._bell = Bell()
+        self._early: list[bytes] | None = []  # what came before the headers were out; None afterwards
+        self._behind = False
+        self._wrote = 0.0
+
+    def on_deltas(self, deltas: list[Delta]) -> None:
+        if not self.first_output:
+            self.first_output = time.monotonic()
+        if self._early is None:
+            self._write(self._encoder.deltas(deltas))
+        elif self._stream:
+            self._early.append(self._encoder.deltas(deltas))
+            self._bell.ring()
+
+    def on_change(self) -> None:
+        self._bell.ring()
+
+    async def run(self) -> None:
+        """Returns when the source has ended and all its output is on its way. The ending itself is not sent."""
+        source = self._source
+        source.attach(self)
+        try:
+            while self._early or not source.ending:
+                if self._early:
+                    await self._begin()
+                elif self._behind:
+                    await self._outlet.drain()
+                    self._behind = False
+                    source.resume()
+                elif not self._stream:
+                    await self._bell.wait()
+                elif (wait := self._until_keep_alive()) > 0:
+                    await self._bell.wait(wait + 0.001)
+                else:
+                    await self._begin()
+                    self._write(self._encoder.keep_alive())
+        finally:
+            source.detach(self)
+
+    def _until_keep_alive(self) -> float:
+        now = time.monotonic()
+        return (self._wrote or self._source.dispatched or now) + self._keep_alive - now
+
+    async def _begin(self) -> None:
+        if self._early is None:
+            return
+        await self._outlet.begin(200, EVENT_STREAM)
+        early, self._early = self._early, None
+        if early:
+            self._write(b"".join(early))
+
+    def _write(self, data: bytes) -> None:
+        self._wrote = time.monotonic()
+        if not self._outlet.write(data) and not self._behind:
+            self._behind = True
+            self._source.pause()
+            self._bell.ring()

@@ -1,0 +1,64 @@
+"""The model list: every backend's models and the rules' aliases, with what Xinference's client needs."""
+
+import asyncio
+from collections.abc import Mapping
+from urllib.parse import quote
+
+from samestream.core.errors import ApiError
+from samestream.core.jsonio import Object
+from samestream.core.text import one_line
+from samestream.exchange.credentials import hide_credentials
+from samestream.exchange.gateway import Gateway
+from samestream.upstream.backend import Backend, json_of
+from samestream.upstream.call import Message
+
+_CHAT = "/v1/chat/completions"
+
+
+def _card(name: str, known: Object) -> Object:
+    defaults = {"created": 0, "owned_by": "samestream", "model_type": "LLM", "model_ability": ["generate", "chat"]}
+    card = defaults | {key: value for key, value in known.items() if value is not None or key not in defaults}
+    return card | {"id": name, "object": "model"}
+
+
+async def _listing(backend: Backend, client: Mapping[str, str]) -> list[Object] | ApiError:
+    try:
+        return await backend.list_models(client)
+    except ApiError as error:
+        hide_credentials(backend.headers(client), error)
+        return error
+
+
+async def list_models(gateway: Gateway, client: Mapping[str, str]) -> list[Object]:
+    """A backend that fails is left out, unless all do."""
+    listings = await asyncio.gather(*(_listing(backend, client) for backend in gateway.backends.values()))
+    failures = [listing for listing in listings if isinstance(listing, ApiError)]
+    if failures and len(failures) == len(listings):
+        raise failures[0]
+    cards: dict[str, Object] = {}
+    for listing in listings:
+        for card in listing if isinstance(listing, list) else ():
+            cards.setdefault(card["id"], card)
+    for alias in gateway.policy.rulebook.aliases():
+        if target := _target(gateway, alias, client):
+            cards[alias] = cards.get(target, {})
+    return [_card(name, card) for name, card in cards.items()]
+
+
+async def describe_model(gateway: Gateway, name: str, client: Mapping[str, str]) -> Object:
+    cards = {card["id"]: card for card in await list_models(gateway, client)}
+    target = _target(gateway, name, client)
+    if name in cards or target:
+        return _card(name, cards.get(target or name, {}))
+    # Servers know more names than they list: Ollama's `llama3` is listed as `llama3:latest`.
+    if name not in (".", "..") and "/" not in name:
+        for backend in gateway.backends.values():
+            found = json_of(await backend.ask(Message("GET", f"/v1/models/{quote(name)}", backend.headers(client))))
+            if isinstance(found, dict) and found.get("object") == "model":
+                return _card(name, found)
+    raise ApiError(404, f"no backend lists the model `{one_line(name)}`", "model_not_found", param="model")
+
+
+def _target(gateway: Gateway, name: str, client: Mapping[str, str]) -> str | None:
+    rulebook = gateway.policy.rulebook
+    return rulebook.settings(rulebook.matching(name, _CHAT, client)).model

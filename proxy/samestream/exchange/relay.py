@@ -1,0 +1,156 @@
+"""Routes whose answers pass through as they are: embeddings, rerank, audio, images and tokenizers."""
+
+import asyncio
+import re
+import time
+from collections.abc import Mapping
+
+from samestream.apis.base import read_body
+from samestream.core import jsonio
+from samestream.core.errors import ApiError
+from samestream.core.record import Raw
+from samestream.dialects.errors import read_http_error
+from samestream.exchange.client import Incoming, Outlet
+from samestream.exchange.credentials import hide_credentials
+from samestream.exchange.delivery import Bell
+from samestream.exchange.gateway import Gateway
+from samestream.policy.fingerprint import relay_fingerprint
+from samestream.upstream.call import Call, Message
+from samestream.upstream.connection import Origin
+
+_TOKENIZERS = ["tokenize", "detokenize", "v1/tokenize", "v1/detokenize", "chat_tokenize", "apply-template"]
+_TOKENIZERS += ["extras/tokenize", "extras/tokenize/count", "extras/detokenize", "v1/convert_ids_to_tokens"]
+_RECORDED = {("POST", f"/{path}") for path in ("v1/embeddings", "v1/rerank", "v2/rerank", "rerank", *_TOKENIZERS)}
+_RECORDED.add(("GET", "/tokenizer_info"))
+_MEDIA = [f"/v1/audio/{name}" for name in ("speech", "transcriptions", "translations")]
+_MEDIA += [f"/v1/images/{name}" for name in ("generations", "edits", "variations", "inpainting", "ocr")]
+RELAYED = sorted(_RECORDED | {("POST", path) for path in _MEDIA})
+
+_MODEL_FIELD = re.compile(
+    rb'(?im)^content-disposition: *form-data; *name="?model"?\r\n(?:[^\r\n]+\r\n){0,4}\r\n([^\r\n]{1,1024})\r\n'
+)
+_RETURNED = ("content-disposition", "retry-after")
+_LONGEST_ERROR = 1 << 20
+
+
+class Relay:
+    def __init__(self, gateway: Gateway, incoming: Incoming, outlet: Outlet) -> None:
+        self._arrived = time.monotonic()
+        self._gateway = gateway
+        self._incoming = incoming
+        self._outlet = outlet
+        self._record = gateway.open_record(incoming)
+        self._keep = (incoming.method, incoming.path) in _RECORDED
+        target = f"{incoming.path}?{incoming.query}" if incoming.query else incoming.path
+        kind = incoming.headers.get("content-type", "application/json")
+        self._message = Message(incoming.method, target, {}, incoming.body, kind)
+        self._route()
+        self._raw = Raw()
+        self._size = 0
+        self._unsent: list[bytes] = []
+        self._bell = Bell()
+        self._call: Call | None = None
+        self._ended = False
+        self._error: ApiError | None = None
+
+    def _route(self) -> None:
+        """Finds the model, and puts the backend's name for it in its place."""
+        incoming, message, record = self._incoming, self._message, self._record
+        body, field = None, None
+        if message.content_type.lower().startswith("multipart/"):
+            field = _MODEL_FIELD.search(message.body)
+            record.model = field[1].decode(errors="replace") if field else ""
+        elif message.body and (self._keep or "json" in message.content_type.lower()):
+            record.request = body = read_body(message.body, self._gateway.config.limits.json_depth)
+            record.model = body["model"][:1024] if isinstance(body.get("model"), str) else ""
+            message.content_type = "application/json"
+        rulebook = self._gateway.policy.rulebook
+        rules = rulebook.matching(record.model, incoming.path, incoming.headers)
+        record.rules, self._settings = list(rules), rulebook.settings(rules)
+        self._model = record.model and (self._settings.model or record.model)
+        if self._model != record.model and field:
+            message.body = message.body[: field.start(1)] + self._model.encode() + message.body[field.end(1) :]
+        elif self._model != record.model and body:
+            body = body | {"model": self._model}
+            message.body = jsonio.dumps(body)
+        record.sent = body
+        if self._keep:
+            record.fingerprint = relay_fingerprint(message.path, body, self._gateway.common)
+
+    async def run(self) -> None:
+        gateway, record = self._gateway, self._record
+        if self._keep:
+            self._outlet.headers |= {"x-samestream-id": record.id, "x-samestream-source": "live"}
+        try:
+            await self._forward()
+        except (asyncio.CancelledError, ConnectionError):
+            record.outcome, record.status = "cancelled", 499
+            self._close_record()
+            raise
+        except ApiError as error:
+            self._error = error
+        if self._raw.status >= 300:
+            self._error = read_http_error(self._raw.status, b"".join(self._raw.pieces), gateway.common)
+        if self._error:
+            hide_credentials(self._message.headers, self._error, self._raw)
+            record.outcome, record.status, record.error = "error", self._error.status, self._error.to_json()
+        if self._close_record() and gateway.writer:
+            await gateway.writer.committed(record)
+        await (self._outlet.refuse(self._error) if self._error else self._outlet.end(b""))
+
+    async def _forward(self) -> None:
+        client, outlet = self._incoming.headers, self._outlet
+        backend = await self._gateway.backend_for(self._settings, self._model or None, client)
+        self._record.backend = backend.name
+        self._message.headers = backend.headers(client) | {"accept": client.get("accept", "*/*")}
+        turn = backend.pool.enter(self._dispatch)
+        try:
+            while self._unsent or not self._ended:
+                if not self._unsent:
+                    await self._bell.wait()
+                    continue
+                if not outlet.begun:
+                    await outlet.begin(self._raw.status, self._raw.content_type or "application/octet-stream")
+                data, self._unsent = b"".join(self._unsent), []
+                if data and not outlet.write(data) and self._call:
+                    self._call.pause()
+                    await outlet.drain()
+                    self._call.resume()
+        finally:
+            if self._call:
+                self._call.cancel()
+            turn.leave()
+
+    def _close_record(self) -> bool:
+        record = self._record
+        record.raw = self._raw if self._raw.status else None
+        record.timings["total"] = round(time.monotonic() - self._arrived, 6)
+        return self._gateway.close_record(record, self._model, 3 * len(self._message.body) + self._size, self._keep)
+
+    def _dispatch(self, origin: Origin) -> None:
+        self._call = Call(origin, self._message, self, self._gateway.config.timeouts)
+
+    def on_head(self, status: int, headers: Mapping[str, str]) -> None:
+        self._raw.status, self._raw.content_type = status, headers.get("content-type", "")
+        self._outlet.headers |= {name: headers[name] for name in _RETURNED if name in headers}
+
+    def on_data(self, data: bytes) -> None:
+        failed = self._raw.status >= 300
+        self._size += len(data)
+        if self._keep or failed:
+            self._raw.pieces.append(data)
+            self._raw.times.append(int((time.monotonic() - self._arrived) * 1000))
+        if not failed:
+            self._unsent.append(data)
+        if self._call:
+            self._call.producing = True
+            if self._size > (_LONGEST_ERROR if failed else self._gateway.config.limits.answer):
+                self._call.cancel()
+                self.on_end(ApiError(502, "the backend's answer is larger than limits.answer", "answer_too_large"))
+        self._bell.ring()
+
+    def on_end(self, error: ApiError | None) -> None:
+        self._ended, self._error, self._raw.complete = True, error, error is None
+        if not error and self._raw.status < 300:
+            self._unsent.append(b"")  # an empty answer has to begin too
+        self._bell.ring()

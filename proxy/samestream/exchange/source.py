@@ -1,0 +1,51 @@
+"""Where an answer comes from, as the clients that wait for it see it."""
+
+from typing import Protocol
+
+from samestream.core.events import Delta, Ending
+from samestream.core.record import Record
+
+
+class Listener(Protocol):
+    def on_deltas(self, deltas: list[Delta]) -> None: ...
+    def on_change(self) -> None: ...
+
+
+class Source:
+    def __init__(self) -> None:
+        self.deltas: list[Delta] = []
+        self.ending: Ending | None = None
+        self.dispatched: float | None = None  # when the wait for output began, on the monotonic clock
+        self.size = 0
+        self._listeners: list[Listener] = []
+
+    def attach(self, listener: Listener) -> None:
+        self._listeners.append(listener)
+        if self.deltas:
+            listener.on_deltas(self.deltas)
+
+    def detach(self, listener: Listener) -> None:
+        self._listeners.remove(listener)
+        if not self._listeners and not self.ending:
+            self.cancel()
+
+    def describe(self, record: Record) -> None:
+        """Adds to a record what is known of how the answer came about."""
+
+    def cancel(self) -> None:
+        """The last listener has left."""
+
+    def pause(self) -> None:
+        """A listener cannot keep up."""
+
+    def resume(self) -> None:
+        """It has caught up."""
+
+    def _publish(self, deltas: list[Delta]) -> None:
+        self.deltas += deltas
+        for listener in self._listeners:
+            listener.on_deltas(deltas)
+
+    def _changed(self) -> None:
+        for listener in self._listeners:
+            listener.on_change()

@@ -1,0 +1,71 @@
+"""What the store needs from a database. Statements are written once, with `?` placeholders."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from samestream.core.errors import UsageError
+
+FORMAT = 1
+# {serial} counts up by itself; {blob} holds bytes.
+TABLES = (
+    "CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    # Narrow, so that a filter can scan a million rows quickly.
+    """CREATE TABLE exchanges (
+        seq {serial}, id TEXT NOT NULL UNIQUE, started DOUBLE PRECISION NOT NULL, fingerprint TEXT NOT NULL,
+        outcome TEXT NOT NULL, source TEXT NOT NULL, model TEXT NOT NULL, run TEXT NOT NULL, tags TEXT NOT NULL,
+        answer TEXT NOT NULL, imported INTEGER NOT NULL, size BIGINT NOT NULL)""",
+    "CREATE INDEX exchanges_by_fingerprint ON exchanges (fingerprint, seq) WHERE source = 'live'",
+    "CREATE INDEX exchanges_by_time ON exchanges (started)",
+    "CREATE TABLE details (seq {key}, summary {blob} NOT NULL, parts {blob} NOT NULL, body {blob})",
+    # Apart from their data, so that counting one more use does not write an image again.
+    "CREATE TABLE parts (id {serial}, hash {blob} NOT NULL UNIQUE, uses BIGINT NOT NULL)",
+    "CREATE TABLE part_data (id {key}, data {blob} NOT NULL)",
+    "CREATE TABLE pins (key TEXT PRIMARY KEY, seq BIGINT NOT NULL UNIQUE, created DOUBLE PRECISION NOT NULL)",
+)
+
+
+class Unavailable(Exception):
+    """The database is locked, full or out of reach. Trying again later may work."""
+
+
+class Database(ABC):
+    """One connection, for one thread at a time."""
+
+    where: str  # fit to show
+
+    @abstractmethod
+    def run(self, statement: str, values: Sequence[Any] = ()) -> list[Any]: ...
+
+    @abstractmethod
+    def begin(self, writing: bool) -> None: ...
+
+    @abstractmethod
+    def size(self) -> int:
+        """Bytes in use."""
+
+    @abstractmethod
+    def reclaim(self) -> None:
+        """Gives the space of deleted rows back."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @contextlib.contextmanager
+    def transaction(self, writing: bool = True) -> Iterator[None]:
+        self.begin(writing)
+        try:
+            yield
+            self.run("COMMIT")
+        except BaseException:
+            with contextlib.suppress(Unavailable):
+                self.run("ROLLBACK")
+            raise
+
+    def require_format(self, found: int) -> None:
+        if found != FORMAT:
+            raise UsageError(
+                f"{self.where} is a journal of format {found}, and this samestream reads format {FORMAT}; "
+                "upgrade samestream. The journal was left as it is."
+            )

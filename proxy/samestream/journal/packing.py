@@ -1,0 +1,131 @@
+"""A record as it is stored: compressed, with what requests repeat (messages, images, tools) kept as shared parts.
+
+A request's JSON is cut into pieces. Its layout lists them in order: small ones as text, parts by number.
+"""
+
+import hashlib
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import zstandard
+
+from samestream.core import jsonio
+from samestream.core.record import Record
+
+_SHORTEST_PART = 200  # of a top-level value; every message is a part, as a chat sends it again at each turn
+_COMPRESSED = b"\x28\xb5\x2f\xfd"  # no JSON starts like this
+
+
+@dataclass(slots=True)
+class Packed:
+    record: Record
+    summary: bytes
+    body: bytes | None
+    parts: dict[bytes, bytes]  # by hash, in the order of their numbers
+
+
+class Packer:
+    """Not for use by two threads at once."""
+
+    def __init__(self) -> None:
+        self._compressor = zstandard.ZstdCompressor(level=3)
+        self._decompressor = zstandard.ZstdDecompressor()
+
+    def compress(self, data: bytes) -> bytes:
+        return data if len(data) < 256 else self._compressor.compress(data)
+
+    def expand(self, data: bytes) -> bytes:
+        return self._decompressor.decompress(data) if data.startswith(_COMPRESSED) else data
+
+    def pack(self, record: Record) -> Packed:
+        summary = jsonio.dumps({name: value for name, value in record.summary().items() if value})
+        if record.request is None and record.response is None and record.raw is None:
+            return Packed(record, summary, None, {})
+        cutter = _Cutter()
+        layouts = {"request": cutter.layout(record.request), "sent": cutter.layout(record.sent)}
+        return Packed(record, summary, self.compress(jsonio.dumps(layouts | record.answer_json())), cutter.parts)
+
+    def unpack(self, summary: bytes, body: bytes | None = None, parts: Sequence[bytes] = ()) -> Record:
+        stored = jsonio.loads(summary)
+        if body:
+            stored |= jsonio.loads(self.expand(body))
+            expanded = [self.expand(part) for part in parts]
+            for name in ("request", "sent"):
+                stored[name] = jsonio.loads(b"".join(_pieces(stored[name], expanded)))
+        return Record.from_json(stored)
+
+    def pack_ids(self, ids: list[int]) -> bytes:
+        """Differences, because a chat's parts were stored one after another."""
+        return self.compress(jsonio.dumps([this - last for last, this in itertools.pairwise([0, *ids])]))
+
+    def unpack_ids(self, packed: bytes) -> list[int]:
+        return list(itertools.accumulate(jsonio.loads(self.expand(packed))))
+
+
+def _pieces(layout: list[str | list[int]], parts: Sequence[bytes]) -> Iterator[bytes]:
+    for item in layout:
+        yield item.encode() if isinstance(item, str) else b",".join(parts[item[0] : item[1]])
+
+
+class _Cutter:
+    def __init__(self) -> None:
+        self.parts: dict[bytes, bytes] = {}
+        self._by_hash: dict[bytes, int] = {}
+        self._by_identity: dict[int, int] = {}  # the request as sent shares most objects with the client's
+        self._layout: list[Any] = []
+
+    def layout(self, body: Any) -> list[Any]:
+        """Text, and ranges of parts that commas join."""
+        self._layout = []
+        if type(body) is dict:
+            self._object(body, "messages")
+        else:
+            self._text(jsonio.dumps(body).decode())
+        return self._layout
+
+    def _object(self, fields: Mapping[str, Any], list_key: str) -> None:
+        self._text("{")
+        for position, (key, value) in enumerate(fields.items()):
+            self._text(("," if position else "") + jsonio.dumps(key).decode() + ":")
+            if key == list_key and type(value) is list:
+                self._items(value, key)
+            elif id(value) in self._by_identity:
+                self._part(value)
+            elif len(data := jsonio.dumps(value)) < _SHORTEST_PART:
+                self._text(data.decode())
+            else:
+                self._part(value, data)
+        self._text("}")
+
+    def _items(self, items: list[Any], key: str) -> None:
+        self._text("[")
+        for position, item in enumerate(items):
+            if position:
+                self._text(",")
+            if key == "messages" and type(item) is dict and type(item.get("content")) is list:
+                self._object(item, "content")  # so that one image under many questions is stored once
+            else:
+                self._part(item)
+        self._text("]")
+
+    def _text(self, text: str) -> None:
+        if self._layout and type(self._layout[-1]) is str:
+            self._layout[-1] += text
+        else:
+            self._layout.append(text)
+
+    def _part(self, value: Any, data: bytes | None = None) -> None:
+        number = self._by_identity.get(id(value))
+        if number is None:
+            data = data or jsonio.dumps(value)
+            digest = hashlib.sha256(data).digest()[:16]
+            self.parts[digest] = data
+            number = self._by_identity[id(value)] = self._by_hash.setdefault(digest, len(self._by_hash))
+        layout = self._layout
+        if len(layout) > 1 and layout[-1] == "," and layout[-2][1] == number:
+            layout.pop()
+            layout[-1][1] += 1
+        else:
+            layout.append([number, number + 1])

@@ -1,0 +1,101 @@
+"""A hash of everything that can change an answer, and of nothing else. docs/formats.md defines it."""
+
+import hashlib
+from typing import Any
+
+from samestream.config.packs import Common
+from samestream.config.schema import Settings, Switches
+from samestream.core.jsonio import Object, dumps
+from samestream.core.request import Request
+
+VERSION = "v1"
+# A schema is printed into the prompt or compiled into a grammar, so the order of its keys counts.
+_SCHEMAS = frozenset({"parameters", "schema", "input_schema", "properties", "guided_json"})
+
+
+def _plain(value: Any, ordered: bool = False) -> Any:
+    """Keys sorted, except in schemas; whole numbers as integers."""
+    kind = type(value)
+    if kind is dict:
+        keys = value if ordered else sorted(value)
+        return {key: _plain(value[key], ordered or key in _SCHEMAS) for key in keys}
+    if kind is list:
+        return [_plain(item, ordered) for item in value]
+    return int(value) if kind is float and value.is_integer() and abs(value) < 2**63 else value
+
+
+def _without_nulls(fields: Object) -> Object:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _message(message: Object, call_ids: dict[str, int]) -> Object:
+    content = message.get("content")
+    if len(message) == 2 and type(content) is str:
+        return {"content": content, "role": message["role"]}
+    message = _without_nulls(message)
+    if type(content) is list and len(content) == 1:
+        part = _without_nulls(content[0])
+        if part.keys() == {"type", "text"} and part["type"] == "text":
+            message["content"] = part["text"]
+
+    def number(call_id: object) -> int:
+        return call_ids.setdefault(str(call_id), len(call_ids))
+
+    if calls := message.pop("tool_calls", None):
+        message["tool_calls"] = [_without_nulls(call | {"id": number(call.get("id")), "index": None}) for call in calls]
+    if "tool_call_id" in message:
+        message["tool_call_id"] = number(message["tool_call_id"])
+    plain: Object = _plain(message)
+    return plain
+
+
+def _text_rules(settings: Settings) -> Object:
+    """The settings that change an answer's text, where they differ from the defaults."""
+    rules: Object = {
+        "trim": settings.trim,
+        "on_loop": settings.on_loop != "flag" and settings.on_loop,
+        "reasoning": settings.reasoning != "auto" and settings.reasoning,
+        "pack": settings.pack,
+        "off": sorted(name for name, on in settings.repairs if not on) if settings.repairs != _ALL_ON else None,
+    }
+    return {name: value for name, value in rules.items() if value}
+
+
+_ALL_ON = Switches()
+
+
+def canonical(request: Request, settings: Settings, common: Common) -> Object:
+    """`request` is the one after rules and defaults."""
+    params: Object = {}
+    managed = request.sampling != "untouched"
+    for name in sorted(request.params):
+        value = request.params[name]
+        if name == "messages" and request.kind == "chat":
+            call_ids: dict[str, int] = {}
+            params[name] = [_message(message, call_ids) for message in value]
+        elif name == "prompt" and request.kind == "completion":
+            params[name] = request.prompts
+        elif name == "stop":
+            if request.stops:
+                params[name] = sorted(set(request.stops))
+        elif name == "seed" and request.sampling == "varied" and name in request.assumed:
+            continue  # drawn for this one request; the mode stands for it
+        # Under `untouched` a neutral value is not the same as none: the backend has its own defaults.
+        elif name not in common.bookkeeping and not (managed and common.is_neutral(name, value)):
+            params[name] = _plain(value, name in _SCHEMAS)
+    return {
+        "kind": request.kind,
+        "model": request.model,
+        "sampling": request.sampling,
+        "rules": _text_rules(settings),
+        "params": params,
+    }
+
+
+def fingerprint(form: Object) -> str:
+    return f"{VERSION}-{hashlib.sha256(dumps(form)).hexdigest()[:32]}"
+
+
+def relay_fingerprint(path: str, body: Object | None, common: Common) -> str:
+    params = {name: value for name, value in _without_nulls(body or {}).items() if name not in common.bookkeeping}
+    return fingerprint({"path": path, "params": _plain(params)})

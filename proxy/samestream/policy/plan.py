@@ -1,0 +1,137 @@
+"""A client's request after the rules: what is to be asked, and how the answer is to be treated."""
+
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from samestream.config.load import Setup
+from samestream.config.packs import ModelPack
+from samestream.config.schema import Limits, Settings
+from samestream.core.errors import ApiError, bad_request
+from samestream.core.jsonio import Object
+from samestream.core.request import Request, Sampling
+from samestream.policy.rulebook import Rulebook
+from samestream.policy.sampling import assumed_values
+from samestream.repairs.rules import TextRules
+
+_LONGEST_MODEL_NAME = 1024
+_SAMPLINGS: tuple[Sampling, ...] = typing.get_args(Sampling)
+# A client that sets one of these has asked the backend to keep the stop text.
+_KEEPS_STOP_TEXT = ("include_stop_str_in_output", "no_stop_trim")
+
+
+@dataclass(slots=True)
+class Plan:
+    request: Request  # with the backend's name for the model
+    rules: tuple[int, ...]
+    settings: Settings
+    text: TextRules
+    thinks: bool
+
+
+class Policy:
+    def __init__(self, setup: Setup) -> None:
+        self.rulebook = Rulebook(setup.config.rules)
+        self._packs = setup.packs
+        self._common = setup.packs.common
+        self._limits = setup.config.limits
+        self._pack_of: dict[tuple[str, str], ModelPack] = {}
+
+    def plan(self, asked: Request, path: str, headers: Mapping[str, str]) -> Plan:
+        if len(asked.model) > _LONGEST_MODEL_NAME:
+            raise bad_request(f"`model` is longer than {_LONGEST_MODEL_NAME} characters", "model")
+        rules = self.rulebook.matching(asked.model, path, headers)
+        settings = self.rulebook.settings(rules)
+        request = Request(asked.kind, settings.model or asked.model, {}, asked.stream, asked.include_usage)
+        request.params = self._canonical(asked.params, request.spelling)
+        _check_limits(request, self._limits)
+        if rules:
+            self._apply(settings, request)
+        pack = self._packs.models[settings.pack] if settings.pack else self._pack(request.model, asked.model)
+        request.sampling = _sampling(headers.get("x-samestream-sampling"), settings)
+        assumed = assumed_values(request.params, request.sampling, pack.sampling, self._common.seed)
+        request.params |= assumed
+        request.assumed = frozenset(assumed)
+        thinks = _thinks(request, pack)
+        return Plan(request, rules, settings, _text_rules(request, settings, pack, thinks), thinks)
+
+    def _canonical(self, params: Object, spelling: dict[str, str]) -> Object:
+        aliases = self._common.aliases
+        canonical = {name: value for name, value in params.items() if name not in aliases}
+        for name in aliases:
+            # OpenAI's newer name wins over `max_tokens`, as it does on the servers that know both.
+            if name in params and (aliases[name] not in canonical or name == "max_completion_tokens"):
+                canonical[aliases[name]] = params[name]
+                spelling[aliases[name]] = name
+        return canonical
+
+    def _apply(self, settings: Settings, request: Request) -> None:
+        params, aliases = request.params, self._common.aliases
+        for name in settings.drop:
+            params.pop(aliases.get(name, name), None)
+        spelling: dict[str, str] = {}
+        defaults = self._canonical(settings.defaults, spelling)
+        ruled = {name: value for name, value in defaults.items() if name not in params}
+        ruled |= self._canonical(settings.force, spelling)
+        request.spelling = {name: own for name, own in spelling.items() if name not in params} | request.spelling
+        request.params = {name: value for name, value in (params | ruled).items() if value is not None}
+        if settings.stop:
+            request.params["stop"] = ruled["stop"] = list(dict.fromkeys(request.stops + settings.stop))
+        request.ruled = frozenset(ruled)
+
+    def _pack(self, sent: str, asked: str) -> ModelPack:
+        if (sent, asked) not in self._pack_of:
+            if len(self._pack_of) > 1000:
+                self._pack_of.clear()
+            found = self._packs.for_model(sent) or self._packs.for_model(asked)
+            self._pack_of[sent, asked] = found or self._packs.models["generic"]
+        return self._pack_of[sent, asked]
+
+
+def _sampling(header: str | None, settings: Settings) -> Sampling:
+    if header is None:
+        return settings.sampling
+    for mode in _SAMPLINGS:
+        if mode == header.strip().lower():
+            return mode
+    raise bad_request(f"x-samestream-sampling must be one of {', '.join(_SAMPLINGS)}")
+
+
+def _check_limits(request: Request, limits: Limits) -> None:
+    stops = request.stops
+    if request.n > limits.n:
+        name, problem = "n", f"is larger than limits.n ({limits.n})"
+    elif len(stops) > limits.stops:
+        name, problem = "stop", f"has more strings than limits.stops ({limits.stops})"
+    elif any(len(stop.encode()) > limits.stop_length for stop in stops):
+        name, problem = "stop", f"has a string longer than limits.stop_length ({limits.stop_length} bytes)"
+    else:
+        return
+    raise ApiError(400, f"`{name}` {problem}", "limit_exceeded", param=name)
+
+
+def _thinks(request: Request, pack: ModelPack) -> bool:
+    reasoning = pack.reasoning
+    if request.kind != "chat" or not (reasoning.thinks or reasoning.opened_by_template):
+        return False
+    for options in (request.params.get("chat_template_kwargs"), request.params):
+        if isinstance(options, dict) and isinstance(options.get(reasoning.switch), bool):
+            return bool(options[reasoning.switch])
+    return reasoning.on_by_default
+
+
+def _text_rules(request: Request, settings: Settings, pack: ModelPack, thinks: bool) -> TextRules:
+    params, chat = request.params, request.kind == "chat"
+    enforced = settings.repairs.cut_stop and not any(params.get(name) for name in _KEEPS_STOP_TEXT)
+    return TextRules(
+        settings,
+        pack,
+        chat,
+        stops=request.stops if enforced else (),
+        tools=request.offered_tools() if chat else {},
+        forced_call=isinstance(params.get("tool_choice"), dict),
+        constrained=request.constrained,
+        starts_in_reasoning=thinks and pack.reasoning.opened_by_template and not request.constrained,
+        n=request.n,
+        echoed=request.prompts if not chat and params.get("echo") else (),
+    )

@@ -1,0 +1,57 @@
+"""Which rules match a request, and what they add up to."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from pydantic import BaseModel
+
+from samestream.config.schema import Match, Rule, Settings
+
+
+def _glob(patterns: Iterable[str], text: str) -> bool:
+    text = text.lower()
+    return any(fnmatchcase(text, pattern.lower()) for pattern in patterns)
+
+
+def _matches(match: Match, model: str, path: str, headers: Mapping[str, str]) -> bool:
+    return (
+        (not match.model or _glob(match.model, model))
+        and (not match.path or _glob(match.path, path))
+        and all(
+            name.lower() in headers and _glob(wanted, headers[name.lower()]) for name, wanted in match.header.items()
+        )
+    )
+
+
+def _added(earlier: Any, later: Any) -> Any:
+    """A later scalar wins, mappings merge by key, lists add up."""
+    if isinstance(later, BaseModel):
+        if earlier is None:
+            return later
+        changed = later.model_fields_set - {"match"}
+        return earlier.model_copy(update={key: _added(getattr(earlier, key), getattr(later, key)) for key in changed})
+    if isinstance(earlier, dict) and isinstance(later, dict):
+        return earlier | {key: _added(earlier.get(key), value) for key, value in later.items()}
+    if isinstance(earlier, list) and isinstance(later, list):
+        return earlier + later
+    return later
+
+
+class Rulebook:
+    def __init__(self, rules: list[Rule]) -> None:
+        self._rules = rules
+        self.settings = functools.lru_cache(1024)(self._settings)
+
+    def matching(self, model: str, path: str, headers: Mapping[str, str]) -> tuple[int, ...]:
+        """The positions of the rules that apply. `headers` is looked up by lower-case names."""
+        return tuple(number for number, rule in enumerate(self._rules) if _matches(rule.match, model, path, headers))
+
+    def aliases(self) -> list[str]:
+        """The model names that a rule gives meaning to."""
+        names = (name for rule in self._rules if rule.model for name in rule.match.model)
+        return list(dict.fromkeys(name for name in names if not set(name) & set("*?[")))
+
+    def _settings(self, numbers: tuple[int, ...]) -> Settings:
+        return functools.reduce(_added, (self._rules[number] for number in numbers), Settings())

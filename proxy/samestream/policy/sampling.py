@@ -1,0 +1,19 @@
+"""Fills in what a client left to chance. Neutral values are left to the dialect, which knows their spelling."""
+
+import secrets
+
+from samestream.core.jsonio import Object
+from samestream.core.request import Sampling
+
+
+def assumed_values(params: Object, sampling: Sampling, makers: Object, seed: int) -> Object:
+    """`makers` are the values that a model's makers advise, for models that loop when greedy."""
+    if sampling == "untouched":
+        return {}
+    values: Object = {}
+    if "temperature" not in params:
+        wants_variety = params.get("n", 1) > 1 or params.get("top_p", 1) < 1 or params.get("do_sample") is True
+        values = {"temperature": 1 if wants_variety or sampling == "varied" else 0} | makers
+    # Below 2**31, which every server takes.
+    values["seed"] = secrets.randbelow(2**31 - 1) + 1 if sampling == "varied" else seed
+    return {name: value for name, value in values.items() if name not in params}

@@ -1,0 +1,207 @@
+"""Gives each tool call one index, one id and one whole name, whatever the backend put on its pieces.
+
+No single field settles which call a piece belongs to, so the state of the arguments has a say too.
+"""
+
+import contextlib
+import secrets
+import string
+
+from samestream.core import jsonio
+from samestream.core.errors import bad_answer
+from samestream.core.events import Call, merged
+from samestream.core.repair import Repair
+from samestream.repairs.jsonscan import JsonScanner
+from samestream.repairs.rules import TextRules
+from samestream.repairs.stage import Progress, Stage
+
+
+class _Tracked:
+    def __init__(self, first: Call) -> None:
+        self.first = first  # as the backend labelled it
+        self.name = ""
+        self.index: int | None = None  # ours, once the call has been opened to the client
+        self.parts: list[str] = []
+        self.sent = 0
+        self.scanner = JsonScanner()
+        self.extra: jsonio.Object | None = None
+        self.again: _Tracked | None = None  # a second object: resent arguments, or another call
+        self.placeholder = False  # it holds only `{}`, which some servers send before the real arguments
+
+    def add(self, arguments: str) -> None:
+        if arguments:
+            self.placeholder = arguments == "{}" and not self.parts and not self.first.whole
+            self.parts.append(arguments)
+            self.scanner.feed(arguments)
+
+    def value(self) -> object:
+        try:
+            return jsonio.loads("".join(self.parts).encode())
+        except ValueError:
+            return "".join(self.parts)
+
+
+class CallIdentity(Stage):
+    def __init__(self, after: Stage, progress: Progress, rules: TextRules) -> None:
+        super().__init__(after, progress)
+        self._rules = rules
+        self._calls: list[_Tracked] = []
+        self._by_label: dict[tuple[int | None, str | None], _Tracked] = {}
+        self._ids: set[str] = set()
+
+    def call(self, piece: Call) -> None:
+        call = None if piece.whole else self._owner(piece)
+        if call is None:
+            call = self._begin(piece)
+        elif piece.id and call.first.id:
+            self.repaired(Repair.fix_call_id)
+        call.first.id = call.first.id or piece.id
+        if not piece.whole:
+            for label in ((piece.index, piece.id), (piece.index, None), (None, piece.id)):
+                self._by_label[label] = call
+        if piece.name:
+            self._name(call, piece.name)
+        call.extra = merged(call.extra, piece.extra)
+        call = self._add_arguments(call, piece)
+        # Until arguments come, more of the name may.
+        if call.name and (call.parts or piece.whole or self._is_whole_name(call.name)):
+            self._send(call)
+        if not piece.whole and call.index is not None and piece.index != call.index:
+            self.repaired(Repair.fix_call_index)
+
+    def close(self, complete: bool) -> None:
+        for call in self._calls:
+            self._settle_second_object(call)
+            call.placeholder = False
+            if not call.name:
+                self._guess_name(call)
+            cut_short = not complete or (self.progress.finish == "length" and call is self._calls[-1])
+            if not call.scanner.last and not cut_short:
+                call.add("{}")
+                call.placeholder = False
+                self.repaired(Repair.fill_arguments)
+            if call.name:
+                self._send(call)
+            elif call.parts:
+                self.emit("".join(call.parts))
+                self.progress.error = bad_answer("the backend sent a tool call without a name")
+        self.after.close(complete)
+
+    def _owner(self, piece: Call) -> _Tracked | None:
+        """The call that a piece continues, or None if it starts one."""
+        if not self._calls:
+            return None
+        labels = ((piece.index, piece.id), (None, piece.id), (piece.index, None))
+        known = (self._by_label.get(label) for label in labels if label != (None, None))
+        call = next(filter(None, known), self._calls[-1])
+        if call.first.whole:
+            return None
+        new_id = bool(piece.id and call.first.id and self._by_label.get((None, piece.id)) is not call)
+        new_index = None not in (piece.index, call.first.index) and (
+            self._by_label.get((piece.index, None)) is not call and piece.index != call.first.index
+        )
+        start = piece.arguments.lstrip()[:1]
+        if piece.name and call.name and piece.name != call.name:
+            return call if not (new_index or call.parts) and self._longer_name(call, piece.name) else None
+        if not (new_id or new_index):
+            return call
+        if piece.name:
+            if (new_id and new_index) or call.scanner.complete:
+                return None
+            goes_on = start not in ("", "{") or (piece.arguments and call.scanner.in_string)
+            return call if goes_on or not call.name or (start and not call.parts and not new_index) else None
+        if start == "{" and not (new_id and new_index):
+            return call if call.scanner.takes_object or (call.scanner.complete and self._resends(call, piece)) else None
+        return None if (new_id and new_index and start in ("", "{")) or (call.scanner.complete and not start) else call
+
+    @staticmethod
+    def _resends(call: _Tracked, piece: Call) -> bool:
+        return call.placeholder or piece.arguments == "".join(call.parts)
+
+    def _begin(self, first: Call) -> _Tracked:
+        # Calls reach the client in the order in which they began.
+        if self._calls and (last := self._calls[-1]).name and last.index is None:
+            self._send(last)
+        self._calls.append(_Tracked(first))
+        return self._calls[-1]
+
+    def _is_whole_name(self, name: str) -> bool:
+        tools = self._rules.tools
+        return name in tools and not any(other.startswith(name) and other != name for other in tools)
+
+    def _longer_name(self, call: _Tracked, more: str) -> str | None:
+        """The name so far, if `more` adds to it or spells out more of it."""
+        tools = self._rules.tools
+        if call.index is not None or (call.name in tools and more in tools):
+            return None
+        grown = more if more.startswith(call.name) else call.name + more
+        return grown if not tools or any(name.startswith(grown) for name in tools) else None
+
+    def _name(self, call: _Tracked, name: str) -> None:
+        if call.name or call.parts:
+            self.repaired(Repair.fix_call_name)
+        if name != call.name:
+            call.name = (self._longer_name(call, name) or name) if call.name else name
+
+    def _guess_name(self, call: _Tracked) -> None:
+        # TGI 3.0 spells the name inside the arguments.
+        with contextlib.suppress(KeyError, TypeError, AttributeError):
+            function = call.value()["function"]  # type: ignore[index]
+            call.name = str(function.pop("_name"))
+            call.parts = [jsonio.dumps(function).decode()]
+        if not call.name and call.parts and len(self._rules.tools) == 1:
+            call.name = next(iter(self._rules.tools))
+        self.repaired(Repair.fix_call_name)
+
+    def _add_arguments(self, call: _Tracked, piece: Call) -> _Tracked:
+        """Returns the call that the piece turned out to belong to."""
+        restarts = call.scanner.complete and piece.arguments.lstrip().startswith("{")
+        if restarts and call.placeholder and not piece.name:
+            call.parts, call.scanner = [], JsonScanner()
+            self.repaired(Repair.drop_resent_arguments)
+        elif call.again or restarts:
+            call.again = call.again or _Tracked(piece)
+            call.again.add(piece.arguments)
+            return self._settle_second_object(call) if call.again.scanner.complete else call
+        call.add(piece.arguments)
+        return call
+
+    def _settle_second_object(self, call: _Tracked) -> _Tracked:
+        again, call.again = call.again, None
+        if not again:
+            return call
+        text = "".join(again.parts)
+        resent = again.value() == call.value() or "".join(call.parts).startswith(text)
+        if resent and self._rules.settings.repairs.drop_resent_arguments:
+            self.repaired(Repair.drop_resent_arguments)
+            return call
+        if again.first.name and not resent:  # a second call under the first one's labels
+            call = self._by_label[again.first.index, again.first.id] = self._begin(again.first)
+            self._by_label[again.first.index, None] = self._by_label[None, again.first.id] = call
+            call.name = again.first.name
+        call.add(text)
+        return call
+
+    def _send(self, call: _Tracked) -> None:
+        unsent = [] if call.placeholder else call.parts[call.sent :]
+        piece = Call(call.index, arguments="".join(unsent), legacy=call.first.legacy and not self._rules.tools)
+        piece.extra, call.extra = call.extra, None
+        call.sent += len(unsent)
+        if call.index is None:
+            piece.index = call.index = len(self._ids)
+            piece.id, piece.name = self._unique_id(call.first, piece.legacy), call.name
+        elif not (piece.arguments or piece.extra):
+            return
+        self.after.call(piece)
+
+    def _unique_id(self, first: Call, legacy: bool) -> str:
+        chosen = first.id
+        if not chosen or chosen in self._ids:
+            if self._rules.pack.short_call_ids:
+                chosen = "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
+            else:
+                chosen = f"call_{secrets.token_hex(12)}"
+            if not (first.lifted or legacy):
+                self.repaired(Repair.fix_call_id)
+        self._ids.add(chosen)
+        return chosen

@@ -1,0 +1,102 @@
+"""Sorts gpt-oss's channels into reasoning, content and tool calls.
+
+Its output is messages of the form `<|start|>HEADER<|message|>TEXT<|end|>`; the first lacks the start.
+"""
+
+import re
+
+from samestream.config.packs import CallFormat
+from samestream.core.events import Call
+from samestream.core.jsonio import dumps
+from samestream.core.repair import Repair
+from samestream.repairs.call_syntax import parse_calls
+from samestream.repairs.markers import markers
+from samestream.repairs.rules import TextRules
+from samestream.repairs.stage import Progress, Stage
+
+_STARTS = ("<|start|>", "<|channel|>", "to=functions.")
+_MESSAGE = "<|message|>"
+_ENDS = markers("<|end|>", "<|call|>", "<|return|>")
+_LONGEST_HEADER = 300
+_RECIPIENT = re.compile(r"to=([^\s<]+)")
+
+
+class Channels(Stage):
+    def __init__(self, after: Stage, progress: Progress, rules: TextRules) -> None:
+        super().__init__(after, progress)
+        self._switches = rules.settings.repairs
+        self._tools = rules.tools if self._switches.lift_tool_calls else {}
+        self._state = self._header
+        self._tail = ""
+        self._heading = ""
+        self._held: list[str] = []  # a message that may be a call
+
+    def content(self, text: str) -> None:
+        while text:
+            text, self._tail = self._tail + text, ""
+            text = self._state(text)
+
+    def close(self, complete: bool) -> None:
+        if self._state == self._message:
+            self._route(self._tail)
+            self._end_message("", complete)
+        else:
+            self.emit(self._tail)
+        self.after.close(complete)
+
+    def _header(self, text: str) -> str:
+        heading, found, rest = text.partition(_MESSAGE)
+        start = heading.lstrip()
+        plausible = any(start[: len(one)] == one[: len(start)] for one in _STARTS)
+        if not plausible or len(heading) > _LONGEST_HEADER + (0 if found else len(_MESSAGE)):
+            self._state = self._plain
+            return text
+        if not found:
+            self._tail = text
+            return ""
+        self._heading, self._state = heading, self._message
+        if self._kind() == "other":
+            self.emit(heading + _MESSAGE)
+        elif self._kind() != "call":
+            self.repaired(Repair.lift_reasoning)
+        return rest
+
+    def _plain(self, text: str) -> str:
+        self.after.content(text)
+        return ""
+
+    def _message(self, text: str) -> str:
+        if found := _ENDS.find(text):
+            at, marker = found
+            self._route(text[:at])
+            self._end_message(marker, True)
+            return text[at + len(marker) :]
+        held = _ENDS.tail(text)
+        self._route(text[:held])
+        self._tail = text[held:]
+        return ""
+
+    def _kind(self) -> str:
+        if recipient := _RECIPIENT.search(self._heading):
+            return "call" if recipient[1].removeprefix("functions.") in self._tools else "other"
+        if not self._switches.lift_reasoning:
+            return "other"
+        return "reasoning" if "<|channel|>analysis" in self._heading else "content"
+
+    def _route(self, text: str) -> None:
+        if text:
+            targets = {"call": self._held.append, "reasoning": self.after.reasoning}
+            targets.get(self._kind(), self.after.content)(text)
+
+    def _end_message(self, marker: str, complete: bool) -> None:
+        body, self._held, self._state = "".join(self._held), [], self._header
+        if self._kind() == "other":
+            self.emit(marker)
+        elif self._kind() == "call":
+            name = _RECIPIENT.findall(self._heading)[0].removeprefix("functions.")
+            written = f'{{"name":{dumps(name).decode()},"arguments":{body}}}'
+            if complete and len(calls := parse_calls(CallFormat(), written, self._tools)) == 1:
+                self.repaired(Repair.lift_tool_calls)
+                self.after.call(Call(name=name, arguments=calls[0][1], whole=True, lifted=True))
+            else:
+                self.emit(self._heading + _MESSAGE + body + marker)

@@ -1,0 +1,147 @@
+"""One choice of an answer: takes its deltas apart, runs them down the chain and puts them together again."""
+
+from samestream.core.events import Call, Delta, absorb_unknown, merged
+from samestream.core.repair import Flag, Repair
+from samestream.repairs import logprobs
+from samestream.repairs.chain import build_chain
+from samestream.repairs.characters import Halves
+from samestream.repairs.rules import TextRules
+from samestream.repairs.stage import Notes, Progress, Stage
+
+# Stages slice what they are given. Bounded pieces keep their cost linear for an answer that comes whole.
+_PIECE = 2048
+
+
+class _Output(Stage):
+    """The end of the chain."""
+
+    def __init__(self, progress: Progress) -> None:
+        super().__init__(self, progress)
+        self.texts: list[str] = []
+        self.thoughts: list[str] = []
+        self.calls: list[Call] = []
+
+    def content(self, text: str) -> None:
+        self.texts.append(text)
+
+    def reasoning(self, text: str) -> None:
+        self.thoughts.append(text)
+
+    def call(self, piece: Call) -> None:
+        # Clients expect each index once in a chunk.
+        if self.calls and (last := self.calls[-1]).index == piece.index:
+            last.arguments += piece.arguments
+            last.extra = merged(last.extra, piece.extra)
+        else:
+            self.calls.append(piece)
+
+    def close(self, complete: bool) -> None:
+        """Holds nothing back."""
+
+
+class Choice:
+    def __init__(self, index: int, rules: TextRules, notes: Notes) -> None:
+        self.progress = Progress(notes)
+        self._rules = rules
+        self._repaired = notes.repairs.add
+        self._output = _Output(self.progress)
+        self._chain = build_chain(rules, index, self._output, self.progress)
+        self._index = index
+        self._spare: Delta | None = None  # the unknown fields of dropped deltas
+        self._halves: dict[str, Halves] = {}
+        self._last_call: Call | None = None
+        self._said_something = False
+        self._offset = 0
+
+    def feed(self, delta: Delta) -> Delta | None:
+        """Repairs `delta` in place. Returns it, unless nothing of it is left to send."""
+        progress = self.progress
+        if progress.cut:
+            return None
+        if delta.suspect or self._halves:
+            self._join_characters(delta)
+        if delta.reasoning:
+            self._chain.reasoning(delta.reasoning)
+        if len(delta.content) > _PIECE:
+            for start in range(0, len(delta.content), _PIECE):
+                if not progress.cut:
+                    self._chain.content(delta.content[start : start + _PIECE])
+        elif delta.content and not progress.cut:
+            self._chain.content(delta.content)
+        if delta.calls and not progress.cut:
+            for piece in delta.calls:
+                self._chain.call(piece)
+        if delta.logprobs:
+            self._shape_logprobs(delta, delta.logprobs)
+        return self._collect(delta)
+
+    def close(self, complete: bool) -> Delta | None:
+        """Whatever was still held."""
+        for name, halves in self._halves.items():
+            if halves.held and name != "arguments" and not self.progress.cut:
+                getattr(self._chain, name)("\ufffd")
+        if not self.progress.cut:
+            self._chain.close(complete)
+        return self._collect(Delta(self._index))
+
+    def finish(self) -> Delta:
+        said = self.progress.finish
+        reason = self.progress.cut or said or "stop"
+        if reason in ("stop", "tool_calls", "function_call"):
+            call = self._last_call
+            if not (call and self._rules.forced_call and reason == "stop" and not call.legacy):
+                reason = "stop" if not call else "function_call" if call.legacy else "tool_calls"
+            if said and said != reason and not self.progress.cut:
+                self._repaired(Repair.fix_tool_finish)
+        if not self._said_something:
+            self.progress.notes.flags.add(Flag.empty)
+        finish = self._spare or Delta(self._index)
+        finish.finish, finish.in_delta = reason, None
+        return finish
+
+    def _collect(self, delta: Delta) -> Delta | None:
+        output = self._output
+        delta.finish = None
+        delta.content = "".join(output.texts)
+        output.texts.clear()
+        if delta.reasoning or output.thoughts:
+            delta.reasoning = "".join(output.thoughts)
+            output.thoughts.clear()
+            if self._rules.settings.reasoning in ("reasoning", "reasoning_content"):
+                delta.reasoning_fields = (self._rules.settings.reasoning,)
+        delta.calls = None
+        if output.calls:
+            delta.calls, output.calls = output.calls, []
+            self._last_call = delta.calls[-1]
+        if not (delta.content or delta.has_output):
+            if delta.in_choice or delta.in_chunk or delta.in_delta:
+                self._spare = self._spare or Delta(self._index)
+                absorb_unknown(self._spare, delta)
+            return None
+        if spare := self._spare:
+            absorb_unknown(spare, delta)
+            delta.in_delta, delta.in_choice, delta.in_chunk = spare.in_delta, spare.in_choice, spare.in_chunk
+            self._spare = None
+        if not self._said_something:
+            self._said_something = bool(delta.content.strip() or delta.calls or any((delta.in_delta or {}).values()))
+        return delta
+
+    def _join_characters(self, delta: Delta) -> None:
+        def join(name: str, text: str) -> str:
+            joined = self._halves.setdefault(name, Halves()).feed(text)
+            if joined != text:
+                self._repaired(Repair.join_characters)
+            return joined
+
+        delta.content = join("content", delta.content)
+        delta.reasoning = join("reasoning", delta.reasoning)
+        for piece in delta.calls or ():
+            piece.arguments = join("arguments", piece.arguments)
+
+    def _shape_logprobs(self, delta: Delta, values: dict[str, object]) -> None:
+        if self._rules.chat:
+            if logprobs.complete_for_chat(values):
+                self._repaired(Repair.fix_logprobs)
+        elif "tokens" not in values and "content" in values:
+            delta.logprobs, self._offset = logprobs.as_completion(values, self._offset)
+            self._repaired(Repair.fix_logprobs)

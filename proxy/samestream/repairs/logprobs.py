@@ -1,0 +1,38 @@
+"""Brings log-probabilities into the shape that the route has at OpenAI."""
+
+from typing import Any
+
+from samestream.core.jsonio import NO_PROBABILITY, Object
+
+
+def _entries(value: Any) -> list[Object]:
+    return [entry for entry in value if isinstance(entry, dict)] if isinstance(value, list) else []
+
+
+def complete_for_chat(logprobs: Object) -> bool:
+    """Fills in what typed clients require. Returns whether an entry lacked something."""
+    logprobs.setdefault("refusal", None)
+    lacking = False
+    for token in _entries(logprobs.setdefault("content", None)):
+        if token.get("top_logprobs") is None:
+            token["top_logprobs"], lacking = [], True
+        for entry in (token, *_entries(token["top_logprobs"])):
+            if entry.get("logprob") is None:  # how some servers write NaN
+                entry["logprob"], lacking = NO_PROBABILITY, True
+            if "bytes" not in entry:
+                entry["bytes"], lacking = None, True
+    return lacking
+
+
+def as_completion(logprobs: Object, offset: int) -> tuple[Object, int]:
+    """The completions shape of chat-shaped values, and the offset at which the next token starts."""
+    shaped: Object = {"tokens": [], "token_logprobs": [], "top_logprobs": [], "text_offset": []}
+    for entry in _entries(logprobs["content"]):
+        token = str(entry.get("token", ""))
+        shaped["tokens"].append(token)
+        shaped["token_logprobs"].append(entry.get("logprob"))
+        rivals = _entries(entry.get("top_logprobs"))
+        shaped["top_logprobs"].append({str(rival.get("token")): rival.get("logprob") for rival in rivals})
+        shaped["text_offset"].append(offset)
+        offset += len(token)
+    return shaped, offset

@@ -1,0 +1,131 @@
+"""Notices an answer that repeats itself exactly, and ends it if the rule says so.
+
+Text is examined at fixed offsets, so the verdict does not depend on how it was cut into chunks.
+"""
+
+import re
+
+from samestream.config.schema import OnLoop
+from samestream.core.errors import ApiError
+from samestream.core.repair import Flag, Repair
+from samestream.repairs.stage import Progress, Stage
+
+_STEP = 100  # characters between two looks
+_PROBE = 200  # this much must have occurred before for a run to begin
+_LONGEST_UNIT = 16_000
+# A run is noticed up to one step late at either end, so these keep within 1,000 characters or 20 repeats.
+_LOOP = (800, 16)  # characters and repeats
+_LOOP_AT_TOKEN_LIMIT = (300, 4)
+_LOOP_OF_ROWS = (8000, 200)  # a grid of equal rows is an ordinary thing to ask for
+_ROW = re.compile(r"(?:[-+\d\s.,;:|&_\\\[\](){}\"']|x|null|none|true|false|nan)++", re.IGNORECASE)
+_CELL = re.compile(r"[,|&\t]|\d ")
+
+NAN_ADVICE = (
+    "floods of `!` (token 0) usually mean NaN logits; running the model in bfloat16 or float32 usually cures it"
+)
+
+
+class Repetition:
+    """Tracks how long the end of a text has been periodic."""
+
+    def __init__(self) -> None:
+        self.room = _STEP  # characters until the next look
+        self.fresh: list[str] = []
+        self._seen = ""
+        self._period = 0
+        self._run = 0
+
+    @property
+    def unit(self) -> str:
+        return self._seen[-self._period :]
+
+    def look(self) -> None:
+        new = "".join(self.fresh)
+        self.fresh.clear()
+        self.room = _STEP
+        seen = self._seen = self._seen[-(_LONGEST_UNIT + _PROBE) :] + new
+        if self._period and seen.endswith(new, 0, len(seen) - self._period):
+            self._run += len(new)
+            return
+        before = seen.rfind(seen[-_PROBE:], 0, len(seen) - 1)
+        self._period = len(seen) - _PROBE - before if before >= 0 else 0
+        self._run = self._period + _PROBE
+        # The run began somewhere in the last step before the probe.
+        for _ in range(_STEP if self._period else 0):
+            if self._run >= len(seen) or seen[-self._run - 1] != seen[self._period - self._run - 1]:
+                break
+            self._run += 1
+
+    def exceeds(self, limit: tuple[int, int]) -> bool:
+        if not self._period or not self._reaches(limit):
+            return False
+        return self._reaches(_LOOP_OF_ROWS) or not _is_row(self.unit)
+
+    def _reaches(self, limit: tuple[int, int]) -> bool:
+        return self._run >= max(limit[0], limit[1] * self._period)
+
+
+class LoopGuard(Stage):
+    """First in the chain, so that it also sees the text that later stages hold back."""
+
+    def __init__(self, after: Stage, progress: Progress, on_loop: OnLoop) -> None:
+        super().__init__(after, progress)
+        self._on_loop = on_loop
+        self._content = Repetition()
+        self._reasoning = Repetition()
+
+    def content(self, text: str) -> None:
+        watch = self._content
+        if len(text) < watch.room:
+            watch.room -= len(text)
+            watch.fresh.append(text)
+            self.after.content(text)
+        else:
+            self._examine(watch, text)
+
+    def reasoning(self, text: str) -> None:
+        self._examine(self._reasoning, text)
+
+    def close(self, complete: bool) -> None:
+        if self.progress.finish == "length":
+            for watch in (self._content, self._reasoning):
+                watch.look()
+                if watch.exceeds(_LOOP_AT_TOKEN_LIMIT):
+                    self._flag(watch)
+        self.after.close(complete)
+
+    def _examine(self, watch: Repetition, text: str) -> None:
+        forward = self.after.content if watch is self._content else self.after.reasoning
+        while text and not self.progress.cut:
+            piece, text = text[: watch.room], text[watch.room :]
+            watch.fresh.append(piece)
+            watch.room -= len(piece)
+            forward(piece)
+            if not watch.room and not self.progress.cut:
+                watch.look()
+                if watch.exceeds(_LOOP):
+                    self._flag(watch)
+                    if self._on_loop != "flag":
+                        self._cut()
+
+    def _flag(self, watch: Repetition) -> None:
+        flags, unit = self.progress.notes.flags, watch.unit
+        flags.add(Flag.loop)
+        if len(unit) <= 16 and "!" in unit and not any(map(str.isalpha, unit)):
+            flags.add(Flag.nan_logits)
+        if self._on_loop == "error":
+            advice = f"; {NAN_ADVICE}" if Flag.nan_logits in flags else ""
+            self.progress.error = ApiError(502, f"the model is repeating itself{advice}", "degenerate_output")
+
+    def _cut(self) -> None:
+        self.progress.finish = "length"
+        self.after.close(False)
+        self.progress.cut = self.progress.cut or "length"
+        self.repaired(Repair.cut_loop)
+
+
+def _is_row(unit: str) -> bool:
+    """Whether a repeated unit is whole lines of several cells that hold no words."""
+    before, newline, after = unit.partition("\n")
+    lines = after + before
+    return bool(newline and len(_CELL.findall(lines)) >= 2 and _ROW.fullmatch(lines))

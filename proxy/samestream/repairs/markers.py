@@ -1,0 +1,65 @@
+"""Finding strings in text that arrives in pieces."""
+
+import functools
+import re
+from collections.abc import Sequence
+
+
+class Markers:
+    def __init__(self, strings: Sequence[str]) -> None:
+        self.strings = tuple(strings)
+        self._longest = max(map(len, strings), default=1)
+        initials = "".join({re.escape(string[0]) for string in strings})
+        # Most pieces of text hold no marker's first character, and need no further look.
+        self.may_begin = re.compile(f"[{initials}]" if initials else "(?!)").search
+
+    def find(self, text: str) -> tuple[int, str] | None:
+        """The marker that ends first, as one character at a time would find it; of those, the longest."""
+        hits = [(at + len(string), at, string) for string in self.strings if (at := text.find(string)) >= 0]
+        return min(hits)[1:] if hits else None
+
+    def tail(self, text: str) -> int:
+        """Where the longest ending of `text` starts that more text could make a marker."""
+        at = max(0, len(text) - self._longest + 1)
+        while found := self.may_begin(text, at):
+            at = found.start()
+            ending = text[at:]
+            if any(string.startswith(ending) and string != ending for string in self.strings):
+                return at
+            at += 1
+        return len(text)
+
+
+@functools.lru_cache(256)
+def markers(*strings: str) -> Markers:
+    return Markers(strings)
+
+
+class Edges:
+    """Holds white space back until it is known to stand between two pieces of text."""
+
+    def __init__(self, at_start: bool) -> None:
+        self._at_start = at_start
+        self._held: list[str] = []
+        self.dropped = False
+
+    def feed(self, text: str) -> str:
+        if self._at_start:
+            rest = text.lstrip()
+            self.dropped |= len(rest) < len(text)
+            text, self._at_start = rest, not rest
+        body = text.rstrip()
+        out = self.release() + body if body else ""
+        if len(body) < len(text):
+            self._held.append(text[len(body) :])
+        return out
+
+    def release(self) -> str:
+        held = "".join(self._held)
+        self._held.clear()
+        return held
+
+    def restart(self) -> None:
+        """Drops the white space before this point, and that which follows it."""
+        self.dropped |= bool(self.release())
+        self._at_start = True

@@ -1,0 +1,83 @@
+"""A backend's deltas in, the stream grammar out: follows every choice and decides how the answer ended."""
+
+from collections.abc import Mapping
+
+from samestream.core.errors import ApiError
+from samestream.core.events import Delta, Ending
+from samestream.core.repair import Repair
+from samestream.core.text import one_line
+from samestream.repairs.choice import Choice
+from samestream.repairs.rules import TextRules
+from samestream.repairs.stage import Notes
+
+
+class Normalizer:
+    def __init__(self, rules: TextRules, notes: Notes, finish_reasons: Mapping[str, str], expected: int) -> None:
+        self.error: ApiError | None = None
+        self.settled = False  # a rule has ended a choice, and no other is open: the backend is not needed any more
+        self._rules = rules
+        self._notes = notes
+        self._finish_reasons = finish_reasons
+        self._expected = expected
+        self._choices: dict[int, Choice] = {}
+        self._ended: set[int] = set()
+        self._any_cut = False
+
+    def feed(self, deltas: list[Delta]) -> list[Delta]:
+        repaired = []
+        for delta in deltas:
+            choice = self._choices.get(delta.index) or self._new_choice(delta.index)
+            progress, finish = choice.progress, delta.finish
+            if progress.finish and not progress.cut and delta.has_output:
+                self._notes.repairs.add(Repair.delay_finish)
+            if choice.feed(delta):
+                repaired.append(delta)
+            if finish or progress.cut:
+                self._end(delta.index, choice, finish)
+                if self.error:
+                    break
+        return repaired
+
+    def close(self, done: bool, failure: ApiError | None, lost: ApiError | None) -> tuple[list[Delta], Ending]:
+        """The held tails and the ending.
+
+        `done`: the backend said that it had no more. `failure`: it reported one, or sent nonsense.
+        `lost`: the connection failed, which does not matter once every choice has finished.
+        """
+        if done and not self._choices:
+            self._new_choice(0)
+        all_cut = self.settled and all(choice.progress.cut for choice in self._choices.values())
+        error = self.error or (None if all_cut else failure)
+        if not error and (not self._choices or len(self._ended) < len(self._choices)):
+            if done:
+                self._notes.repairs.add(Repair.add_finish)
+            else:
+                error = lost or ApiError(502, "the backend's answer ended before it was finished", "incomplete_answer")
+        choices = [choice for _, choice in sorted(self._choices.items())]
+        tails = [tail for choice in choices if (tail := choice.close(not error))]
+        error = error or next(filter(None, (choice.progress.error for choice in choices)), None)
+        return tails, Ending(error=error) if error else Ending([choice.finish() for choice in choices])
+
+    def _new_choice(self, index: int) -> Choice:
+        choice = self._choices[index] = Choice(index, self._rules, self._notes)
+        return choice
+
+    def _end(self, index: int, choice: Choice, word: str | None) -> None:
+        progress = choice.progress
+        if progress.cut:
+            self._any_cut = True
+            self.error = progress.error
+        elif word:
+            reason = self._finish_reasons.get(word.lower(), "stop")
+            if reason == "error":
+                message = f"the backend ended the answer with `{one_line(word, 40)}`"
+                self.error = ApiError(502, message, "backend_aborted")
+                return
+            if reason != word:
+                self._notes.repairs.add(Repair.map_finish_reason)
+            if progress.finish:
+                self._notes.repairs.add(Repair.drop_repeated_finish)
+            if progress.finish not in ("length", "content_filter"):
+                progress.finish = reason
+        self._ended.add(index)
+        self.settled = self._any_cut and len(self._ended) >= max(self._expected, len(self._choices))

@@ -1,0 +1,49 @@
+"""A choice's output passes down a chain of stages. Each overrides only what it changes."""
+
+from dataclasses import dataclass, field
+
+from samestream.core.errors import ApiError
+from samestream.core.events import Call
+from samestream.core.repair import Flag, Repair
+
+
+@dataclass(slots=True)
+class Notes:
+    """What was done to one answer, and what was noticed in it."""
+
+    repairs: set[Repair] = field(default_factory=set)
+    flags: set[Flag] = field(default_factory=set)
+
+
+@dataclass(slots=True)
+class Progress:
+    """What the stages of one choice tell each other."""
+
+    notes: Notes
+    finish: str | None = None  # the backend's, in OpenAI's word
+    cut: str | None = None  # the finish, once a stage has ended the choice early
+    error: ApiError | None = None
+
+
+class Stage:
+    def __init__(self, after: "Stage", progress: Progress) -> None:
+        self.after = after
+        self.progress = progress
+        self.repaired = progress.notes.repairs.add
+
+    def content(self, text: str) -> None:
+        self.after.content(text)
+
+    def reasoning(self, text: str) -> None:
+        self.after.reasoning(text)
+
+    def call(self, piece: Call) -> None:
+        self.after.call(piece)
+
+    def close(self, complete: bool) -> None:
+        """Releases whatever is held. After a failure, `complete` is false and nothing more is repaired."""
+        self.after.close(complete)
+
+    def emit(self, text: str) -> None:
+        if text:
+            self.after.content(text)

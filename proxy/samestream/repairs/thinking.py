@@ -1,0 +1,112 @@
+"""Lifts a leading `<think>` block into reasoning, and puts reasoning where a rule wants it."""
+
+from collections.abc import Callable
+
+from samestream.config.packs import Reasoning
+from samestream.core.events import Call
+from samestream.core.repair import Repair
+from samestream.repairs.markers import Edges, markers
+from samestream.repairs.stage import Progress, Stage
+
+
+class Thinking(Stage):
+    """Goes through `_before`, `_inside` and `_behind` the block, then steps aside."""
+
+    def __init__(self, after: Stage, progress: Progress, tags: Reasoning, opened: bool) -> None:
+        super().__init__(after, progress)
+        self._tags = tags
+        self._opened = opened  # the chat template wrote the opening tag
+        self._edges = Edges(at_start=False)
+        self._tail = ""
+        self._state: Callable[[str], None] = self._before
+
+    def content(self, text: str) -> None:
+        self._state(text)
+
+    def reasoning(self, text: str) -> None:
+        # The backend parses reasoning itself, so its content is the answer.
+        if self._state == self._before:
+            self._step_aside()
+        self.after.reasoning(text)
+
+    def close(self, complete: bool) -> None:
+        if self._state == self._before and not (self._opened and self._tail):
+            self._step_aside()
+        elif held := self._edges.release() + self._tail:
+            self.after.reasoning(held)
+        self.after.close(complete)
+
+    def _before(self, text: str) -> None:
+        if not self._tail:
+            rest = text.lstrip()
+            self._edges.feed(text[: len(text) - len(rest)])
+            text = rest
+        self._tail += text
+        if self._tail.startswith(self._tags.open):
+            self._enter(self._tail.removeprefix(self._tags.open))
+        elif self._tags.open.startswith(self._tail):
+            return
+        elif self._opened:
+            self._enter(self._tail)
+        else:
+            self._step_aside()
+
+    def _enter(self, text: str) -> None:
+        self.repaired(Repair.lift_reasoning)
+        self._edges.restart()
+        self._state, self._tail = self._inside, ""
+        self._inside(text)
+
+    def _inside(self, text: str) -> None:
+        thought, closed, rest = (self._tail + text).partition(self._tags.close)
+        held = len(thought) if closed else markers(self._tags.close).tail(thought)
+        self._tail = thought[held:]
+        if thought := self._edges.feed(thought[:held]):
+            self.after.reasoning(thought)
+        if closed:
+            self._edges.restart()
+            self._state = self._behind
+            self._behind(rest)
+
+    def _behind(self, text: str) -> None:
+        if text := text.lstrip():
+            self._state = self.after.content
+            self._state(text)
+
+    def _step_aside(self) -> None:
+        self._state = self.after.content
+        self.emit(self._edges.release() + self._tail)
+        self._tail = ""
+
+
+class InlineReasoning(Stage):
+    """Writes reasoning into the content, between `<think>` tags."""
+
+    _inside = False
+
+    def reasoning(self, text: str) -> None:
+        self.after.content(text if self._inside else "<think>\n" + text)
+        self._inside = True
+
+    def content(self, text: str) -> None:
+        self._leave()
+        self.after.content(text)
+
+    def call(self, piece: Call) -> None:
+        self._leave()
+        self.after.call(piece)
+
+    def close(self, complete: bool) -> None:
+        if complete:
+            self._leave()
+        self.after.close(complete)
+
+    def _leave(self) -> None:
+        if self._inside:
+            self.after.content("\n</think>\n\n")
+            self._inside = False
+
+
+class DropReasoning(Stage):
+    def reasoning(self, text: str) -> None:
+        """The rule asked for the answer alone."""

@@ -1,0 +1,103 @@
+"""Starting and stopping the proxy."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import resource
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from samestream.config.load import Setup
+from samestream.config.schema import JournalConfig
+from samestream.config.units import show_seconds, show_size
+from samestream.core.errors import UsageError
+from samestream.core.log import log
+from samestream.exchange.gateway import Gateway
+from samestream.server.access import refuse_open_relay
+from samestream.server.app import App
+
+Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+
+
+@dataclass(frozen=True)
+class Running:
+    app: App
+    url: str
+    admin_url: str | None
+
+
+@contextlib.asynccontextmanager
+async def listening(handler: Handler, host: str, port: int) -> AsyncIterator[str]:
+    """Yields the URL. Handlers that still run at the end are cancelled."""
+    runner = web.ServerRunner(web.Server(handler, handler_cancellation=True, access_log=None), shutdown_timeout=0.25)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port, backlog=4096).start()
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+            raise UsageError(f"cannot listen on {host}:{port}: {reason}") from None
+        yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+@contextlib.asynccontextmanager
+async def running(setup: Setup) -> AsyncIterator[Running]:
+    config = setup.config
+    if not config.backends:
+        raise UsageError("there is no backend: give --upstream URL, or `backends` in a --config file")
+    refuse_open_relay(config)
+    async with contextlib.AsyncExitStack() as stack:
+        gateway = Gateway(setup)
+        stack.push_async_callback(gateway.close)
+        app, admin_url = App(gateway), None
+        if config.admin_listen:
+            admin_url = await stack.enter_async_context(listening(app.handle_admin, *config.admin_listen))
+        url = await stack.enter_async_context(listening(app.handle, config.host, config.port))
+        gateway.greet_backends()
+        yield Running(app, url, admin_url)
+
+
+async def interrupted() -> None:
+    """Waits for SIGTERM or Ctrl-C."""
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    await stop.wait()
+
+
+async def serve(setup: Setup) -> None:
+    _allow_many_sockets()
+    stop = asyncio.create_task(interrupted())
+    async with running(setup) as proxy:
+        app = proxy.app
+        for backend in app.gateway.backends.values():
+            urls = [replica.url for replica in backend.pool.replicas]
+            log(logging.INFO, "backend", name=backend.name, url=urls, dialect=backend.config.dialect)
+        log(logging.INFO, describe_journal(setup.config.journal))
+        log(logging.INFO, f"listening: set your client's base_url to {proxy.url}/v1", admin=proxy.admin_url)
+        await stop
+        app.draining = True
+        log(logging.INFO, "stopping once the running requests have finished; signal again to stop at once")
+        waits = [asyncio.create_task(app.idle.wait()), asyncio.create_task(interrupted())]
+        await asyncio.wait(waits, timeout=setup.config.timeouts.drain, return_when=asyncio.FIRST_COMPLETED)
+
+
+def describe_journal(journal: JournalConfig) -> str:
+    if not journal.url:
+        return "journal: off"
+    age = f"for {show_seconds(journal.max_age)}" if journal.max_age else "for ever"
+    size = f"up to {show_size(journal.max_size)}" if journal.max_size else "at any size"
+    return f"journal: {journal.url} keeps {'prompts and answers' if journal.bodies else 'figures'} {age}, {size}"
+
+
+def _allow_many_sockets() -> None:
+    """A stream takes two descriptors, and the usual soft limit is 1,024."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (65536 if hard == resource.RLIM_INFINITY else hard, hard))

@@ -1,0 +1,184 @@
+"""One request to one server: sent again if its connection was stale, timed, and open to pause and cancel."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from samestream import __version__
+from samestream.config.schema import Timeouts
+from samestream.core.errors import ApiError, bad_answer, internal_error
+from samestream.upstream.connection import Connection, Origin
+
+
+class Receiver(Protocol):
+    def on_head(self, status: int, headers: Mapping[str, str]) -> None: ...
+
+    def on_data(self, data: bytes) -> None: ...
+
+    def on_end(self, error: ApiError | None) -> None:
+        """Comes once, unless the call is cancelled first."""
+
+
+@dataclass(slots=True)
+class Message:
+    method: str
+    path: str
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: bytes = b""
+    content_type: str = "application/json"
+
+    def head(self, origin: Origin) -> bytes:
+        headers = {"host": origin.authority, "user-agent": f"samestream/{__version__}", "accept-encoding": "identity"}
+        if self.body or self.method != "GET":
+            headers |= {"content-type": self.content_type, "content-length": str(len(self.body))}
+        headers |= self.headers
+        if origin.basic_auth:
+            headers["authorization"] = origin.basic_auth
+        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        return f"{self.method} {origin.prefix}{self.path} HTTP/1.1\r\n{lines}\r\n".encode(errors="surrogateescape")
+
+
+class Call:
+    def __init__(self, origin: Origin, message: Message, receiver: Receiver, timeouts: Timeouts) -> None:
+        self.producing = False  # set by the receiver at the first output: from then on, silence is timed
+        self._origin = origin
+        self._message = message
+        self._receiver: Receiver | None = receiver
+        self._timeouts = timeouts
+        self._connection: Connection | None = None
+        self._connecting: asyncio.Task[None] | None = None
+        self._paused = False
+        self._began = self._heard = time.monotonic()
+        self._loop = asyncio.get_running_loop()
+        self._timer = self._loop.call_later(min(timeouts.first_output, timeouts.silence), self._check_time)
+        if connection := origin.take_idle():
+            self._send(connection)
+        else:
+            self._connecting = self._loop.create_task(self._connect())
+
+    def pause(self) -> None:
+        if self._connection and not self._paused:
+            self._paused = True
+            self._connection.transport.pause_reading()
+
+    def resume(self) -> None:
+        if self._connection and self._paused:
+            self._paused, self._heard = False, time.monotonic()
+            self._connection.transport.resume_reading()
+
+    def cancel(self, linger: bool = False) -> None:
+        """Closes the connection, which is how most servers are told to stop."""
+        self._receiver = None
+        self._timer.cancel()
+        if self._connecting:
+            self._connecting.cancel()
+        if self._connection:
+            self._connection.let_go(linger)
+        self._connection = self._connecting = None
+
+    async def _connect(self) -> None:
+        try:
+            connection = await self._origin.connect(self._timeouts.connect)
+        except ApiError as error:
+            self._connecting = None
+            self._end(error)
+        else:
+            self._connecting = None
+            self._send(connection)
+
+    def _send(self, connection: Connection) -> None:
+        if connection.transport.is_closing():
+            self.lost("closed the connection without an answer", untouched=False)
+        else:
+            self._connection = connection
+            connection.send(self._message.head(self._origin), self._message.body, self)
+
+    def _end(self, error: ApiError | None) -> None:
+        receiver = self._receiver
+        self.cancel()
+        if receiver:
+            receiver.on_end(error)
+
+    def _check_time(self) -> None:
+        now, timeouts = time.monotonic(), self._timeouts
+        if self.producing:
+            name, limit, since = "silence", timeouts.silence, now if self._paused else self._heard
+        else:
+            name, limit, since = "first_output", timeouts.first_output, self._began
+        if (left := since + limit - now) > 0:
+            self._timer = self._loop.call_later(min(left, timeouts.silence) + 0.001, self._check_time)
+        else:
+            message = f"the backend at {self._origin.url} gave no output within timeouts.{name} ({limit:g} s)"
+            self._end(ApiError(504, message, f"{name}_timeout"))
+
+    # What the connection reports.
+
+    def head(self, status: int, headers: dict[str, str]) -> None:
+        if headers.get("content-encoding", "identity").lower() != "identity":
+            self._end(bad_answer(f"the backend at {self._origin.url} compressed its answer though asked not to"))
+        elif self._receiver:
+            self._receiver.on_head(status, headers)
+
+    def read(self, data: bytes, complete: bool) -> None:
+        self._heard = time.monotonic()
+        if complete:
+            self._connection = None
+        try:
+            if data and self._receiver:
+                self._receiver.on_data(data)
+        except Exception:
+            self._end(internal_error())
+        if complete:
+            self._end(None)
+
+    def lost(self, problem: str, untouched: bool) -> None:
+        stale = untouched and self._connection and self._connection.reused
+        self._connection = None
+        if stale:
+            self._connecting = self._loop.create_task(self._connect())
+        else:
+            self._end(ApiError(502, f"the backend at {self._origin.url} {problem}", "backend_connection_lost"))
+
+
+@dataclass(slots=True)
+class Fetched:
+    status: int
+    body: bytes
+    retry_after: str | None = None
+
+
+class _Collector:
+    def __init__(self, most: int) -> None:
+        self.result: asyncio.Future[Fetched] = asyncio.get_running_loop().create_future()
+        self._most = most
+        self._fetched = Fetched(0, b"")
+        self._body = bytearray()
+
+    def on_head(self, status: int, headers: Mapping[str, str]) -> None:
+        self._fetched = Fetched(status, b"", headers.get("retry-after"))
+
+    def on_data(self, data: bytes) -> None:
+        self._body += data
+        if len(self._body) > self._most:
+            self.on_end(bad_answer("the backend's answer is larger than limits.answer"))
+
+    def on_end(self, error: ApiError | None) -> None:
+        if self.result.done():
+            return
+        if error:
+            self.result.set_exception(error)
+        else:
+            self._fetched.body = bytes(self._body)
+            self.result.set_result(self._fetched)
+
+
+async def fetch(origin: Origin, message: Message, timeouts: Timeouts, most: int) -> Fetched:
+    """The whole answer, for the small requests that the proxy makes on its own account."""
+    collector = _Collector(most)
+    call = Call(origin, message, collector, timeouts)
+    try:
+        return await collector.result
+    finally:
+        call.cancel()

@@ -1,0 +1,184 @@
+"""Kept-alive HTTP/1.1 connections that hand each read to a callback, with no task in between."""
+
+import asyncio
+import base64
+import os
+import ssl
+import typing
+from typing import Protocol
+from urllib.parse import unquote, urlsplit
+
+import httptools
+
+from samestream.core.errors import ApiError
+
+_IDLE_SECONDS = 4  # most inference servers close an idle connection after five
+_LONGEST_HEAD = 1 << 17
+
+
+class Listener(Protocol):
+    def head(self, status: int, headers: dict[str, str]) -> None: ...
+    def read(self, data: bytes, complete: bool) -> None: ...
+    def lost(self, problem: str, untouched: bool) -> None: ...
+
+
+class Connection(asyncio.Protocol):
+    transport: asyncio.Transport
+
+    def __init__(self, origin: "Origin") -> None:
+        self.listener: Listener | None = None
+        self.reused = False
+        self._origin = origin
+        self._parser = httptools.HttpResponseParser(self)
+        self._timer: asyncio.TimerHandle | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self._headers: dict[str, str] = {}
+        self._body: list[bytes] = []
+        self._head_bytes = 0
+        self._status = 0
+        self._announced = self._complete = self._keep_alive = False
+
+    def send(self, head: bytes, body: bytes, listener: Listener) -> None:
+        self._close_after(None)
+        self.listener = listener
+        self.transport.writelines((head, body))
+
+    def let_go(self, linger: bool) -> None:
+        """Nobody listens any more. A lingering connection is reused if its answer ends within a second."""
+        self.listener = None
+        if linger:
+            self._close_after(1)
+        else:
+            self.transport.abort()
+
+    def _close_after(self, seconds: float | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None if seconds is None else asyncio.get_running_loop().call_later(seconds, self.transport.abort)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = typing.cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        problem = None
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            problem = "did not answer in valid HTTP"
+        if not self._announced:
+            problem = self._announce(len(data)) or problem
+        listener, body, complete = self.listener, self._body, self._complete
+        self._body = []
+        if complete:
+            self._finish(reusable=not problem)
+        if listener and (body or complete):
+            listener.read(b"".join(body), complete)
+        if problem and not complete:
+            self._fail(problem)
+
+    def _announce(self, size: int) -> str | None:
+        self._head_bytes += size
+        if self in self._origin.idle:
+            return "spoke out of turn"
+        if self._status:
+            self._announced = True
+            if self.listener:
+                self.listener.head(self._status, self._headers)
+        elif self._head_bytes > _LONGEST_HEAD:
+            return "sent endless headers"
+        return None
+
+    def _finish(self, reusable: bool) -> None:
+        # A server may answer before it has read the whole request.
+        reusable = reusable and self._keep_alive and not self.transport.get_write_buffer_size()
+        self.listener = None
+        self._reset()
+        if reusable and not self.transport.is_closing():
+            self.reused = True
+            self.transport.resume_reading()
+            self._origin.idle[self] = None
+            self._close_after(_IDLE_SECONDS)
+        else:
+            self.transport.abort()
+
+    def _fail(self, problem: str) -> None:
+        listener, self.listener = self.listener, None
+        self.transport.abort()
+        if listener:
+            listener.lost(problem, untouched=not self._head_bytes)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._origin.idle.pop(self, None)
+        self._close_after(None)
+        framed = "content-length" in self._headers or "transfer-encoding" in self._headers
+        if self.listener and self._status and not framed and not exc:
+            self.listener.read(b"", True)
+        else:
+            self._fail("closed the connection" + (" in mid-answer" if self._status else " without an answer"))
+        self.listener = None
+        del self._parser  # it refers back to this connection
+
+    # The parser's callbacks.
+
+    def on_message_begin(self) -> None:
+        if self._complete:
+            raise ValueError("a second answer to one request")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers[name.decode("latin-1").lower()] = value.decode("latin-1")
+
+    def on_headers_complete(self) -> None:
+        if (status := self._parser.get_status_code()) >= 200:
+            self._status = status
+            self._keep_alive = self._parser.should_keep_alive()
+
+    def on_body(self, data: bytes) -> None:
+        self._body.append(data)
+
+    def on_message_complete(self) -> None:
+        self._complete = bool(self._status)
+
+
+class Origin:
+    """One server, and the idle connections to it."""
+
+    def __init__(self, url: str) -> None:
+        parts = urlsplit(url)
+        self.authority = parts.netloc.rpartition("@")[2]
+        self.prefix = parts.path
+        self.url = f"{parts.scheme}://{self.authority}{self.prefix}"  # without credentials, so fit to show
+        self.basic_auth = ""
+        if parts.username:
+            login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+            self.basic_auth = f"Basic {base64.b64encode(login.encode()).decode()}"
+        self.idle: dict[Connection, None] = {}
+        self.outstanding = 0
+        self._tls = ssl.create_default_context() if parts.scheme == "https" else None
+        self._host, self._port = parts.hostname or "", parts.port or (443 if self._tls else 80)
+
+    def take_idle(self) -> Connection | None:
+        while self.idle:
+            connection, _ = self.idle.popitem()
+            if not connection.transport.is_closing():
+                return connection
+        return None
+
+    async def connect(self, timeout: float) -> Connection:
+        try:
+            async with asyncio.timeout(timeout):
+                loop = asyncio.get_running_loop()
+                return (await loop.create_connection(lambda: Connection(self), self._host, self._port, ssl=self._tls))[
+                    1
+                ]
+        except TimeoutError:
+            reason = f"no connection within timeouts.connect ({timeout:g} s)"
+        except OSError as error:
+            plain = isinstance(error, ConnectionError) and error.errno
+            reason = os.strerror(plain).lower() if plain else str(error) or type(error).__name__
+        raise ApiError(502, f"cannot reach the backend at {self.url}: {reason}", "backend_unreachable")
+
+    def close(self) -> None:
+        while connection := self.take_idle():
+            connection.transport.abort()

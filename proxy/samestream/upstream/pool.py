@@ -1,0 +1,58 @@
+"""A backend's replicas, and the queue in front of them."""
+
+from collections.abc import Callable
+
+from samestream.core.errors import ApiError
+from samestream.upstream.connection import Origin
+
+
+class Turn:
+    """A place in the queue, then the use of one replica."""
+
+    def __init__(self, pool: "Pool", begin: Callable[[Origin], None]) -> None:
+        self.origin: Origin | None = None
+        self.begin = begin
+        self._pool = pool
+
+    def leave(self) -> None:
+        """Safe to repeat."""
+        self._pool.waiting.pop(self, None)
+        if self.origin:
+            self.origin.outstanding -= 1
+            self.origin = None
+            self._pool.admit()
+
+
+class Pool:
+    def __init__(self, name: str, urls: list[str], max_queue: int) -> None:
+        self.replicas = [Origin(url) for url in urls]
+        self.max_concurrency: int | None = None  # of each replica
+        self.waiting: dict[Turn, None] = {}  # in order of arrival
+        self._name = name
+        self._max_queue = max_queue
+
+    def enter(self, begin: Callable[[Origin], None]) -> Turn:
+        """Calls `begin`, now or later, with the replica that has the least to do."""
+        if len(self.waiting) >= self._max_queue and not self._free():
+            message = f"the backend `{self._name}` is busy, and its max_queue ({self._max_queue}) is full"
+            raise ApiError(429, message, "queue_full", retry_after="1")
+        turn = Turn(self, begin)
+        self.waiting[turn] = None
+        self.admit()
+        return turn
+
+    def admit(self) -> None:
+        while self.waiting and (origin := self._free()):
+            turn = next(iter(self.waiting))
+            del self.waiting[turn]
+            turn.origin = origin
+            origin.outstanding += 1
+            turn.begin(origin)
+
+    def _free(self) -> Origin | None:
+        origin = min(self.replicas, key=lambda replica: replica.outstanding)
+        return origin if self.max_concurrency is None or origin.outstanding < self.max_concurrency else None
+
+    def close(self) -> None:
+        for origin in self.replicas:
+            origin.close()

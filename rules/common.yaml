@@ -1,0 +1,78 @@
+# What holds for every server and model.
+
+seed: 42
+
+# Other names for a parameter, and the canonical one.
+aliases:
+  max_completion_tokens: max_tokens
+  max_new_tokens: max_tokens
+  n_predict: max_tokens
+  repeat_penalty: repetition_penalty
+  mirostat_mode: mirostat
+  typ_p: typical_p
+  tfs: tfs_z
+
+# The values that switch a parameter off. The fingerprint leaves them out, so a change here changes its version.
+neutral:
+  top_p: [1]
+  top_k: [0, -1]
+  min_p: [0]
+  typical_p: [1]
+  tfs_z: [1]
+  top_n_sigma: [-1]
+  repetition_penalty: [1]
+  frequency_penalty: [0]
+  presence_penalty: [0]
+  mirostat: [0]
+  dry_multiplier: [0]
+  xtc_probability: [0]
+  dynatemp_range: [0]
+  n: [1]
+  best_of: [1]
+  echo: [false]
+  logprobs: [false]
+  logit_bias: [{}]
+  tools: [[]]
+  tool_choice: [auto]
+  response_format: [{type: text}]
+
+# Fields that cannot change an answer. The fingerprint leaves these out too.
+bookkeeping:
+  [user, metadata, store, prompt_cache_key, prompt_cache_retention, safety_identifier, client_metadata, request_id]
+
+# Servers' words for a finish, and OpenAI's. Any other word means `stop`.
+finish_reasons:
+  stop: stop
+  length: length
+  tool_calls: tool_calls
+  function_call: function_call
+  content_filter: content_filter
+  max_tokens: length
+  max_length: length
+  max_output_tokens: length
+  model_length: length
+  limit: length
+  repetition: length
+  tool_call: tool_calls
+  tool_use: tool_calls
+  safety: content_filter
+  abort: error
+  aborted: error
+  error: error
+  failed: error
+  timeout: error
+  canceled: error
+  cancelled: error
+  interrupted: error
+  server_interrupted: error
+  insufficient_system_resource: error
+
+# What an error means, by its message, type or code.
+errors:
+  context_length_exceeded: "(?i)context_length_exceeded|exceed_context_size|maximum context length\
+    |(exceed|longer than|larger than|too long for).{0,60}context (length|size|window)\
+    |context (length|size|window).{0,30}exceeded|the model takes at most|longer than the maximum model length\
+    |`inputs` must have less than|`inputs` tokens \\+ `max_new_tokens` must be|(prompt|input) is too long"
+  model_not_found: "(?i)model_not_found|model not found|no such model|unknown model|server is pinned to\
+    |model [`'\"]?[^ ]{1,200} (does not exist|not found|was not found)"
+  overloaded: "(?i)model is overloaded"

@@ -1,0 +1,21 @@
+# llama-server. Its command line and the GGUF file can set every one of these.
+dialect: llamacpp
+detect:
+  owned_by: llamacpp
+  probes: {/props: total_slots}
+parameters:
+  max_tokens: {}
+  top_k: {neutral: 0}
+  min_p: {neutral: 0}
+  typical_p: {neutral: 1}
+  tfs_z: {neutral: 1}  # only builds before late 2024 have it
+  top_n_sigma: {neutral: -1}
+  repetition_penalty: {send_as: repeat_penalty, neutral: 1}
+  mirostat: {neutral: 0}
+  dry_multiplier: {neutral: 0}
+  xtc_probability: {neutral: 0}
+  dynatemp_range: {neutral: 0}
+  cache_prompt: {neutral: false}  # a cached prefix changes the logits
+ignores: [stop_token_ids, tfs_z, echo]
+roles: {developer: system}
+scores_prompts: false

@@ -1,0 +1,14 @@
+# Ollama's /v1 routes. They cannot switch off the Modelfile's top_k and repetition penalty.
+dialect: ollama
+detect:
+  owned_by: library
+  probes: {/api/version: version}
+parameters:
+  max_tokens: {}
+ignores:
+  [n, echo, tool_choice, logit_bias, top_k, min_p, typical_p, tfs_z, repetition_penalty, mirostat, repeat_last_n,
+   stop_token_ids]
+roles: {developer: system}
+join_text_parts: true
+single_prompt: true
+scores_prompts: false

@@ -1,0 +1,8 @@
+# Any OpenAI-compatible server. It adds no vendor parameter, and every other dialect extends it.
+dialect: openai
+parameters:
+  temperature: {}
+  seed: {}
+  top_p: {neutral: 1}
+  frequency_penalty: {neutral: 0}
+  presence_penalty: {neutral: 0}

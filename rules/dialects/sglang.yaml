@@ -1,0 +1,6 @@
+dialect: sglang
+extends: vllm
+detect:
+  owned_by: sglang
+  probes: {/get_model_info: model_path}  # not /health, which generates a token
+abort: {id_field: rid, path: /abort_request}

@@ -1,0 +1,19 @@
+# Text Generation Inference, through its /v1 routes.
+dialect: tgi
+detect:
+  probes: {/info: [router, max_total_tokens]}
+parameters:
+  max_tokens: {}
+  top_p: {neutral: omit, min: 0.00001, omit_when_greedy: true}  # 1 is refused; any value switches sampling on
+  frequency_penalty: {neutral: omit}
+  # It reads presence_penalty p as a repetition penalty of p + 2, so even 0 is a heavy one.
+  presence_penalty: {send_as: []}
+  repetition_penalty: {neutral: omit, send_as: presence_penalty, add: -2}
+  logit_bias: {send_as: []}  # typed as an array, so OpenAI's object is refused
+ignores: [n, top_k, min_p, typical_p, tfs_z, mirostat, repeat_last_n, stop_token_ids]
+roles: {developer: system}
+join_text_parts: true
+null_content_with_calls: true  # a message with any content, even "", loses its tool calls
+response_format: value
+max_stops: 4
+scores_prompts: false

@@ -1,0 +1,12 @@
+# Whatever a request leaves out comes from the model folder's generation_config.json.
+dialect: vllm
+detect:
+  owned_by: vllm
+parameters:
+  max_tokens: {}
+  top_p: {neutral: 1, min: 0.00001}  # 0 is refused
+  top_k: {neutral: -1}  # old releases refuse 0
+  min_p: {neutral: 0}
+  repetition_penalty: {neutral: 1}
+ignores: [typical_p, tfs_z, mirostat, mirostat_tau, mirostat_eta, repeat_last_n]
+roles: {developer: system}

@@ -1,0 +1,21 @@
+dialect: xinference
+detect:
+  owned_by: xinference
+  probes: {/v1/cluster/version: full-revisionid}
+parameters:
+  max_tokens: {}  # old releases ignore max_completion_tokens
+  top_k: {neutral: 0, omit_when_greedy: true}  # -1 gets a 500
+  min_p: {neutral: 0, omit_when_greedy: true}  # for the llama.cpp engine, whose default is 0.05
+  repetition_penalty: {neutral: 1}  # the transformers engine defaults to 1.1
+  logit_bias: {send_as: []}  # gets a 501
+# The transformers engine; the model list says when a model runs on another.
+ignores: [n, seed, logprobs, frequency_penalty, presence_penalty, min_p, typical_p, tfs_z, mirostat, repeat_last_n]
+variants:
+  - {when: {model_engine: llama.cpp}, ignores: [n, repetition_penalty, tfs_z]}
+  - {when: {model_engine: vLLM}, ignores: [n, typical_p, tfs_z, mirostat, repeat_last_n]}
+roles: {developer: system}
+join_text_parts: true
+single_prompt: true
+stops_in_streams: false  # it streams the start of a stop string before it cuts
+scores_prompts: false
+abort: {id_field: request_id, path: "/v1/models/{model}/requests/{id}/abort"}

@@ -1,0 +1,102 @@
+"""Download SmolLM2-135M-Instruct into FOLDER/smol and convert it to FOLDER/smol-f32.gguf.
+
+Runs in an environment of its own, with huggingface_hub, safetensors, gguf and numpy.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import gguf
+import huggingface_hub
+import numpy
+import safetensors
+
+CONTEXT = 2048  # small, so that an over-long prompt is cheap
+
+# The model's own template, extended to show tools and earlier calls.
+TEMPLATE = (
+    "{% if messages[0]['role'] != 'system' %}<|im_start|>system\n"
+    "You are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>\n{% endif %}"
+    "{% if tools %}{{ '<|im_start|>system\nTools:\n' }}"
+    "{% for tool in tools %}{{ tool | tojson }}{{ '\n' }}{% endfor %}{{ '<|im_end|>\n' }}{% endif %}"
+    "{% for message in messages %}{{ '<|im_start|>' + message['role'] + '\n' }}"
+    "{% if message['content'] %}{{ message['content'] }}{% endif %}"
+    "{% if message['tool_calls'] %}{% for call in message['tool_calls'] %}"
+    "{{ '<tool_call>\n{\"name\": \"' + call['function']['name'] + '\", \"arguments\": ' }}"
+    "{% if call['function']['arguments'] is string %}{{ call['function']['arguments'] }}"
+    "{% else %}{{ call['function']['arguments'] | tojson }}{% endif %}{{ '}\n</tool_call>' }}"
+    "{% endfor %}{% endif %}{{ '<|im_end|>\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
+)
+
+
+def update_json(path, **changes):
+    merged = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps(merged, indent=1))
+    return merged
+
+
+def float32_tensors(path):
+    for name, tensor in sorted(safetensors.deserialize(path.read_bytes())):
+        assert tensor["dtype"] == "BF16", tensor["dtype"]
+        high_halves = numpy.frombuffer(tensor["data"], numpy.uint16).astype(numpy.uint32)
+        yield name, (high_halves << 16).view(numpy.float32).reshape(tensor["shape"])
+
+
+def add_tokenizer(writer, tokenizer, config):
+    ids = tokenizer["model"]["vocab"]
+    control = {token["id"] for token in tokenizer["added_tokens"]}
+    kinds = [gguf.TokenType.CONTROL if i in control else gguf.TokenType.NORMAL for i in range(len(ids))]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(sorted(ids, key=ids.get))
+    writer.add_token_types(kinds)
+    writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_add_bos_token(False)
+    writer.add_chat_template(TEMPLATE)
+
+
+def write_gguf(source, config, target):
+    heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    writer = gguf.GGUFWriter(target, "llama")
+    writer.add_file_type(gguf.LlamaFileType.ALL_F32)
+    writer.add_context_length(CONTEXT)
+    writer.add_vocab_size(config["vocab_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(heads["q_proj"])
+    writer.add_head_count_kv(heads["k_proj"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_rope_dimension_count(config["hidden_size"] // heads["q_proj"])
+    add_tokenizer(writer, json.loads((source / "tokenizer.json").read_text()), config)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    for name, weights in float32_tensors(source / "model.safetensors"):
+        if count := heads.get(name.split(".")[-2]):
+            # llama.cpp rotates neighbouring pairs where transformers rotates the two halves of a head.
+            weights = weights.reshape(count, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), weights)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def main(folder):
+    source = folder / "smol"
+    huggingface_hub.snapshot_download(
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        local_dir=source,
+        allow_patterns=["*.json", "*.txt", "model.safetensors"],
+    )
+    config = update_json(source / "config.json", max_position_embeddings=CONTEXT, torch_dtype="float32")
+    update_json(source / "tokenizer_config.json", chat_template=TEMPLATE)
+    write_gguf(source, config, folder / "smol-f32.gguf")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
