@@ -29,13 +29,17 @@ def error_body(error: ApiError) -> Object:
     return body | {"partial": error.partial} if error.partial else body
 
 
-def event(value: Object) -> bytes:
+def _json(value: object) -> bytes:
     data = dumps(value)
     if not data.isascii():
         # Legal in JSON, but clients that split with str.splitlines() would break the event there.
         data = data.replace(b"\xe2\x80\xa8", rb"\u2028").replace(b"\xe2\x80\xa9", rb"\u2029")
         data = data.replace(b"\xc2\x85", rb"\u0085")
-    return b"data: %b\n\n" % data
+    return data
+
+
+def event(value: Object) -> bytes:
+    return b"data: %b\n\n" % _json(value)
 
 
 class _Chunks(Encoder):
@@ -51,6 +55,7 @@ class _Chunks(Encoder):
             "created": created,
             "model": request.model,
         }
+        self._last: tuple[int, Object | None, Object | None, bytes, bytes] = (-1, None, None, b"", b"")
 
     @abstractmethod
     def _chunk_of(self, delta: Delta) -> bytes: ...
@@ -59,7 +64,21 @@ class _Chunks(Encoder):
     def _whole_choice(self, choice: Delta) -> Object: ...
 
     def deltas(self, deltas: list[Delta]) -> bytes:
-        return self._chunk_of(deltas[0]) if len(deltas) == 1 else b"".join(map(self._chunk_of, deltas))
+        return self._encode(deltas[0]) if len(deltas) == 1 else b"".join(map(self._encode, deltas))
+
+    def _encode(self, delta: Delta) -> bytes:
+        """A chunk of content alone is written into the bytes of the last such chunk, if all else is the same."""
+        if delta.reasoning or delta.calls or delta.logprobs or delta.in_delta or not delta.content:
+            return self._chunk_of(delta)
+        index, in_choice, in_chunk, before, after = self._last
+        if index == delta.index and in_choice is delta.in_choice and in_chunk is delta.in_chunk:
+            return before + _json(delta.content) + after
+        chunk = self._chunk_of(delta)
+        text = _json(delta.content)
+        if chunk.count(b"\n\n") == 1 and chunk.find(text) == chunk.rfind(text):
+            before, _, after = chunk.partition(text)
+            self._last = (delta.index, delta.in_choice, delta.in_chunk, before, after)
+        return chunk
 
     def end(self, ending: Ending) -> bytes:
         if ending.error:

@@ -177,8 +177,12 @@ def _read(path: Path) -> str:
 
 
 def _syntax_hint(problem: str, lines: list[str]) -> str:
-    if any(re.match(r" *[\t\xa0\u3000]", line) for line in lines):
+    if any(re.match(r" *\t", line) for line in lines):
         return "; indent with plain spaces, not tabs"
+    if any(re.search("[\xa0\u3000]", line) for line in lines):
+        return "; replace the non-breaking or full-width space with a plain one"
+    if lines and lines[0].startswith("```"):
+        return "; remove the Markdown fence"
     if "escape" in problem or "hexdecimal" in problem:
         return "; put text with backslashes in single quotes"
     if lines and re.search(r"[:,\[-] *\*|[{\[].*\$\{", lines[0]):

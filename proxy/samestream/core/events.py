@@ -1,5 +1,7 @@
 """An answer is any number of deltas, then one ending."""
 
+import itertools
+import operator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -51,7 +53,8 @@ class Delta:
 
     def to_json(self) -> Object:
         """Only what differs from a blank delta, to keep the journal small."""
-        stored: Object = {name: value for name in _STORED if (value := getattr(self, name))}
+        values = _stored_values(self)
+        stored: Object = dict(itertools.compress(zip(_STORED, values, strict=True), values))
         if self.reasoning and self.reasoning_fields != ("reasoning_content",):
             stored["reasoning_fields"] = self.reasoning_fields
         if self.calls:
@@ -70,6 +73,7 @@ class Delta:
 
 
 _STORED = ("at", "index", "content", "reasoning", "logprobs", "finish", "in_delta", "in_choice", "in_chunk")
+_stored_values = operator.attrgetter(*_STORED)
 _STORED_OF_CALL = ("index", "id", "name", "arguments", "legacy", "extra")
 
 

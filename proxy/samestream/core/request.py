@@ -23,6 +23,7 @@ class Request:
     # Parameters that a rule set, and those that the proxy assumed; a dialect may leave out the latter.
     ruled: frozenset[str] = frozenset()
     assumed: frozenset[str] = frozenset()
+    dropped: frozenset[str] = frozenset()  # by a rule: no default takes their place
 
     @property
     def prompts(self) -> list[Any]:

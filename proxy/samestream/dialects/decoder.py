@@ -13,6 +13,7 @@ from samestream.core.repair import Repair
 from samestream.core.text import excerpt
 from samestream.dialects import sse
 from samestream.dialects.errors import read_error, read_http_error
+from samestream.dialects.template import Template
 
 _LONGEST_ERROR = 1 << 20
 
@@ -45,6 +46,8 @@ class Decoder(ABC):
         self._json_lines = False
         self._streamed: bool | None = None  # told by the first bytes; content types are often wrong
         self._body = bytearray()
+        self._seen: set[int] = set()  # the choices that have begun
+        self._template: Template | None = None
 
     @abstractmethod
     def _event(self, value: Any, suspect: bool, deltas: list[Delta]) -> None:
@@ -57,8 +60,10 @@ class Decoder(ABC):
             self._streamed = False
 
     def feed(self, data: bytes) -> list[Delta]:
+        if self._template and (delta := self._template.read(data)):
+            return [delta]
         if self._streamed:
-            return self._read(data)
+            return self._read_and_learn(data)
         self._body += data
         if self._streamed is None:
             start = data.lstrip(codecs.BOM_UTF8 + b" \t\r\n")
@@ -86,6 +91,15 @@ class Decoder(ABC):
                 self._repairs.add(Repair.convert_form)
         elif self._streamed is None and not lost:
             self.failure = bad_answer("the backend's answer was empty; its log may say why")
+        return deltas
+
+    def _read_and_learn(self, data: bytes) -> list[Delta]:
+        clean_start, usage, begun = self._reader.between_events and not self.spare, self.usage, len(self._seen)
+        deltas = self._read(data)
+        # Only a lone event that left no other trace can stand for the next one.
+        alone = clean_start and len(deltas) == 1 and self._reader.between_events and b"\n" not in data.rstrip()
+        traceless = alone and not self.ended and self.usage is usage and len(self._seen) == begun
+        self._template = Template.of(data, deltas[0]) if traceless else None
         return deltas
 
     def _read(self, data: bytes | None) -> list[Delta]:

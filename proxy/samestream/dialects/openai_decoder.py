@@ -18,10 +18,6 @@ _NO_FINISH = (None, "", "null", "none", "None")
 class OpenAIDecoder(Decoder):
     _envelope: tuple[Any, ...] | None = None
 
-    def begin(self, status: int, content_type: str) -> None:
-        super().begin(status, content_type)
-        self._seen: set[int] = set()
-
     def _event(self, value: Any, suspect: bool, deltas: list[Delta]) -> None:
         if type(value) is not dict:
             raise _unreadable("an event", value)

@@ -34,16 +34,18 @@ class Spelled:
 def spell(request: Request, pack: DialectPack, common: Common, ignores: Collection[str]) -> Spelled:
     spelled = Spelled()
     params = dict(request.params)
+    settled = set(request.dropped)  # those that get no default
     for name in pack.json_strings:
         if name in params:
-            spelled.body[name] = _own_settings(name, params, request, common)
+            spelled.body[name] = own = _nested_settings(name, params.pop(name))
+            settled |= {common.aliases.get(key, key) for key in own}
     accepted = pack.accepts_only.get(request.kind)
     neutral = []
     for name, value in params.items():
         spec = pack.parameters.get(name, _UNLISTED)
         assumed = name in request.assumed
         is_neutral = name in common.neutral and common.is_neutral(name, value)
-        if (spec is _UNLISTED and assumed) or (spec.omit_when_greedy and request.greedy):
+        if (assumed and (spec is _UNLISTED or name in settled)) or (spec.omit_when_greedy and request.greedy):
             continue
         if is_neutral and spec.neutral is not None:
             neutral.append(name)  # two parameters may share a field, and a real value beats a neutral one
@@ -62,15 +64,16 @@ def spell(request: Request, pack: DialectPack, common: Common, ignores: Collecti
             spelled.ignored.append(request.spelling.get(name, name))
 
     managed = request.sampling != "untouched"
+    settled.update(params)
     for name, spec in pack.parameters.items():
-        wanted = name in neutral or (managed and name not in params)
+        wanted = name in neutral or (managed and name not in settled)
         if wanted and spec.neutral not in (None, "omit") and not (spec.omit_when_greedy and request.greedy):
             for one in [name] if spec.send_as is None else spec.send_as:
                 spelled.put(one, spec.neutral, name not in params or name in request.ruled or name in request.assumed)
     if managed and not request.greedy:
         for name, value in pack.when_sampling.items():
             spelled.put(name, value, True)
-    if managed and pack.chat_max_tokens and request.kind == "chat" and "max_tokens" not in request.params:
+    if managed and pack.chat_max_tokens and request.kind == "chat" and "max_tokens" not in settled:
         spelled.put("max_tokens", pack.chat_max_tokens, True)
     for name in pack.json_strings:
         if name in spelled.body:
@@ -86,16 +89,11 @@ def _in_range(value: Any, spec: Parameter) -> Any:
     return value if spec.min is None else max(value, spec.min)
 
 
-def _own_settings(name: str, params: Object, request: Request, common: Common) -> Object:
-    """Takes a client's nested settings out of `params`, and with them what would override those."""
-    own = params.pop(name)
+def _nested_settings(name: str, own: Any) -> Object:
     try:
         own = jsonio.loads(own.encode()) if isinstance(own, str) else own
     except ValueError:
         own = None
     if not isinstance(own, dict):
         raise bad_request(f"`{name}` must be a JSON object", name)
-    for key in own:
-        if (canonical := common.aliases.get(key, key)) in request.assumed:
-            params.pop(canonical, None)
     return dict(own)

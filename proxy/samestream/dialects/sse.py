@@ -39,6 +39,10 @@ class EventReader:
         self._lines: list[bytes] = []  # data that is not whole JSON yet
         self._size = 0
 
+    @property
+    def between_events(self) -> bool:
+        return not (self._partial or self._lines or self._name or self._after_cr)
+
     def feed(self, data: bytes, events: list[Event]) -> None:
         """Appends to `events`, so that those before a faulty one are kept."""
         if self._after_cr or b"\r" in data:

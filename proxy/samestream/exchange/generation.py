@@ -78,9 +78,11 @@ class Generation(Source):
 
     def on_data(self, data: bytes) -> None:
         pipeline, now = self._pipeline, int((time.monotonic() - self._arrived) * 1000)
+        self.size += len(data)
+        if self.size > self._most:
+            data = data[: self._most - self.size]
         self._raw.pieces.append(data)
         self._raw.times.append(now)
-        self.size += len(data)
         if deltas := pipeline.feed(data):
             self._publish_at(deltas, now)
         if pipeline.ended:

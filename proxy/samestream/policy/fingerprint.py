@@ -83,11 +83,13 @@ def canonical(request: Request, settings: Settings, common: Common) -> Object:
         # Under `untouched` a neutral value is not the same as none: the backend has its own defaults.
         elif name not in common.bookkeeping and not (managed and common.is_neutral(name, value)):
             params[name] = _plain(value, name in _SCHEMAS)
+    # A sampler value that a rule drops is left to the backend, which is not the same as neutral.
+    unset = sorted(name for name in request.dropped if managed and name in common.neutral)
     return {
         "kind": request.kind,
         "model": request.model,
         "sampling": request.sampling,
-        "rules": _text_rules(settings),
+        "rules": _text_rules(settings) | ({"unset": unset} if unset else {}),
         "params": params,
     }
 

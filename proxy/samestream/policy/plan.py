@@ -50,8 +50,8 @@ class Policy:
         pack = self._packs.models[settings.pack] if settings.pack else self._pack(request.model, asked.model)
         request.sampling = _sampling(headers.get("x-samestream-sampling"), settings)
         assumed = assumed_values(request.params, request.sampling, pack.sampling, self._common.seed)
-        request.params |= assumed
-        request.assumed = frozenset(assumed)
+        request.assumed = frozenset(assumed) - request.dropped
+        request.params |= {name: value for name, value in assumed.items() if name in request.assumed}
         thinks = _thinks(request, pack)
         return Plan(request, rules, settings, _text_rules(request, settings, pack, thinks), thinks)
 
@@ -67,8 +67,9 @@ class Policy:
 
     def _apply(self, settings: Settings, request: Request) -> None:
         params, aliases = request.params, self._common.aliases
-        for name in settings.drop:
-            params.pop(aliases.get(name, name), None)
+        request.dropped = frozenset(aliases.get(name, name) for name in settings.drop)
+        for name in request.dropped:
+            params.pop(name, None)
         spelling: dict[str, str] = {}
         defaults = self._canonical(settings.defaults, spelling)
         ruled = {name: value for name, value in defaults.items() if name not in params}

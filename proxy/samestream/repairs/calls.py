@@ -26,6 +26,7 @@ class _Tracked:
         self.scanner = JsonScanner()
         self.extra: jsonio.Object | None = None
         self.again: _Tracked | None = None  # a second object: resent arguments, or another call
+        self.reopened = False  # its name came again after its arguments were complete
         self.placeholder = False  # it holds only `{}`, which some servers send before the real arguments
 
     def add(self, arguments: str) -> None:
@@ -60,6 +61,7 @@ class CallIdentity(Stage):
             for label in ((piece.index, piece.id), (piece.index, None), (None, piece.id)):
                 self._by_label[label] = call
         if piece.name:
+            call.reopened = call.scanner.complete
             self._name(call, piece.name)
         call.extra = merged(call.extra, piece.extra)
         call = self._add_arguments(call, piece)
@@ -156,7 +158,7 @@ class CallIdentity(Stage):
     def _add_arguments(self, call: _Tracked, piece: Call) -> _Tracked:
         """Returns the call that the piece turned out to belong to."""
         restarts = call.scanner.complete and piece.arguments.lstrip().startswith("{")
-        if restarts and call.placeholder and not piece.name:
+        if restarts and call.placeholder and not call.reopened and self._rules.settings.repairs.drop_resent_arguments:
             call.parts, call.scanner = [], JsonScanner()
             self.repaired(Repair.drop_resent_arguments)
         elif call.again or restarts:
@@ -171,14 +173,15 @@ class CallIdentity(Stage):
         if not again:
             return call
         text = "".join(again.parts)
-        resent = again.value() == call.value() or "".join(call.parts).startswith(text)
+        resent = again.value() in (call.value(), {}) or "".join(call.parts).startswith(text)
         if resent and self._rules.settings.repairs.drop_resent_arguments:
             self.repaired(Repair.drop_resent_arguments)
             return call
-        if again.first.name and not resent:  # a second call under the first one's labels
+        if call.reopened and not resent:  # a second call under the first one's labels
+            name = call.name
             call = self._by_label[again.first.index, again.first.id] = self._begin(again.first)
             self._by_label[again.first.index, None] = self._by_label[None, again.first.id] = call
-            call.name = again.first.name
+            call.name = name
         call.add(text)
         return call
 

@@ -15,8 +15,7 @@ _PIECE = 2048
 class _Output(Stage):
     """The end of the chain."""
 
-    def __init__(self, progress: Progress) -> None:
-        super().__init__(self, progress)
+    def __init__(self) -> None:
         self.texts: list[str] = []
         self.thoughts: list[str] = []
         self.calls: list[Call] = []
@@ -44,7 +43,7 @@ class Choice:
         self.progress = Progress(notes)
         self._rules = rules
         self._repaired = notes.repairs.add
-        self._output = _Output(self.progress)
+        self._output = _Output()
         self._chain = build_chain(rules, index, self._output, self.progress)
         self._index = index
         self._spare: Delta | None = None  # the unknown fields of dropped deltas

@@ -9,9 +9,9 @@ class Markers:
     def __init__(self, strings: Sequence[str]) -> None:
         self.strings = tuple(strings)
         self._longest = max(map(len, strings), default=1)
-        initials = "".join({re.escape(string[0]) for string in strings})
-        # Most pieces of text hold no marker's first character, and need no further look.
-        self.may_begin = re.compile(f"[{initials}]" if initials else "(?!)").search
+        # Most pieces of text hold no marker's first two characters, and need no further look.
+        starts = {re.escape(string[:2]) for string in strings} | {re.escape(string[0]) + r"\Z" for string in strings}
+        self.may_begin = re.compile("|".join(sorted(starts)) or "(?!)").search
 
     def find(self, text: str) -> tuple[int, str] | None:
         """The marker that ends first, as one character at a time would find it; of those, the longest."""

@@ -46,17 +46,27 @@ class Normalizer:
         """
         if done and not self._choices:
             self._new_choice(0)
-        all_cut = self.settled and all(choice.progress.cut for choice in self._choices.values())
-        error = self.error or (None if all_cut else failure)
-        if not error and (not self._choices or len(self._ended) < len(self._choices)):
-            if done:
-                self._notes.repairs.add(Repair.add_finish)
-            else:
-                error = lost or ApiError(502, "the backend's answer ended before it was finished", "incomplete_answer")
+        error = self._error(done, failure, lost)
         choices = [choice for _, choice in sorted(self._choices.items())]
         tails = [tail for choice in choices if (tail := choice.close(not error))]
         error = error or next(filter(None, (choice.progress.error for choice in choices)), None)
         return tails, Ending(error=error) if error else Ending([choice.finish() for choice in choices])
+
+    def _error(self, done: bool, failure: ApiError | None, lost: ApiError | None) -> ApiError | None:
+        if self.error:
+            # An `error` finish often comes with the backend's own words.
+            return failure if failure and self.error.code == "backend_aborted" else self.error
+        if self.settled and all(choice.progress.cut for choice in self._choices.values()):
+            return None
+        if failure:
+            # A lost connection is why its last event cannot be read.
+            return lost if lost and failure.code == "bad_backend_answer" else failure
+        if self._choices and len(self._ended) == len(self._choices):
+            return None
+        if done:
+            self._notes.repairs.add(Repair.add_finish)
+            return None
+        return lost or ApiError(502, "the backend's answer ended before it was finished", "incomplete_answer")
 
     def _new_choice(self, index: int) -> Choice:
         choice = self._choices[index] = Choice(index, self._rules, self._notes)

@@ -18,7 +18,7 @@ class Stops(Stage):
     def content(self, text: str) -> None:
         if self._hit:
             return
-        text = self._tail + text
+        text, self._tail = self._tail + text, ""
         if not self._stops.may_begin(text):
             self.after.content(text)
         elif hit := self._stops.find(text):

@@ -9,9 +9,8 @@ from samestream.upstream.connection import Origin
 class Turn:
     """A place in the queue, then the use of one replica."""
 
-    def __init__(self, pool: "Pool", begin: Callable[[Origin], None]) -> None:
+    def __init__(self, pool: "Pool") -> None:
         self.origin: Origin | None = None
-        self.begin = begin
         self._pool = pool
 
     def leave(self) -> None:
@@ -27,7 +26,7 @@ class Pool:
     def __init__(self, name: str, urls: list[str], max_queue: int) -> None:
         self.replicas = [Origin(url) for url in urls]
         self.max_concurrency: int | None = None  # of each replica
-        self.waiting: dict[Turn, None] = {}  # in order of arrival
+        self.waiting: dict[Turn, Callable[[Origin], None]] = {}  # in order of arrival
         self._name = name
         self._max_queue = max_queue
 
@@ -36,18 +35,18 @@ class Pool:
         if len(self.waiting) >= self._max_queue and not self._free():
             message = f"the backend `{self._name}` is busy, and its max_queue ({self._max_queue}) is full"
             raise ApiError(429, message, "queue_full", retry_after="1")
-        turn = Turn(self, begin)
-        self.waiting[turn] = None
+        turn = Turn(self)
+        self.waiting[turn] = begin
         self.admit()
         return turn
 
     def admit(self) -> None:
         while self.waiting and (origin := self._free()):
             turn = next(iter(self.waiting))
-            del self.waiting[turn]
+            begin = self.waiting.pop(turn)
             turn.origin = origin
             origin.outstanding += 1
-            turn.begin(origin)
+            begin(origin)
 
     def _free(self) -> Origin | None:
         origin = min(self.replicas, key=lambda replica: replica.outstanding)
