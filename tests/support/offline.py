@@ -1,0 +1,75 @@
+"""The proxy's synchronous core, without sockets."""
+
+import functools
+import json
+from dataclasses import dataclass
+
+from samestream.apis import openai
+from samestream.config.load import Setup
+from samestream.config.packs import load_packs
+from samestream.config.schema import Config
+from samestream.dialects.dialect import Dialect
+from samestream.exchange.generation import encode
+from samestream.exchange.pipeline import Pipeline
+from samestream.policy.plan import Policy
+from tests.support.backend import DONE, chunk, sse, text
+from tests.support.grammar import Answer, read_stream
+
+HI = [{"role": "user", "content": "Hi"}]
+PACKS = load_packs()
+
+
+def tools(*names, **schemas):
+    schemas = dict.fromkeys(names, {"type": "object"}) | schemas  # noqa: RUF024
+    return [{"type": "function", "function": {"name": name, "parameters": one}} for name, one in schemas.items()]
+
+
+def body_of(**fields):
+    return {"model": "m"} | ({} if "prompt" in fields else {"messages": HI}) | fields
+
+
+@functools.cache
+def _policy(rules):
+    return Policy(Setup(Config.model_validate({"rules": json.loads(rules)}), PACKS, None))
+
+
+def plan_of(rules=(), headers=None, **fields):
+    api = openai.COMPLETIONS if "prompt" in fields else openai.CHAT
+    return _policy(json.dumps(rules)).plan(api.parse(body_of(**fields)), api.path, headers or {})
+
+
+def outgoing(dialect, card=None, **fields):
+    return encode(plan_of(**fields), Dialect(PACKS.dialects[dialect], PACKS.common), card)
+
+
+@dataclass
+class Normalized:
+    writes: list  # one for each read, then the ending
+    answer: Answer
+    repairs: set
+    flags: set
+
+
+def normalize(reads, dialect="openai", rules=(), **fields):
+    body = body_of(stream=True, **fields)
+    api = openai.COMPLETIONS if "prompt" in fields else openai.CHAT
+    plan, chosen = plan_of(rules, **body), Dialect(PACKS.dialects[dialect], PACKS.common)
+    pipeline = Pipeline(chosen, encode(plan, chosen).expected, plan.text, 1 << 24)
+    encoder = api.encoder(api.parse(body), "1", 1)
+    writes = [encoder.deltas(pipeline.feed(read)) for read in reads]
+    tails, ending = pipeline.close()
+    writes.append(encoder.deltas(tails) + encoder.end(ending))
+    return Normalized(writes, read_stream(b"".join(writes), body), pipeline.notes.repairs, pipeline.notes.flags)
+
+
+def normalize_text(pieces, finish="stop", **options):
+    ending = [chunk(finish=finish), DONE] if finish else []
+    return normalize([sse(event) for event in (chunk({"role": "assistant"}), *map(text, pieces), *ending)], **options)
+
+
+def however_cut(whole, **options):
+    """The answer to a text, which must be the same whole, a character at a time and in threes."""
+    cuts = [[whole], list(whole), [whole[at : at + 3] for at in range(0, len(whole), 3)]]
+    first, *others = (normalize_text(pieces, **options).answer for pieces in cuts)
+    assert others == [first, first]
+    return first
