@@ -33,7 +33,7 @@ async def test_every_metric(proxy):
 def test_every_configuration_key():
     quoted = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", "".join(PAGES.values())))))
     sections = [one for one in vars(schema).values() if isinstance(one, type) and issubclass(one, BaseModel)]
-    assert {key for section in sections for key in section.model_fields} - quoted <= {"packs"}
+    assert {key for section in sections for key in section.model_fields} - quoted == set()
 
 
 def test_every_exported_field():

@@ -17,3 +17,6 @@ scores_prompts: false  # its echoed log-probabilities are one position off
 # A second request ends the running stream with a clean [DONE].
 done_needs_finish: true
 max_concurrency: 1
+tokenizer:
+  encode: {path: /extras/tokenize, field: input, answer: tokens}
+  decode: {path: /extras/detokenize, field: tokens, answer: text}

@@ -19,3 +19,7 @@ parameters:
 ignores: [stop_token_ids, tfs_z, echo]
 roles: {developer: system}
 scores_prompts: false
+tokenizer:
+  encode: {path: /tokenize, field: content, answer: tokens, also: {add_special: true}}
+  chat: {path: /apply-template, answer: prompt}
+  takes_ids: true

@@ -17,3 +17,6 @@ null_content_with_calls: true  # a message with any content, even "", loses its 
 response_format: value
 max_stops: 4
 scores_prompts: false
+tokenizer:
+  encode: {path: /tokenize, field: inputs}  # answers with each token's place in the text
+  chat: {path: /chat_tokenize, answer: tokenize_response}

@@ -10,3 +10,7 @@ parameters:
   repetition_penalty: {neutral: 1}
 ignores: [typical_p, tfs_z, mirostat, mirostat_tau, mirostat_eta, repeat_last_n]
 roles: {developer: system}
+tokenizer:
+  encode: {path: /tokenize, field: prompt, answer: tokens}
+  chat: {path: /tokenize, answer: tokens}
+  takes_ids: true

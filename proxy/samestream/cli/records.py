@@ -8,9 +8,7 @@ import click
 
 from samestream.cli.output import json_text
 from samestream.core.record import Raw, Record
-from samestream.core.repair import Flag
 from samestream.core.text import one_line, printable
-from samestream.repairs.loops import NAN_ADVICE
 
 LIST_HEADING = f"{'ID':12}  {'TIME':19}  {'OUTCOME':9}  {'MODEL':20}  {'SECONDS':>7}  {'TOKENS':>6}  PROMPT"
 _INLINE_DATA = re.compile(r"(;base64,[\w+/]{16})[\w+/=]{200,}")
@@ -33,7 +31,6 @@ def list_line(record: Record) -> str:
 
 def show_record(record: Record) -> None:
     facts = record.summary() | {"started": _when(record), "preview": None}
-    facts["advice"] = NAN_ADVICE if Flag.nan_logits in record.flags else None
     for name, value in facts.items():
         if value:
             shown = ", ".join(map(str, value)) if isinstance(value, list) else value

@@ -1,5 +1,6 @@
 """One configuration from flags, variables and the file, in that order of strength."""
 
+import importlib.util
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -73,6 +74,7 @@ def _check_references(setup: Setup, document: Document) -> None:
         if config.backends:
             require(("rules", number, "backend"), rule.backend, list(config.backends))
         require(("rules", number, "pack"), rule.pack, list(packs.models))
+        _check_input_rules(setup, document, number)
         for key, names in (("defaults", rule.defaults), ("force", rule.force), ("drop", rule.drop)):
             if reserved := next((name for name in names if name in _RESERVED), None):
                 raise document.mistake(("rules", number, key, reserved), "a rule cannot change this field here")
@@ -81,3 +83,16 @@ def _check_references(setup: Setup, document: Document) -> None:
                 check_parameters(values)
             except ApiError as error:
                 raise document.mistake(("rules", number, key, error.param or ""), error.message) from None
+
+
+def _check_input_rules(setup: Setup, document: Document, number: int) -> None:
+    backends, rule = setup.config.backends, setup.config.rules[number]
+    if rule.images and not importlib.util.find_spec("PIL"):
+        raise document.mistake(("rules", number, "images"), "needs Pillow; install samestream with its `images` extra")
+    if rule.images and rule.images.root and not rule.images.root.is_dir():
+        raise document.mistake(("rules", number, "images", "root"), f"{rule.images.root} is not a folder")
+    if rule.truncate:
+        possible = [own for name, own in backends.items() if rule.backend in (None, name)]
+        packs = [setup.packs.dialects.get(own.dialect) for own in possible]
+        if packs and packs[0] and all(pack and not pack.tokenizer.encode for pack in packs):
+            raise document.mistake(("rules", number, "truncate"), packs[0].cannot_truncate())

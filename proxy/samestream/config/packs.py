@@ -1,6 +1,7 @@
 """Packs: what is known about servers and model families, as data. docs/packs.md describes each key."""
 
 import functools
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -49,6 +50,20 @@ class Abort(Section):
     path: str
 
 
+class TokenizerRoute(Section):
+    path: str
+    field: str = ""
+    answer: str = ""
+    also: Parameters = Field(default_factory=dict)
+
+
+class Tokenizer(Section):
+    encode: TokenizerRoute | None = None
+    decode: TokenizerRoute | None = None
+    chat: TokenizerRoute | None = None
+    takes_ids: bool = False
+
+
 class Variant(Section):
     when: Parameters
     ignores: Texts
@@ -80,6 +95,11 @@ class DialectPack(Section):
     )
     max_concurrency: Count | None = None
     abort: Abort | None = None
+    tokenizer: Tokenizer = Field(default_factory=Tokenizer)
+
+    def cannot_truncate(self) -> str:
+        needed = "route that counts a chat's tokens" if self.tokenizer.encode else "tokenizer route"
+        return f"`truncate` cannot be applied: the dialect `{self.dialect}` has no {needed}"
 
 
 class CallFormat(Section):
@@ -112,6 +132,7 @@ class ModelPack(Section):
     pack: str
     match: Texts = Field(default_factory=list)
     end_tokens: Texts = Field(default_factory=list)
+    stop: Texts = Field(default_factory=list)
     tool_calls: list[CallFormat] = Field(default_factory=list)
     short_call_ids: bool = False
     reasoning: Reasoning = Field(default_factory=Reasoning)
@@ -130,7 +151,7 @@ class Packs:
         """A user's pack beats a bundled one; then the longest matching pattern wins."""
         name = name.lower()
         matches = [
-            (pack.pack in self.own, len(pattern.replace("*", "")), pack.pack)
+            (pack.pack in self.own, len(re.sub(r"\[.*?\]", "?", pattern).replace("*", "")), pack.pack)
             for pack in self.models.values()
             for pattern in pack.match
             if fnmatchcase(name, pattern.lower())

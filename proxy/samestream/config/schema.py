@@ -76,6 +76,19 @@ class Switches(Section):
     drop_resent_arguments: bool = True
 
 
+class Images(Section):
+    max_side: Count | None = None
+    format: Literal["jpeg", "png", "webp"] | None = None
+    quality: Annotated[int, Field(ge=1, le=100)] = 75
+    root: LocalPath | None = None
+    max_pixels: Count = 64_000_000
+
+
+class Truncate(Section):
+    tokens: Count
+    cut: Literal["start", "middle", "end"] = "middle"
+
+
 class Settings(Section):
     """What a rule sets, and what all the rules that match a request add up to."""
 
@@ -91,6 +104,8 @@ class Settings(Section):
     on_loop: OnLoop = "flag"
     reasoning: ReasoningAs = "auto"
     repairs: Switches = Field(default_factory=Switches)
+    images: Images | None = None
+    truncate: Truncate | None = None
 
 
 class Rule(Settings):

@@ -58,8 +58,10 @@ class Record:
     rules: list[int] = field(default_factory=list)
     injected: Object = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
+    truncated: Object | None = None
     repairs: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
+    advice: str = ""
     usage: Object | None = None
     timings: dict[str, float] = field(default_factory=dict)  # seconds
     error: Object | None = None

@@ -6,16 +6,19 @@ from collections.abc import Iterable
 from urllib.parse import quote
 
 from samestream.apis.base import Api, read_body
+from samestream.config.schema import Images
 from samestream.core import jsonio
 from samestream.core.answer import gather
 from samestream.core.errors import ApiError, internal_error
 from samestream.core.events import Ending
+from samestream.core.repair import Flag
 from samestream.core.request import Request
 from samestream.exchange.client import Incoming, Outlet
 from samestream.exchange.delivery import EVENT_STREAM, Delivery
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.generation import Generation
 from samestream.exchange.source import Source
+from samestream.exchange.truncation import Truncation
 from samestream.policy.fingerprint import canonical, fingerprint
 
 _PREVIEW = 80
@@ -61,6 +64,8 @@ class Exchange:
 
     async def _open_source(self) -> None:
         gateway, plan, record, client = self._gateway, self._plan, self._record, self._incoming.headers
+        if plan.settings.images and plan.request.kind == "chat":
+            await self._equalize_images(plan.settings.images)
         record.fingerprint = fingerprint(canonical(plan.request, plan.settings, gateway.common))
         backend = await gateway.backend_for(plan.settings, plan.request.model, client)
         record.backend = backend.name
@@ -68,8 +73,25 @@ class Exchange:
         record.dialect = dialect.name
         if plan.request.model not in backend.cards:
             backend.relist_soon(client)
+        if plan.settings.truncate:
+            await self._truncate(Truncation(plan.settings.truncate, backend, dialect, client))
         self._source = generation = Generation(plan, backend, dialect, client, gateway.config, self._arrived)
         record.injected, record.ignored = generation.outgoing.injected, generation.outgoing.ignored
+
+    async def _equalize_images(self, rule: Images) -> None:
+        from samestream.policy.images import equalize_images  # Pillow is an extra
+
+        params, most = self._plan.request.params, self._gateway.config.limits.request_body
+        if any(type(message.get("content")) is list for message in params["messages"]):
+            work = self._gateway.image_threads.submit(equalize_images, params["messages"], rule, most)
+            params["messages"] = await asyncio.wrap_future(work)
+
+    async def _truncate(self, truncation: Truncation) -> None:
+        plan, record = self._plan, self._record
+        record.truncated = await truncation.apply(plan.request)
+        if record.truncated:
+            record.flags.append(Flag.truncated_prompt)
+            plan.text.echoed = plan.text.echoed and plan.request.prompts
 
     def _set_headers(self) -> None:
         record = self._record
@@ -80,6 +102,9 @@ class Exchange:
             "x-samestream-fingerprint": record.fingerprint,
             "x-samestream-injected": _names(record.injected),
             "x-samestream-ignored": _names(record.ignored),
+            "x-samestream-truncated": "from={from},to={to},cut={cut}".format(**record.truncated)
+            if record.truncated
+            else "",
         }
         self._outlet.headers |= {name: value for name, value in headers.items() if value}
 

@@ -5,13 +5,13 @@ import logging
 import secrets
 import time
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 from samestream.config.load import Setup
 from samestream.config.schema import Settings
 from samestream.core.errors import ApiError
 from samestream.core.log import log
 from samestream.core.record import Record
-from samestream.core.repair import Flag
 from samestream.core.text import one_line
 from samestream.dialects.dialect import Dialect
 from samestream.exchange.client import Incoming
@@ -19,7 +19,6 @@ from samestream.journal.store import Store
 from samestream.journal.writer import Writer
 from samestream.metrics import Metrics
 from samestream.policy.plan import Policy
-from samestream.repairs.loops import NAN_ADVICE
 from samestream.upstream.backend import Backend
 
 _RECORD_OVERHEAD = 4096  # bytes of memory, roughly
@@ -33,6 +32,8 @@ class Gateway:
         self.metrics = Metrics()
         dialects = {name: Dialect(pack, self.common) for name, pack in setup.packs.dialects.items()}
         self.backends = {name: Backend(name, own, config, dialects) for name, own in config.backends.items()}
+        # Two, since each may hold a picture of hundreds of megabytes.
+        self.image_threads = ThreadPoolExecutor(2, "images")
         self.writer: Writer | None = None
         if config.journal.url:
             store = Store.open(config.journal.url, create=True)
@@ -47,6 +48,7 @@ class Gateway:
             backend.in_background(backend.list_models({}) if backend.dialect else backend.identify({}))
 
     async def close(self) -> None:
+        self.image_threads.shutdown(wait=False, cancel_futures=True)
         await asyncio.gather(*(backend.close() for backend in self.backends.values()))
         if self.writer:
             await self.writer.close()
@@ -98,6 +100,6 @@ class Gateway:
             seconds=record.timings["total"],
             repairs=record.repairs,
             flags=record.flags,
-            advice=NAN_ADVICE if Flag.nan_logits in record.flags else None,
+            advice=record.advice,
         )
         return bool(keep and self.writer and self.writer.submit(record, size + _RECORD_OVERHEAD))

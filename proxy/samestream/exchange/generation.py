@@ -10,11 +10,13 @@ from samestream.core import jsonio
 from samestream.core.errors import ApiError, internal_error
 from samestream.core.events import Delta, Ending
 from samestream.core.record import Raw, Record
+from samestream.core.repair import Flag
 from samestream.dialects.dialect import Dialect, Handling, Outgoing
 from samestream.exchange.credentials import hide_credentials
 from samestream.exchange.pipeline import Pipeline
 from samestream.exchange.source import Source
 from samestream.policy.plan import Plan
+from samestream.repairs.loops import NAN_ADVICE
 from samestream.upstream.backend import Backend
 from samestream.upstream.call import Call, Message
 from samestream.upstream.connection import Origin
@@ -50,6 +52,8 @@ class Generation(Source):
         notes = self._pipeline.notes
         record.sent, record.raw = self.outgoing.body, self._raw if self._raw.status else None
         record.repairs, record.flags = sorted(notes.repairs), sorted({*record.flags, *notes.flags})
+        if Flag.nan_logits in notes.flags:
+            record.advice = NAN_ADVICE
         if self.dispatched:
             record.timings["queued"] = round(self.dispatched - self._arrived, 6)
 

@@ -56,6 +56,8 @@ def _text_rules(settings: Settings) -> Object:
         "on_loop": settings.on_loop != "flag" and settings.on_loop,
         "reasoning": settings.reasoning != "auto" and settings.reasoning,
         "pack": settings.pack,
+        # Cutting needs a backend, so the rule stands for its result.
+        "truncate": settings.truncate and [settings.truncate.tokens, settings.truncate.cut],
         "off": sorted(name for name, on in settings.repairs if not on) if settings.repairs != _ALL_ON else None,
     }
     return {name: value for name, value in rules.items() if value}

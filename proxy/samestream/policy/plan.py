@@ -128,7 +128,7 @@ def _text_rules(request: Request, settings: Settings, pack: ModelPack, thinks: b
         settings,
         pack,
         chat,
-        stops=request.stops if enforced else (),
+        stops=[*request.stops, *filter(None, pack.stop if chat else ())] if enforced else (),
         tools=request.offered_tools() if chat else {},
         forced_call=isinstance(params.get("tool_choice"), dict),
         constrained=request.constrained,

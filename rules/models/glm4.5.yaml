@@ -1,0 +1,6 @@
+# Its <arg_key> calls are among the generic formats.
+pack: glm4.5
+match: ["*glm-4.[56]*", "*glm4.[56]*"]
+end_tokens: [<|user|>, <|observation|>]
+stop: "<|user|>\n"
+reasoning: {thinks: true, switch: enable_thinking}

@@ -1,0 +1,4 @@
+pack: glm4.7
+extends: glm4.5
+match: ["*glm-4.7*", "*glm4.7*"]
+reasoning: {opened_by_template: true}

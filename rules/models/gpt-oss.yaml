@@ -1,0 +1,5 @@
+pack: gpt-oss
+match: "*gpt-oss*"
+end_tokens: [<|return|>, <|call|>]
+channels: true
+reasoning: {thinks: true}
