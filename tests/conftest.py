@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, settings
 from samestream.config.load import load_setup
 from samestream.server.lifecycle import running
 from tests.support.backend import Backend
+from tests.support.postgres import Cluster, find_binaries
 from tests.support.proxy import COMMAND, Proxy, eventually
 
 settings.register_profile(
@@ -58,6 +59,15 @@ async def new_backend(stack):
 @pytest.fixture
 async def backend(new_backend):
     return await new_backend()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not (binaries := find_binaries()):
+        assert not os.environ.get("CI"), "CI has to install PostgreSQL"
+        pytest.skip("PostgreSQL's server programs (initdb, pg_ctl) are not installed, so only SQLite was tested")
+    with contextlib.closing(Cluster(binaries)) as cluster:
+        yield cluster
 
 
 @pytest.fixture

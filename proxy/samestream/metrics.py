@@ -30,6 +30,8 @@ class Metrics:
         self._duration = self._histogram("request_duration", "From arrival to the answer's end.", _DURATION)
         self._first = self._histogram("time_to_first_token", "From arrival to the first output.", _FIRST_TOKEN)
         self._per_token = self._histogram("time_per_output_token", "Mean time of each later token.", _PER_TOKEN)
+        self._lookups = self._counter("journal_lookups", "Requests in pin or offline mode.", "result")
+        self.drift = self._counter("drift", "Answers that differ from the last to the same request.")
         self.journal_dropped = self._counter("journal_dropped", "Exchanges that were never written.")
         self.in_flight = self._gauge("requests_in_flight", "Requests being served.")
         self._gauge("build_info", "The running version.", "version").labels(__version__).set(1)
@@ -53,14 +55,17 @@ class Metrics:
         """Adds a gauge that is read at each scrape."""
         self._gauge(name, meaning).set_function(read)
 
+    def looked_up(self, hit: bool) -> None:
+        self._lookups.labels("hit" if hit else "miss").inc()
+
     def refused(self, route: str, status: int) -> None:
         """A request that never became an exchange."""
         self._requests.labels(route, "other", "none", "error").inc()
         self._errors.labels("none", status).inc()
 
-    def observe(self, record: Record, model: str) -> None:
-        """`model` is a name that a backend has confirmed, or `other`."""
-        backend, timings = record.backend or "none", record.timings
+    def observe(self, record: Record, model: str, backend: str) -> None:
+        """`model` is a name that a backend has confirmed, or `other`; `backend` a configured one, or `none`."""
+        timings = record.timings
         self._requests.labels(record.path, model, backend, record.outcome).inc()
         if record.error:
             self._errors.labels(backend, record.error["status"]).inc()

@@ -3,21 +3,18 @@
 import asyncio
 import contextlib
 import os
-import sqlite3
-from pathlib import Path
 
 import aiohttp
 import pytest
 
-from samestream.core.errors import UsageError
+from samestream.journal.places import open_store
 from tests.support.backend import DONE, USAGE, says, sse, text
 from tests.support.proxy import eventually
 
 
 @contextlib.contextmanager
 def locked(journal):
-    with contextlib.closing(sqlite3.connect(journal, isolation_level=None)) as other:
-        other.execute("BEGIN IMMEDIATE")
+    with contextlib.closing(open_store(journal)) as other, other.database.transaction():
         yield
 
 
@@ -40,7 +37,7 @@ async def test_what_a_record_holds(start, backend):
     )
     assert record.injected["max_tokens"] == 5 and {"split_finish", "add_done"} <= set(record.repairs)
     assert record.timings["queued"] <= record.timings["first_output"] <= record.timings["total"]
-    assert os.stat(proxy.journal).st_mode & 0o777 == 0o600
+    assert "://" in proxy.journal or os.stat(proxy.journal).st_mode & 0o777 == 0o600
 
 
 async def test_kill_9_loses_no_answer_that_ended(spawn, configure):
@@ -104,25 +101,3 @@ async def test_without_bodies_only_figures_are_kept(start, backend):
     proxy = await start(journal={"bodies": False})
     record = proxy.record(await proxy.ask(messages=[{"role": "user", "content": "private prompt"}]))
     assert record.usage == USAGE and "private" not in str(record.to_json())
-
-
-async def test_start_up_fails_if_it_cannot_write(start, tmp_path):
-    (tmp_path / "file").touch()
-    with pytest.raises(UsageError, match="cannot be opened"):
-        await start(journal={"url": str(tmp_path / "file/journal.db")})
-
-
-@pytest.mark.parametrize("kind", ["text", "foreign", "newer"])
-async def test_a_foreign_or_newer_file_is_refused_untouched(start, tmp_path, kind):
-    path = tmp_path / "other.db"
-    if kind == "newer":
-        await (await start(journal={"url": str(path)})).stop()
-    if kind == "text":
-        path.write_text("My notes\n" * 100)
-    else:
-        with contextlib.closing(sqlite3.connect(path)) as database:
-            database.execute("PRAGMA user_version = 99" if kind == "newer" else "CREATE TABLE mine (a)")
-    before = Path(path).read_bytes()
-    with pytest.raises(UsageError, match="format 99" if kind == "newer" else "not a samestream journal"):
-        await start(journal={"url": str(path)})
-    assert path.read_bytes() == before

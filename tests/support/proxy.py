@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from samestream.journal.places import open_store
 from samestream.journal.selection import Selection
-from samestream.journal.store import Store
 from tests.support.grammar import read_answer
 from tests.support.offline import body_of
 
@@ -59,11 +59,11 @@ class Proxy:
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def records(self):
-        with contextlib.closing(Store.open(self.journal)) as store:
+        with contextlib.closing(open_store(self.journal)) as store:
             return list(store.select(Selection(), bodies=True))
 
     def record(self, reply):
-        with contextlib.closing(Store.open(self.journal)) as store:
+        with contextlib.closing(open_store(self.journal)) as store:
             return store.find(reply.id)
 
 

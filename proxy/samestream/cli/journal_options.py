@@ -5,17 +5,21 @@ import functools
 import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from samestream.config import units
-from samestream.config.load import load_setup
+from samestream.config.flags import default_journal, flagged_journal, given
 from samestream.core.errors import UsageError
 from samestream.core.repair import Flag, Repair
 from samestream.journal.database import Unavailable
+from samestream.journal.places import is_export, open_store
 from samestream.journal.selection import Selection
 from samestream.journal.store import Store
+
+if TYPE_CHECKING:
+    from samestream.config.schema import Config
 
 Command = Callable[..., Any]
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -30,27 +34,49 @@ def _moment(text: str) -> float:
         raise ValueError("write an age such as 2h, or a time such as 2026-01-31T09:00") from None
 
 
-def with_journal(command: Command) -> Command:
-    """Adds --journal and --config, and passes `setup`."""
+class Journal:
+    """The journal that a command was pointed to."""
 
-    @click.option("--journal", metavar="WHERE", help="[default: the one that serve uses]")
+    def __init__(self, flags: dict[str, str | None]) -> None:
+        self.flags = flags
+
+    @functools.cached_property
+    def config(self) -> "Config":
+        from samestream.config.load import load_setup  # slow to import, and most commands need only the place
+
+        return load_setup(self.flags).config
+
+    @property
+    def where(self) -> str:
+        if found := given(self.flags, "journal"):
+            where = flagged_journal(*found)
+        else:
+            where = self.config.journal.url if given(self.flags, "config") else default_journal()
+        if not where:
+            raise UsageError("the journal is off; name one with --journal")
+        return where
+
+    @contextlib.contextmanager
+    def opened(self, create: bool = False, writing: bool = False) -> Iterator[Store]:
+        if writing and is_export(self.where):
+            raise UsageError(f"{self.where} is an export, which can only be read")
+        with contextlib.closing(open_store(self.where, create)) as store:
+            try:
+                yield store
+            except Unavailable as error:
+                raise UsageError(f"the journal at {store.database.where} failed: {error}") from None
+
+
+def with_journal(command: Command) -> Command:
+    """Adds --journal and --config, and passes `journal`."""
+
+    @click.option("--journal", metavar="WHERE", help="A path, postgresql://… or an export.  [default: as for serve]")
     @click.option("--config", metavar="FILE", help="A configuration that names the journal.")
     @functools.wraps(command)
     def wrapped(journal: str | None, config: str | None, **options: Any) -> Any:
-        return command(setup=load_setup({"journal": journal, "config": config}), **options)
+        return command(journal=Journal({"journal": journal, "config": config}), **options)
 
     return wrapped
-
-
-@contextlib.contextmanager
-def opened(where: str | None, create: bool = False) -> Iterator[Store]:
-    if not where:
-        raise UsageError("the journal is off; name one with --journal")
-    with contextlib.closing(Store.open(where, create)) as store:
-        try:
-            yield store
-        except Unavailable as error:
-            raise UsageError(f"the journal at {store.database.where} failed: {error}") from None
 
 
 def with_selection(command: Command) -> Command:
@@ -63,9 +89,11 @@ def with_selection(command: Command) -> Command:
     @click.option("--flag", type=click.Choice([flag.value for flag in Flag]), multiple=True)
     @click.option("--repair", type=click.Choice([repair.value for repair in Repair]), multiple=True, metavar="NAME")
     @click.option("--run", metavar="LABEL", help="Only exchanges sent with this x-samestream-run.")
+    @click.option("--text", help="Only exchanges with this text in the request or the answer.")
+    @click.option("--pinned", is_flag=True, help="Only pinned exchanges.")
     @functools.wraps(command)
     def wrapped(flag: tuple[str, ...], repair: tuple[str, ...], **options: Any) -> Any:
-        filters = {name: options.pop(name) for name in ("model", "since", "until", "outcome", "run")}
+        filters = {name: options.pop(name) for name in ("model", "since", "until", "outcome", "run", "text", "pinned")}
         return command(selection=Selection(tags=flag + repair, **filters), **options)
 
     return wrapped

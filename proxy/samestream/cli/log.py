@@ -1,12 +1,29 @@
+import contextlib
 import itertools
+import os
+import sys
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import BinaryIO
 
 import click
 
-from samestream.cli.journal_options import as_json, opened, with_journal, with_selection
-from samestream.cli.output import print_json
+from samestream.cli.journal_options import Journal, as_json, with_journal, with_selection
+from samestream.cli.output import json_text, print_json, progress
 from samestream.cli.records import LIST_HEADING, list_line, show_record
-from samestream.config.load import Setup
+from samestream.config import units
+from samestream.core.errors import UsageError
+from samestream.core.record import Record
+from samestream.core.text import printable
+from samestream.journal.exports import read_export
+from samestream.journal.places import import_records
+from samestream.journal.privacy import storable
+from samestream.journal.retention import Retention
 from samestream.journal.selection import Selection
+from samestream.journal.store import Store
+
+_FOLLOW_SECONDS = 0.2
 
 
 @click.group("log")
@@ -18,27 +35,43 @@ def command() -> None:
 @with_journal
 @with_selection
 @click.option("-n", "--limit", type=click.IntRange(0), default=50, show_default=True, help="How many; 0 for all.")
+@click.option("-f", "--follow", is_flag=True, help="Go on listing new exchanges. With --json, one object a line.")
 @as_json
-def list_(setup: Setup, selection: Selection, limit: int, as_json: bool) -> None:
+def list_(journal: Journal, selection: Selection, limit: int, follow: bool, as_json: bool) -> None:
     """List the latest exchanges, the newest last."""
-    with opened(setup.config.journal.url) as store:
-        newest = store.select(selection, bodies=False, newest_first=True)
-        records = list(itertools.islice(newest, limit or None))[::-1]
-    if as_json:
-        print_json([record.summary() for record in records])
-    elif records:
-        click.echo("\n".join([LIST_HEADING, *map(list_line, records)]))
-    else:
-        click.echo("No exchange matches." if selection != Selection() else "The journal is empty.", err=True)
+    with journal.opened() as store:
+        seen = store.last_seq()
+        newest = store.select(selection, bodies=False, newest_first=True, upto=seen)
+        records = [record.without_bodies() for record in itertools.islice(newest, limit or None)][::-1]
+        if follow:
+            _follow(store, selection, records, seen, as_json)
+        elif as_json:
+            print_json([record.summary() for record in records])
+        elif records:
+            click.echo("\n".join([LIST_HEADING, *map(list_line, records)]))
+        else:
+            click.echo("No exchange matches." if selection != Selection() else "The journal is empty.", err=True)
+
+
+def _follow(store: Store, selection: Selection, records: Iterable[Record], seen: int, as_json: bool) -> None:
+    if not as_json:
+        click.echo(LIST_HEADING)
+    with contextlib.suppress(KeyboardInterrupt):
+        while True:
+            for record in records:
+                click.echo(json_text(record.summary()) if as_json else list_line(record))
+            time.sleep(_FOLLOW_SECONDS)
+            after, seen = seen, max(seen, store.last_seq())
+            records = store.select(selection, bodies=False, after=after, upto=seen)
 
 
 @command.command()
 @click.argument("exchange_id", metavar="ID")
 @with_journal
 @as_json
-def show(setup: Setup, exchange_id: str, as_json: bool) -> None:
+def show(journal: Journal, exchange_id: str, as_json: bool) -> None:
     """Show one exchange. ID is an x-samestream-id, or its first characters."""
-    with opened(setup.config.journal.url) as store:
+    with journal.opened() as store:
         record = store.find(exchange_id)
     if as_json:
         print_json(record.to_json())
@@ -49,8 +82,69 @@ def show(setup: Setup, exchange_id: str, as_json: bool) -> None:
 @command.command()
 @with_journal
 @with_selection
-def export(setup: Setup, selection: Selection) -> None:
+def export(journal: Journal, selection: Selection) -> None:
     """Write exchanges to standard output as JSON Lines, the oldest first."""
-    with opened(setup.config.journal.url) as store:
-        for record in store.select(selection, bodies=True):
+    with journal.opened() as store:
+        for record in store.select(selection, bodies=True, upto=store.last_seq()):
             print_json(record.to_json(), indent=False)
+
+
+@command.command("import")
+@click.argument("file", type=click.File("rb"))
+@with_journal
+def import_(journal: Journal, file: BinaryIO) -> None:
+    """Add the exchanges of an export (- for standard input). Those already there are skipped.
+
+    A line that cannot be read is named, the rest are kept, and the exit status is 1.
+    """
+    problems: list[str] = []
+
+    def unreadable(problem: str) -> None:
+        problems.append(problem)
+        click.echo(printable(problem), err=True)
+
+    name, size = getattr(file, "name", "-"), os.fstat(file.fileno()).st_size
+    with progress() as bar:
+        records = read_export(bar.wrap_file(file, size, description="Importing") if size else file, name, unreadable)
+        # A newer or foreign file must not leave an empty journal behind.
+        first = list(itertools.islice(records, 1))
+        if problems and not first:
+            raise UsageError(f"{name} holds no exchange that `log export` wrote")
+        with journal.opened(create=True) as store:
+            allowed = (storable(record, journal.config.journal) for record in itertools.chain(first, records))
+            new, known = import_records(store, allowed)
+    click.echo(f"Imported {new}; {known} were there already; {len(problems)} lines could not be read.")
+    sys.exit(1 if problems else 0)
+
+
+@command.command()
+@with_journal
+@click.option("--older-than", type=units.seconds, metavar="AGE", help="Such as 7d.")
+@click.option("--max-size", type=units.size, metavar="SIZE", help="Such as 500MB; the oldest go first.")
+@click.option("--imported", is_flag=True, help="Do not spare imported exchanges.")
+def prune(journal: Journal, older_than: float | None, max_size: int | None, imported: bool) -> None:
+    """Delete old exchanges, but no pinned one. With no limit given, the configured retention applies."""
+    config = journal.config
+    if older_than is None and max_size is None:
+        older_than, max_size = config.journal.max_age, config.journal.max_size
+    retention = Retention(older_than, max_size, config.pin.ttl, imported)
+    with journal.opened(writing=True) as store:
+        deleted = sum(iter(lambda: retention.prune(store), 0))
+        click.echo(f"Deleted {deleted}; the journal now holds {units.show_size(store.database.size())}.")
+
+
+@command.command()
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@with_journal
+@with_selection
+@click.option("--all", "everything", is_flag=True, help="Every pin.")
+def unpin(journal: Journal, ids: tuple[str, ...], selection: Selection, everything: bool) -> None:
+    """Let the backend answer again. ID is a pinned exchange, or any that repeated it."""
+    if bool(ids) == (everything or selection != Selection()):
+        raise UsageError("give either ids, or filters such as --model, or --all")
+    with journal.opened(writing=True) as store:
+        records = [store.find(one) for one in ids] or store.select(replace(selection, pinned=True), bodies=False)
+        count = sum(store.unpin(record.pin_key) for record in records)
+    if not count:
+        raise UsageError("no pin matches")
+    click.echo(f"Unpinned {count}.")

@@ -22,7 +22,9 @@ def _when(record: Record) -> str:
 def list_line(record: Record) -> str:
     outcome = click.style(f"{record.outcome:9}", fg=_COLOURS[record.outcome])
     tokens = record.usage.get("completion_tokens", "") if record.usage else ""
-    flags = "".join(click.style(f"[{one_line(flag)}] ", fg="yellow") for flag in record.flags)
+    flags = "".join(
+        click.style(f"[{one_line(flag)}] ", fg="yellow") for flag in record.flags + ["pinned"] * record.pinned
+    )
     return (
         f"{one_line(record.id[:12]):12}  {_when(record)}  {outcome}  {one_line(record.model, 19):20}  "
         f"{record.timings.get('total', 0):7.2f}  {tokens!s:>6}  {flags}{one_line(record.preview or record.path, 48)}"

@@ -16,8 +16,12 @@ from samestream.server.lifecycle import serve
 @click.option("--host", metavar="HOST", help="The address to listen on.  [default: 127.0.0.1]")
 @click.option("--port", metavar="PORT", help="[default: 7263]")
 @click.option("--admin-listen", metavar="HOST:PORT", help="A second listener, for /healthz, /readyz and /metrics.")
-@click.option("--journal", metavar="WHERE", help="A path, or off.  [default: in $XDG_STATE_HOME/samestream]")
-@click.option("--mode", metavar="MODE", help="[default: live]")
+@click.option(
+    "--journal", metavar="WHERE", help="A path, postgresql://… or off.  [default: in $XDG_STATE_HOME/samestream]"
+)
+@click.option(
+    "--mode", metavar="MODE", help="live, pin (repeat the first answer) or offline (no backend).  [default: live]"
+)
 def command(**flags: str | None) -> None:
     """Run the proxy.
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
 from samestream.config import units
+from samestream.config.flags import is_off
 from samestream.config.yamlfile import Substituted, Switch, plain_value
 
 
@@ -20,10 +21,6 @@ class Section(BaseModel):
         if not isinstance(data, dict):
             return data
         return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
-
-
-def is_off(value: object) -> bool:
-    return value is False or (isinstance(value, str) and value.lower() in ("off", "no", "false"))
 
 
 def _listed(value: object) -> object:

@@ -1,13 +1,13 @@
 """One configuration from flags, variables and the file, in that order of strength."""
 
 import importlib.util
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from samestream.config.flags import flagged_journal, given
 from samestream.config.packs import Packs, load_packs
-from samestream.config.schema import Config, journal_place
+from samestream.config.schema import Config
 from samestream.config.yamlfile import Document, suggestion
 from samestream.core.errors import ApiError, UsageError
 from samestream.core.validation import check_parameters
@@ -22,30 +22,17 @@ class Setup:
     path: Path | None
 
 
-def _given(flags: Mapping[str, str | None], name: str) -> tuple[str, str] | None:
-    """A flag's value, and the flag or variable that gave it."""
-    if (value := flags.get(name)) is not None:
-        return value, f"--{name.replace('_', '-')}"
-    variable = f"SAMESTREAM_{name.upper()}"
-    value = os.environ.get(variable)
-    # Kubernetes sets SAMESTREAM_PORT=tcp://… when a Service is called samestream.
-    return (value, variable) if value and not value.startswith("tcp://") else None
-
-
 def load_setup(flags: Mapping[str, str | None]) -> Setup:
-    file = _given(flags, "config")
+    file = given(flags, "config")
     document = Document(Path(file[0]) if file else None)
     for name in ("host", "port", "admin_listen", "mode"):
-        if given := _given(flags, name):
-            document.override((name,), *given)
-    if given := _given(flags, "journal"):
-        try:
-            document.override(("journal", "url"), journal_place(given[0]) or False, given[1])
-        except ValueError as error:
-            raise UsageError(f"{given[1]}: {error}") from None
+        if found := given(flags, name):
+            document.override((name,), *found)
+    if found := given(flags, "journal"):
+        document.override(("journal", "url"), flagged_journal(*found) or False, found[1])
     for name, key in (("upstream", "url"), ("dialect", "dialect")):
-        if given := _given(flags, name):
-            document.override(("backends", _only_backend(document, given[1], key), key), *given)
+        if found := given(flags, name):
+            document.override(("backends", _only_backend(document, found[1], key), key), *found)
     config = document.validate(Config)
     setup = Setup(config, load_packs(config.packs), document.path)
     _check_references(setup, document)
@@ -68,6 +55,10 @@ def _check_references(setup: Setup, document: Document) -> None:
             raise document.mistake(place, f"`{name}` is not known; {suggestion(name, known)}")
 
     config, packs = setup.config, setup.packs
+    if config.mode != "live" and not config.journal.url:
+        raise document.mistake(("mode",), f"`{config.mode}` needs a journal, and that is off")
+    if config.mode == "pin" and not config.journal.bodies:
+        raise document.mistake(("mode",), "`pin` needs the answers, which `journal.bodies: false` does not keep")
     for name, backend in config.backends.items():
         require(("backends", name, "dialect"), backend.dialect, ["auto", *packs.dialects])
     for number, rule in enumerate(config.rules):

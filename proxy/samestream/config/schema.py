@@ -1,6 +1,6 @@
 """What the configuration file may say. docs/configuration.md describes each key."""
 
-import os
+import time
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -14,12 +14,13 @@ from samestream.config.fields import (
     OneOrMore,
     OrOff,
     Parameters,
+    Regex,
     Seconds,
     Section,
     Size,
     Texts,
-    is_off,
 )
+from samestream.config.flags import default_journal, journal_place
 from samestream.core.request import Sampling
 
 OnLoop = Literal["flag", "stop", "error"]
@@ -57,6 +58,7 @@ class BackendConfig(Section):
     api_key: Secret = Field("", repr=False)
     forward_auth: bool | None = None
     max_concurrency: Count | None = None
+    revision: Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)] = ""
     max_queue: Annotated[int, Field(ge=0)] = 1000
 
 
@@ -106,29 +108,17 @@ class Settings(Section):
     repairs: Switches = Field(default_factory=Switches)
     images: Images | None = None
     truncate: Truncate | None = None
+    ignore: Annotated[list[Regex], OneOrMore] = Field(default_factory=list)
 
 
 class Rule(Settings):
     match: Match = Field(default_factory=Match)
 
 
-def default_journal() -> str:
-    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
-    return str(Path(state, "samestream/journal.db"))
-
-
-def journal_place(where: object, folder: Path = Path()) -> str | None:
-    """A journal's absolute path or URL, or None for `off`."""
-    if is_off(where):
-        return None
-    if not isinstance(where, str) or not where or where.lower() in ("on", "yes", "true"):
-        raise ValueError("expected a path, or off")
-    return where if "://" in where else str((folder / Path(where).expanduser()).absolute())
-
-
 class JournalConfig(Section):
     url: str | None = Field(default_factory=default_journal, repr=False)
     bodies: bool = True
+    redact: Annotated[list[Regex], OneOrMore] = Field(default_factory=list)
     commit_timeout: Seconds = 1
     on_error: Literal["continue", "refuse"] = "continue"
     max_age: Annotated[Seconds | None, OrOff] = units.seconds("30d")
@@ -139,6 +129,18 @@ class JournalConfig(Section):
     @classmethod
     def _place(cls, where: object, info: ValidationInfo) -> str | None:
         return journal_place(where, info.context or Path())
+
+
+class Pin(Section):
+    ttl: Annotated[Seconds | None, OrOff] = None
+
+    def expired(self) -> float:
+        """The time before which a pin no longer counts."""
+        return time.time() - self.ttl if self.ttl else 0
+
+
+class OfflineConfig(Section):
+    pace: Literal["instant", "recorded"] = "instant"
 
 
 class Limits(Section):
@@ -176,7 +178,9 @@ class Config(Section):
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 7263
     admin_listen: Annotated[tuple[str, int] | None, BeforeValidator(units.address)] = None
-    mode: Literal["live"] = "live"
+    mode: Literal["live", "pin", "offline"] = "live"
+    pin: Pin = Field(default_factory=Pin)
+    offline: OfflineConfig = Field(default_factory=OfflineConfig)
     backends: dict[str, BackendConfig] = Field(default_factory=dict)
     rules: list[Rule] = Field(default_factory=list)
     packs: Annotated[list[LocalPath], OneOrMore] = Field(default_factory=list)

@@ -1,9 +1,11 @@
 """Gathering a stream into one delta a choice."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import replace
 
 from samestream.core.events import Call, Delta, absorb_unknown, merged
+from samestream.core.jsonio import dumps
 
 
 def gather(deltas: Iterable[Delta]) -> list[Delta]:
@@ -36,3 +38,12 @@ def _call(pieces: list[Call]) -> Call:
     for piece in pieces:
         whole.extra = merged(whole.extra, piece.extra)
     return whole
+
+
+def answer_hash(choices: Iterable[Delta]) -> str:
+    """Of what gathered choices say. Call ids and log-probabilities differ between equal answers, and are left out."""
+    said = [
+        (one.index, one.content, one.reasoning, [(call.name, call.arguments) for call in one.calls or ()], one.finish)
+        for one in choices
+    ]
+    return hashlib.sha256(dumps(said)).hexdigest()[:16]

@@ -35,7 +35,7 @@ class ApiError(Exception):
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(stored["status"], stored["message"], stored.get("code"), param=stored.get("param"))
+        return cls(int(stored["status"]), stored["message"], stored.get("code"), param=stored.get("param"))
 
 
 def bad_request(message: str, param: str | None = None) -> ApiError:

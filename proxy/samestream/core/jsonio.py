@@ -57,3 +57,12 @@ def nests_deeper(value: object, limit: int) -> bool:
             return False
         level = [child for item in containers for child in (item.values() if type(item) is dict else item)]
     return True
+
+
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy with every string value changed."""
+    if isinstance(value, dict):
+        return {key: map_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_strings(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value

@@ -1,6 +1,7 @@
-"""Pictures in messages."""
+"""Pictures and other media in messages."""
 
 import base64
+from collections.abc import Iterable
 
 from samestream.core.jsonio import Object
 
@@ -23,3 +24,15 @@ def inline_bytes(url: str) -> bytes | None:
         return None
     text = "".join(url.partition(",")[2].split()).rstrip("=")
     return base64.b64decode(text + "=" * (-len(text) % 4), altchars="-_", validate=True)
+
+
+def names_outside_media(messages: Iterable[Object]) -> bool:
+    """Whether a part points to a file or an address, whose content can change while the request stays the same."""
+    for message in messages:
+        for part in message["content"] if type(message.get("content")) is list else ():
+            for key, value in part.items():
+                if key.endswith("_url") or key in ("url", "path", "image", "audio", "video", "file"):
+                    inner = value.get("url", value.get("file_id")) if isinstance(value, dict) else value
+                    if inner is not None and str(inner)[:5].lower() != "data:":
+                        return True
+    return False

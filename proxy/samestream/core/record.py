@@ -1,15 +1,21 @@
 """What is known about one exchange. Its JSON form is a line of `log export`; docs/formats.md defines it."""
 
 import base64
+import hashlib
 import itertools
-from dataclasses import dataclass, field, fields
+import secrets
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
 
 from samestream.core.events import Delta
-from samestream.core.jsonio import Object
+from samestream.core.jsonio import Object, dumps
 
 EXPORT_FORMAT = 1
 Outcome = Literal["ok", "error", "cancelled"]
+
+
+def new_id() -> str:
+    return secrets.token_hex(12)
 
 
 @dataclass(slots=True)
@@ -37,7 +43,8 @@ class Raw:
         # The last piece takes the rest, so that a recording whose text was edited stays whole.
         cuts = [0, *itertools.accumulate(stored["sizes"][:-1]), len(data)]
         pieces = [data[start:end] for start, end in itertools.pairwise(cuts)] if data else []
-        return cls(stored["status"], stored["content_type"], pieces, stored["times"], stored["complete"])
+        times = [int(at) for at in stored["times"]]
+        return cls(int(stored["status"]), str(stored["content_type"]), pieces, times, bool(stored["complete"]))
 
 
 @dataclass(slots=True)
@@ -46,13 +53,18 @@ class Record:
     started: float = 0  # seconds since 1970
     path: str = "/v1/chat/completions"
     fingerprint: str = ""
+    unmasked: str = ""  # the fingerprint before `ignore`, where that applied
     outcome: Outcome = "ok"
     status: int = 200
     source: Literal["live", "journal"] = "live"
+    recording: str = ""  # the exchange whose answer was repeated
+    pinned: bool = False
+    caller: str = ""  # a keyed hash of the credential, in pin mode
     request_id: str = ""
     run: str = ""
     model: str = ""
     backend: str = ""
+    revision: str = ""
     dialect: str = ""
     sampling: str = ""
     rules: list[int] = field(default_factory=list)
@@ -62,6 +74,8 @@ class Record:
     repairs: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
     advice: str = ""
+    answer_hash: str = ""  # of the backend and its revision, a colon, and of the answer
+    drifted_from: str = ""
     usage: Object | None = None
     timings: dict[str, float] = field(default_factory=dict)  # seconds
     error: Object | None = None
@@ -72,6 +86,13 @@ class Record:
     raw: Raw | None = None
     deltas: list[Delta] | None = None
     response: Any = None
+
+    @property
+    def pin_key(self) -> str:
+        return hashlib.sha256(dumps([self.fingerprint, self.backend, self.revision, self.caller])).hexdigest()[:32]
+
+    def without_bodies(self) -> Self:
+        return replace(self, request=None, sent=None, raw=None, deltas=None, response=None)
 
     def summary(self) -> Object:
         return {name: getattr(self, name) for name in _SUMMARY}

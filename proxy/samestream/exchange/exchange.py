@@ -2,24 +2,20 @@
 
 import asyncio
 import time
+import zlib
 from collections.abc import Iterable
 from urllib.parse import quote
 
 from samestream.apis.base import Api, read_body
-from samestream.config.schema import Images
 from samestream.core import jsonio
-from samestream.core.answer import gather
+from samestream.core.answer import answer_hash, gather
 from samestream.core.errors import ApiError, internal_error
 from samestream.core.events import Ending
-from samestream.core.repair import Flag
 from samestream.core.request import Request
 from samestream.exchange.client import Incoming, Outlet
 from samestream.exchange.delivery import EVENT_STREAM, Delivery
 from samestream.exchange.gateway import Gateway
-from samestream.exchange.generation import Generation
-from samestream.exchange.source import Source
-from samestream.exchange.truncation import Truncation
-from samestream.policy.fingerprint import canonical, fingerprint
+from samestream.exchange.sourcing import Sourcing
 
 _PREVIEW = 80
 
@@ -39,18 +35,17 @@ class Exchange:
         record.request, record.model, record.preview = body, asked.model, _preview(asked)
         record.rules, record.sampling = list(plan.rules), plan.request.sampling
         self._encoder = api.encoder(asked, record.id, int(record.started))
-        self._source = Source()
+        self._sourcing = Sourcing(gateway, plan, incoming, record, self._arrived)
         self._delivery: Delivery | None = None
 
     async def run(self) -> None:
-        stream = self._plan.request.stream
         try:
-            await self._open_source()
-            keep_alive = self._gateway.config.timeouts.keep_alive
+            await self._sourcing.open()
             self._set_headers()
-            self._delivery = Delivery(self._source, self._encoder, self._outlet, stream, keep_alive)
+            source, keep_alive = self._sourcing.source, self._gateway.config.timeouts.keep_alive
+            self._delivery = Delivery(source, self._encoder, self._outlet, self._plan.request.stream, keep_alive)
             await self._delivery.run()
-            ending = self._source.ending or Ending()
+            ending = source.ending or Ending()
         except (asyncio.CancelledError, ConnectionError):
             self._close_record(None)
             raise
@@ -62,70 +57,43 @@ class Exchange:
             await self._gateway.writer.committed(self._record)
         await self._send_ending(ending)
 
-    async def _open_source(self) -> None:
-        gateway, plan, record, client = self._gateway, self._plan, self._record, self._incoming.headers
-        if plan.settings.images and plan.request.kind == "chat":
-            await self._equalize_images(plan.settings.images)
-        record.fingerprint = fingerprint(canonical(plan.request, plan.settings, gateway.common))
-        backend = await gateway.backend_for(plan.settings, plan.request.model, client)
-        record.backend = backend.name
-        dialect = await backend.identify(client)
-        record.dialect = dialect.name
-        if plan.request.model not in backend.cards:
-            backend.relist_soon(client)
-        if plan.settings.truncate:
-            await self._truncate(Truncation(plan.settings.truncate, backend, dialect, client))
-        self._source = generation = Generation(plan, backend, dialect, client, gateway.config, self._arrived)
-        record.injected, record.ignored = generation.outgoing.injected, generation.outgoing.ignored
-
-    async def _equalize_images(self, rule: Images) -> None:
-        from samestream.policy.images import equalize_images  # Pillow is an extra
-
-        params, most = self._plan.request.params, self._gateway.config.limits.request_body
-        if any(type(message.get("content")) is list for message in params["messages"]):
-            work = self._gateway.image_threads.submit(equalize_images, params["messages"], rule, most)
-            params["messages"] = await asyncio.wrap_future(work)
-
-    async def _truncate(self, truncation: Truncation) -> None:
-        plan, record = self._plan, self._record
-        record.truncated = await truncation.apply(plan.request)
-        if record.truncated:
-            record.flags.append(Flag.truncated_prompt)
-            plan.text.echoed = plan.text.echoed and plan.request.prompts
-
     def _set_headers(self) -> None:
         record = self._record
         headers = {
             "x-samestream-id": record.id,
             "x-samestream-source": record.source,
-            "x-samestream-dialect": record.dialect,
+            "x-samestream-recording": record.recording,
+            "x-samestream-dialect": _names([record.dialect]),
             "x-samestream-fingerprint": record.fingerprint,
             "x-samestream-injected": _names(record.injected),
             "x-samestream-ignored": _names(record.ignored),
-            "x-samestream-truncated": "from={from},to={to},cut={cut}".format(**record.truncated)
-            if record.truncated
-            else "",
+            "x-samestream-truncated": _names(f"{key}={value}" for key, value in (record.truncated or {}).items()),
         }
         self._outlet.headers |= {name: value for name, value in headers.items() if value}
 
     def _close_record(self, ending: Ending | None) -> bool:
         """Without an ending, the client has left."""
-        record, source = self._record, self._source
-        source.describe(record)
+        record, sourcing, source = self._record, self._sourcing, self._sourcing.source
+        settled = sourcing.close(ended=ending is not None and ending is source.ending)
         record.timings["total"] = round(time.monotonic() - self._arrived, 6)
         if self._delivery and self._delivery.first_output:
             record.timings["first_output"] = round(self._delivery.first_output - self._arrived, 6)
         record.deltas = source.deltas + (ending.finishes if ending else [])
         record.usage = ending.usage if ending else None
-        if record.deltas:
-            record.response = self._encoder.whole(gather(record.deltas), record.usage)
+        choices = gather(record.deltas)
+        record.response = self._encoder.whole(choices, record.usage) if choices else None
         if not ending:
             record.outcome, record.status = "cancelled", 499
         elif ending.error:
             record.outcome, record.error = "error", ending.error.to_json()
             record.status = 200 if self._outlet.begun else ending.error.status
-        size = 3 * len(self._incoming.body) + 4 * source.size
-        return self._gateway.close_record(record, self._plan.request.model, size)
+        elif record.source == "live" and sourcing.repeatable:
+            weights = zlib.crc32(f"{record.backend}\0{record.revision}".encode())
+            record.answer_hash = f"{weights:x}:{answer_hash(choices)}"
+        if record.source == "journal":
+            record.deltas = None  # the recording has them
+        self._gateway.report(record, self._plan.request.model)
+        return self._gateway.keep(record, 3 * len(self._incoming.body) + 4 * source.size, settled)
 
     async def _send_ending(self, ending: Ending) -> None:
         outlet, answer = self._outlet, self._record.response

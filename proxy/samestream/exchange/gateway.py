@@ -2,20 +2,22 @@
 
 import asyncio
 import logging
-import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from samestream.config.load import Setup
 from samestream.config.schema import Settings
 from samestream.core.errors import ApiError
 from samestream.core.log import log
-from samestream.core.record import Record
+from samestream.core.record import Record, new_id
 from samestream.core.text import one_line
 from samestream.dialects.dialect import Dialect
 from samestream.exchange.client import Incoming
-from samestream.journal.store import Store
+from samestream.exchange.offline import Offline
+from samestream.exchange.pins import Pins
+from samestream.journal.places import is_export, open_store
+from samestream.journal.reader import Reader
 from samestream.journal.writer import Writer
 from samestream.metrics import Metrics
 from samestream.policy.plan import Policy
@@ -31,16 +33,33 @@ class Gateway:
         self.policy = Policy(setup)
         self.metrics = Metrics()
         dialects = {name: Dialect(pack, self.common) for name, pack in setup.packs.dialects.items()}
-        self.backends = {name: Backend(name, own, config, dialects) for name, own in config.backends.items()}
+        configured = {} if config.mode == "offline" else config.backends
+        self.backends = {name: Backend(name, own, config, dialects) for name, own in configured.items()}
         # Two, since each may hold a picture of hundreds of megabytes.
         self.image_threads = ThreadPoolExecutor(2, "images")
         self.writer: Writer | None = None
+        self.pins: Pins | None = None
+        self.offline: Offline | None = None
+        self.listed: list[str] | None = None  # the models in the list that was recorded last
+        self._reader: Reader | None = None
         if config.journal.url:
-            store = Store.open(config.journal.url, create=True)
+            self._open_journal(config.journal.url)
+
+    def _open_journal(self, where: str) -> None:
+        config, metrics, mode = self.config, self.metrics, self.config.mode
+        store = open_store(where, create=mode != "offline")
+        if is_export(where):
+            self._reader = Reader(store)
+        else:
             store.check_writable()
-            self.writer = writer = Writer(store, config.journal, self.metrics.journal_dropped.inc)
-            self.metrics.watch("journal_healthy", "Whether commits succeed in time.", lambda: writer.healthy)
-            self.metrics.watch("journal_backlog_bytes", "What waits to be written.", lambda: writer.backlog)
+            secret = store.secret()
+            self._reader = None if mode == "live" else Reader(open_store(where))
+            self.pins = Pins(self._reader, secret, config, self.common) if self._reader and mode == "pin" else None
+            self.writer = writer = Writer(store, config, metrics.journal_dropped.inc, metrics.drift.inc)
+            metrics.watch("journal_healthy", "Whether commits succeed in time.", lambda: writer.healthy)
+            metrics.watch("journal_backlog_bytes", "What waits to be written.", lambda: writer.backlog)
+        if self._reader and mode == "offline":
+            self.offline = Offline(self._reader)
 
     def greet_backends(self) -> None:
         """Looks at each backend early, so that the first request need not."""
@@ -52,6 +71,8 @@ class Gateway:
         await asyncio.gather(*(backend.close() for backend in self.backends.values()))
         if self.writer:
             await self.writer.close()
+        if self._reader:
+            await self._reader.close()
 
     async def backend_for(self, settings: Settings, model: str | None, client: Mapping[str, str]) -> Backend:
         backends = list(self.backends.values())
@@ -80,12 +101,15 @@ class Gateway:
             message = "the journal cannot be written, and journal.on_error is `refuse`"
             raise ApiError(503, message, "journal_unavailable", retry_after="1")
         run = incoming.headers.get("x-samestream-run", "")[:200]
-        return Record(secrets.token_hex(12), time.time(), incoming.path, request_id=incoming.request_id, run=run)
+        return Record(new_id(), time.time(), incoming.path, request_id=incoming.request_id, run=run)
 
-    def close_record(self, record: Record, model: str, size: int, keep: bool = True) -> bool:
-        """Reports an exchange that has ended, and hands it to the journal. Returns whether that took it."""
+    def report(self, record: Record, model: str) -> None:
+        """Counts and logs an exchange that has ended. `model` is the backend's name for it."""
         backend = self.backends.get(record.backend)
-        self.metrics.observe(record, model if backend and model in backend.cards else "other")
+        confirmed = model if backend and model in backend.cards else "other"
+        self.metrics.observe(record, confirmed, backend.name if backend else "none")
+        if self.offline or (self.pins and record.sampling):
+            self.metrics.looked_up(bool(record.recording) if self.offline else record.source == "journal")
         log(
             logging.WARNING if record.error or record.flags else logging.INFO,
             "exchange",
@@ -94,6 +118,7 @@ class Gateway:
             path=record.path,
             model=record.model[:200],
             backend=record.backend,
+            source=record.source,
             outcome=record.outcome,
             status=record.status,
             code=record.error and record.error["code"],
@@ -102,4 +127,7 @@ class Gateway:
             flags=record.flags,
             advice=record.advice,
         )
-        return bool(keep and self.writer and self.writer.submit(record, size + _RECORD_OVERHEAD))
+
+    def keep(self, record: Record, size: int, settled: Callable[[bool], None] | None = None) -> bool:
+        """Hands a record to the journal. Returns whether that took it."""
+        return bool(self.writer and self.writer.submit(record, size + _RECORD_OVERHEAD, settled))

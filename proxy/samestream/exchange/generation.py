@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 
 from samestream.config.schema import Config
 from samestream.config.units import show_size
@@ -36,6 +37,8 @@ class Generation(Source):
     ) -> None:
         super().__init__()
         self.outgoing = outgoing = encode(plan, dialect, backend.cards.get(plan.request.model))
+        self.truncated: jsonio.Object | None = None
+        self._dialect = dialect.name
         self._backend = backend
         self._config = config
         self._arrived = arrived
@@ -48,10 +51,23 @@ class Generation(Source):
         self._grace: asyncio.TimerHandle | None = None
         self._turn = backend.pool.enter(self._dispatch)
 
+    @property
+    def worth_joining(self) -> bool:
+        return not (self.ending and (self.ending.error or self._pipeline.notes.flags))
+
+    def introduce(self, record: Record) -> None:
+        record.dialect, record.truncated = self._dialect, self.truncated
+        record.injected, record.ignored = self.outgoing.injected, self.outgoing.ignored
+
     def describe(self, record: Record) -> None:
         notes = self._pipeline.notes
-        record.sent, record.raw = self.outgoing.body, self._raw if self._raw.status else None
-        record.repairs, record.flags = sorted(notes.repairs), sorted({*record.flags, *notes.flags})
+        raw = self._raw  # which still grows, if other callers share this answer
+        record.sent = self.outgoing.body
+        record.raw = replace(raw, pieces=raw.pieces[:], times=raw.times[:]) if raw.status else None
+        record.repairs, record.flags = (
+            sorted(notes.repairs),
+            sorted(notes.flags | ({Flag.truncated_prompt} if self.truncated else set())),
+        )
         if Flag.nan_logits in notes.flags:
             record.advice = NAN_ADVICE
         if self.dispatched:
@@ -63,7 +79,6 @@ class Generation(Source):
         self.deltas += self._pipeline.close(ApiError(499, "cancelled"))[0]
 
     def pause(self) -> None:
-        # One slow client must not hold up the others.
         if self._call and len(self._listeners) == 1:
             self._call.pause()
 

@@ -1,18 +1,22 @@
 """The model list: every backend's models and the rules' aliases, with what Xinference's client needs."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from urllib.parse import quote
 
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
+from samestream.core.record import Record, new_id
 from samestream.core.text import one_line
 from samestream.exchange.credentials import hide_credentials
 from samestream.exchange.gateway import Gateway
+from samestream.policy.fingerprint import fingerprint, relay_form
 from samestream.upstream.backend import Backend, json_of
 from samestream.upstream.call import Message
 
 _CHAT = "/v1/chat/completions"
+_MODELS = "/v1/models"
 
 
 def _card(name: str, known: Object) -> Object:
@@ -31,7 +35,10 @@ async def _listing(backend: Backend, client: Mapping[str, str]) -> list[Object] 
 
 async def list_models(gateway: Gateway, client: Mapping[str, str]) -> list[Object]:
     """A backend that fails is left out, unless all do."""
+    listed = fingerprint(relay_form(_MODELS, None, gateway.common))
     listings = await asyncio.gather(*(_listing(backend, client) for backend in gateway.backends.values()))
+    if gateway.offline:
+        listings = [await gateway.offline.model_cards(listed)]
     failures = [listing for listing in listings if isinstance(listing, ApiError)]
     if failures and len(failures) == len(listings):
         raise failures[0]
@@ -39,6 +46,12 @@ async def list_models(gateway: Gateway, client: Mapping[str, str]) -> list[Objec
     for listing in listings:
         for card in listing if isinstance(listing, list) else ():
             cards.setdefault(card["id"], card)
+    if not gateway.offline and not failures and gateway.listed != list(cards):
+        # For offline mode. Only when it changes, since probes ask for it every few seconds.
+        gateway.listed = list(cards)
+        record = Record(new_id(), time.time(), _MODELS, listed, response={"object": "list", "data": [*cards.values()]})
+        if gateway.keep(record, 0) and gateway.writer:
+            await gateway.writer.committed(record)
     for alias in gateway.policy.rulebook.aliases():
         if target := _target(gateway, alias, client):
             cards[alias] = cards.get(target, {})

@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from samestream.apis.base import read_body
 from samestream.core import jsonio
 from samestream.core.errors import ApiError
-from samestream.core.record import Raw
+from samestream.core.record import Raw, Record
 from samestream.dialects.errors import read_http_error
 from samestream.exchange.client import Incoming, Outlet
 from samestream.exchange.credentials import hide_credentials
 from samestream.exchange.delivery import Bell
 from samestream.exchange.gateway import Gateway
-from samestream.policy.fingerprint import relay_fingerprint
+from samestream.exchange.offline import Offline, Wanted
+from samestream.policy.fingerprint import fingerprint, masked, relay_form
 from samestream.upstream.call import Call, Message
 from samestream.upstream.connection import Origin
 
@@ -75,14 +76,19 @@ class Relay:
             message.body = jsonio.dumps(body)
         record.sent = body
         if self._keep:
-            record.fingerprint = relay_fingerprint(message.path, body, self._gateway.common)
+            self._form, _ = self._form_of(record)
+            record.fingerprint = fingerprint(self._form)
+
+    def _form_of(self, record: Record) -> tuple[jsonio.Object, bool]:
+        return masked(relay_form(self._message.path, record.sent, self._gateway.common), self._settings.ignore), False
 
     async def run(self) -> None:
         gateway, record = self._gateway, self._record
         if self._keep:
-            self._outlet.headers |= {"x-samestream-id": record.id, "x-samestream-source": "live"}
+            record.source = "journal" if gateway.offline else "live"
+            self._outlet.headers |= {"x-samestream-id": record.id, "x-samestream-source": record.source}
         try:
-            await self._forward()
+            await (self._repeat(gateway.offline) if gateway.offline else self._forward())
         except (asyncio.CancelledError, ConnectionError):
             record.outcome, record.status = "cancelled", 499
             self._close_record()
@@ -97,6 +103,18 @@ class Relay:
         if self._close_record() and gateway.writer:
             await gateway.writer.committed(record)
         await (self._outlet.refuse(self._error) if self._error else self._outlet.end(b""))
+
+    async def _repeat(self, offline: Offline) -> None:
+        record = self._record
+        if not self._keep:
+            raise ApiError(404, f"{record.path} is never recorded, so it cannot be answered offline", "replay_miss")
+        played = await offline.next_outcome(Wanted(record.path, record.fingerprint, self._form, self._form_of))
+        record.recording = played.id
+        if played.error or not played.raw:
+            raise ApiError.from_json(played.error or {"status": 502, "message": "the recording has no answer"})
+        self._raw = played.raw
+        await self._outlet.begin(200, "application/json")
+        self._outlet.write(b"".join(played.raw.pieces) or b" ")
 
     async def _forward(self) -> None:
         client, outlet = self._incoming.headers, self._outlet
@@ -125,7 +143,8 @@ class Relay:
         record = self._record
         record.raw = self._raw if self._raw.status else None
         record.timings["total"] = round(time.monotonic() - self._arrived, 6)
-        return self._gateway.close_record(record, self._model, 3 * len(self._message.body) + self._size, self._keep)
+        self._gateway.report(record, self._model)
+        return self._keep and self._gateway.keep(record, 3 * len(self._message.body) + self._size)
 
     def _dispatch(self, origin: Origin) -> None:
         self._call = Call(origin, self._message, self, self._gateway.config.timeouts)

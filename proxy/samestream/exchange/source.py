@@ -21,19 +21,28 @@ class Source:
 
     def attach(self, listener: Listener) -> None:
         self._listeners.append(listener)
+        if len(self._listeners) > 1:
+            self.resume()  # one slow client must not hold up the others
         if self.deltas:
             listener.on_deltas(self.deltas)
 
     def detach(self, listener: Listener) -> None:
         self._listeners.remove(listener)
-        if not self._listeners and not self.ending:
-            self.cancel()
+        self.resume()
+
+    @property
+    def worth_joining(self) -> bool:
+        """Whether its answer is, or may yet become, one that is pinned."""
+        return False
+
+    def introduce(self, record: Record) -> None:
+        """Adds to a record what the answer's headers tell."""
 
     def describe(self, record: Record) -> None:
         """Adds to a record what is known of how the answer came about."""
 
     def cancel(self) -> None:
-        """The last listener has left."""
+        """Nobody waits for it any more."""
 
     def pause(self) -> None:
         """A listener cannot keep up."""

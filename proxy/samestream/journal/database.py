@@ -1,9 +1,11 @@
 """What the store needs from a database. Statements are written once, with `?` placeholders."""
 
 import contextlib
+import itertools
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from samestream.core.errors import UsageError
 
@@ -16,14 +18,29 @@ TABLES = (
         seq {serial}, id TEXT NOT NULL UNIQUE, started DOUBLE PRECISION NOT NULL, fingerprint TEXT NOT NULL,
         outcome TEXT NOT NULL, source TEXT NOT NULL, model TEXT NOT NULL, run TEXT NOT NULL, tags TEXT NOT NULL,
         answer TEXT NOT NULL, imported INTEGER NOT NULL, size BIGINT NOT NULL)""",
-    "CREATE INDEX exchanges_by_fingerprint ON exchanges (fingerprint, seq) WHERE source = 'live'",
-    "CREATE INDEX exchanges_by_time ON exchanges (started)",
+    "CREATE INDEX exchanges_by_fingerprint ON exchanges (fingerprint, source, seq)",
+    "CREATE INDEX exchanges_by_time ON exchanges (started) WHERE imported = 0",
     "CREATE TABLE details (seq {key}, summary {blob} NOT NULL, parts {blob} NOT NULL, body {blob})",
     # Apart from their data, so that counting one more use does not write an image again.
     "CREATE TABLE parts (id {serial}, hash {blob} NOT NULL UNIQUE, uses BIGINT NOT NULL)",
     "CREATE TABLE part_data (id {key}, data {blob} NOT NULL)",
     "CREATE TABLE pins (key TEXT PRIMARY KEY, seq BIGINT NOT NULL UNIQUE, created DOUBLE PRECISION NOT NULL)",
 )
+
+
+Item = TypeVar("Item")
+
+
+def describe(where: str) -> str:
+    """A journal's place without its credentials."""
+    return re.sub(r"://.*@", "://", where).partition("?")[0] if "://" in where else where
+
+
+def batches(items: Iterable[Item], size: int = 1000) -> Iterator[tuple[str, list[Item]]]:
+    """Lists short enough for one statement, each with its placeholders."""
+    source = iter(items)
+    while batch := list(itertools.islice(source, size)):
+        yield ",".join("?" * len(batch)), batch
 
 
 class Unavailable(Exception):
@@ -54,8 +71,8 @@ class Database(ABC):
 
     @contextlib.contextmanager
     def transaction(self, writing: bool = True) -> Iterator[None]:
-        self.begin(writing)
         try:
+            self.begin(writing)
             yield
             self.run("COMMIT")
         except BaseException:

@@ -12,7 +12,9 @@ from typing import Any
 import zstandard
 
 from samestream.core import jsonio
-from samestream.core.record import Record
+from samestream.core.jsonio import Object
+from samestream.core.record import BODIES, Record
+from samestream.journal.dictionary import DICTIONARY
 
 _SHORTEST_PART = 200  # of a top-level value; every message is a part, as a chat sends it again at each turn
 _COMPRESSED = b"\x28\xb5\x2f\xfd"  # no JSON starts like this
@@ -24,44 +26,79 @@ class Packed:
     summary: bytes
     body: bytes | None
     parts: dict[bytes, bytes]  # by hash, in the order of their numbers
+    imported: bool = False
 
 
 class Packer:
     """Not for use by two threads at once."""
 
     def __init__(self) -> None:
-        self._compressor = zstandard.ZstdCompressor(level=3)
-        self._decompressor = zstandard.ZstdDecompressor()
+        dictionary = zstandard.ZstdCompressionDict(DICTIONARY, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+        self._compressor = zstandard.ZstdCompressor(level=3, dict_data=dictionary)
+        self._decompressor = zstandard.ZstdDecompressor(dict_data=dictionary)
 
     def compress(self, data: bytes) -> bytes:
-        return data if len(data) < 256 else self._compressor.compress(data)
+        return data if len(data) < 64 else self._compressor.compress(data)
 
     def expand(self, data: bytes) -> bytes:
         return self._decompressor.decompress(data) if data.startswith(_COMPRESSED) else data
 
-    def pack(self, record: Record) -> Packed:
-        summary = jsonio.dumps({name: value for name, value in record.summary().items() if value})
-        if record.request is None and record.response is None and record.raw is None:
-            return Packed(record, summary, None, {})
+    def summary(self, record: Record) -> bytes:
+        """Whether it is pinned can change, so the pins' table alone says."""
+        kept = {name: value for name, value in record.summary().items() if value and name != "pinned"}
+        return self.compress(jsonio.dumps(kept))
+
+    def pack(self, record: Record, imported: bool = False) -> Packed:
+        if all(getattr(record, name) is None for name in BODIES):
+            return Packed(record, self.summary(record), None, {}, imported)
         cutter = _Cutter()
         layouts = {"request": cutter.layout(record.request), "sent": cutter.layout(record.sent)}
-        return Packed(record, summary, self.compress(jsonio.dumps(layouts | record.answer_json())), cutter.parts)
+        body = self.compress(jsonio.dumps(layouts | _in_columns(record.answer_json())))
+        return Packed(record, self.summary(record), body, cutter.parts, imported)
 
-    def unpack(self, summary: bytes, body: bytes | None = None, parts: Sequence[bytes] = ()) -> Record:
-        stored = jsonio.loads(summary)
+    def unpack(
+        self, summary: bytes, pinned: bool, body: bytes | None = None, parts: Sequence[bytes] | None = None
+    ) -> Record:
+        """Without `parts`, the record has its answer but not its requests."""
+        stored = jsonio.loads(self.expand(summary)) | {"pinned": bool(pinned)}
         if body:
-            stored |= jsonio.loads(self.expand(body))
-            expanded = [self.expand(part) for part in parts]
+            stored |= _in_rows(jsonio.loads(self.expand(body)))
+            expanded = [self.expand(part) for part in parts or ()]
             for name in ("request", "sent"):
-                stored[name] = jsonio.loads(b"".join(_pieces(stored[name], expanded)))
+                stored[name] = None if parts is None else jsonio.loads(b"".join(_pieces(stored[name], expanded)))
         return Record.from_json(stored)
 
     def pack_ids(self, ids: list[int]) -> bytes:
         """Differences, because a chat's parts were stored one after another."""
-        return self.compress(jsonio.dumps([this - last for last, this in itertools.pairwise([0, *ids])]))
+        return self.compress(jsonio.dumps(_steps(ids)))
 
     def unpack_ids(self, packed: bytes) -> list[int]:
         return list(itertools.accumulate(jsonio.loads(self.expand(packed))))
+
+
+def _steps(numbers: list[int]) -> list[int]:
+    return [this - last for last, this in itertools.pairwise([0, *numbers])]
+
+
+def _in_columns(answer: Object) -> Object:
+    """Text in one piece and times as steps: both then compress to almost nothing."""
+    if deltas := answer["deltas"]:
+        texts = [delta.pop("content", "") for delta in deltas]
+        waits = _steps([delta.pop("at", 0) for delta in deltas])
+        answer["deltas"] = {"text": "".join(texts), "lengths": list(map(len, texts)), "waits": waits, "rest": deltas}
+    if answer["raw"]:
+        answer["raw"]["times"] = _steps(answer["raw"]["times"])
+    return answer
+
+
+def _in_rows(answer: Object) -> Object:
+    if columns := answer["deltas"]:
+        cuts = itertools.pairwise([0, *itertools.accumulate(columns["lengths"])])
+        rows = zip(columns["rest"], cuts, itertools.accumulate(columns["waits"]), strict=True)
+        answer["deltas"] = [rest | {"content": columns["text"][start:end], "at": at} for rest, (start, end), at in rows]
+    if answer["raw"]:
+        answer["raw"]["times"] = list(itertools.accumulate(answer["raw"]["times"]))
+    return answer
 
 
 def _pieces(layout: list[str | list[int]], parts: Sequence[bytes]) -> Iterator[bytes]:

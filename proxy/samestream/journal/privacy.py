@@ -1,16 +1,51 @@
 """What of a record may be stored."""
 
+import re
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from samestream.config.schema import JournalConfig
+from samestream.core.jsonio import map_strings
 from samestream.core.record import Record
 
+if TYPE_CHECKING:
+    from samestream.config.schema import JournalConfig
 
-def storable(record: Record, config: JournalConfig) -> Record:
-    if config.bodies:
-        return record
+
+def storable(record: Record, config: "JournalConfig") -> Record:
+    if not config.bodies:
+        return _figures_only(record)
+    return _redacted(record, config.redact) if config.redact else record
+
+
+def _figures_only(record: Record) -> Record:
     # A backend's error message may quote the prompt, and a rule may inject any text.
     error = record.error and record.error | {"message": ""}
     figures = {name: value if isinstance(value, int | float) else None for name, value in record.injected.items()}
-    no_bodies = replace(record, request=None, sent=None, raw=None, deltas=None, response=None)
-    return replace(no_bodies, preview="", error=error, injected=figures)
+    return replace(record.without_bodies(), preview="", error=error, injected=figures, pinned=False)
+
+
+def _redacted(record: Record, patterns: list[re.Pattern[str]]) -> Record:
+    def hide(text: str) -> str:
+        for pattern in patterns:
+            text = pattern.sub("[redacted]", text)
+        return text
+
+    texts = {name: map_strings(getattr(record, name), hide) for name in ("request", "sent", "error", "injected", "run")}
+    # Raw bytes cut a secret into chunks and escapes, where no pattern finds it.
+    stored = replace(record, raw=None, **texts)
+    choices = (record.response or {}).get("choices") or []
+    hidden = map_strings(choices, hide)
+    if stored.request == record.request and hidden == choices:
+        if record.raw and not record.sampling and record.outcome == "ok":  # a relayed answer has no other form
+            stored.raw = record.raw
+        return stored
+    # Chunks, log-probabilities and unknown fields could spell it out again, and the preview may end inside it.
+    stored.preview, stored.deltas, stored.pinned = "", None, record.pinned and hidden == choices
+    if record.response:
+        bare = [_only(choice, "index", "message", "text", "finish_reason") | {"logprobs": None} for choice in hidden]
+        stored.response = _only(record.response, "id", "object", "created", "model", "usage") | {"choices": bare}
+    return stored
+
+
+def _only(fields: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: fields[name] for name in names if name in fields}

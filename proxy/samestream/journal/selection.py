@@ -1,6 +1,7 @@
 """Which exchanges a command is about."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,14 @@ def _like(glob: str) -> str:
     return re.sub(r"[%_!]", r"!\g<0>", column_text(glob)).replace("*", "%").replace("?", "_")
 
 
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+    elif isinstance(value, str) and not value.startswith("data:"):  # any short word occurs somewhere in base64
+        yield value
+
+
 @dataclass(frozen=True)
 class Selection:
     model: str | None = None  # a glob, in any letter case
@@ -29,6 +38,15 @@ class Selection:
     outcome: str | None = None
     run: str | None = None
     tags: tuple[str, ...] = ()  # flags and repairs
+    source: str | None = None
+    pinned: bool = False
+    text: str | None = None  # in the request or the answer, in any letter case
+
+    def has_text(self, record: Record) -> bool:
+        wanted = self.text and self.text.casefold()
+        return not wanted or any(
+            wanted in text.casefold() for text in _strings([record.request, record.response, record.error])
+        )
 
     def sql(self) -> tuple[str, list[Any]]:
         tests = [
@@ -37,6 +55,8 @@ class Selection:
             ("started + 0 >= ?", self.since),
             ("started + 0 < ?", self.until),
             ("outcome = ?", self.outcome),
+            ("source = ?", self.source),
+            ("seq IN (SELECT seq FROM pins WHERE 1 = ?)", 1 if self.pinned else None),
             ("run = ?", self.run and column_text(self.run)),
             *(("tags LIKE ? ESCAPE '!'", _like(f"* {tag} *")) for tag in self.tags),
         ]

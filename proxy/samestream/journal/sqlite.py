@@ -10,6 +10,7 @@ from typing import Any
 from samestream.core.errors import UsageError
 from samestream.journal.database import FORMAT, TABLES, Database, Unavailable
 
+MEMORY = ":memory:"
 _APPLICATION_ID = int.from_bytes(b"same")
 _TYPES = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "key": "INTEGER PRIMARY KEY", "blob": "BLOB"}
 
@@ -35,7 +36,7 @@ class Sqlite(Database):
         # Only a new file is opened here: closing a second descriptor would drop this process's SQLite locks.
         if path.is_dir():
             raise UsageError(f"{path} is a folder; name the journal's file, such as {path / 'journal.db'}")
-        if path.exists():
+        if self.where == MEMORY or path.exists():
             return
         if not create:
             raise UsageError(f"there is no journal at {path}; name one with --journal")
@@ -44,7 +45,8 @@ class Sqlite(Database):
 
     def _set_up(self, create: bool) -> None:
         if create and self._is_blank():
-            os.chmod(self.where, 0o600)
+            if self.where != MEMORY:
+                os.chmod(self.where, 0o600)
             self.run("PRAGMA auto_vacuum = INCREMENTAL")
             self.run("PRAGMA journal_mode = WAL")
             with self.transaction():
@@ -63,7 +65,8 @@ class Sqlite(Database):
 
     def _is_blank(self) -> bool:
         # SQLite takes a file of one byte for an empty database.
-        return os.path.getsize(self.where) != 1 and not self.run("SELECT 1 FROM sqlite_master LIMIT 1")
+        one_byte = self.where != MEMORY and os.path.getsize(self.where) == 1
+        return not one_byte and not self.run("SELECT 1 FROM sqlite_master LIMIT 1")
 
     def _foreign(self) -> UsageError:
         return UsageError(f"{self.where} is not a samestream journal. It was left as it is.")

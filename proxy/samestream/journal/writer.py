@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from samestream.config.schema import JournalConfig
-from samestream.core.errors import UsageError
+from samestream.config.schema import Config
 from samestream.core.log import log
 from samestream.core.record import Record
 from samestream.journal.database import Unavailable
 from samestream.journal.packing import Packed
 from samestream.journal.privacy import storable
+from samestream.journal.retention import Retention
 from samestream.journal.store import Store
 
 _RETRY_SECONDS = 0.25
@@ -34,11 +34,16 @@ class _Entry:
 class Writer:
     """`_queue` is shared with the thread. Everything else that is not the thread's own belongs to the event loop."""
 
-    def __init__(self, store: Store, config: JournalConfig, dropped: Callable[[], None]) -> None:
+    def __init__(self, store: Store, config: Config, dropped: Callable[[], None], drifted: Callable[[], None]) -> None:
         self.healthy = True
         self.backlog = 0  # bytes
         self._store = store
-        self._config = config
+        self._config = journal = config.journal
+        self._pin = config.pin
+        # The margin is for what is written before the next look. Offline, recordings cannot be made again.
+        size = journal.max_size and int(journal.max_size * 0.9)
+        self._retention = Retention(journal.max_age, size, config.pin.ttl, keep_recordings=config.mode == "offline")
+        self._drifted = drifted
         self._dropped = dropped
         self._loop = asyncio.get_running_loop()
         self._waiters: dict[str, asyncio.Future[None]] = {}
@@ -102,6 +107,9 @@ class Writer:
         if entry.problem:
             self._dropped()
             log(logging.ERROR, "an exchange was not written to the journal", id=entry.record.id, reason=entry.problem)
+        elif entry.packed and (earlier := entry.packed.record.drifted_from):
+            self._drifted()
+            log(logging.WARNING, "the same request got another answer", id=entry.record.id, drifted_from=earlier)
         if entry.settled:
             entry.settled(not entry.problem)
 
@@ -129,9 +137,9 @@ class Writer:
             try:
                 for entry in group:
                     entry.packed = entry.packed or self._store.packer.pack(storable(entry.record, self._config))
-                self._store.write([entry.packed for entry in group if entry.packed])
+                self._store.write([entry.packed for entry in group if entry.packed], self._pin.expired())
                 return
-            except (Unavailable, UsageError) as error:
+            except Unavailable as error:
                 self._loop.call_soon_threadsafe(self._failing, str(error))
                 if self._give_up_at and time.monotonic() > self._give_up_at:
                     for entry in group:
@@ -149,13 +157,8 @@ class Writer:
 
     def _prune(self) -> bool:
         """Whether there may be more to delete."""
-        config = self._config
         try:
-            # The margin is for what is written before the next look.
-            size = config.max_size and int(config.max_size * 0.9)
-            if deleted := self._store.prune(config.max_age and time.time() - config.max_age, size):
-                self._store.database.reclaim()
-        except (Unavailable, UsageError) as error:
+            return bool(self._retention.prune(self._store))
+        except Unavailable as error:
             log(logging.WARNING, "old exchanges could not be deleted", reason=str(error))
             return False
-        return bool(deleted)

@@ -1,11 +1,12 @@
 """A hash of everything that can change an answer, and of nothing else. docs/formats.md defines it."""
 
 import hashlib
+import re
 from typing import Any
 
 from samestream.config.packs import Common
 from samestream.config.schema import Settings, Switches
-from samestream.core.jsonio import Object, dumps
+from samestream.core.jsonio import Object, dumps, map_strings
 from samestream.core.request import Request
 
 VERSION = "v1"
@@ -100,6 +101,17 @@ def fingerprint(form: Object) -> str:
     return f"{VERSION}-{hashlib.sha256(dumps(form)).hexdigest()[:32]}"
 
 
-def relay_fingerprint(path: str, body: Object | None, common: Common) -> str:
+def relay_form(path: str, body: Object | None, common: Common) -> Object:
     params = {name: value for name, value in _without_nulls(body or {}).items() if name not in common.bookkeeping}
-    return fingerprint({"path": path, "params": _plain(params)})
+    return {"path": path, "params": _plain(params)}
+
+
+def masked(form: Object, patterns: list[re.Pattern[str]]) -> Object:
+    """The form with whatever a rule's `ignore` matches blanked out."""
+
+    def mask(text: str) -> str:
+        for pattern in patterns:
+            text = pattern.sub("<ignored>", text)
+        return text
+
+    return form | {"params": map_strings(form["params"], mask)} if patterns else form

@@ -25,7 +25,7 @@ def host_of(header: str) -> str:
 
 def refuse_open_relay(config: Config) -> None:
     keyed = [name for name, own in config.backends.items() if own.api_key or any("@" in url for url in own.url)]
-    if keyed and not is_loopback(config.host) and not config.auth.open:
+    if keyed and config.mode != "offline" and not is_loopback(config.host) and not config.auth.open:
         raise UsageError(
             f"anyone who reaches {config.host}:{config.port} could use the key of the backend `{keyed[0]}`; "
             "listen on 127.0.0.1, or set `auth: {open: true}` if that is meant"

@@ -17,6 +17,8 @@ from samestream.config.units import show_seconds, show_size
 from samestream.core.errors import UsageError
 from samestream.core.log import log
 from samestream.exchange.gateway import Gateway
+from samestream.journal.database import describe
+from samestream.journal.places import is_export
 from samestream.server.access import refuse_open_relay
 from samestream.server.app import App
 
@@ -49,7 +51,7 @@ async def listening(handler: Handler, host: str, port: int) -> AsyncIterator[str
 @contextlib.asynccontextmanager
 async def running(setup: Setup) -> AsyncIterator[Running]:
     config = setup.config
-    if not config.backends:
+    if not config.backends and config.mode != "offline":
         raise UsageError("there is no backend: give --upstream URL, or `backends` in a --config file")
     refuse_open_relay(config)
     async with contextlib.AsyncExitStack() as stack:
@@ -80,7 +82,12 @@ async def serve(setup: Setup) -> None:
             urls = [replica.url for replica in backend.pool.replicas]
             log(logging.INFO, "backend", name=backend.name, url=urls, dialect=backend.config.dialect)
         log(logging.INFO, describe_journal(setup.config.journal))
-        log(logging.INFO, f"listening: set your client's base_url to {proxy.url}/v1", admin=proxy.admin_url)
+        log(
+            logging.INFO,
+            f"listening: set your client's base_url to {proxy.url}/v1",
+            mode=setup.config.mode,
+            admin=proxy.admin_url,
+        )
         await stop
         app.draining = True
         log(logging.INFO, "stopping once the running requests have finished; signal again to stop at once")
@@ -91,9 +98,13 @@ async def serve(setup: Setup) -> None:
 def describe_journal(journal: JournalConfig) -> str:
     if not journal.url:
         return "journal: off"
+    if is_export(journal.url):
+        return f"journal: {journal.url} is an export, which is only read"
     age = f"for {show_seconds(journal.max_age)}" if journal.max_age else "for ever"
     size = f"up to {show_size(journal.max_size)}" if journal.max_size else "at any size"
-    return f"journal: {journal.url} keeps {'prompts and answers' if journal.bodies else 'figures'} {age}, {size}"
+    return (
+        f"journal: {describe(journal.url)} keeps {'prompts and answers' if journal.bodies else 'figures'} {age}, {size}"
+    )
 
 
 def _allow_many_sockets() -> None:

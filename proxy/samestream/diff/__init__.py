@@ -1,0 +1,1 @@
+"""Comparing requests and answers. Pure."""

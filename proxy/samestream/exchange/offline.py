@@ -1,0 +1,121 @@
+"""Offline mode: recorded outcomes in their order, and a useful account of a miss."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from samestream.core.errors import ApiError
+from samestream.core.jsonio import Object
+from samestream.core.record import Record
+from samestream.diff.fields import Difference, differences
+from samestream.journal.database import Unavailable
+from samestream.journal.reader import Reader
+from samestream.journal.selection import Selection
+from samestream.journal.store import Store
+
+_SEARCHED = 2000  # of the latest recordings, on a miss
+_MOST_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A request to look for."""
+
+    path: str
+    fingerprint: str
+    form: Object  # what the fingerprint was taken of
+    # A recording's form under today's rules, and whether those are the rules that it was made under.
+    form_of: Callable[[Record], tuple[Object, bool]]
+    backend: str | None = None
+
+
+@dataclass
+class _Outcomes:
+    seqs: list[int]
+    turns: Iterator[int] = field(default_factory=itertools.count)
+
+
+class Offline:
+    """Its state belongs to the reader's one thread, which also keeps requests in order."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._known: dict[tuple[str, str | None], _Outcomes] = {}
+
+    async def next_outcome(self, wanted: Wanted) -> Record:
+        try:
+            return await self._reader.read(lambda store: self._next(store, wanted))
+        except Unavailable as error:
+            raise ApiError(503, f"the journal cannot be read: {error}", "journal_unavailable") from None
+
+    async def model_cards(self, fingerprint: str) -> list[Object]:
+        """The list that was recorded last, and any other model that has recordings."""
+
+        def look(store: Store) -> list[Object]:
+            lists = (store.load(seq, bodies=True) for seq in store.outcomes(fingerprint)[-1:])
+            listed = [card for record in lists if record and record.response for card in record.response["data"]]
+            return listed + [{"id": name} for name in store.models()]
+
+        return await self._reader.read(look)
+
+    def _next(self, store: Store, wanted: Wanted) -> Record:
+        key = wanted.fingerprint, wanted.backend
+        if key not in self._known:
+            seqs = _of_backend(store, store.outcomes(wanted.fingerprint), wanted) or _search(store, wanted)
+            self._known[key] = _Outcomes(seqs)
+        outcomes = self._known[key]
+        record = store.load(outcomes.seqs[min(next(outcomes.turns), len(outcomes.seqs) - 1)], bodies=True)
+        if not record:  # pruned meanwhile
+            del self._known[key]
+            return self._next(store, wanted)
+        if record.outcome == "ok" and not (record.response or record.raw):
+            raise _miss(f"the recording {record.id} was stored without its answer (journal.bodies or journal.redact)")
+        return record
+
+
+def _of_backend(store: Store, seqs: list[int], wanted: Wanted) -> list[int]:
+    if wanted.backend is None:
+        return seqs
+    return [seq for seq in seqs if (record := store.load(seq, bodies=False)) and record.backend == wanted.backend]
+
+
+def _search(store: Store, wanted: Wanted) -> list[int]:
+    """Finds recordings that were made before an `ignore` rule was added, or raises the miss."""
+    seqs: set[int] = set()
+    nearest: tuple[float, Record, list[Difference]] | None = None
+    for record in itertools.islice(store.select(Selection(source="live"), True, newest_first=True), _SEARCHED):
+        if record.path != wanted.path or record.request is None:
+            continue
+        with contextlib.suppress(ApiError):  # a request that the backend refused may be malformed
+            form, same_rules = wanted.form_of(record)
+            found = list(itertools.islice(differences(_flat(form), _flat(wanted.form)), 200))
+            if same_rules and not found:
+                seqs.update(_of_backend(store, store.outcomes(record.fingerprint), wanted))
+            distance = sum(difference.weight for difference in found)
+            if not nearest or distance < nearest[0]:
+                nearest = distance, record, found
+    if seqs:
+        return sorted(seqs)
+    if not nearest:
+        raise _miss(f"{store.database.where} has no recording for {wanted.path}")
+    raise _miss(_account(*nearest[1:]))
+
+
+def _flat(form: Object) -> Object:
+    """Fields under the names that the client knows."""
+    return {name: value for name, value in form.items() if name != "params"} | dict(form["params"])
+
+
+def _account(record: Record, found: list[Difference]) -> str:
+    lead = f"no recording matches; the nearest is {record.id}"
+    if not found:
+        reason = "was cancelled" if record.outcome == "cancelled" else "had other rules, headers or another backend"
+        return f"{lead}, which has the same body but {reason}"
+    shown = ("{}: recorded {}, now {}".format(one.path, *one.sides()) for one in found[:_MOST_SHOWN])
+    more = f"; and {len(found) - _MOST_SHOWN} more" if len(found) > _MOST_SHOWN else ""
+    return f"{lead}, which differs in {'; '.join(shown)}{more}"
+
+
+def _miss(message: str) -> ApiError:
+    return ApiError(404, message, "replay_miss")

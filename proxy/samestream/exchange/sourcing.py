@@ -1,0 +1,121 @@
+"""Finds the source of an exchange's answer as the mode says: a backend, a pin or a recording."""
+
+import asyncio
+from collections.abc import Callable
+
+from samestream.apis import APIS
+from samestream.config.schema import Images
+from samestream.core.jsonio import Object
+from samestream.core.pictures import names_outside_media
+from samestream.core.record import Record
+from samestream.exchange.client import Incoming
+from samestream.exchange.gateway import Gateway
+from samestream.exchange.generation import Generation
+from samestream.exchange.offline import Wanted
+from samestream.exchange.pins import Flight
+from samestream.exchange.recording import Recording
+from samestream.exchange.source import Source
+from samestream.exchange.truncation import Truncation
+from samestream.policy.fingerprint import canonical, fingerprint, masked
+from samestream.policy.plan import Plan
+from samestream.upstream.backend import Backend
+
+
+class Sourcing:
+    def __init__(self, gateway: Gateway, plan: Plan, incoming: Incoming, record: Record, arrived: float) -> None:
+        self.source = Source()
+        self._gateway = gateway
+        self._plan = plan
+        self._incoming = incoming
+        self._record = record
+        self._arrived = arrived
+        self._flight: Flight | None = None
+        self._leads = True
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether the same request ought to get the same answer."""
+        request = self._plan.request
+        drew_seed = request.sampling == "varied" and "seed" in request.assumed
+        return not drew_seed and not names_outside_media(request.params.get("messages", ()))
+
+    async def open(self) -> None:
+        gateway, plan, record = self._gateway, self._plan, self._record
+        if plan.settings.images and plan.request.kind == "chat":
+            await self._equalize_images(plan.settings.images)
+        form = canonical(plan.request, plan.settings, gateway.common)
+        if plan.settings.ignore:
+            record.unmasked, form = fingerprint(form), masked(form, plan.settings.ignore)
+        record.fingerprint = fingerprint(form)
+        if gateway.offline:
+            record.source = "journal"
+            wanted = Wanted(record.path, record.fingerprint, form, self._form_of, plan.settings.backend)
+            paced = gateway.config.offline.pace == "recorded"
+            self.source = Recording(await gateway.offline.next_outcome(wanted), gateway.common, paced)
+        else:
+            await self._ask(await gateway.backend_for(plan.settings, plan.request.model, self._incoming.headers))
+        self.source.introduce(record)
+        if not self._leads:
+            record.source = "journal"
+
+    def _release(self) -> None:
+        if self._flight:
+            self._flight.leave()
+        elif not self.source.ending:
+            self.source.cancel()
+
+    def close(self, ended: bool) -> Callable[[bool], None] | None:
+        """Lets the source go and completes the record. Returns what to call once the journal has dealt with it."""
+        record, flight = self._record, self._flight
+        if not flight or not isinstance(self.source, Generation):
+            self._release()  # first, so that text that was held back is recorded
+            self.source.describe(record)
+            return None
+        # Of the callers who shared a call, one records it as the backend's, though the first may have left.
+        claims = ended and not flight.claimed
+        record.source = "live" if claims or (self._leads and not flight.claimed) else "journal"
+        flight.claimed |= claims
+        record.pinned = claims and self.source.worth_joining
+        settled = flight.keep_until_committed() if record.pinned else None
+        self._release()
+        if record.source == "live":
+            self.source.describe(record)
+        return settled
+
+    async def _ask(self, backend: Backend) -> None:
+        record, pins = self._record, self._gateway.pins
+        record.backend, record.revision = backend.name, backend.config.revision
+        if pins and self.repeatable:
+            record.caller = pins.caller(self._incoming.headers)
+            self._flight, self._leads = pins.flight(record, lambda: self._generate(backend))
+            self.source = await self._flight.join()
+        else:
+            self.source = await self._generate(backend)
+
+    async def _generate(self, backend: Backend) -> Source:
+        plan, record, client = self._plan, self._record, self._incoming.headers
+        dialect = await backend.identify(client)
+        record.dialect = dialect.name
+        if plan.request.model not in backend.cards:
+            backend.relist_soon(client)
+        truncated = None
+        if plan.settings.truncate:
+            truncated = await Truncation(plan.settings.truncate, backend, dialect, client).apply(plan.request)
+            plan.text.echoed = plan.text.echoed and plan.request.prompts
+        generation = Generation(plan, backend, dialect, client, self._gateway.config, self._arrived)
+        generation.truncated = truncated
+        return generation
+
+    async def _equalize_images(self, rule: Images) -> None:
+        from samestream.policy.images import equalize_images  # Pillow is an extra
+
+        params, most = self._plan.request.params, self._gateway.config.limits.request_body
+        if any(type(message.get("content")) is list for message in params["messages"]):
+            work = self._gateway.image_threads.submit(equalize_images, params["messages"], rule, most)
+            params["messages"] = await asyncio.wrap_future(work)
+
+    def _form_of(self, recorded: Record) -> tuple[Object, bool]:
+        gateway = self._gateway
+        plan = gateway.policy.plan(APIS[recorded.path].parse(recorded.request), recorded.path, self._incoming.headers)
+        form = canonical(plan.request, plan.settings, gateway.common)
+        return masked(form, plan.settings.ignore), fingerprint(form) == (recorded.unmasked or recorded.fingerprint)

@@ -1,0 +1,104 @@
+"""Reading an export, however an editor, a shell or git has saved it."""
+
+import codecs
+import functools
+import io
+import re
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+import orjson
+
+from samestream.core import jsonio
+from samestream.core.errors import UsageError
+from samestream.core.events import Delta
+from samestream.core.record import BODIES, EXPORT_FORMAT, Record
+
+_REQUIRED = ("id", "fingerprint", "outcome", "request", "response")
+_NAME = re.compile(r"[\w.-]{1,100}", re.ASCII)
+_LATEST_TIME = 10**11
+
+
+def read_export(file: IO[bytes], name: str, unreadable: Callable[[str], None]) -> Iterator[Record]:
+    """Reports each line that it cannot read, and goes on. A newer or foreign file raises UsageError."""
+    buffered = io.BufferedReader(file)  # type: ignore[type-var]
+    start = buffered.peek(16)
+    if start.startswith((b"SQLite format", b"\x1f\x8b")):
+        raise UsageError(f"{name} is {'a database' if start[0] == 83 else 'compressed'}, not the text of `log export`")
+    wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell redirects
+    lines = io.TextIOWrapper(buffered, "utf-16" if wide else "utf-8", "replace" if wide else "surrogateescape")
+    any_read = False
+    for number, line in enumerate(lines, 1):
+        if not (line := line.strip().strip("\ufeff\x1a")):
+            continue
+        try:
+            record = _record(line)
+        except UsageError as newer:
+            if not any_read:
+                raise UsageError(f"{name}:{number}: {newer}") from None
+            unreadable(f"{name}:{number}: {newer}")
+        except ValueError as error:
+            unreadable(f"{name}:{number}: {error}")
+        else:
+            any_read = True
+            yield record
+
+
+@functools.cache
+def _adapters() -> tuple[Any, Any]:
+    from pydantic import TypeAdapter  # slow to import, and most commands read no export
+
+    return TypeAdapter(Record), TypeAdapter(list[Delta])
+
+
+def _record(line: str) -> Record:
+    try:
+        stored = orjson.loads(line.encode())
+    except UnicodeEncodeError:
+        raise ValueError("not UTF-8 text") from None
+    except ValueError as error:
+        raise ValueError(f"not JSON: {getattr(error, 'msg', error)}; an export has one exchange a line") from None
+    if not isinstance(stored, dict):
+        raise ValueError("not a JSON object; an export has one exchange a line")
+    if stored.get("format", EXPORT_FORMAT) not in (EXPORT_FORMAT, str(EXPORT_FORMAT)):
+        found = jsonio.dumps(stored["format"]).decode()[:20]
+        raise UsageError(f"an export of format {found}, and this samestream reads {EXPORT_FORMAT}; upgrade samestream")
+    if missing := [name for name in _REQUIRED if name not in stored]:
+        raise ValueError(f"not an exchange: it has no {', '.join(missing)}")
+    stored |= _typed_fields(stored)
+    _check_values(stored)
+    try:
+        return Record.from_json(stored)
+    except (KeyError, TypeError, AttributeError, ValueError):
+        raise ValueError("`raw` or `deltas` is incomplete") from None
+
+
+def _typed_fields(stored: dict[str, Any]) -> dict[str, Any]:
+    """Tools that rewrite JSON turn 200 into 200.0."""
+    from pydantic import ValidationError
+
+    records, deltas = _adapters()
+    within = ""
+    try:
+        typed = records.validate_python({name: value for name, value in stored.items() if name not in BODIES}).summary()
+        within = "deltas."
+        if stored.get("deltas"):
+            typed["deltas"] = [delta.to_json() for delta in deltas.validate_python(stored["deltas"])]
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"`{within}{'.'.join(map(str, first['loc']))}`: {first['msg']}") from None
+    return dict(typed)
+
+
+def _check_values(stored: dict[str, Any]) -> None:
+    failure = stored.get("error") or {"status": 500, "message": ""}
+    wrong = {
+        "id": not _NAME.fullmatch(stored["id"]),
+        "fingerprint": not _NAME.fullmatch(stored["fingerprint"] or "none"),
+        "started": not 0 <= stored.get("started", 0) < _LATEST_TIME,
+        "error": failure.get("status") not in range(400, 600) or not isinstance(failure.get("message"), str),
+        "request": not isinstance(stored["request"], dict | None),
+        "response": not isinstance(stored["response"], dict | None),
+    }
+    if name := next((name for name, is_wrong in wrong.items() if is_wrong), None):
+        raise ValueError(f"`{name}` has a value that no export has")

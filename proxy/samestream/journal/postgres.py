@@ -1,0 +1,109 @@
+"""The journal in PostgreSQL, shared by any number of proxies."""
+
+import re
+import secrets
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import unquote
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from samestream.core.errors import UsageError
+from samestream.journal.database import FORMAT, TABLES, Database, Unavailable, describe
+
+_TYPES = {"serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "key": "BIGINT PRIMARY KEY", "blob": "BYTEA"}
+# Writers take turns, as in SQLite. So `seq` is the order of commits, and counting parts cannot deadlock.
+_TAKE_TURN = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'same')})"
+_PATIENCE = {
+    "connect_timeout": "5",
+    "tcp_user_timeout": "15000",
+    "keepalives_idle": "10",
+    "application_name": "samestream",
+}
+_SESSION = "SET search_path = samestream; SET lock_timeout = '5s'; SET idle_in_transaction_session_timeout = '30s'"
+_ROW_OVERHEAD = 400  # bytes for headers and index entries, roughly
+
+
+class Postgres(Database):
+    def __init__(self, url: str, create: bool) -> None:
+        self.where = describe(url)
+        try:
+            self._parameters: dict[str, Any] = _PATIENCE | conninfo_to_dict(url)
+        except psycopg.Error:  # its message would quote the password
+            raise UsageError(f"{self.where} is not a valid URL; percent-encode the password") from None
+        self._secrets = [unquote(found) for found in re.findall(r"(?<=:)[^/]*(?=@)", url)]
+        self._connection: psycopg.Connection[Any] | None = None
+        self._in_transaction = False
+        try:
+            self._set_up(create)
+        except (Unavailable, UsageError) as error:
+            self.close()
+            cause = f"the journal at {self.where} cannot be opened: {error}"
+            raise (error if isinstance(error, UsageError) else UsageError(cause)) from None
+
+    def _set_up(self, create: bool) -> None:
+        if create and not self._tables():
+            with self.transaction():
+                if not self._tables():  # another replica may have been quicker
+                    if not self.run("SELECT 1 FROM pg_namespace WHERE nspname = 'samestream'"):
+                        self.run("CREATE SCHEMA samestream")
+                    for table in TABLES:
+                        self.run(table.format(**_TYPES))
+                    self.run(
+                        "INSERT INTO meta VALUES ('secret', ?), ('format', ?)", [secrets.token_hex(32), str(FORMAT)]
+                    )
+        if not (tables := self._tables()):
+            raise UsageError(f"there is no journal at {self.where}")
+        found = self.run("SELECT value FROM meta WHERE name = 'format'") if "meta" in tables else []
+        if not found:
+            raise UsageError(f"the schema `samestream` in {self.where} is not a journal. It was left as it is.")
+        self.require_format(int(found[0][0]))
+
+    def _tables(self) -> list[str]:
+        return [name for (name,) in self.run("SELECT tablename FROM pg_tables WHERE schemaname = 'samestream'")]
+
+    def run(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
+        # An idle connection may have died unnoticed, in a restart of the server.
+        may_retry = self._connection is not None and not self._in_transaction
+        try:
+            if not self._connection or self._connection.closed:
+                if self._in_transaction:
+                    raise Unavailable("the connection was lost")
+                self._connection = psycopg.connect(autocommit=True, **self._parameters)
+                self._connection.execute(_SESSION)
+            cursor = self._connection.execute(statement.replace("?", "%s"), values or None)
+            return cursor.fetchall() if cursor.description else []
+        except (psycopg.DataError, psycopg.IntegrityError):
+            raise
+        except psycopg.Error as error:
+            if self._connection and self._connection.closed and not self._in_transaction:
+                self._connection = None
+                if may_retry:
+                    return self.run(statement, values)
+            reason = str(error).partition("\n")[0]
+            for secret in filter(None, self._secrets):
+                reason = reason.replace(secret, "[hidden]")
+            raise Unavailable(reason) from None
+        finally:
+            if statement in ("COMMIT", "ROLLBACK"):
+                self._in_transaction = False
+
+    def begin(self, writing: bool) -> None:
+        self.run("BEGIN" if writing else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        self._in_transaction = True
+        if writing:
+            self.run(_TAKE_TURN)
+
+    def size(self) -> int:
+        """What the rows hold. The files do not shrink when rows go, so their size would never be met again."""
+        exchanges = f"SELECT COALESCE(SUM(size + {_ROW_OVERHEAD}), 0) FROM exchanges"
+        parts = f"SELECT COALESCE(SUM(octet_length(data) + {_ROW_OVERHEAD // 2}), 0) FROM part_data"
+        return int(self.run(f"SELECT ({exchanges}) + ({parts})")[0][0])
+
+    def reclaim(self) -> None:
+        """Autovacuum does."""
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()

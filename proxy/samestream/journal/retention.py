@@ -1,0 +1,53 @@
+"""Deleting what is too old or too much. Pinned and imported exchanges are spared."""
+
+import itertools
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from samestream.journal.database import batches
+from samestream.journal.store import Store
+
+_PAGE = 200
+
+
+@dataclass(frozen=True)
+class Retention:
+    max_age: float | None = None
+    max_size: int | None = None
+    pin_ttl: float | None = None
+    imported_too: bool = False
+    keep_recordings: bool = False  # delete only what was itself answered from the journal
+
+    def prune(self, store: Store) -> int:
+        """Deletes one page, so that writers wait little. Returns how many; call it until that is none."""
+        database, run, now = store.database, store.database.run, time.time()
+        if self.pin_ttl and run("SELECT 1 FROM pins WHERE created < ? LIMIT 1", (now - self.pin_ttl,)):
+            with database.transaction():
+                run("DELETE FROM pins WHERE created < ?", (now - self.pin_ttl,))
+        tests = ["started < ?", "NOT EXISTS (SELECT 1 FROM pins WHERE pins.seq = exchanges.seq)"]
+        tests += ["imported = 0"] * (not self.imported_too) + ["source = 'journal'"] * self.keep_recordings
+        oldest = f"SELECT seq FROM exchanges WHERE {' AND '.join(tests)} ORDER BY started LIMIT ?"
+        rows = run(oldest, (now - self.max_age, _PAGE)) if self.max_age is not None else []
+        if not rows and self.max_size and (excess := (size := database.size()) - self.max_size) > 0:
+            # In proportion, so that a few huge exchanges do not take a page of others with them.
+            count = run("SELECT (SELECT MAX(seq) FROM exchanges) - (SELECT MIN(seq) FROM exchanges)")[0][0] or 0
+            rows = run(oldest, (float("inf"), min(_PAGE, 1 + count * excess // size // 2)))
+        if rows:
+            with database.transaction():
+                _delete(store, [seq for (seq,) in rows])
+            database.reclaim()
+        return len(rows)
+
+
+def _delete(store: Store, seqs: list[int]) -> None:
+    run, marks = store.database.run, ",".join("?" * len(seqs))
+    run(f"DELETE FROM exchanges WHERE seq IN ({marks})", seqs)
+    rows = run(f"DELETE FROM details WHERE seq IN ({marks}) RETURNING parts", seqs)
+    released = Counter(part_id for (packed,) in rows for part_id in store.packer.unpack_ids(packed))
+    for count, group in itertools.groupby(released.most_common(), lambda pair: pair[1]):
+        for marks, ids in batches(part_id for part_id, _ in group):
+            run(f"UPDATE parts SET uses = uses - ? WHERE id IN ({marks})", (count, *ids))
+    for marks, ids in batches(released):
+        run(f"DELETE FROM part_data WHERE id IN (SELECT id FROM parts WHERE uses <= 0 AND id IN ({marks}))", ids)
+        run(f"DELETE FROM parts WHERE uses <= 0 AND id IN ({marks})", ids)

@@ -1,0 +1,119 @@
+"""What users have stored opens in every later release. The fixtures beside this file are never regenerated."""
+
+import contextlib
+import io
+import json
+import shutil
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from samestream.core.errors import UsageError
+from samestream.journal.exports import read_export
+from samestream.journal.places import open_store
+from samestream.journal.selection import Selection
+from tests.policy.test_fingerprint import of
+from tests.support.proxy import command
+
+HERE = Path(__file__).parent
+EXPORT = (HERE / "export-1.jsonl").read_text()
+LINES = [json.loads(line) for line in EXPORT.splitlines()]
+CALLER = {"authorization": "Bearer fixture-key"}
+
+
+@pytest.fixture(params=["sqlite", "postgresql", "export"])
+def journal(request, tmp_path):
+    if request.param == "postgresql":
+        url = request.getfixturevalue("postgres").new_database()
+        with psycopg.connect(url) as connection:
+            connection.execute((HERE / "store-1.sql").read_text())
+        return url
+    return str(shutil.copy(HERE / ("store-1.sqlite" if request.param == "sqlite" else "export-1.jsonl"), tmp_path))
+
+
+def test_format_1_opens_whole(journal):
+    with contextlib.closing(open_store(journal)) as store:
+        found = [json.loads(json.dumps(record.to_json())) for record in store.select(Selection(), bodies=True)]
+    assert [{name: record[name] for name in line} for record, line in zip(found, LINES, strict=True)] == LINES
+
+
+async def test_format_1_still_answers(journal, start):
+    offline = await start(mode="offline")
+    for line in LINES:
+        if line["sampling"] and line["source"] == "live":
+            reply = await offline.call("POST", line["path"], json=line["request"] | {"stream": False})
+            assert reply.headers["x-samestream-recording"] == line["id"]
+            assert reply.json.get("partial", reply.json)["choices"] == line["response"]["choices"]
+
+
+@pytest.mark.parametrize("journal", ["sqlite", "postgresql"], indirect=True)
+async def test_the_pins_of_format_1_still_hold(journal, start):
+    proxy = await start(mode="pin", journal={"max_age": "off"})
+    reply = await proxy.ask(CALLER, **LINES[0]["request"])
+    assert reply.headers["x-samestream-recording"] == LINES[0]["id"]
+
+
+@pytest.mark.parametrize("case", json.loads((HERE / "fingerprint-1.json").read_text()))
+def test_fingerprint_1(case):
+    assert of(**case["request"]) == case["fingerprint"]
+
+
+def read(data):
+    problems = []
+    return [record.id for record in read_export(io.BytesIO(data), "f", problems.append)], problems
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        EXPORT.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+        EXPORT.replace("\n", "\r\n").encode("utf-16"),
+        EXPORT.replace("\n", " \r").rstrip().encode(),
+        EXPORT.replace("\n", "\n\ufeff").encode(),
+    ],
+    ids=["Windows", "PowerShell", "old Mac", "files joined"],
+)
+def test_an_export_means_the_same_however_it_was_saved(data):
+    assert read(data) == ([line["id"] for line in LINES], [])
+
+
+@pytest.mark.parametrize(
+    ("line", "problem"),
+    [
+        (b'{"id": "cut sho', "not JSON"),
+        (b"[]", "not a JSON object"),
+        (b'{"id": "caf\xe9"}', "not UTF-8"),
+        (b'{"id": "a", "request": {}}', "it has no fingerprint, outcome, response"),
+        ({"outcome": "OK"}, "`outcome`: Input should be"),
+        ({"started": "yesterday"}, "`started`"),
+        ({"id": "a\r\nb"}, "`id`"),
+        ({"error": {"message": "no status"}}, "`error`"),
+        ({"deltas": [{"content": 5}]}, "`deltas.0.content`"),
+        ({"raw": {"text": ""}}, "`raw`"),
+        ({"format": 2}, "an export of format 2"),
+    ],
+)
+def test_a_line_that_cannot_be_read_is_named_and_the_rest_kept(line, problem):
+    bad = line if isinstance(line, bytes) else json.dumps(LINES[0] | line).encode()
+    ids, problems = read(EXPORT.encode().replace(b"\n", b"\n" + bad + b"\n", 1))
+    assert len(ids) == len(LINES) and len(problems) == 1 and problems[0].startswith("f:2: ") and problem in problems[0]
+
+
+def test_a_newer_export_is_refused():
+    with pytest.raises(UsageError, match="f:1: an export of format 2"):
+        read(json.dumps(LINES[0] | {"format": 2}).encode())
+
+
+def test_the_import_commands_exit_status(tmp_path):
+    where = ("--journal", tmp_path / "new.db")
+    assert command("log", "import", HERE / "store-1.sqlite", *where).returncode == 2 and not where[1].exists()
+    result = command("log", "import", "-", *where, input=EXPORT + "junk\n")
+    assert result.returncode == 1 and f":{len(LINES) + 1}: not JSON" in result.stderr
+    assert result.stdout.startswith(f"Imported {len(LINES)};")
+
+
+def test_numbers_that_a_tool_has_rewritten_are_read():
+    line = json.dumps(LINES[0] | {"status": 200.0, "deltas": [{"at": 5.0, "index": 1.0}]}).encode()
+    (record,) = read_export(io.BytesIO(line), "f", pytest.fail)
+    assert json.dumps([record.status, record.deltas[0].to_json()]) == '[200, {"at": 5, "index": 1}]'
