@@ -4,11 +4,13 @@ import itertools
 import json
 import os
 import re
+import shutil
 
 import aiohttp
 import pytest
 import uvloop
 from hypothesis import HealthCheck, settings
+from playwright.async_api import async_playwright
 
 from samestream.config.load import load_setup
 from samestream.server.lifecycle import running
@@ -68,6 +70,23 @@ def postgres():
         pytest.skip("PostgreSQL's server programs (initdb, pg_ctl) are not installed, so only SQLite was tested")
     with contextlib.closing(Cluster(binaries)) as cluster:
         yield cluster
+
+
+@pytest.fixture
+async def page(stack):
+    """A page in headless Chromium. Any script error, refused resource or dialog fails the test."""
+    if not (browser_path := shutil.which("chromium")):
+        assert not os.environ.get("CI"), "CI has to install Chromium"
+        pytest.skip("chromium is not on PATH, so no page was tested in a browser")
+    driver = await stack.enter_async_context(async_playwright())
+    browser = await stack.enter_async_context(await driver.chromium.launch(executable_path=browser_path))
+    opened = await browser.new_page(permissions=["clipboard-read", "clipboard-write"])
+    trouble = []
+    opened.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+    opened.on("pageerror", lambda error: trouble.append(error))
+    opened.on("dialog", lambda dialog: trouble.append(dialog.message))
+    yield opened
+    assert trouble == []
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ parameters:
   repetition_penalty: {send_as: repeat_penalty, neutral: 1}  # defaults to 1.1
   mirostat: {send_as: mirostat_mode, neutral: 0}
 ignores: [n, best_of, typical_p, tfs_z, repeat_last_n, stop_token_ids]
+hidden_defaults: {repetition_penalty: 1.1}
 roles: {developer: system}
 join_text_parts: true
 single_prompt: true

@@ -8,6 +8,7 @@ parameters:
 ignores:
   [n, echo, tool_choice, logit_bias, top_k, min_p, typical_p, tfs_z, repetition_penalty, mirostat, repeat_last_n,
    stop_token_ids]
+hidden_defaults: {repetition_penalty: 1.1}
 roles: {developer: system}
 join_text_parts: true
 single_prompt: true

@@ -13,6 +13,7 @@ ignores: [n, seed, logprobs, frequency_penalty, presence_penalty, min_p, typical
 variants:
   - {when: {model_engine: llama.cpp}, ignores: [n, repetition_penalty, tfs_z]}
   - {when: {model_engine: vLLM}, ignores: [n, typical_p, tfs_z, mirostat, repeat_last_n]}
+hidden_defaults: {repetition_penalty: 1.1}
 roles: {developer: system}
 join_text_parts: true
 single_prompt: true

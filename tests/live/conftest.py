@@ -31,7 +31,7 @@ class Live:
 
     def only(self, *names):
         if self.name not in names:
-            pytest.skip(f"only for {', '.join(names)}")
+            pytest.skip(f"only for {', '.join(names) or 'other servers'}")
 
 
 @contextlib.contextmanager
@@ -51,9 +51,12 @@ def proxied(*words):
             process.terminate()
 
 
+def server_url(name):
+    return contextlib.nullcontext(CHOSEN[name]) if CHOSEN[name] else servers.running(name)
+
+
 @pytest.fixture(scope="session", params=CHOSEN)
 def live(request, tmp_path_factory):
     name, journal = request.param, str(tmp_path_factory.mktemp("live") / "journal.db")
-    server = contextlib.nullcontext(CHOSEN[name]) if CHOSEN[name] else servers.running(name)
-    with server as direct, proxied("--upstream", direct, "--journal", journal) as url:
+    with server_url(name) as direct, proxied("--upstream", direct, "--journal", journal) as url:
         yield Live(name, direct, url, journal)

@@ -75,5 +75,10 @@ async def eventually(condition, seconds=15):
     return value
 
 
-def command(*words, **options):
-    return subprocess.run([*COMMAND, *map(str, words)], capture_output=True, text=True, timeout=60, **options)
+def command(*words, timeout=60, **options):
+    return subprocess.run([*COMMAND, *map(str, words)], capture_output=True, text=True, timeout=timeout, **options)
+
+
+async def command_beside(*words, **options):
+    """For a command that needs this process's backend to keep answering."""
+    return await asyncio.to_thread(command, *words, **options)

@@ -1,11 +1,11 @@
 import click
 
 from samestream.apis import APIS
-from samestream.cli.output import json_text, print_json
+from samestream.cli.output import print_json
 from samestream.config.load import Setup, load_setup
 from samestream.core.errors import ApiError, UsageError
 from samestream.core.jsonio import Object
-from samestream.core.text import printable
+from samestream.core.text import json_text, printable
 from samestream.dialects.detect import FALLBACK
 from samestream.dialects.dialect import Dialect
 from samestream.exchange.generation import encode

@@ -1,17 +1,18 @@
 import asyncio
 import contextlib
 import shlex
-import sys
 import tempfile
 
 import click
 import uvloop
 
-from samestream.cli.output import json_text, terminal
+from samestream.cli.output import terminal
 from samestream.config.load import Setup
 from samestream.config.packs import load_packs
 from samestream.config.schema import Config
+from samestream.console.app import console_running
 from samestream.core.errors import UsageError
+from samestream.core.text import json_text
 from samestream.server.lifecycle import interrupted, listening, running
 from samestream.tools.demo import show_faults
 from samestream.tools.playback import Playback
@@ -44,12 +45,13 @@ async def _demo(journal: str, port: int | None, once: bool) -> None:
         await show_faults(terminal(), playback, backend, proxy.url)
         if once:
             return
+        console = await stack.enter_async_context(console_running(journal, on(int(proxy.url.rpartition(":")[2])), 0))
         playback.gap = 0.04
         fault = next(iter(playback.faults.values()))
         click.echo(
             f"\nThe proxy keeps serving. Try it, and then the same against the backend at {backend}:\n\n"
             f"  curl -N {proxy.url}{fault.path} -d {shlex.quote(json_text(fault.request))}\n\n"
-            f"See what it recorded:\n\n  {shlex.join([sys.argv[0], 'log', 'list', '--journal', journal])}\n\n"
-            "Ctrl-C stops it and deletes that journal."
+            f"See each repair in the console:\n\n  {console}\n\n"
+            "Ctrl-C stops it and deletes its journal."
         )
         await stop

@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-import time
 from collections.abc import Callable, Iterator
-from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -19,19 +17,10 @@ from samestream.journal.selection import Selection
 from samestream.journal.store import Store
 
 if TYPE_CHECKING:
-    from samestream.config.schema import Config
+    from samestream.config.load import Setup
 
 Command = Callable[..., Any]
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-def _moment(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        return datetime.fromisoformat(text).timestamp()
-    try:
-        return time.time() - units.seconds(text)
-    except ValueError:
-        raise ValueError("write an age such as 2h, or a time such as 2026-01-31T09:00") from None
 
 
 class Journal:
@@ -41,17 +30,17 @@ class Journal:
         self.flags = flags
 
     @functools.cached_property
-    def config(self) -> "Config":
+    def setup(self) -> "Setup":
         from samestream.config.load import load_setup  # slow to import, and most commands need only the place
 
-        return load_setup(self.flags).config
+        return load_setup(self.flags)
 
     @property
     def where(self) -> str:
         if found := given(self.flags, "journal"):
             where = flagged_journal(*found)
         else:
-            where = self.config.journal.url if given(self.flags, "config") else default_journal()
+            where = self.setup.config.journal.url if given(self.flags, "config") else default_journal()
         if not where:
             raise UsageError("the journal is off; name one with --journal")
         return where
@@ -79,12 +68,16 @@ def with_journal(command: Command) -> Command:
     return wrapped
 
 
-def with_selection(command: Command) -> Command:
+def with_selection(model_flag: str = "--model") -> Callable[[Command], Command]:
     """Adds the filters, and passes `selection`."""
+    return lambda command: _with_filters(command, model_flag)
 
-    @click.option("--model", metavar="GLOB", help="Only this model, as the client named it.")
-    @click.option("--since", type=_moment, metavar="WHEN", help="An age such as 2h, or a local ISO time.")
-    @click.option("--until", type=_moment, metavar="WHEN")
+
+def _with_filters(command: Command, model_flag: str) -> Command:
+
+    @click.option(model_flag, "model", metavar="GLOB", help="Only this model, as the client named it.")
+    @click.option("--since", type=units.moment, metavar="WHEN", help="An age such as 2h, or a local ISO time.")
+    @click.option("--until", type=units.moment, metavar="WHEN")
     @click.option("--outcome", type=click.Choice(["ok", "error", "cancelled"]))
     @click.option("--flag", type=click.Choice([flag.value for flag in Flag]), multiple=True)
     @click.option("--repair", type=click.Choice([repair.value for repair in Repair]), multiple=True, metavar="NAME")

@@ -10,12 +10,12 @@ from typing import BinaryIO
 import click
 
 from samestream.cli.journal_options import Journal, as_json, with_journal, with_selection
-from samestream.cli.output import json_text, print_json, progress
+from samestream.cli.output import print_json, progress
 from samestream.cli.records import LIST_HEADING, list_line, show_record
 from samestream.config import units
 from samestream.core.errors import UsageError
 from samestream.core.record import Record
-from samestream.core.text import printable
+from samestream.core.text import json_text, printable
 from samestream.journal.exports import read_export
 from samestream.journal.places import import_records
 from samestream.journal.privacy import storable
@@ -33,7 +33,7 @@ def command() -> None:
 
 @command.command("list")
 @with_journal
-@with_selection
+@with_selection()
 @click.option("-n", "--limit", type=click.IntRange(0), default=50, show_default=True, help="How many; 0 for all.")
 @click.option("-f", "--follow", is_flag=True, help="Go on listing new exchanges. With --json, one object a line.")
 @as_json
@@ -81,7 +81,7 @@ def show(journal: Journal, exchange_id: str, as_json: bool) -> None:
 
 @command.command()
 @with_journal
-@with_selection
+@with_selection()
 def export(journal: Journal, selection: Selection) -> None:
     """Write exchanges to standard output as JSON Lines, the oldest first."""
     with journal.opened() as store:
@@ -111,7 +111,7 @@ def import_(journal: Journal, file: BinaryIO) -> None:
         if problems and not first:
             raise UsageError(f"{name} holds no exchange that `log export` wrote")
         with journal.opened(create=True) as store:
-            allowed = (storable(record, journal.config.journal) for record in itertools.chain(first, records))
+            allowed = (storable(record, journal.setup.config.journal) for record in itertools.chain(first, records))
             new, known = import_records(store, allowed)
     click.echo(f"Imported {new}; {known} were there already; {len(problems)} lines could not be read.")
     sys.exit(1 if problems else 0)
@@ -124,7 +124,7 @@ def import_(journal: Journal, file: BinaryIO) -> None:
 @click.option("--imported", is_flag=True, help="Do not spare imported exchanges.")
 def prune(journal: Journal, older_than: float | None, max_size: int | None, imported: bool) -> None:
     """Delete old exchanges, but no pinned one. With no limit given, the configured retention applies."""
-    config = journal.config
+    config = journal.setup.config
     if older_than is None and max_size is None:
         older_than, max_size = config.journal.max_age, config.journal.max_size
     retention = Retention(older_than, max_size, config.pin.ttl, imported)
@@ -136,7 +136,7 @@ def prune(journal: Journal, older_than: float | None, max_size: int | None, impo
 @command.command()
 @click.argument("ids", metavar="[ID]...", nargs=-1)
 @with_journal
-@with_selection
+@with_selection()
 @click.option("--all", "everything", is_flag=True, help="Every pin.")
 def unpin(journal: Journal, ids: tuple[str, ...], selection: Selection, everything: bool) -> None:
     """Let the backend answer again. ID is a pinned exchange, or any that repeated it."""

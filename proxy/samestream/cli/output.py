@@ -3,10 +3,7 @@
 import sys
 from typing import TYPE_CHECKING, Any
 
-import orjson
-
-from samestream.core import jsonio
-from samestream.core.text import printable
+from samestream.core.text import json_text
 
 if TYPE_CHECKING:  # rich takes a tenth of a second to import, which `log list` has no use for
     from rich.console import Console
@@ -28,13 +25,6 @@ def progress() -> "Progress":
     return Progress(
         console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty(), redirect_stdout=False
     )
-
-
-def json_text(value: Any, indent: bool = False) -> str:
-    """JSON in which no character can act on a terminal."""
-    data = jsonio.dumps(value)
-    text = (orjson.dumps(orjson.loads(data), option=orjson.OPT_INDENT_2) if indent else data).decode()
-    return printable(text, lambda character: f"\\u{ord(character):04x}")
 
 
 def print_json(value: Any, indent: bool = True) -> None:

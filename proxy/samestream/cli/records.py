@@ -1,17 +1,14 @@
 """Exchanges as a terminal shows them."""
 
 import codecs
-import re
 import time
 
 import click
 
-from samestream.cli.output import json_text
 from samestream.core.record import Raw, Record
-from samestream.core.text import one_line, printable
+from samestream.core.text import json_text, one_line, printable, shortened_json
 
 LIST_HEADING = f"{'ID':12}  {'TIME':19}  {'OUTCOME':9}  {'MODEL':20}  {'SECONDS':>7}  {'TOKENS':>6}  PROMPT"
-_INLINE_DATA = re.compile(r"(;base64,[\w+/]{16})[\w+/=]{200,}")
 _COLOURS = {"ok": "green", "error": "red", "cancelled": "yellow"}
 
 
@@ -38,20 +35,15 @@ def show_record(record: Record) -> None:
             shown = ", ".join(map(str, value)) if isinstance(value, list) else value
             click.echo(f"{name:12} {one_line(shown, 4000) if isinstance(shown, str) else json_text(shown)}")
     sections = {
-        "Request": record.request and _shortened(record.request),
-        "Request as sent": record.sent and _shortened(record.sent),
+        "Request": record.request and shortened_json(record.request),
+        "Request as sent": record.sent and shortened_json(record.sent),
         "Raw answer": record.raw and _raw_text(record.raw),
-        "Normalized answer": record.response and _shortened(record.response),
+        "Normalized answer": record.response and shortened_json(record.response),
     }
     for title, text in sections.items():
         if text:
             click.secho(f"\n{title}", bold=True)
             click.echo(text)
-
-
-def _shortened(value: object) -> str:
-    text = json_text(value, indent=True)
-    return _INLINE_DATA.sub(lambda found: f"{found[1]}… ({len(found[0]):,} characters; --json has them all)", text)
 
 
 def _raw_text(raw: Raw) -> str:

@@ -75,6 +75,7 @@ class DialectPack(Section):
     detect: Detect = Field(default_factory=Detect)
     parameters: dict[str, Parameter] = Field(default_factory=dict)
     ignores: Texts = Field(default_factory=list)
+    hidden_defaults: Parameters = Field(default_factory=dict)
     variants: list[Variant] = Field(default_factory=list)
     accepts_only: dict[Literal["chat", "completion"], frozenset[str]] = Field(default_factory=dict)
     json_strings: Texts = Field(default_factory=list)

@@ -1,6 +1,9 @@
 """Durations, sizes and addresses as people write them."""
 
+import contextlib
 import re
+import time
+from datetime import datetime
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _BYTES = {"": 1, "b": 1} | {
@@ -43,3 +46,13 @@ def show_seconds(amount: float) -> str:
 def show_size(amount: int) -> str:
     unit = next((unit for unit in ("tb", "gb", "mb", "kb") if amount >= _BYTES[unit]), "b")
     return f"{amount / _BYTES[unit]:.4g}{unit.upper()}"
+
+
+def moment(text: str) -> float:
+    """An age or a local time, in seconds since 1970."""
+    with contextlib.suppress(ValueError):
+        return datetime.fromisoformat(text).timestamp()
+    try:
+        return time.time() - seconds(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is neither an age such as 2h nor a time such as 2026-01-31T09:00") from None

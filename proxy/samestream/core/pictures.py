@@ -5,6 +5,9 @@ from collections.abc import Iterable
 
 from samestream.core.jsonio import Object
 
+# Pillow knows many more, some of them through other programs.
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
+
 
 def url_of(part: Object) -> str | None:
     """An image part's data URL, web address or path."""

@@ -58,6 +58,7 @@ class Record:
     status: int = 200
     source: Literal["live", "journal"] = "live"
     recording: str = ""  # the exchange whose answer was repeated
+    replay_of: str = ""
     pinned: bool = False
     caller: str = ""  # a keyed hash of the credential, in pin mode
     request_id: str = ""
@@ -68,6 +69,8 @@ class Record:
     dialect: str = ""
     sampling: str = ""
     rules: list[int] = field(default_factory=list)
+    ruled: Object = field(default_factory=dict)  # the model and parameters that rules set; null where they dropped one
+    text_rules: Object = field(default_factory=dict)
     injected: Object = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
     truncated: Object | None = None

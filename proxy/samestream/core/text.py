@@ -2,7 +2,13 @@
 
 import re
 from collections.abc import Callable
+from typing import Any
 
+import orjson
+
+from samestream.core import jsonio
+
+_INLINE_DATA = re.compile(r"(;base64,[\w+/]{16})[\w+/=]{200,}")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -22,3 +28,16 @@ def one_line(text: str, width: int = 200) -> str:
 
 def excerpt(data: bytes) -> str:
     return one_line(data[:1000].decode(errors="replace").strip())
+
+
+def json_text(value: Any, indent: bool = False) -> str:
+    """JSON in which no character can act on a terminal."""
+    data = jsonio.dumps(value)
+    text = (orjson.dumps(orjson.loads(data), option=orjson.OPT_INDENT_2) if indent else data).decode()
+    return printable(text, lambda character: f"\\u{ord(character):04x}")
+
+
+def shortened_json(value: object) -> str:
+    """Indented, and without the bulk of inline pictures."""
+    text = json_text(value, indent=True)
+    return _INLINE_DATA.sub(lambda found: f"{found[1]}… ({len(found[0]):,} characters)", text)

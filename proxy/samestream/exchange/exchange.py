@@ -31,9 +31,11 @@ class Exchange:
         body = read_body(incoming.body, gateway.config.limits.json_depth)
         asked = api.parse(body)
         self._plan = plan = gateway.policy.plan(asked, incoming.path, incoming.headers)
-        self._record = record = gateway.open_record(incoming)
+        self.record = record = gateway.open_record(incoming)
         record.request, record.model, record.preview = body, asked.model, _preview(asked)
         record.rules, record.sampling = list(plan.rules), plan.request.sampling
+        if plan.rules:
+            record.ruled, record.text_rules = plan.ruled_values(), plan.text_settings()
         self._encoder = api.encoder(asked, record.id, int(record.started))
         self._sourcing = Sourcing(gateway, plan, incoming, record, self._arrived)
         self._delivery: Delivery | None = None
@@ -54,11 +56,11 @@ class Exchange:
             ending = Ending(error=error if isinstance(error, ApiError) else internal_error())
         # A client that sees an answer end can rely on finding it in the journal.
         if self._close_record(ending) and self._gateway.writer:
-            await self._gateway.writer.committed(self._record)
+            await self._gateway.writer.committed(self.record)
         await self._send_ending(ending)
 
     def _set_headers(self) -> None:
-        record = self._record
+        record = self.record
         headers = {
             "x-samestream-id": record.id,
             "x-samestream-source": record.source,
@@ -73,7 +75,7 @@ class Exchange:
 
     def _close_record(self, ending: Ending | None) -> bool:
         """Without an ending, the client has left."""
-        record, sourcing, source = self._record, self._sourcing, self._sourcing.source
+        record, sourcing, source = self.record, self._sourcing, self._sourcing.source
         settled = sourcing.close(ended=ending is not None and ending is source.ending)
         record.timings["total"] = round(time.monotonic() - self._arrived, 6)
         if self._delivery and self._delivery.first_output:
@@ -96,7 +98,7 @@ class Exchange:
         return self._gateway.keep(record, 3 * len(self._incoming.body) + 4 * source.size, settled)
 
     async def _send_ending(self, ending: Ending) -> None:
-        outlet, answer = self._outlet, self._record.response
+        outlet, answer = self._outlet, self.record.response
         if ending.error and not outlet.begun:
             # Text that came before the failure has no other way to a client that does not stream.
             ending.error.partial = answer

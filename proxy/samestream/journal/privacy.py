@@ -21,7 +21,7 @@ def _figures_only(record: Record) -> Record:
     # A backend's error message may quote the prompt, and a rule may inject any text.
     error = record.error and record.error | {"message": ""}
     figures = {name: value if isinstance(value, int | float) else None for name, value in record.injected.items()}
-    return replace(record.without_bodies(), preview="", error=error, injected=figures, pinned=False)
+    return replace(record.without_bodies(), preview="", error=error, injected=figures, ruled={}, pinned=False)
 
 
 def _redacted(record: Record, patterns: list[re.Pattern[str]]) -> Record:
@@ -30,7 +30,10 @@ def _redacted(record: Record, patterns: list[re.Pattern[str]]) -> Record:
             text = pattern.sub("[redacted]", text)
         return text
 
-    texts = {name: map_strings(getattr(record, name), hide) for name in ("request", "sent", "error", "injected", "run")}
+    texts = {
+        name: map_strings(getattr(record, name), hide)
+        for name in ("request", "sent", "error", "injected", "ruled", "run")
+    }
     # Raw bytes cut a secret into chunks and escapes, where no pattern finds it.
     stored = replace(record, raw=None, **texts)
     choices = (record.response or {}).get("choices") or []

@@ -103,9 +103,12 @@ class Store:
     def last_seq(self) -> int:
         return int(self._run("SELECT COALESCE(MAX(seq), 0) FROM exchanges")[0][0])
 
-    def select(
+    def select(self, selection: Selection, bodies: bool, **span: Any) -> Iterator[Record]:
+        return (record for _, record in self.numbered(selection, bodies, **span))
+
+    def numbered(
         self, selection: Selection, bodies: bool, newest_first: bool = False, after: int = 0, upto: int = _LAST
-    ) -> Iterator[Record]:
+    ) -> Iterator[tuple[int, Record]]:
         """In the order of commits. Reads a page at a time, so that memory stays flat and no lock is held long."""
         condition, values = selection.sql()
         order = "DESC" if newest_first else "ASC"
@@ -116,7 +119,7 @@ class Store:
             for (seq,) in seqs:
                 record = self.load(seq, bodies or selection.text is not None)
                 if record and selection.has_text(record):
-                    yield record
+                    yield seq, record
             if len(seqs) < _PAGE:
                 return
             after, upto = (after, seqs[-1][0] - 1) if newest_first else (seqs[-1][0], upto)

@@ -12,10 +12,8 @@ from samestream.config.schema import Images
 from samestream.config.units import show_size
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
-from samestream.core.pictures import inline_bytes, url_of, with_url
+from samestream.core.pictures import FORMATS, inline_bytes, url_of, with_url
 
-# Pillow knows many more, some of them through other programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # `max_pixels` is the limit
 
 

@@ -28,6 +28,16 @@ class Plan:
     text: TextRules
     thinks: bool
 
+    def ruled_values(self) -> Object:
+        request = self.request
+        values = dict.fromkeys(self.settings.drop) | {name: request.params.get(name) for name in sorted(request.ruled)}
+        return values | {"model": request.model} if self.settings.model else values
+
+    def text_settings(self) -> Object:
+        return self.settings.model_dump(
+            include={"trim", "on_loop", "reasoning", "pack", "repairs"}, exclude_defaults=True
+        )
+
 
 class Policy:
     def __init__(self, setup: Setup) -> None:

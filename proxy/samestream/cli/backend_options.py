@@ -1,0 +1,14 @@
+"""The options of commands that talk to a backend themselves."""
+
+import click
+
+dialect = click.option(
+    "--dialect", default="auto", show_default=True, metavar="NAME", help="What kind of server it is."
+)
+api_key = click.option(
+    "--api-key",
+    envvar="SAMESTREAM_API_KEY",
+    show_envvar=True,
+    metavar="KEY",
+    help="The backend's key, if it needs one.",
+)

@@ -1,0 +1,42 @@
+import sys
+
+import click
+
+from samestream.cli.comparisons import counts_line, show_comparison, show_differing
+from samestream.cli.journal_options import Journal, as_json, with_journal
+from samestream.cli.output import print_json
+from samestream.core.text import one_line
+from samestream.diff.comparison import compare, compare_runs
+from samestream.exchange.lookup import exchange_to_compare, run_to_compare
+
+
+@click.command("diff")
+@click.argument("a")
+@click.argument("b")
+@click.option("--runs", is_flag=True, help="A and B are x-samestream-run labels, paired prompt by prompt.")
+@with_journal
+@as_json
+def command(journal: Journal, a: str, b: str, runs: bool, as_json: bool) -> None:
+    """Say why two exchanges differ.
+
+    A and B are x-samestream-id values, or their first characters. The exit status is 1 if the answers differ.
+    """
+    packs = journal.setup.packs
+    with journal.opened() as store:
+        if not runs:
+            comparison = compare(exchange_to_compare(store, a), exchange_to_compare(store, b), packs)
+            if as_json:
+                print_json(comparison.to_json())
+            else:
+                show_comparison(comparison)
+            sys.exit(0 if comparison.agrees else 1)
+        paired = compare_runs(run_to_compare(store, a), run_to_compare(store, b), packs)
+    if as_json:
+        print_json(paired.to_json())
+    else:
+        show_differing(paired.pairs)
+        for name, alone in (("A", paired.only_a), ("B", paired.only_b)):
+            for record in alone:
+                click.echo(f"only in {name}  {record.id[:12]}  {one_line(record.preview, 60)}")
+        click.echo(f"{len(paired.pairs)} pairs: {counts_line(paired.pairs) or 'the runs share no prompt'}")
+    sys.exit(1 if paired.only_a or paired.only_b or not all(pair.agrees for pair in paired.pairs) else 0)

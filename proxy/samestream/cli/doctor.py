@@ -1,0 +1,44 @@
+import sys
+from dataclasses import asdict
+
+import click
+import uvloop
+
+from samestream.cli import backend_options
+from samestream.cli.journal_options import as_json
+from samestream.cli.output import print_json
+from samestream.config.load import load_setup
+from samestream.core.text import one_line
+from samestream.tools.doctor import LEVELS, Diagnosis, examine
+from samestream.tools.local import backend_at
+
+
+@click.command("doctor")
+@click.argument("url")
+@click.option("--model", metavar="NAME", help="[default: the first that the backend lists]")
+@backend_options.dialect
+@backend_options.api_key
+@click.option("--config", metavar="FILE", help="A configuration with packs of your own.")
+@as_json
+def command(url: str, model: str | None, dialect: str, api_key: str | None, config: str | None, as_json: bool) -> None:
+    """Examine a backend, and suggest a configuration.
+
+    It generates about 500 tokens. The exit status is 1 if it found faults.
+    """
+    setup = load_setup({"config": config})
+    own = backend_at(url, dialect, api_key, setup)
+    diagnosis = uvloop.run(examine(setup, own, model, (lambda *_: None) if as_json else _show_check))
+    if as_json:
+        print_json(asdict(diagnosis))
+    else:
+        click.echo(f"\n{click.style(f'Level {diagnosis.level}', bold=True)}, {LEVELS[diagnosis.level]}.")
+        click.echo(f"\nA configuration to paste:\n\n{diagnosis.configuration}", nl=False)
+    sys.exit(1 if any(check.fault for check in diagnosis.checks.values()) else 0)
+
+
+def _show_check(diagnosis: Diagnosis, name: str) -> None:
+    if len(diagnosis.checks) == 1:
+        click.secho(f"{diagnosis.url}: dialect {diagnosis.dialect}, model {one_line(diagnosis.model)}\n", bold=True)
+    check = diagnosis.checks[name]
+    result = click.style(f"{'✗' if check.fault else '✓'} {check.result}", fg="yellow" if check.fault else "green")
+    click.echo(f"  {name.replace('_', ' '):17}{result}{f' ({check.detail})' * bool(check.detail)}")

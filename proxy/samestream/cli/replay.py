@@ -1,0 +1,177 @@
+import asyncio
+import sys
+import time
+import typing
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+import uvloop
+
+from samestream.cli import backend_options
+from samestream.cli.comparisons import counts_line, show_differing
+from samestream.cli.journal_options import Journal, as_json, with_journal, with_selection
+from samestream.cli.output import print_json, progress
+from samestream.console.pages import render_report
+from samestream.core.errors import ApiError, UsageError
+from samestream.core.record import Record, new_id
+from samestream.core.request import Sampling
+from samestream.core.text import one_line
+from samestream.diff.comparison import comparable
+from samestream.journal.places import is_export
+from samestream.journal.selection import Selection
+from samestream.journal.store import Store
+from samestream.policy.plan import Policy
+from samestream.server.lifecycle import interrupted
+from samestream.tools.local import backend_at, local_proxy
+from samestream.tools.replay import Replay, Report, renormalized
+from samestream.upstream.connection import Origin
+
+_MOST_SHOWN = 10
+
+
+@click.command("replay")
+@click.option("--upstream", metavar="URL", help="The backend to send the recorded requests to.")
+@click.option("--renormalize", is_flag=True, help="Use no backend: run today's rules over the recorded raw answers.")
+@backend_options.dialect
+@backend_options.api_key
+@click.option("--model", "new_model", metavar="NAME", help="Ask for this model instead.")
+@click.option("--sampling", type=click.Choice(typing.get_args(Sampling)), help="[default: as recorded]")
+@click.option(
+    "--repeat", type=click.IntRange(1), default=1, help="Send each N times, to measure the backend's own noise."
+)
+@click.option("--concurrency", type=click.IntRange(1), default=1, show_default=True, help="Requests at a time.")
+@click.option("--label", help="The new run's label.  [default: replay-TIME]")
+@click.option(
+    "--threshold",
+    type=click.FloatRange(0, 1),
+    default=1.0,
+    show_default=True,
+    help="Exit with 1 below this share of agreement.",
+)
+@click.option("--html", type=click.Path(dir_okay=False, writable=True, path_type=Path), help="Write a report here.")
+@with_journal
+@with_selection(model_flag="--recorded-model")
+@click.option("-n", "--limit", type=click.IntRange(1), help="Only the latest N.")
+@as_json
+def command(
+    journal: Journal,
+    selection: Selection,
+    limit: int | None,
+    threshold: float,
+    html: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Send recorded requests again, and compare the answers.
+
+    Unless the filters ask for them, failed exchanges and earlier replays are left out.
+    """
+    renormalize = options.pop("renormalize")
+    if renormalize == bool(options["upstream"]):
+        raise UsageError("give either --upstream URL or --renormalize")
+    if html and not html.parent.is_dir():
+        raise UsageError(f"--html: {html.parent} is not a folder")
+    with journal.opened() as store, progress() as bar:
+        ids = _chosen(store, selection, limit, renormalize)
+        task = bar.add_task("Replaying", total=len(ids) * (1 if renormalize else options["repeat"]))
+        records = (record for seq in ids if (record := store.load(seq, bodies=True)) and comparable(record))
+        if renormalize:
+            report = _renormalize(journal, records, lambda: bar.advance(task))
+        else:
+            report = uvloop.run(_replay(journal, records, lambda: bar.advance(task), **options))
+    if not report.comparisons and not report.interrupted:
+        raise UsageError(
+            f"the selected exchanges were stored without their {'raw answers' if renormalize else 'bodies'}"
+        )
+    if html:
+        html.write_text(render_report(report), encoding="utf-8")
+    if as_json:
+        print_json(report.to_json())
+    else:
+        _show(report)
+    same, count = report.cross_agreement
+    sys.exit(1 if report.interrupted or same / count < threshold else 0)
+
+
+def _chosen(store: Store, selection: Selection, limit: int | None, renormalize: bool) -> list[int]:
+    if not (selection.outcome or renormalize):
+        selection = replace(selection, outcome="ok")
+    seqs = []
+    for seq, record in store.numbered(selection, bodies=False, newest_first=True):
+        unasked = (record.replay_of and not selection.run) or (record.outcome == "cancelled" and not selection.outcome)
+        if record.sampling and not unasked:
+            seqs.append(seq)
+            if len(seqs) == limit:
+                break
+    if not seqs:
+        raise UsageError(f"no chat or completion in {store.database.where} matches")
+    return seqs[::-1]
+
+
+def _renormalize(journal: Journal, records: Iterator[Record], advance: Callable[[], None]) -> Report:
+    report, policy = Report("Today's rules on recorded answers"), Policy(journal.setup)
+    for record in records:
+        if result := renormalized(record, journal.setup, policy):
+            report.results.append(result)
+        advance()
+    return report
+
+
+async def _replay(
+    journal: Journal,
+    records: Iterator[Record],
+    advance: Callable[[], None],
+    upstream: str,
+    dialect: str,
+    api_key: str | None,
+    new_model: str | None,
+    sampling: str | None,
+    repeat: int,
+    concurrency: int,
+    label: str | None,
+) -> Report:
+    setup, stop = journal.setup, asyncio.create_task(interrupted())
+    own = backend_at(upstream, dialect, api_key, setup)
+    name, where = Origin(own.url[0]).authority, None if is_export(journal.where) else journal.where
+    rules = [
+        rule.model_copy(update={"backend": None} | ({"model": None} if new_model else {}))
+        for rule in setup.config.rules
+    ]
+    label = label or f"replay-{time.strftime('%Y%m%d-%H%M%S')}-{new_id()[:4]}"
+    report = Report(f"Replay on {name}", label if where else None)
+    async with local_proxy(setup, {name: own}, rules, where) as gateway:
+        try:
+            await gateway.backends[name].identify({})
+        except ApiError as error:
+            raise UsageError(error.message) from None
+        work = asyncio.create_task(
+            Replay(gateway, setup, label, new_model, sampling, repeat).all(records, report, concurrency, advance)
+        )
+        await asyncio.wait([work, stop], return_when=asyncio.FIRST_COMPLETED)
+        report.interrupted = work.cancel()
+        await asyncio.wait([work])
+        if not report.interrupted:
+            work.result()
+    return report
+
+
+def _show(report: Report) -> None:
+    show_differing([result.shown for result in report.finished], _MOST_SHOWN)
+    click.secho(one_line(report.title) + (" (interrupted)" if report.interrupted else ""), bold=True)
+    lines = {"Verdicts": counts_line(report.comparisons)}
+    for name, (same, count) in (
+        ("Agreement with the recording", report.cross_agreement),
+        ("Agreement with itself", report.self_agreement),
+    ):
+        if count:
+            lines[name] = f"{same} of {count} ({same / count:.0%})"
+    for name, sides in report.latency().items():
+        times = (f"{side} p50 {own['p50']:.2f} s, p95 {own['p95']:.2f} s" for side, own in sides.items())
+        lines["First output" if name == "first_output" else "Whole answer"] = "; ".join(times)
+    if report.run:
+        lines["New run"] = one_line(report.run)
+    for name, value in lines.items():
+        click.echo(f"  {name:30}{value}")

@@ -1,0 +1,1 @@
+"""The web page on the journal: rendered on the server, with nothing loaded from elsewhere."""

@@ -1,0 +1,50 @@
+"""The templates, which the replay report shares."""
+
+import functools
+import time
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from samestream.core.text import json_text, printable, shortened_json
+from samestream.diff.comparison import verdict_counts
+
+STATIC = Path(__file__).with_name("static")
+
+
+def _shown(value: Any) -> Any:
+    """Markup is escaped by Jinja; this also defuses characters that reorder or hide text."""
+    return "" if value is None else printable(value) if type(value) is str else value
+
+
+def _duration(seconds: float | None) -> str:
+    return "" if seconds is None else f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.2f} s"
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([Path(__file__).with_name("templates"), STATIC]),
+        autoescape=True,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "json": json_text,
+        "pretty": shortened_json,
+        "duration": _duration,
+        "verdicts": verdict_counts,
+    }
+    environment.filters["when"] = lambda seconds: time.strftime("%b %d %H:%M:%S", time.localtime(seconds))
+    return environment
+
+
+def render(name: str, **values: Any) -> str:
+    return _environment().get_template(f"{name}.html").render(values)
+
+
+def render_report(report: object) -> str:
+    """One file that needs no other."""
+    return render("report", report=report)

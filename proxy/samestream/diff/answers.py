@@ -1,0 +1,164 @@
+"""How two answers differ."""
+
+import itertools
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from samestream.core.jsonio import Object
+from samestream.core.record import Record
+from samestream.core.repair import Flag
+from samestream.diff.fields import common_start
+
+Verdict = Literal[
+    "identical", "logprobs", "whitespace", "truncated", "diverged", "tool_calls", "empty", "degenerate", "error"
+]
+# Neighbouring bfloat16 logits are 0.125 apart, so rounding alone can reverse a gap of this size.
+_NEAR_TIE = 0.15
+_SAME_LOGPROB = 1e-3
+
+
+@dataclass(frozen=True)
+class Token:
+    text: str
+    logprob: float | None
+    rivals: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Said:
+    """One choice of a recorded answer."""
+
+    content: str = ""
+    reasoning: str = ""
+    calls: list[tuple[str, str]] = field(default_factory=list)
+    finish: str | None = None
+    tokens: list[Token] = field(default_factory=list)
+
+    @property
+    def written_calls(self) -> str:
+        return "\n".join(f"{name}({arguments})" for name, arguments in self.calls)
+
+
+def said(record: Record) -> list[Said]:
+    return [_choice(choice) for choice in (record.response or {}).get("choices") or ()]
+
+
+def _choice(choice: Object) -> Said:
+    message = choice.get("message") or {"content": choice.get("text")}
+    functions = [call.get("function") for call in message.get("tool_calls") or ()] + [message.get("function_call")]
+    return Said(
+        message.get("content") or "",
+        message.get("reasoning_content") or message.get("reasoning") or "",
+        [(function.get("name", ""), function.get("arguments", "")) for function in functions if function],
+        choice.get("finish_reason"),
+        _tokens(choice.get("logprobs") or {}),
+    )
+
+
+def _tokens(logprobs: Object) -> list[Token]:
+    if "tokens" in logprobs:
+        columns = (logprobs.get(name) or () for name in ("tokens", "token_logprobs", "top_logprobs"))
+        return [Token(str(text), value, rivals or {}) for text, value, rivals in itertools.zip_longest(*columns)]
+    return [
+        Token(
+            str(one.get("token")),
+            one.get("logprob"),
+            {top.get("token"): top.get("logprob") for top in one.get("top_logprobs") or ()},
+        )
+        for one in logprobs.get("content") or ()
+    ]
+
+
+@dataclass(frozen=True)
+class Fork:
+    """The two tokens at which answers part, and how far apart their log-probabilities were."""
+
+    a: str
+    b: str
+    gap: float
+    near_tie: bool
+
+
+@dataclass(frozen=True)
+class Parting:
+    verdict: Verdict
+    a: Said
+    b: Said
+    choice: int = 0
+    part: Literal["content", "reasoning", "written_calls"] = "content"
+    position: int | None = None  # the first character that differs
+    fork: Fork | None = None
+
+    @property
+    def part_name(self) -> str:
+        return "tool calls" if self.part == "written_calls" else self.part
+
+    @property
+    def texts(self) -> tuple[str, str]:
+        return getattr(self.a, self.part), getattr(self.b, self.part)
+
+
+def compare_answers(a: Record, b: Record) -> Parting:
+    """Of the first choice that differs."""
+    pairs = list(itertools.zip_longest(said(a), said(b), fillvalue=Said())) or [(Said(), Said())]
+    partings = [_compare(one, other, index) for index, (one, other) in enumerate(pairs)]
+    first = next((parting for parting in partings if parting.verdict != "identical"), partings[0])
+    verdict = first.verdict
+    if a.outcome != "ok" or b.outcome != "ok":
+        verdict = "error"
+    elif verdict not in ("identical", "logprobs") and Flag.loop in a.flags + b.flags:
+        verdict = "degenerate"
+    return Parting(verdict, first.a, first.b, first.choice, first.part, first.position, first.fork)
+
+
+def _meaning(arguments: str) -> Any:
+    try:
+        return json.loads(arguments)
+    except ValueError:
+        return arguments
+
+
+def _compare(a: Said, b: Said, index: int) -> Parting:
+    part: Any = "content"
+    if [(name, _meaning(text)) for name, text in a.calls] != [(name, _meaning(text)) for name, text in b.calls]:
+        part = "written_calls"
+    elif a.reasoning != b.reasoning and a.content == b.content:
+        part = "reasoning"
+    one, other = getattr(a, part), getattr(b, part)
+    if one == other:
+        values = ((x.logprob or 0, y.logprob or 0) for x, y in zip(a.tokens, b.tokens, strict=False))
+        return Parting("logprobs" if any(abs(x - y) > _SAME_LOGPROB for x, y in values) else "identical", a, b, index)
+    verdict: Verdict = "diverged"
+    if bool(a.content.strip() or a.calls) != bool(b.content.strip() or b.calls):
+        verdict = "empty"
+    elif part == "written_calls":
+        verdict = "tool_calls"
+    elif one.split() == other.split():
+        verdict = "whitespace"
+    elif one and other and (one.lstrip().startswith(other.strip()) or other.lstrip().startswith(one.strip())):
+        verdict = "truncated"
+    return Parting(verdict, a, b, index, part, common_start(one, other), _fork(a, b) if verdict == "diverged" else None)
+
+
+def _fork(a: Said, b: Said) -> Fork | None:
+    """One side's top log-probabilities are enough."""
+    for own, other in ((a, b), (b, a)):
+        text = "".join(token.text for token in other.tokens) or other.content
+        at = 0
+        for token in own.tokens:
+            if text.startswith(token.text, at):
+                at += len(token.text)
+                continue
+            rivals = [
+                rival
+                for rival, value in token.rivals.items()
+                if rival and value is not None and text.startswith(rival, at)
+            ]
+            if not rivals or token.logprob is None:
+                break
+            rival = max(rivals, key=token.rivals.__getitem__)
+            gap = abs(token.logprob - token.rivals[rival])
+            first, second = (token.text, rival) if own is a else (rival, token.text)
+            return Fork(first, second, round(gap, 4), gap <= _NEAR_TIE)
+    return None

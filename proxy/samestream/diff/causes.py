@@ -1,0 +1,271 @@
+"""The likely cause of a difference, in one sentence. Each explainer speaks only if it has the evidence."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from samestream.config.packs import Packs
+from samestream.core.jsonio import dumps
+from samestream.core.record import Record
+from samestream.core.repair import Flag
+from samestream.core.text import one_line
+from samestream.diff.answers import Parting
+from samestream.diff.requests import Finding, parameters
+
+Cause = tuple[str, str]  # a stable name, and the sentence
+
+_SENTENCES = {
+    "route": "A went to {a} and B to {b}, and only a chat gets the model's template.",
+    "image_resized": (
+        "One client shrank and re-encoded {where} (A: {a}; B: {b}), so the model saw other pixels; an `images` "
+        "rule makes them equal."
+    ),
+    "image_reencoded": (
+        "One client re-encoded {where} (A: {a}; B: {b}), which can change its pixels; an `images` rule makes "
+        "them equal."
+    ),
+    "image_path": (
+        "One client sent {where} as a path or address, which the backend opens itself at full size (A: {a}; B: "
+        "{b}); `images` with `root` makes them equal."
+    ),
+    "image_different": "The requests show different pictures as {where} (A: {a}; B: {b}).",
+    "image_bytes": (
+        "The bytes of {where} differ (A: {a}; B: {b}), and could not be decoded here to see if it is the same picture."
+    ),
+    "history": "One request carries leftover history (earlier messages: {a} in A, {b} in B).",
+    "prompt_cut": "One client truncated {where} ({a} in A, {b} in B).",
+    "truncation": "The prompt was truncated differently by a `truncate` rule (A: {a}; B: {b}).",
+    "message": "The requests differ in {where} (A: {a}; B: {b}).",
+    "order": "The requests differ in {where} (A: {a}; B: {b}), which the template keeps.",
+}
+_PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty")
+_ONLY_WHEN_SAMPLING = ("seed", "top_p", "top_k", "min_p", "typical_p", "n")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    a: Record
+    b: Record
+    findings: list[Finding]
+    parting: Parting
+    packs: Packs
+
+    @property
+    def sides(self) -> tuple[tuple[str, Record], tuple[str, Record]]:
+        return ("A", self.a), ("B", self.b)
+
+    def of_kind(self, kind: str) -> Finding | None:
+        return next((finding for finding in self.findings if finding.kind == kind), None)
+
+    def greedy(self, record: Record) -> bool:
+        return bool(parameters(record, self.packs).get("temperature") == 0)
+
+
+def _quoted(text: str) -> str:
+    return one_line(dumps(text).decode(), 60)
+
+
+def _failure(seen: Evidence) -> Cause | None:
+    for name, record in seen.sides:
+        if record.error:
+            return "error", f"{name} failed with status {record.error['status']}: {one_line(record.error['message'])}"
+        if record.outcome == "cancelled":
+            return "error", f"{name}'s client left before the answer had ended."
+    return None
+
+
+def _same(seen: Evidence) -> Cause | None:
+    if seen.parting.verdict == "logprobs":
+        return (
+            "logprobs",
+            (
+                "The text is the same but its log-probabilities differ, as they do with another precision, "
+                "engine or batch."
+            ),
+        )
+    return ("none", "The answers are the same.") if seen.parting.verdict == "identical" else None
+
+
+def _degenerate(seen: Evidence) -> Cause | None:
+    for (name, record), choice in zip(seen.sides, (seen.parting.a, seen.parting.b), strict=True):
+        if seen.parting.verdict == "degenerate" and Flag.loop in record.flags:
+            return "loop", f"{name} fell into a loop" + (
+                f"; {record.advice}." if record.advice else ", repeating itself."
+            )
+        if seen.parting.verdict == "empty" and not (choice.content.strip() or choice.calls):
+            why = "the model ended its turn at once, or began with a stop string"
+            if choice.reasoning:
+                why = "it ended while the model was still reasoning"
+            return "empty", f"{name}'s answer is empty: {why}."
+    return None
+
+
+def _edges(seen: Evidence) -> Cause | None:
+    if seen.parting.verdict not in ("whitespace", "truncated"):
+        return None
+    a, b = seen.parting.texts
+    for (name, record), own, other in zip(seen.sides, (a, b), (b, a), strict=True):
+        for stop in parameters(record, seen.packs).get("stop", ()):
+            if stop and own.lstrip().startswith(other.lstrip() + stop):
+                return "stop_text", f"{name} kept the stop text {_quoted(stop)}, which the other removed."
+    if seen.parting.verdict == "truncated":
+        return None
+    if a[:1].isspace() != b[:1].isspace():
+        name = "A" if a[:1].isspace() else "B"
+        return "leading_space", f"{name} has a leading space or line break; `trim: true` makes them equal."
+    return "whitespace", "They differ only in white space" + (
+        "; `trim: true` makes them equal." if a.strip() == b.strip() else "."
+    )
+
+
+def _input(seen: Evidence) -> Cause | None:
+    for kind, sentence in _SENTENCES.items():
+        if finding := seen.of_kind(kind):
+            return kind, sentence.format(**vars(finding))
+    return None
+
+
+def _cut_by_backend(seen: Evidence) -> Cause | None:
+    if not (finding := seen.of_kind("prompt_tokens")) or any("tools" in one.where for one in seen.findings):
+        return None
+    fewer, more = sorted((int(finding.a), int(finding.b)))
+    if more - fewer < 64 or fewer > more * 0.95:  # a template adds less than that
+        return None
+    name = "A" if int(finding.a) == fewer else "B"
+    return (
+        "prompt_cut",
+        f"{name}'s backend seems to have truncated the prompt: it counted {fewer:,} tokens, the other {more:,}.",
+    )
+
+
+def _parameter(seen: Evidence) -> Cause | None:
+    idle = {"logprobs", "top_logprobs"}
+    if seen.parting.verdict != "truncated":
+        idle |= {"max_tokens", "stop"}
+    if seen.greedy(seen.a) and seen.greedy(seen.b):
+        idle.update(_ONLY_WHEN_SAMPLING)
+    found = [one for one in seen.findings if one.kind == "parameter" and one.where.partition("[")[0] not in idle]
+    # What a client left to its backend is a hidden default, which has a sentence of its own.
+    left_open = [side for side, record in (("a", seen.a), ("b", seen.b)) if record.sampling == "untouched"]
+    chosen = [
+        one
+        for one in found
+        if one.where not in ("temperature", "seed") or all(getattr(one, side) != "nothing" for side in left_open)
+    ]
+    if not chosen:
+        return None
+    first = next((one for one in chosen if one.where == "temperature"), chosen[0])
+    return "parameter", f"The parameter {one_line(first.where)} differs (A: {first.a}; B: {first.b})."
+
+
+def _limit(seen: Evidence) -> Cause | None:
+    if seen.parting.verdict != "truncated":
+        return None
+    name, shorter = min(("A", seen.parting.a), ("B", seen.parting.b), key=lambda side: len(side[1].content))
+    if shorter.finish != "length":
+        return None
+    return (
+        "token_limit",
+        f"{name} hit a token limit sooner; where a request sets none, that is the backend's hidden default.",
+    )
+
+
+def _hidden_default(seen: Evidence) -> Cause | None:
+    for name, record in seen.sides:
+        asked, pack = parameters(record, seen.packs), seen.packs.dialects.get(record.dialect)
+        if record.sampling != "untouched":
+            continue
+        if "temperature" not in asked:
+            return (
+                "hidden_default",
+                (
+                    f"{name} set no temperature under `sampling: untouched`, so its backend's hidden default "
+                    "applied, which is usually to sample."
+                ),
+            )
+        both_alike = seen.a.sampling == seen.b.sampling and seen.a.dialect == seen.b.dialect
+        for knob, value in pack.hidden_defaults.items() if pack and not both_alike else ():
+            if knob not in asked:
+                return (
+                    "hidden_default",
+                    (
+                        f"{name} left {knob} to {record.dialect}, whose hidden default is known to be {value}; "
+                        "`sampling: deterministic` switches it off."
+                    ),
+                )
+    return None
+
+
+def _not_honoured(seen: Evidence) -> Cause | None:
+    for name, record in seen.sides:
+        if record.ignored and (seen.of_kind("ignored") or "seed" in record.ignored):
+            return "ignored", f"{name}'s backend does not honour the parameter {one_line(', '.join(record.ignored))}."
+    return None
+
+
+def _chance(seen: Evidence) -> Cause | None:
+    if seen.greedy(seen.a) and seen.greedy(seen.b):
+        return None
+    if any("seed" not in parameters(record, seen.packs) for _, record in seen.sides):
+        return "sampling", "They were sampled without a seed, so they differ by chance."
+    if seen.a.dialect != seen.b.dialect:
+        return "sampling", "They were sampled, and one seed gives other draws on another engine."
+    return None
+
+
+def _near_tie(seen: Evidence) -> Cause | None:
+    if not (fork := seen.parting.fork) or not fork.near_tie:
+        return None
+    tokens = f"{_quoted(fork.a)} and {_quoted(fork.b)}"
+    return (
+        "near_tie",
+        (
+            f"A near tie between the tokens {tokens} (log-probabilities {fork.gap:g} apart), which batching or "
+            "rounding can flip; only `mode: pin` rules it out."
+        ),
+    )
+
+
+def _weaker_signs(seen: Evidence) -> Cause | None:
+    if found := seen.of_kind("text_rules"):
+        return "text_rules", f"Other text rules applied (A: {found.a}; B: {found.b})."
+    if found := seen.of_kind("prompt_tokens"):
+        return (
+            "template",
+            (
+                f"The same input made {found.a} prompt tokens in A and {found.b} in B, so the chat template or "
+                "the tokenizer differs."
+            ),
+        )
+    if found := seen.of_kind("model"):
+        return "model", f"They were asked of different models (A: {found.a}; B: {found.b})."
+    untouched = [
+        name
+        for name, record in seen.sides
+        if record.sampling == "untouched" and not parameters(record, seen.packs).keys() >= {*_PENALTIES}
+    ]
+    if untouched and (seen.of_kind("sampling") or seen.of_kind("backend")):
+        return (
+            "hidden_default",
+            (
+                f"Perhaps a hidden default, since {' and '.join(untouched)} left the penalties to the backend; "
+                "`samestream doctor` can tell."
+            ),
+        )
+    return None
+
+
+_EXPLAINERS: tuple[Callable[[Evidence], Cause | None], ...] = (
+    *(_failure, _same, _degenerate, _edges),
+    *(_input, _cut_by_backend, _parameter, _limit),
+    *(_hidden_default, _not_honoured, _chance, _near_tie, _weaker_signs),
+)
+
+
+def likely_cause(seen: Evidence) -> Cause:
+    for explain in _EXPLAINERS:
+        if cause := explain(seen):
+            return cause
+    hint = "ask with `logprobs` and `top_logprobs` to see whether it was a near tie"
+    if seen.parting.fork:
+        hint = "it was no near tie, so look at the weights, the precision and the template"
+    return "unknown", f"The cause is not known: nothing in the requests explains it; {hint}."

@@ -1,0 +1,205 @@
+"""How two requests differ, as their backends got them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from samestream.config.packs import Packs
+from samestream.core.jsonio import Object, dumps
+from samestream.core.pictures import url_of
+from samestream.core.record import Record
+from samestream.diff.fields import Difference, common_start, differences
+from samestream.diff.pictures import picture_at
+
+_INPUTS = ("model", "messages", "prompt", "stream", "stream_options")
+_SHORTEST_CUT = 100  # characters; less than this missing is an edit
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    where: str
+    a: str
+    b: str
+
+
+def _finding(kind: str, where: str, a: Any, b: Any) -> Finding:
+    return Finding(kind, where, *Difference(where, a, b).sides())
+
+
+def parameters(record: Record, packs: Packs) -> Object:
+    """What was asked for, under canonical names, so that dialects' spellings do not count as differences."""
+    common, managed = packs.common, record.sampling != "untouched"
+    assumed = {name: record.injected.get(name) for name in ("temperature", "seed", "top_p", "top_k") if managed}
+    layers = (
+        assumed,
+        {name: value for name, value in (record.request or {}).items() if value is not None},
+        record.ruled,
+    )
+    named = {common.aliases.get(name, name): value for layer in layers for name, value in layer.items()}
+    if isinstance(named.get("stop"), str):
+        named["stop"] = [named["stop"]]
+    return {
+        name: value
+        for name, value in named.items()
+        if not (
+            value is None
+            or name in _INPUTS
+            or name in common.bookkeeping
+            or (managed and common.is_neutral(name, value))
+        )
+    }
+
+
+def compare_requests(a: Record, b: Record, packs: Packs) -> list[Finding]:
+    found = [*_inputs(a, b), *_parameters(a, b, packs)]
+    for kind, one, other in (
+        ("route", a.path, b.path),
+        ("model", a.ruled.get("model", a.model), b.ruled.get("model", b.model)),
+        ("sampling", a.sampling, b.sampling),
+        ("text_rules", a.text_rules or None, b.text_rules or None),
+        ("ignored", sorted(a.ignored) or None, sorted(b.ignored) or None),
+        ("truncation", a.truncated, b.truncated),
+        ("backend", _backend(a), _backend(b)),
+        ("prompt_tokens", *((a.usage["prompt_tokens"], b.usage["prompt_tokens"]) if a.usage and b.usage else (0, 0))),
+    ):
+        if one != other:
+            found.append(_finding(kind, kind.replace("_", " "), one, other))
+    return found
+
+
+def _backend(record: Record) -> str:
+    return f"{record.backend} ({', '.join(filter(None, (record.dialect, record.revision)))})"
+
+
+def _parameters(a: Record, b: Record, packs: Packs) -> Iterator[Finding]:
+    one, other = (dict(sorted(parameters(record, packs).items())) for record in (a, b))
+    for difference in differences(one, other):
+        name = difference.path.partition(".")[0]
+        sides = ((a, one), (b, other))
+        # Neutral on one side and managed on the other is the same thing.
+        if not all(
+            packs.common.is_neutral(name, own[name]) if name in own else record.sampling != "untouched"
+            for record, own in sides
+        ):
+            yield Finding("parameter", difference.path, *difference.sides())
+
+
+def _inputs(a: Record, b: Record) -> Iterator[Finding]:
+    one, other = a.request or {}, b.request or {}
+    if "messages" in one and "messages" in other:
+        yield from _messages(_as_seen(a), _as_seen(b))
+    elif "prompt" in one and "prompt" in other:
+        prompts = (body["prompt"] for body in (one, other))
+        yield from _texts(
+            "prompt", *(prompt[0] if isinstance(prompt, list) and len(prompt) == 1 else prompt for prompt in prompts)
+        )
+
+
+def _as_seen(record: Record) -> list[Object]:
+    """The client's messages, with pictures as an `images` rule left them, and in one spelling."""
+    messages, sent = record.request["messages"], (record.sent or {}).get("messages") or []
+    ids: dict[str, int] = {}
+    seen = []
+    for position, message in enumerate(messages):
+        if len(sent) == len(messages) and isinstance(sent[position].get("content"), list):
+            message = message | {"content": sent[position]["content"]}
+        message = {key: value for key, value in sorted(message.items()) if value not in (None, [])}
+        content = message.get("content", "")
+        message["content"] = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        if "tool_call_id" in message:
+            message["tool_call_id"] = ids.setdefault(str(message["tool_call_id"]), len(ids))
+        if "tool_calls" in message:
+            calls = message["tool_calls"]
+            message["tool_calls"] = [
+                (ids.setdefault(str(one.get("id")), len(ids)), one.get("function")) for one in calls
+            ]
+        seen.append(message)
+    return seen
+
+
+def _messages(a: list[Object], b: list[Object]) -> Iterator[Finding]:
+    instructions = [[one for one in side if one["role"] in ("system", "developer")] for side in (a, b)]
+    turns = [
+        [(at, one) for at, one in enumerate(side) if one["role"] not in ("system", "developer")] for side in (a, b)
+    ]
+    yield from _texts("the system message", *("\n".join(map(text_of, side)) or None for side in instructions))
+    if len(turns[0]) != len(turns[1]):
+        yield Finding("history", "earlier messages", *(str(max(len(side) - 1, 0)) for side in turns))
+        turns = [side[-1:] for side in turns]
+    for (position, one), (_, other) in zip(*turns, strict=False):
+        if one != other:
+            yield from _message(f"messages[{position}]", one, other)
+
+
+def text_of(message: Object) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "\n".join(str(part["text"]) for part in content if "text" in part)
+
+
+def _message(where: str, a: Object, b: Object) -> Iterator[Finding]:
+    kinds = [[str(part.get("type")) for part in message["content"]] for message in (a, b)]
+    if kinds[0] != kinds[1] and sorted(kinds[0]) == sorted(kinds[1]):
+        yield Finding("order", f"the order of parts in {where}", *(", ".join(side) for side in kinds))
+    urls = [[url for part in message["content"] if (url := url_of(part)) is not None] for message in (a, b)]
+    if len(urls[0]) != len(urls[1]):
+        yield Finding("message", f"the number of images in {where}", *(str(len(side)) for side in urls))
+    for one, other in zip(*urls, strict=False):
+        if one != other:
+            yield from _pictures(f"the image in {where}", one, other)
+    yield from _texts(where, text_of(a), text_of(b))
+    rest = [
+        message
+        | {
+            "content": [
+                _other_fields(part) for part in sorted(message["content"], key=lambda part: str(part.get("type")))
+            ]
+        }
+        for message in (a, b)
+    ]
+    for side in rest:
+        side["content"] = [part for part in side["content"] if part]
+    for difference in differences(rest[0], rest[1], where):
+        if "order of keys" not in difference.path:
+            yield Finding("message", difference.path, *difference.sides())
+
+
+def _other_fields(part: Object) -> Object:
+    """What a part holds besides its text or its picture, such as `detail` or audio."""
+    inner = part.get("image_url")
+    fields = part | (inner if isinstance(inner, dict) else {})
+    return {key: value for key, value in fields.items() if key not in ("type", "text", "image_url", "url")}
+
+
+def _pictures(where: str, a: str, b: str) -> Iterator[Finding]:
+    one, other = picture_at(a), picture_at(b)
+    if one.name or other.name:
+        kind = "image_different" if one.name and other.name else "image_path"
+    elif one.digest == other.digest:
+        return  # only the label differs, which servers ignore
+    elif one.looks_like(other):
+        kind = "image_reencoded" if one.size == other.size else "image_resized"
+    else:
+        kind = "image_different" if one.size and other.size else "image_bytes"
+    yield Finding(kind, where, str(one), str(other))
+
+
+def _texts(where: str, a: Any, b: Any) -> Iterator[Finding]:
+    if a == b:
+        return
+    if isinstance(a, str) and isinstance(b, str) and abs(len(a) - len(b)) >= _SHORTEST_CUT:
+        short, long = sorted((a, b), key=len)
+        if short and common_start(short, long) + common_start(short[::-1], long[::-1]) >= len(short) - 1:
+            yield Finding("prompt_cut", where, f"{len(a):,} characters", f"{len(b):,} characters")
+            return
+    yield _finding("message", where, a, b)
+
+
+def prompt_keys(record: Record) -> tuple[bytes, bytes]:
+    """What pairs two exchanges: their whole input or, failing that, their last words."""
+    request = record.request or {}
+    if "messages" not in request:
+        return (dumps(request.get("prompt", request.get("input"))),) * 2
+    return dumps([(one.get("role"), one.get("content")) for one in request["messages"]]), dumps(
+        text_of(request["messages"][-1])
+    )

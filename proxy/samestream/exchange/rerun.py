@@ -1,0 +1,104 @@
+"""Running a recorded request, or a recorded raw answer, again."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from samestream.apis import APIS
+from samestream.config.load import Setup
+from samestream.config.schema import Rule
+from samestream.core.answer import gather
+from samestream.core.errors import ApiError
+from samestream.core.events import Delta, Ending
+from samestream.core.jsonio import Object
+from samestream.core.record import Raw, Record
+from samestream.dialects.decoder import Expected
+from samestream.dialects.detect import FALLBACK
+from samestream.dialects.dialect import Dialect
+from samestream.exchange.pipeline import Pipeline
+from samestream.policy.plan import Policy
+
+_EVENT = re.compile(rb".*?(?:\n\n|\r\n\r\n|\Z)", re.DOTALL)
+
+
+def ruled_body(record: Record) -> Object:
+    """The client's request with what the rules of the time did to it, so that it needs those rules no more."""
+    body = {name: value for name, value in (record.request | record.ruled).items() if value is not None}
+    if "max_tokens" in record.ruled:
+        body.pop("max_completion_tokens", None)  # which would win
+    return body
+
+
+@dataclass(frozen=True)
+class Step:
+    """One event of the backend, and what became of it. The last step has no event, but the ending."""
+
+    at: int
+    raw: bytes
+    deltas: list[Delta]
+    repairs: list[str]
+    ending: Ending | None = None
+
+
+def _events(raw: Raw) -> Iterator[tuple[int, bytes]]:
+    """Each with the time of the read that completed it."""
+    reads, received, at = zip(raw.times, raw.pieces, strict=False), 0, 0
+    for event in _EVENT.finditer(b"".join(raw.pieces)):
+        while received < event.end() and (read := next(reads, None)):
+            at, received = read[0], received + len(read[1])
+        if event[0]:
+            yield at, event[0]
+
+
+class Rerun:
+    """Raises ApiError if the rules refuse the request."""
+
+    def __init__(self, record: Record, raw: Raw, setup: Setup, policy: Policy, body: Object) -> None:
+        self._record, self._raw = record, raw
+        api, sent = APIS[record.path], record.sent or {}
+        asked = api.parse(body)
+        plan = policy.plan(asked, record.path, {"x-samestream-sampling": record.sampling})
+        dialect = Dialect(setup.packs.dialects.get(record.dialect, setup.packs.dialects[FALLBACK]), setup.packs.common)
+        chat = asked.kind == "chat"
+        choices = asked.n * (1 if chat else len(asked.prompts))
+        expected = Expected(
+            chat, bool(sent.get("stream")), sent.get("model", ""), choices, dialect.pack.done_needs_finish
+        )
+        self._pipeline = Pipeline(dialect, expected, plan.text, setup.config.limits.event)
+        self.encoder = api.encoder(replace(asked, model=record.model), record.id, int(record.started))
+
+    @classmethod
+    def as_recorded(cls, record: Record, raw: Raw, setup: Setup) -> "Rerun":
+        known = {
+            name: value for name, value in record.text_rules.items() if name != "pack" or value in setup.packs.models
+        }
+        then = replace(setup, config=setup.config.model_copy(update={"rules": [Rule.model_validate(known)]}))
+        return cls(record, raw, then, Policy(then), ruled_body(record))
+
+    def steps(self) -> Iterator[Step]:
+        pipeline, raw = self._pipeline, self._raw
+        repairs = pipeline.notes.repairs
+        pipeline.decoder.begin(raw.status, raw.content_type)
+        at = 0
+        for at, event in _events(raw):
+            repairs.clear()
+            # In two pieces, since the short cut for plain chunks names a repair only the first time.
+            yield Step(at, event, pipeline.feed(event[:1]) + pipeline.feed(event[1:]), sorted(repairs))
+        repairs.clear()
+        failure = self._record.error or {"status": 502, "message": "the answer was not read to its end"}
+        deltas, ending = pipeline.close(None if raw.complete else ApiError.from_json(failure))
+        yield Step(at, b"", deltas, sorted(repairs), ending)
+
+    def outcome(self) -> Record:
+        """The record as it would be now."""
+        steps = list(self.steps())
+        ending = steps[-1].ending or Ending()
+        choices = gather([delta for step in steps for delta in step.deltas] + ending.finishes)
+        return replace(
+            self._record,
+            outcome="error" if ending.error else "ok",
+            error=ending.error.to_json() if ending.error else None,
+            response=self.encoder.whole(choices, ending.usage) if choices else None,
+            repairs=sorted({repair for step in steps for repair in step.repairs}),
+            flags=sorted(self._pipeline.notes.flags),
+        )

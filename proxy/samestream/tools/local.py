@@ -1,0 +1,69 @@
+"""The proxy inside a command: real exchanges, with no port in between."""
+
+import contextlib
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import replace
+
+from samestream.apis import APIS
+from samestream.config.load import Setup
+from samestream.config.schema import BackendConfig, Pin, Rule
+from samestream.config.yamlfile import Document, suggestion
+from samestream.core import jsonio
+from samestream.core.errors import ApiError, UsageError
+from samestream.core.record import Record
+from samestream.exchange.client import Incoming
+from samestream.exchange.exchange import Exchange
+from samestream.exchange.gateway import Gateway
+
+
+class _Nowhere:
+    """An outlet for a caller who reads the record instead."""
+
+    def __init__(self) -> None:
+        self.headers: dict[str, str] = {}
+        self.begun = False
+
+    async def begin(self, status: int, content_type: str) -> None:
+        self.begun = True
+
+    def write(self, data: bytes) -> bool:
+        return True
+
+    async def drain(self) -> None: ...
+    async def end(self, data: bytes) -> None: ...
+    async def reply(self, status: int, content_type: str, body: bytes) -> None: ...
+    async def refuse(self, error: ApiError) -> None: ...
+
+
+def backend_at(url: str, dialect: str, api_key: str | None, setup: Setup) -> BackendConfig:
+    if dialect not in (known := ["auto", *setup.packs.dialects]):
+        raise UsageError(f"--dialect: `{dialect}` is not known; {suggestion(dialect, known)}")
+    document = Document()
+    document.override(("url",), url, "the backend's URL")
+    document.override(("dialect",), dialect, "--dialect")
+    document.override(("api_key",), api_key, "--api-key")
+    return document.validate(BackendConfig)
+
+
+@contextlib.asynccontextmanager
+async def local_proxy(
+    setup: Setup, backends: dict[str, BackendConfig], rules: list[Rule], journal: str | None
+) -> AsyncIterator[Gateway]:
+    # A command does not know the retention that the journal is served with, so it deletes nothing.
+    keeping = setup.config.journal.model_copy(update={"url": journal, "max_age": None, "max_size": None})
+    changes = {"backends": backends, "rules": rules, "mode": "live", "journal": keeping, "pin": Pin()}
+    gateway = Gateway(replace(setup, config=setup.config.model_copy(update=changes)))
+    try:
+        yield gateway
+    finally:
+        await gateway.close()
+
+
+async def ask(
+    gateway: Gateway, path: str, body: jsonio.Object, headers: Mapping[str, str], replay_of: str = ""
+) -> Record:
+    """Raises ApiError only for a request that is too malformed to become an exchange."""
+    exchange = Exchange(gateway, APIS[path], Incoming("POST", path, jsonio.dumps(body), headers), _Nowhere())
+    exchange.record.replay_of = replay_of
+    await exchange.run()
+    return exchange.record

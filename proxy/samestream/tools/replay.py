@@ -1,0 +1,153 @@
+"""Sends recorded requests to a backend again, or runs today's rules over recorded answers, and compares."""
+
+import asyncio
+import statistics
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+from samestream.config.load import Setup
+from samestream.core.errors import ApiError
+from samestream.core.jsonio import Object
+from samestream.core.record import Record
+from samestream.diff.answers import compare_answers
+from samestream.diff.comparison import Comparison, compare, verdict_counts
+from samestream.exchange.gateway import Gateway
+from samestream.exchange.rerun import Rerun, ruled_body
+from samestream.policy.plan import Policy
+from samestream.tools.local import ask
+
+
+@dataclass
+class Result:
+    """One recorded request, and each time that it was answered again."""
+
+    comparisons: list[Comparison] = field(default_factory=list)
+    steady: list[bool] = field(default_factory=list)  # whether each later answer equals the first new one
+
+    @property
+    def shown(self) -> Comparison:
+        return next((one for one in self.comparisons if not one.agrees), self.comparisons[0])
+
+
+@dataclass
+class Report:
+    title: str
+    run: str | None = None  # where the new exchanges are in the journal
+    results: list[Result] = field(default_factory=list)
+    interrupted: bool = False
+
+    @property
+    def finished(self) -> list[Result]:
+        return [result for result in self.results if result.comparisons]
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        return [one for result in self.results for one in result.comparisons]
+
+    @property
+    def cross_agreement(self) -> tuple[int, int]:
+        return sum(one.agrees for one in self.comparisons), len(self.comparisons)
+
+    @property
+    def self_agreement(self) -> tuple[int, int]:
+        steady = [same for result in self.results for same in result.steady]
+        return sum(steady), len(steady)
+
+    def latency(self) -> dict[str, dict[str, Object]]:
+        """Seconds, of the answers that a backend gave in full. Empty where nothing was sent again."""
+        sides = {
+            "recorded": [result.comparisons[0].a for result in self.finished],
+            "replayed": [one.b for one in self.comparisons if one.b.replay_of == one.a.id],
+        }
+        table: dict[str, dict[str, Object]] = {}
+        for side, records in sides.items() if sides["replayed"] else ():
+            for name in ("first_output", "total"):
+                timed = (one for one in records if one.outcome == "ok" and one.source == "live" and name in one.timings)
+                if times := sorted(one.timings[name] for one in timed):
+                    table.setdefault(name, {})[side] = {
+                        "p50": statistics.median(times),
+                        "p95": times[len(times) * 95 // 100],
+                    }
+        return table
+
+    def to_json(self) -> Object:
+        shares = {"cross_agreement": self.cross_agreement, "self_agreement": self.self_agreement}
+        return {
+            "run": self.run,
+            "interrupted": self.interrupted,
+            "requests": len(self.finished),
+            "verdicts": verdict_counts(self.comparisons),
+            **{name: same / count if count else None for name, (same, count) in shares.items()},
+            "latency": self.latency(),
+            "results": [
+                {"steady": all(result.steady), "comparisons": [one.to_json() for one in result.comparisons]}
+                for result in self.finished
+            ],
+        }
+
+
+@dataclass(frozen=True)
+class Replay:
+    gateway: Gateway
+    setup: Setup
+    run: str
+    model: str | None
+    sampling: str | None
+    repeat: int
+
+    async def all(
+        self, records: Iterator[Record], report: Report, concurrency: int, advance: Callable[[], None]
+    ) -> None:
+        async def work() -> None:
+            for record in records:
+                report.results.append(result := Result())
+                await self._one(record, result, advance)
+
+        await asyncio.gather(*(work() for _ in range(concurrency)))
+
+    async def _one(self, recorded: Record, result: Result, advance: Callable[[], None]) -> None:
+        headers = {"x-samestream-run": self.run, "x-samestream-sampling": self.sampling or recorded.sampling}
+        body, first = ruled_body(recorded), None
+        rulebook = self.gateway.policy.rulebook
+        if self.model or rulebook.settings(rulebook.matching(recorded.model, recorded.path, headers)).model:
+            body["model"] = self.model or recorded.model
+        if recorded.sampling == "varied" and not self.sampling and "seed" in recorded.injected:
+            body["seed"] = recorded.injected["seed"]
+        for _ in range(self.repeat):
+            try:
+                again = await ask(self.gateway, recorded.path, body, headers, recorded.id)
+            except ApiError as error:
+                again = _refused(recorded, error)
+            result.comparisons.append(compare(recorded, again, self.setup.packs))
+            if first:
+                result.steady.append(compare_answers(first, again).verdict in ("identical", "logprobs"))
+            first = first or again
+            advance()
+
+
+def _refused(recorded: Record, error: ApiError) -> Record:
+    return replace(recorded, outcome="error", error=error.to_json(), response=None)
+
+
+def renormalized(recorded: Record, setup: Setup, policy: Policy) -> Result | None:
+    """None for an exchange without a raw answer."""
+    if not recorded.raw:
+        return None
+    try:
+        now = Rerun(recorded, recorded.raw, setup, policy, recorded.request).outcome()
+    except ApiError as error:
+        now = _refused(recorded, error)
+    comparison = compare(recorded, now, setup.packs)
+    if comparison.verdict == "error" and now.error == recorded.error and comparison.parting.position is None:
+        same = replace(comparison.parting, verdict="identical")
+        return Result([replace(comparison, parting=same, cause="none", explanation="It fails in the same way.")])
+    if not comparison.agrees:
+        gained, lost = set(now.repairs) - set(recorded.repairs), set(recorded.repairs) - set(now.repairs)
+        changes = [
+            f"{verb} {', '.join(sorted(names))}"
+            for verb, names in (("now apply", gained), ("no longer apply", lost))
+            if names
+        ]
+        sentence = f"Today's rules {' and '.join(changes) or 'treat it differently'}."
+        comparison = replace(comparison, cause="rules", explanation=sentence)
+    return Result([comparison])
