@@ -10,6 +10,7 @@ import os
 import pydoc_data.topics
 import random
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -19,8 +20,10 @@ from dataclasses import replace
 
 import aiohttp
 from aiohttp import web
+from playwright.async_api import async_playwright
 
 from samestream.config.load import load_setup
+from samestream.console.app import console_running
 from samestream.core.record import Record
 from samestream.journal.places import open_store
 from samestream.journal.selection import Selection
@@ -97,6 +100,17 @@ def fill(journal: str, count: int, model: Record) -> list[str]:
     return keys
 
 
+async def open_list(journal: str) -> str:
+    """From navigation to the load event in headless Chromium, for the first visit and for later ones."""
+    async with console_running(journal, load_setup({}), 0) as url, async_playwright() as driver:
+        page = await (await driver.chromium.launch(executable_path=shutil.which("chromium"))).new_page()
+        times = []
+        for _ in range(6):
+            await page.goto(url)
+            times.append(await page.evaluate("performance.getEntriesByType('navigation')[0].loadEventStart"))
+    return f"{times[0]:.0f} ms at first, then {statistics.median(times[1:]):.0f} ms"
+
+
 def log(journal: str, *words: str) -> list[str]:
     return [sys.executable, "-m", "samestream", "log", *words, "--journal", journal]
 
@@ -109,6 +123,8 @@ def main(folder: str, count: int) -> None:
         print(f"{TURNS} turns, {distinct:,} bytes of text: {size:,} on disk; 3 times + 2 KB a turn is {budget:,}")
     with contextlib.closing(open_store(f"{folder}/chat-60.db")) as store:
         model = next(store.select(Selection(), bodies=True))
+    fill(f"{folder}/console.db", count // 10, model)
+    print(f"the console's list on {count // 10:,} exchanges: {asyncio.run(open_list(f'{folder}/console.db'))}")
     for size in (count // 100, count):
         keys = fill(journal := f"{folder}/{size}.db", size, model)
         began = time.perf_counter()
