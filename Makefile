@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The real servers that `make test-live` drives; all of them unless some are named.
 SERVERS ?=
+# Likewise, the major versions of Gradio for its scripted apps.
+GRADIO ?=
 
 .PHONY: demo test test-live lint
 
@@ -12,7 +14,7 @@ test: .venv/.dev
 	$(BIN)/pytest
 
 test-live: .venv/.dev
-	LIVE_SERVERS="$(SERVERS)" $(BIN)/pytest tests/live
+	LIVE_SERVERS="$(SERVERS)" GRADIO="$(GRADIO)" $(BIN)/pytest tests/live
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

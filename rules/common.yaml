@@ -76,3 +76,4 @@ errors:
   model_not_found: "(?i)model_not_found|model not found|no such model|unknown model|server is pinned to\
     |model [`'\"]?[^ ]{1,200} (does not exist|not found|was not found)"
   overloaded: "(?i)model is overloaded"
+  backend_paused: "(?i)(endpoint|space) is paused"

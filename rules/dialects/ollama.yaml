@@ -1,8 +1,6 @@
-# Ollama's /v1 routes. They cannot switch off the Modelfile's top_k and repetition penalty.
+# Ollama's /v1 routes. They cannot switch off the Modelfile's top_k and repetition penalty,
+# so `auto` prefers ollama-native.
 dialect: ollama
-detect:
-  owned_by: library
-  probes: {/api/version: version}
 parameters:
   max_tokens: {}
 ignores:

@@ -12,6 +12,7 @@ def listing(owner):
         (listing("sglang"), "sglang"),
         (listing("xinference"), "xinference"),
         (listing("llamacpp"), "llamacpp"),
+        (listing("library"), "ollama-native"),
         (listing("me"), "llama-cpp-python"),
         (listing("local"), "transformers"),
         (listing("org/model") | {"/info": {"router": "text-generation-router", "max_total_tokens": 9}}, "tgi"),

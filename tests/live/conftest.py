@@ -29,6 +29,9 @@ class Live:
     def client(self):
         return openai.OpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0)
 
+    def all_but(self, *names):
+        self.only(*(name for name in servers.SERVERS if name not in names))
+
     def only(self, *names):
         if self.name not in names:
             pytest.skip(f"only for {', '.join(names) or 'other servers'}")

@@ -22,6 +22,7 @@ TORCH = "torch==2.13.0"
 QUIET = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_UPDATE_CHECK": "1",
+    "GRADIO_ANALYTICS_ENABLED": "False",
     "DO_NOT_TRACK": "1",
     "VLLM_NO_USAGE_STATS": "1",
 }
@@ -148,6 +149,43 @@ def launch_on_xinference(url):
     call(f"{url}/v1/models", launch | weights)
 
 
+def gradio_python(major):
+    pins = {
+        "4": ("gradio==4.44.1", "huggingface_hub<0.26", "pydantic==2.10.6", "fastapi<0.116", "starlette<0.47"),
+        "5": ("gradio==5.49.1",),
+        "6": ("gradio==6.34.0",),
+    }
+    return python_environment(f"gradio-{major}", *pins[major]) / "bin/python"
+
+
+def gradio(port):
+    folder = python_environment("gradio-model", TORCH, "transformers==5.27.1", "gradio==6.34.0")
+    return [folder / "bin/python", Path(__file__).with_name("gradio_model.py"), port], {}
+
+
+def ollama(port):
+    folder = conda_environment("ollama", "ollama=0.24.0=cpu*")
+    (HOME / "ollama-home").mkdir(exist_ok=True)
+    settings = {"HOME": str(HOME / "ollama-home"), "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
+    return [folder / "bin/ollama", "serve"], settings
+
+
+def create_on_ollama(environment):
+    system = "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>\n"
+    turns = (
+        "{{ if .Tools }}<|im_start|>system\nTools:\n{{ range .Tools }}{{ . }}\n{{ end }}<|im_end|>\n{{ end }}"
+        "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}{{ range .ToolCalls }}<tool_call>\n"
+        '{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}\n</tool_call>'
+        "{{ end }}<|im_end|>\n{{ end }}"
+    )
+    template = "{{ if not .System }}" + system + "{{ end }}" + turns + "<|im_start|>assistant\n"
+    file = HOME / "Modelfile"
+    file.write_text(f'FROM {GGUF}\nPARAMETER num_ctx 2048\nPARAMETER num_thread 2\nTEMPLATE """{template}"""\n')
+    subprocess.run(
+        [HOME / "ollama/bin/ollama", "create", "smol", "-f", file], env=environment, check=True, capture_output=True
+    )
+
+
 # Name: (its command and environment, the dialect that `auto` must find).
 SERVERS = {
     "llama-server": (llama_server, "llamacpp"),
@@ -155,6 +193,8 @@ SERVERS = {
     "transformers": (transformers, "transformers"),
     "vllm": (vllm, "vllm"),
     "xinference": (xinference, "xinference"),
+    "ollama": (ollama, "ollama-native"),
+    "gradio": (gradio, "gradio"),
 }
 
 
@@ -196,8 +236,12 @@ def running(name, port=None):
         if name == "xinference":
             wait_until(lambda: call(f"{url}/v1/workers"), process, log)
             launch_on_xinference(url)
+        if name == "ollama":
+            wait_until(lambda: call(f"{url}/api/version"), process, log)
+            create_on_ollama(environment)
         hello = {"model": "smol", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
-        wait_until(lambda: call(f"{url}/v1/chat/completions", hello), process, log)
+        probe = (f"{url}/config",) if name == "gradio" else (f"{url}/v1/chat/completions", hello)
+        wait_until(lambda: call(*probe), process, log)
         yield url
     finally:
         with contextlib.suppress(ProcessLookupError):

@@ -42,7 +42,9 @@ def agreeing(url, **parameters):
 
 
 def test_ten_prompts_with_nothing_but_max_tokens(live, capsys):
-    silent, greedy, through = agreeing(live.direct), agreeing(live.direct, temperature=0), agreeing(live.url)
+    through, silent, greedy = agreeing(live.url), "no such API", ""
+    if live.name != "gradio":
+        silent, greedy = agreeing(live.direct), agreeing(live.direct, temperature=0)
     with capsys.disabled():
         print(f"\n| {live.name} | {silent} | {greedy} | {through} |")
     assert through == len(PROMPTS)
@@ -60,7 +62,7 @@ def test_stop_strings(live, stream, stop, text):
 def test_sampling_is_real_and_repeats_unless_varied(live):
     prompt, varied = PROMPTS[6], {"extra_headers": {"x-samestream-sampling": "varied"}}
     assert ask(live.url, prompt, **varied) != ask(live.url, prompt, **varied)
-    if live.name != "xinference":  # its transformers engine ignores the seed
+    if live.name not in ("xinference", "gradio"):  # they take no seed
         first = ask(live.url, prompt, temperature=1)
         assert first == ask(live.url, prompt, temperature=1) != json.loads(REFERENCE.read_text())[prompt]
 

@@ -44,7 +44,7 @@ def test_the_dialect_is_detected_and_the_exchange_recorded(live):
     assert response.headers["x-samestream-dialect"] == SERVERS[live.name][1]
     shown = command("log", "show", response.headers["x-samestream-id"], "--journal", live.journal, "--json")
     assert json.loads(shown.stdout)["response"]["choices"][0]["message"]["content"] == PARIS
-    assert [model.id for model in live.client.models.list()] == ["smol"]
+    assert [model.id for model in live.client.models.list()] in (["smol"], ["smol:latest"], ["default"])
 
 
 @pytest.mark.parametrize(("limit", "content", "finish"), [(20, PARIS, "stop"), (3, "The capital of", "length")])
@@ -53,8 +53,8 @@ def test_the_bytes_follow_the_grammar(live, limit, content, finish):
     body |= {"stream": True, "stream_options": {"include_usage": True}}
     with urllib.request.urlopen(f"{live.url}/v1/chat/completions", json.dumps(body).encode()) as response:
         answer = read_stream(response.read(), body)
-    assert (answer.content, answer.finish_reason) == (content, finish)
-    assert answer.usage is None if live.name == "llama-cpp-python" else answer.usage["prompt_tokens"] == 37
+    assert (answer.content, answer.finish_reason) == (content, "stop" if live.name == "gradio" else finish)
+    assert answer.usage is None if live.name in ("llama-cpp-python", "gradio") else answer.usage["prompt_tokens"] == 37
 
 
 def test_characters_of_several_tokens(live):
@@ -78,6 +78,8 @@ def test_tool_calls(live):
 @pytest.mark.filterwarnings("ignore:deprecated")
 @pytest.mark.parametrize("stream", [False, True])
 def test_completions(live, stream):
+    live.all_but("gradio")  # which makes a chat of it
+
     def complete():
         answer = live.client.completions.create(
             model="smol", prompt=["The capital of France is"], max_tokens=2, stream=stream
@@ -99,14 +101,14 @@ def test_an_over_long_prompt(live):
 
 
 def test_an_unknown_model(live):
-    live.only("vllm", "transformers", "xinference")  # the others answer to any name
+    live.only("vllm", "transformers", "xinference", "ollama")  # the others answer to any name
     with pytest.raises(openai.NotFoundError) as caught:
         live.client.chat.completions.create(model="none", messages=FRANCE, stream=True)
     assert caught.value.code == "model_not_found"
 
 
 def test_xinferences_client(live):
-    model = RESTfulClient(live.url).get_model("smol")
+    model = RESTfulClient(live.url).get_model(live.client.models.list().data[0].id)
     assert model.chat(FRANCE, generate_config={"max_tokens": 20})["choices"][0]["message"]["content"] == PARIS
     chunks = model.chat(FRANCE, generate_config={"max_tokens": 20, "stream": True})
     assert "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks) == PARIS

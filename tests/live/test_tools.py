@@ -17,6 +17,7 @@ KNOWN = {
 
 
 def test_doctor(live):
+    live.only(*KNOWN)
     report = json.loads(command("doctor", live.direct, "--json", timeout=600).stdout)
     assert tuple(report["checks"][name]["result"] for name in CHECKS) == KNOWN[live.name]
     assert report["dialect"] == servers.SERVERS[live.name][1]

@@ -8,7 +8,7 @@ from samestream.apis import openai
 from samestream.config.load import Setup
 from samestream.config.packs import load_packs
 from samestream.config.schema import Config
-from samestream.dialects.dialect import Dialect
+from samestream.dialects.protocols import dialect_named
 from samestream.exchange.generation import encode
 from samestream.exchange.pipeline import Pipeline
 from samestream.policy.plan import Policy
@@ -39,7 +39,7 @@ def plan_of(rules=(), headers=None, **fields):
 
 
 def outgoing(dialect, card=None, **fields):
-    return encode(plan_of(**fields), Dialect(PACKS.dialects[dialect], PACKS.common), card)
+    return encode(plan_of(**fields), dialect_named(dialect, PACKS), card)
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Normalized:
 def normalize(reads, dialect="openai", rules=(), **fields):
     body = body_of(stream=True, **fields)
     api = openai.COMPLETIONS if "prompt" in fields else openai.CHAT
-    plan, chosen = plan_of(rules, **body), Dialect(PACKS.dialects[dialect], PACKS.common)
+    plan, chosen = plan_of(rules, **body), dialect_named(dialect, PACKS)
     pipeline = Pipeline(chosen, encode(plan, chosen).expected, plan.text, 1 << 24)
     encoder = api.encoder(api.parse(body), "1", 1)
     writes = [encoder.deltas(pipeline.feed(read)) for read in reads]

@@ -1,17 +1,21 @@
+import asyncio
+
 import click
+import uvloop
 
 from samestream.apis import APIS
 from samestream.cli.output import print_json
 from samestream.config.load import Setup, load_setup
+from samestream.config.schema import SPACES
 from samestream.core.errors import ApiError, UsageError
 from samestream.core.jsonio import Object
 from samestream.core.text import json_text, printable
-from samestream.dialects.detect import FALLBACK
-from samestream.dialects.dialect import Dialect
+from samestream.dialects.protocols import dialect_named
 from samestream.exchange.generation import encode
 from samestream.policy.plan import Policy
 from samestream.server.access import refuse_open_relay
 from samestream.server.lifecycle import describe_journal
+from samestream.tools.local import local_proxy
 from samestream.upstream.connection import Origin
 
 
@@ -24,7 +28,10 @@ from samestream.upstream.connection import Origin
 @click.option("--header", "headers", metavar="'NAME: VALUE'", multiple=True, help="A header of the request to explain.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(explain: str | None, path: str, headers: tuple[str, ...], as_json: bool, **flags: str | None) -> None:
-    """Validate a configuration. Contacts no backend."""
+    """Validate a configuration.
+
+    It contacts only a backend given with --upstream, and apps such as Gradio's, whose endpoints it lists.
+    """
     setup = load_setup(flags)
     if not (setup.path or setup.config.backends):
         raise UsageError("there is nothing to check: give --config FILE or --upstream URL")
@@ -37,6 +44,10 @@ def command(explain: str | None, path: str, headers: tuple[str, ...], as_json: b
         },
         "rules": len(setup.config.rules),
     }
+    for name, own in setup.config.backends.items():
+        asked_for = flags["upstream"] and own.dialect == "auto"
+        if asked_for or own.url[0].startswith(SPACES) or dialect_named(own.dialect, setup.packs).survey(own.mapping):
+            report["backends"][name]["found"] = uvloop.run(_survey(setup, name))
     if explain is not None:
         sent = {name.strip().lower(): value.strip() for name, _, value in (one.partition(":") for one in headers)}
         try:
@@ -49,14 +60,27 @@ def command(explain: str | None, path: str, headers: tuple[str, ...], as_json: b
         click.echo(printable("\n".join(_lines(setup, report))))
 
 
+async def _survey(setup: Setup, name: str) -> str:
+    own = setup.config.backends[name].model_copy(update={"wake_timeout": 0})
+    async with local_proxy(setup, {name: own}, [], None) as gateway:
+        try:
+            dialect = await asyncio.wait_for(gateway.backends[name].surveyed({}), setup.config.timeouts.connect)
+        except (ApiError, TimeoutError) as error:
+            return f"It could not be examined: {str(error) or 'it is too slow'}"
+    try:
+        return dialect.overview() or f"It speaks the dialect {dialect.name}."
+    except ApiError as error:
+        problem = error.message.partition("; `samestream")[0]
+        raise UsageError(f"{setup.path}: backends.{name}.mapping: {problem}") from None
+
+
 def _explain(setup: Setup, model: str, path: str, headers: dict[str, str]) -> Object:
     sample = {"messages": [{"role": "user", "content": "Hello"}]} if "chat" in path else {"prompt": "Hello"}
     plan = Policy(setup).plan(APIS[path].parse({"model": model, "stream": True} | sample), path, headers)
     requests = []
     for name, own in setup.config.backends.items():
         if plan.settings.backend in (None, name):
-            dialect = Dialect(setup.packs.dialects.get(own.dialect, setup.packs.dialects[FALLBACK]), setup.packs.common)
-            outgoing = encode(plan, dialect)
+            outgoing = encode(plan, dialect_named(own.dialect, setup.packs))
             requests.append(
                 {"backend": name, "dialect": own.dialect, "path": outgoing.path, "body": outgoing.body}
                 | {"injected": list(outgoing.injected), "ignored": outgoing.ignored}
@@ -78,6 +102,7 @@ def _lines(setup: Setup, report: Object) -> list[str]:
     lines = [f"{setup.path or 'The configuration'} is valid."]
     for name, backend in report["backends"].items():
         lines.append(f"backend {name}: {', '.join(backend['url'])} (dialect {backend['dialect']})")
+        lines += [f"  {line}" for line in backend.get("found", "").splitlines()]
     if not report["backends"]:
         lines.append("backends: none, so serve will need --upstream")
     lines += [f"rules: {report['rules']}", describe_journal(setup.config.journal)]

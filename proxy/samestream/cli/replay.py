@@ -28,6 +28,7 @@ from samestream.server.lifecycle import interrupted
 from samestream.tools.local import backend_at, local_proxy
 from samestream.tools.replay import Replay, Report, renormalized
 from samestream.upstream.connection import Origin
+from samestream.upstream.hosting import address_of
 
 _MOST_SHOWN = 10
 
@@ -135,7 +136,7 @@ async def _replay(
 ) -> Report:
     setup, stop = journal.setup, asyncio.create_task(interrupted())
     own = backend_at(upstream, dialect, api_key, setup)
-    name, where = Origin(own.url[0]).authority, None if is_export(journal.where) else journal.where
+    name, where = Origin(address_of(own.url[0])).authority, None if is_export(journal.where) else journal.where
     rules = [
         rule.model_copy(update={"backend": None} | ({"model": None} if new_model else {}))
         for rule in setup.config.rules

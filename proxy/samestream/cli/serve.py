@@ -10,7 +10,7 @@ from samestream.server.lifecycle import serve
 
 
 @click.command("serve")
-@click.option("--upstream", metavar="URL", help="The backend, with or without /v1.")
+@click.option("--upstream", metavar="URL", help="The backend, with or without /v1; or hf://spaces/OWNER/NAME.")
 @click.option("--dialect", metavar="NAME", help="What kind of server it is.  [default: auto]")
 @click.option("--config", metavar="FILE", help="A YAML file with backends and rules.")
 @click.option("--host", metavar="HOST", help="The address to listen on.  [default: 127.0.0.1]")

@@ -24,7 +24,7 @@ class Common(Section):
     neutral: dict[str, list[Any]]
     bookkeeping: frozenset[str]
     finish_reasons: dict[str, str]
-    errors: dict[Literal["context_length_exceeded", "model_not_found", "overloaded"], Regex]
+    errors: dict[Literal["context_length_exceeded", "model_not_found", "overloaded", "backend_paused"], Regex]
 
     def is_neutral(self, name: str, value: object) -> bool:
         # `logprobs: 0` asks for something; `logprobs: false` does not.
@@ -71,7 +71,7 @@ class Variant(Section):
 
 class DialectPack(Section):
     dialect: str = Field(pattern=r"^[\w.-]+$")
-    protocol: Literal["openai"] = "openai"
+    protocol: Literal["openai", "gradio", "ollama", "tgi"] = "openai"
     detect: Detect = Field(default_factory=Detect)
     parameters: dict[str, Parameter] = Field(default_factory=dict)
     ignores: Texts = Field(default_factory=list)
@@ -96,7 +96,17 @@ class DialectPack(Section):
     )
     max_concurrency: Count | None = None
     abort: Abort | None = None
+    forward_auth: bool = True
+    own_model: tuple[str, str] | None = None  # where a server without a model list names its one model: path, field
+    inputs: dict[str, Texts] = Field(default_factory=dict)
+    placeholders: Texts = Field(default_factory=list)
     tokenizer: Tokenizer = Field(default_factory=Tokenizer)
+
+    @functools.cached_property
+    def nests(self) -> set[str]:
+        """The fields that hold other parameters."""
+        names = (name for spec in self.parameters.values() for name in spec.send_as or ())
+        return {name.partition(".")[0] for name in names if "." in name} | {*self.json_strings}
 
     def cannot_truncate(self) -> str:
         needed = "route that counts a chat's tokens" if self.tokenizer.encode else "tokenizer route"

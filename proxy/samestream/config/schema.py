@@ -1,11 +1,13 @@
 """What the configuration file may say. docs/configuration.md describes each key."""
 
+import os
+import re
 import time
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from samestream.config import units
 from samestream.config.fields import (
@@ -23,6 +25,7 @@ from samestream.config.fields import (
 from samestream.config.flags import default_journal, journal_place
 from samestream.core.request import Sampling
 
+SPACES = "hf://spaces/"
 OnLoop = Literal["flag", "stop", "error"]
 ReasoningAs = Literal["auto", "reasoning_content", "reasoning", "inline", "drop"]
 
@@ -30,6 +33,10 @@ ReasoningAs = Literal["auto", "reasoning_content", "reasoning", "inline", "drop"
 def _base_url(url: str) -> str:
     """The server's root: people write it with `/v1` as often as without."""
     url = url.strip()
+    if url.startswith("hf:"):
+        if not re.fullmatch(rf"{SPACES}[\w.-]+/[\w.-]+/?", url, re.ASCII):
+            raise ValueError(f"expected {SPACES}OWNER/NAME")
+        return url.rstrip("/")
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("expected a URL such as http://localhost:8000")
@@ -52,6 +59,24 @@ def _header_value(text: str) -> str:
 Secret = Annotated[str, AfterValidator(_header_value)]
 
 
+class MappedCall(Section):
+    endpoint: Annotated[str, BeforeValidator(str)]
+    inputs: Parameters = Field(default_factory=dict)
+    output: Annotated[str | None, BeforeValidator(str)] = None
+
+
+class AppMapping(Section):
+    calls: Annotated[list[MappedCall], OneOrMore] = Field(default_factory=list)
+    placeholders: Texts = Field(default_factory=list)
+
+    @field_validator("calls")
+    @classmethod
+    def _one_answers(cls, calls: list[MappedCall]) -> list[MappedCall]:
+        if calls and sum(call.output is not None for call in calls) != 1:
+            raise ValueError("exactly one call needs an `output`: the one that answers")
+        return calls
+
+
 class BackendConfig(Section):
     url: Annotated[list[Annotated[str, AfterValidator(_base_url)]], OneOrMore, Field(min_length=1, repr=False)]
     dialect: str = "auto"
@@ -60,6 +85,15 @@ class BackendConfig(Section):
     max_concurrency: Count | None = None
     revision: Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)] = ""
     max_queue: Annotated[int, Field(ge=0)] = 1000
+    wake_timeout: Annotated[float | None, BeforeValidator(units.seconds)] = None
+    mapping: AppMapping = Field(default_factory=AppMapping)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _token_for_spaces(cls, data: Any) -> Any:
+        if isinstance(data, dict) and SPACES in str(data.get("url")) and not data.get("api_key"):
+            return data | {"api_key": os.environ.get("HF_TOKEN", "")}
+        return data
 
 
 class Match(Section):

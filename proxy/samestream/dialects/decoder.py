@@ -2,13 +2,14 @@
 
 import codecs
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from samestream.config.packs import Common
 from samestream.core.errors import ApiError, bad_answer
 from samestream.core.events import Delta
-from samestream.core.jsonio import Object
+from samestream.core.jsonio import Object, dumps
 from samestream.core.repair import Repair
 from samestream.core.text import excerpt
 from samestream.dialects import sse
@@ -27,15 +28,19 @@ class Expected:
     model: str
     choices: int
     done_needs_finish: bool = False
+    sent: Object = field(default_factory=dict)
 
 
 class Decoder(ABC):
     """Bytes in, unrepaired deltas out. Once `ended`, it needs no more."""
 
+    plain_chunks = False  # whether an event's text is simply the next piece of the answer
+
     def __init__(self, expected: Expected, common: Common, repairs: set[Repair], max_event: int) -> None:
         self.done = False  # the backend said that it had no more
         self.ended = False
         self.failure: ApiError | None = None
+        self.reported_failure = False  # so the backend has stopped by itself
         self.usage: Object | None = None
         self.spare: Object | None = None  # unknown fields of chunks that had no choice
         self._expected = expected
@@ -48,13 +53,18 @@ class Decoder(ABC):
         self._body = bytearray()
         self._seen: set[int] = set()  # the choices that have begun
         self._template: Template | None = None
+        self._needs_finish = False  # a whole answer is not complete just because it is whole JSON
+        self._prepare()
+
+    def _prepare(self) -> None:  # noqa: B027
+        """Sets up a protocol's own state."""
 
     @abstractmethod
     def _event(self, value: Any, suspect: bool, deltas: list[Delta]) -> None:
         """Reads one event of a stream or, unless `_streamed`, the whole answer."""
 
-    def begin(self, status: int, content_type: str) -> None:
-        self._status = status
+    def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        self._status, content_type = status, headers.get("content-type", "")
         self._json_lines = "ndjson" in content_type or "jsonl" in content_type
         if status >= 300:
             self._streamed = False
@@ -98,7 +108,7 @@ class Decoder(ABC):
         deltas = self._read(data)
         # Only a lone event that left no other trace can stand for the next one.
         alone = clean_start and len(deltas) == 1 and self._reader.between_events and b"\n" not in data.rstrip()
-        traceless = alone and not self.ended and self.usage is usage and len(self._seen) == begun
+        traceless = self.plain_chunks and alone and not self.ended and self.usage is usage and len(self._seen) == begun
         self._template = Template.of(data, deltas[0]) if traceless else None
         return deltas
 
@@ -122,6 +132,8 @@ class Decoder(ABC):
                     raise self._reported(value)
                 if value is not None and name != b"ping":
                     self._event(value, suspect, deltas)
+                    if self.ended:
+                        return deltas
         except ApiError as error:
             broken = error
         if broken:
@@ -132,7 +144,7 @@ class Decoder(ABC):
         deltas: list[Delta] = []
         try:
             self._event(*sse.parse(body, self._repairs), deltas)
-            self.done = bool(deltas)
+            self.done = self.done or (bool(deltas) and not self._needs_finish)
             if not deltas:
                 raise bad_answer(f"the backend's answer has no choices: {excerpt(body)}")
         except ApiError as error:
@@ -147,7 +159,12 @@ class Decoder(ABC):
 
     def _reported(self, value: Any) -> ApiError:
         self._repairs.add(Repair.surface_error)
+        self.reported_failure = True
         return read_error(value, self._common)
+
+    def _count_tokens(self, prompt: Any, completion: Any) -> None:
+        total = prompt + completion if type(prompt) is type(completion) is int else None
+        self._count({"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": total})
 
     def _count(self, usage: Object) -> None:
         """Counts come from the backend or not at all."""
@@ -160,6 +177,10 @@ class Decoder(ABC):
             self._repairs.add(Repair.fix_usage)
         if usage["total_tokens"] or not self.usage:
             self.usage = _without_nulls(usage)
+
+
+def unreadable(what: str, value: Any) -> ApiError:
+    return bad_answer(f"the backend sent {what} that cannot be read: {excerpt(dumps(value))}")
 
 
 def _without_nulls(fields: Object) -> Object:

@@ -6,13 +6,15 @@ from typing import Any
 from urllib.parse import quote
 
 from samestream.config.packs import Common, DialectPack
-from samestream.core.errors import ApiError
+from samestream.config.schema import AppMapping
+from samestream.core.errors import ApiError, bad_request
 from samestream.core.jsonio import Object
 from samestream.core.repair import Repair
 from samestream.core.request import Request
 from samestream.dialects.decoder import Decoder, Expected
 from samestream.dialects.openai_decoder import OpenAIDecoder
 from samestream.dialects.parameters import spell
+from samestream.dialects.script import Script
 
 _PATHS = {"chat": "/v1/chat/completions", "completion": "/v1/completions"}
 
@@ -27,6 +29,10 @@ class Outgoing:
     ignored: list[str]
     expected: Expected
     abort: tuple[str, Object] | None = None  # what to POST where, to cancel it
+    method: str = "POST"
+    other_path: str | None = None  # to try if `path` does not exist
+    before: Script[None] | None = None  # requests that come first; they may complete this one
+    after: Script[None] | None = None  # and those that follow, however it ended
 
 
 @dataclass(slots=True)
@@ -38,7 +44,17 @@ class Handling:
     cuts_loops: bool = False
 
 
+def only_prompt(request: Request, server: str) -> str:
+    if len(request.prompts) != 1 or not isinstance(request.prompts[0], str):
+        raise bad_request(f"{server} takes one prompt, as text", "prompt")
+    return request.prompts[0]
+
+
 class Dialect:
+    """OpenAI's protocol. The others start from its request, and reshape it."""
+
+    decoder_type: type[Decoder] = OpenAIDecoder
+
     def __init__(self, pack: DialectPack, common: Common) -> None:
         self.name = pack.dialect
         self.pack = pack
@@ -46,7 +62,18 @@ class Dialect:
         self.finish_reasons: dict[str, str] = {**common.finish_reasons, **pack.finish_reasons}
 
     def decoder(self, expected: Expected, repairs: set[Repair], max_event: int) -> Decoder:
-        return OpenAIDecoder(expected, self.common, repairs, max_event)
+        return self.decoder_type(expected, self.common, repairs, max_event)
+
+    def survey(self, mapping: AppMapping) -> "Script[Dialect] | None":
+        """For a server whose inputs are its own: asks for them, and returns the dialect that fits."""
+        return None
+
+    def overview(self) -> str:
+        """What a survey found, for `check`."""
+        return ""
+
+    def _in_own_protocol(self, outgoing: Outgoing, request: Request) -> None:
+        """Reshapes a request whose parameters have their names already."""
 
     def encode(self, request: Request, handling: Handling, card: Object | None = None) -> Outgoing:
         """`card` is the model's entry in the backend's list, if it has one."""
@@ -54,6 +81,10 @@ class Dialect:
         if params.get("echo") and params.get("logprobs", False) is not False and not pack.scores_prompts:
             message = f"`echo` with `logprobs` is refused: {self.name} gives wrong scores for a prompt, or none"
             raise ApiError(400, message, "unsupported_parameter", param="echo")
+        return self._encode(request, handling, card)
+
+    def _encode(self, request: Request, handling: Handling, card: Object | None) -> Outgoing:
+        pack = self.pack
         variants = (one for one in pack.variants if card and one.when.items() <= card.items())
         ignores = next(variants, pack).ignores
         spelled = spell(request, pack, self.common, ignores)
@@ -82,12 +113,13 @@ class Dialect:
             ticket = body.setdefault(pack.abort.id_field, secrets.token_hex(16))
             path = pack.abort.path.replace("{model}", quote(request.model, safe=""))
             outgoing.abort = path.replace("{id}", quote(str(ticket), safe="")), {pack.abort.id_field: ticket}
+        self._in_own_protocol(outgoing, request)
         return outgoing
 
     def _reshape(self, body: Object, request: Request) -> None:
         pack = self.pack
         if request.kind == "chat":
-            body["messages"] = [self._message(message) for message in body["messages"]]
+            body["messages"] = self.shape_messages(body["messages"])
         elif pack.single_prompt and len(request.prompts) == 1:
             body["prompt"] = request.prompts[0]
         if type(body.get("stop_token_ids")) is int:
@@ -97,6 +129,9 @@ class Dialect:
                 body["response_format"] = shaped
             else:
                 del body["response_format"]
+
+    def shape_messages(self, messages: list[Object]) -> list[Object]:
+        return [self._message(message) for message in messages]
 
     def _message(self, message: Object) -> Object:
         pack, content = self.pack, message.get("content")

@@ -9,7 +9,7 @@ from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
 
 _LONGEST_MESSAGE = 4000
-_STATUS_OF = {"context_length_exceeded": 400, "model_not_found": 404, "overloaded": 429}
+_STATUS_OF = {"context_length_exceeded": 400, "model_not_found": 404, "overloaded": 429, "backend_paused": 400}
 
 
 def is_error(event: Object) -> bool:

@@ -3,12 +3,10 @@
 from typing import Any
 
 from samestream.core import jsonio
-from samestream.core.errors import bad_answer
 from samestream.core.events import Call, Delta, merged
 from samestream.core.jsonio import Object
 from samestream.core.repair import Repair
-from samestream.core.text import excerpt
-from samestream.dialects.decoder import Decoder
+from samestream.dialects.decoder import Decoder, unreadable
 from samestream.dialects.errors import is_error
 
 _MOST_CHOICES = 1024  # beyond those asked for
@@ -16,11 +14,12 @@ _NO_FINISH = (None, "", "null", "none", "None")
 
 
 class OpenAIDecoder(Decoder):
+    plain_chunks = True
     _envelope: tuple[Any, ...] | None = None
 
     def _event(self, value: Any, suspect: bool, deltas: list[Delta]) -> None:
         if type(value) is not dict:
-            raise _unreadable("an event", value)
+            raise unreadable("an event", value)
         if not value.get("choices") and is_error(value):
             raise self._reported(value)
         take = value.pop
@@ -38,12 +37,12 @@ class OpenAIDecoder(Decoder):
             self.spare = merged(self.spare, value)
             return
         if type(choices) is not list:
-            raise _unreadable("choices", choices)
+            raise unreadable("choices", choices)
         if self.spare:
             value, self.spare = merged(self.spare, value), None
         for position, choice in enumerate(choices):
             if type(choice) is not dict:
-                raise _unreadable("a choice", choice)
+                raise unreadable("a choice", choice)
             error = choice.pop("error", None) or error
             delta = self._choice(choice, position, len(choices))
             delta.suspect, delta.in_chunk = suspect, value or None
@@ -89,7 +88,7 @@ class OpenAIDecoder(Decoder):
         whole = not part and first and message is not None
         part = message if whole else part or {}
         if type(part) is not dict:
-            raise _unreadable("a delta", part)
+            raise unreadable("a delta", part)
         blank = not part and not text
         role, content = part.pop("role", None), part.pop("content", None) or text
         if role != ("assistant" if first else None) and self._expected.chat:
@@ -116,7 +115,7 @@ class OpenAIDecoder(Decoder):
             self._repairs.add(Repair.fix_choice_index)
             return int(index) if self._expected.choices > 1 and index in map(str, range(128)) else position
         if index >= self._expected.choices + _MOST_CHOICES:
-            raise _unreadable("a choice's index", index)
+            raise unreadable("a choice's index", index)
         return index
 
     def _content_parts(self, parts: Any, delta: Delta) -> None:
@@ -149,7 +148,7 @@ class OpenAIDecoder(Decoder):
     def _call(self, call: Any, whole: bool) -> Call:
         function = (call.pop("function", None) or call) if type(call) is dict else None
         if type(function) is not dict:
-            raise _unreadable("a tool call", call)
+            raise unreadable("a tool call", call)
         index, identity, kind = call.pop("index", None), call.pop("id", None), call.pop("type", None)
         name, arguments = function.pop("name", None), function.pop("arguments", None)
         if arguments is not None and type(arguments) is not str:
@@ -170,9 +169,5 @@ class OpenAIDecoder(Decoder):
 def _text_of(value: Any) -> str:
     texts = [part.get("text") if type(part) is dict else part for part in (value if type(value) is list else [value])]
     if any(type(text) not in (str, list) for text in texts):
-        raise _unreadable("text", value)
+        raise unreadable("text", value)
     return "".join(text if type(text) is str else _text_of(text) for text in texts)
-
-
-def _unreadable(what: str, value: Any) -> Exception:
-    return bad_answer(f"the backend sent {what} that cannot be read: {excerpt(jsonio.dumps(value))}")

@@ -35,7 +35,7 @@ def spell(request: Request, pack: DialectPack, common: Common, ignores: Collecti
     spelled = Spelled()
     params = dict(request.params)
     settled = set(request.dropped)  # those that get no default
-    for name in pack.json_strings:
+    for name in pack.nests:
         if name in params:
             spelled.body[name] = own = _nested_settings(name, params.pop(name))
             settled |= {common.aliases.get(key, key) for key in own}

@@ -12,7 +12,7 @@ from samestream.core.errors import ApiError
 from samestream.core.log import log
 from samestream.core.record import Record, new_id
 from samestream.core.text import one_line
-from samestream.dialects.dialect import Dialect
+from samestream.dialects.protocols import dialect_named
 from samestream.exchange.client import Incoming
 from samestream.exchange.offline import Offline
 from samestream.exchange.pins import Pins
@@ -32,7 +32,7 @@ class Gateway:
         self.common = setup.packs.common
         self.policy = Policy(setup)
         self.metrics = Metrics()
-        dialects = {name: Dialect(pack, self.common) for name, pack in setup.packs.dialects.items()}
+        dialects = {name: dialect_named(name, setup.packs) for name in setup.packs.dialects}
         configured = {} if config.mode == "offline" else config.backends
         self.backends = {name: Backend(name, own, config, dialects) for name, own in configured.items()}
         # Two, since each may hold a picture of hundreds of megabytes.

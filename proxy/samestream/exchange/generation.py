@@ -1,6 +1,8 @@
 """An answer that a backend is producing: each read runs through the pipeline and on to the listeners."""
 
 import asyncio
+import contextlib
+import functools
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,7 +15,7 @@ from samestream.core.events import Delta, Ending
 from samestream.core.record import Raw, Record
 from samestream.core.repair import Flag
 from samestream.dialects.dialect import Dialect, Handling, Outgoing
-from samestream.exchange.credentials import hide_credentials
+from samestream.dialects.script import Script
 from samestream.exchange.pipeline import Pipeline
 from samestream.exchange.source import Source
 from samestream.policy.plan import Plan
@@ -21,6 +23,7 @@ from samestream.repairs.loops import NAN_ADVICE
 from samestream.upstream.backend import Backend
 from samestream.upstream.call import Call, Message
 from samestream.upstream.connection import Origin
+from samestream.upstream.credentials import hide_credentials
 
 # After a stop hit, a backend that is about to end anyway gets this long to send its usage.
 _GRACE_SECONDS = 0.25
@@ -43,12 +46,14 @@ class Generation(Source):
         self._config = config
         self._arrived = arrived
         self._most = config.limits.answer
-        self._pipeline = Pipeline(dialect, outgoing.expected, plan.text, config.limits.event)
-        self._message = Message("POST", outgoing.path, backend.headers(client), jsonio.dumps(outgoing.body))
+        self._new_pipeline = functools.partial(Pipeline, dialect, outgoing.expected, plan.text, config.limits.event)
+        self._pipeline = self._new_pipeline()
+        self._headers = backend.headers(client)
         self._raw = Raw()
-        self._retry_after: str | None = None
+        self._answer_headers: Mapping[str, str] = {}
         self._call: Call | None = None
-        self._grace: asyncio.TimerHandle | None = None
+        self._preparing: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None  # the wait before another try, or the grace after a stop hit
         self._turn = backend.pool.enter(self._dispatch)
 
     @property
@@ -88,12 +93,49 @@ class Generation(Source):
 
     def _dispatch(self, origin: Origin) -> None:
         self.dispatched = time.monotonic()
-        self._call = Call(origin, self._message, self, self._config.timeouts)
+        if self.outgoing.before:
+            self._preparing = asyncio.create_task(self._prepare(self.outgoing.before, origin))
+        else:
+            self._send(origin)
+
+    async def _prepare(self, script: Script[None], origin: Origin) -> None:
+        try:
+            await self._backend.run(script, self._headers, origin)
+        except Exception as error:
+            self._preparing = None
+            self._end(error if isinstance(error, ApiError) else internal_error(), finished=False)
+        else:
+            self._preparing = None
+            self._send(origin)
+
+    def _send(self, origin: Origin) -> None:
+        outgoing, self._timer = self.outgoing, None
+        body = jsonio.dumps(outgoing.body) if outgoing.method == "POST" else b""
+        self._call = Call(
+            origin, Message(outgoing.method, outgoing.path, self._headers, body), self, self._config.timeouts
+        )
+
+    def _tries_again(self) -> bool:
+        """After a refusal that means the wrong route, or a model that is still waking."""
+        raw, outgoing, wait = self._raw, self.outgoing, None
+        if raw.status in (404, 405) and outgoing.other_path:
+            outgoing.path, outgoing.other_path, wait = outgoing.other_path, None, 0.0
+        elif raw.status >= 500 and self.dispatched:
+            body = b"".join(raw.pieces)
+            wait = self._backend.hosting.wait_before_retry(raw.status, self._answer_headers, body, self.dispatched)
+        if wait is None or not self._turn.origin:
+            return False
+        self._call, self._raw, self._pipeline = None, Raw(), self._new_pipeline()
+        self._timer = asyncio.get_running_loop().call_later(wait, self._send, self._turn.origin)
+        return True
 
     def on_head(self, status: int, headers: Mapping[str, str]) -> None:
-        self._raw.status, self._raw.content_type = status, headers.get("content-type", "")
-        self._retry_after = headers.get("retry-after")
-        self._pipeline.decoder.begin(status, self._raw.content_type)
+        self._raw.status, self._raw.content_type, self._answer_headers = (
+            status,
+            headers.get("content-type", ""),
+            headers,
+        )
+        self._pipeline.decoder.begin(status, headers)
 
     def on_data(self, data: bytes) -> None:
         pipeline, now = self._pipeline, int((time.monotonic() - self._arrived) * 1000)
@@ -112,12 +154,14 @@ class Generation(Source):
             self._end(ApiError(502, message, "answer_too_large"), finished=False)
         elif self._call:
             self._call.producing = pipeline.producing
-            if pipeline.normalizer.settled and not self._grace:
+            if pipeline.normalizer.settled and not self._timer:
                 enough = ApiError(502, "cut short")  # never shown: every choice has ended
-                self._grace = asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._end, enough, False)
+                self._timer = asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._end, enough, False)
 
     def on_end(self, error: ApiError | None) -> None:
         self._raw.complete = error is None
+        if not error and self._tries_again():
+            return
         if error and error.code == "backend_unreachable":
             self._backend.unreachable()
         self._end(error, finished=not (error and error.status in (500, 504)))
@@ -136,19 +180,38 @@ class Generation(Source):
         if deltas:
             self._publish_at(deltas, int((time.monotonic() - self._arrived) * 1000))
         if ending.error:
-            ending.error.retry_after = self._retry_after
-            hide_credentials(self._message.headers, ending.error, self._raw)
+            ending.error.retry_after = ending.error.retry_after or self._answer_headers.get("retry-after")
+            hide_credentials(self._headers, ending.error, self._raw)
         self.ending = ending
         self._changed()
 
     def _stop_backend(self, finished: bool = False) -> None:
-        if self._grace:
-            self._grace.cancel()
+        """`finished`: the backend is doing no more work on this."""
+        if self._timer:
+            self._timer.cancel()
+        if self._preparing:
+            self._preparing.cancel()
+        abandons = bool(self._call or self.outgoing.before) and not (
+            finished or self._pipeline.decoder.reported_failure
+        )
         if self._call:
             self._call.cancel(linger=finished)
             self._call = None
-            if self.outgoing.abort and self._turn.origin and not finished and not self._pipeline.decoder.ended:
+        if self._turn.origin and (self._preparing or self.outgoing.after or (abandons and self.outgoing.abort)):
+            self._backend.in_background(self._tidy_up(self._turn.origin, abandons))
+        else:
+            self._turn.leave()
+
+    async def _tidy_up(self, origin: Origin, abandons: bool) -> None:
+        """Keeps the turn meanwhile, so that the next request finds the server as it should."""
+        try:
+            if self._preparing:
+                await asyncio.wait([self._preparing])
+            if abandons and self.outgoing.abort:
                 path, body = self.outgoing.abort
-                abort = Message("POST", path, self._message.headers, jsonio.dumps(body))
-                self._backend.in_background(self._backend.tell(self._turn.origin, abort))
-        self._turn.leave()
+                with contextlib.suppress(ApiError):
+                    await self._backend.tell(origin, Message("POST", path, self._headers, jsonio.dumps(body)))
+            if self.outgoing.after:
+                await self._backend.run(self.outgoing.after, self._headers, origin)
+        finally:
+            self._turn.leave()

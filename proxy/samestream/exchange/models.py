@@ -9,7 +9,6 @@ from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
 from samestream.core.record import Record, new_id
 from samestream.core.text import one_line
-from samestream.exchange.credentials import hide_credentials
 from samestream.exchange.gateway import Gateway
 from samestream.policy.fingerprint import fingerprint, relay_form
 from samestream.upstream.backend import Backend, json_of
@@ -29,7 +28,6 @@ async def _listing(backend: Backend, client: Mapping[str, str]) -> list[Object] 
     try:
         return await backend.list_models(client)
     except ApiError as error:
-        hide_credentials(backend.headers(client), error)
         return error
 
 

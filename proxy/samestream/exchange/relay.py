@@ -11,13 +11,13 @@ from samestream.core.errors import ApiError
 from samestream.core.record import Raw, Record
 from samestream.dialects.errors import read_http_error
 from samestream.exchange.client import Incoming, Outlet
-from samestream.exchange.credentials import hide_credentials
 from samestream.exchange.delivery import Bell
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.offline import Offline, Wanted
 from samestream.policy.fingerprint import fingerprint, masked, relay_form
 from samestream.upstream.call import Call, Message
 from samestream.upstream.connection import Origin
+from samestream.upstream.credentials import hide_credentials
 
 _TOKENIZERS = ["tokenize", "detokenize", "v1/tokenize", "v1/detokenize", "chat_tokenize", "apply-template"]
 _TOKENIZERS += ["extras/tokenize", "extras/tokenize/count", "extras/detokenize", "v1/convert_ids_to_tokens"]

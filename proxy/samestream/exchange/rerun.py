@@ -13,12 +13,11 @@ from samestream.core.events import Delta, Ending
 from samestream.core.jsonio import Object
 from samestream.core.record import Raw, Record
 from samestream.dialects.decoder import Expected
-from samestream.dialects.detect import FALLBACK
-from samestream.dialects.dialect import Dialect
+from samestream.dialects.protocols import dialect_named
 from samestream.exchange.pipeline import Pipeline
 from samestream.policy.plan import Policy
 
-_EVENT = re.compile(rb".*?(?:\n\n|\r\n\r\n|\Z)", re.DOTALL)
+_EVENT = re.compile(rb".*?(?:\n\n|\r\n\r\n|\n(?=\{)|\Z)", re.DOTALL)
 
 
 def ruled_body(record: Record) -> Object:
@@ -58,11 +57,11 @@ class Rerun:
         api, sent = APIS[record.path], record.sent or {}
         asked = api.parse(body)
         plan = policy.plan(asked, record.path, {"x-samestream-sampling": record.sampling})
-        dialect = Dialect(setup.packs.dialects.get(record.dialect, setup.packs.dialects[FALLBACK]), setup.packs.common)
+        dialect = dialect_named(record.dialect, setup.packs)
         chat = asked.kind == "chat"
         choices = asked.n * (1 if chat else len(asked.prompts))
         expected = Expected(
-            chat, bool(sent.get("stream")), sent.get("model", ""), choices, dialect.pack.done_needs_finish
+            chat, bool(sent.get("stream")), sent.get("model", ""), choices, dialect.pack.done_needs_finish, sent
         )
         self._pipeline = Pipeline(dialect, expected, plan.text, setup.config.limits.event)
         self.encoder = api.encoder(replace(asked, model=record.model), record.id, int(record.started))
@@ -78,7 +77,7 @@ class Rerun:
     def steps(self) -> Iterator[Step]:
         pipeline, raw = self._pipeline, self._raw
         repairs = pipeline.notes.repairs
-        pipeline.decoder.begin(raw.status, raw.content_type)
+        pipeline.decoder.begin(raw.status, {"content-type": raw.content_type})
         at = 0
         for at, event in _events(raw):
             repairs.clear()

@@ -94,8 +94,9 @@ class Sourcing:
 
     async def _generate(self, backend: Backend) -> Source:
         plan, record, client = self._plan, self._record, self._incoming.headers
-        dialect = await backend.identify(client)
+        dialect = await backend.surveyed(client)
         record.dialect = dialect.name
+        backend.hosting.check_model(plan.request.model)
         if plan.request.model not in backend.cards:
             backend.relist_soon(client)
         truncated = None

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from samestream.config.packs import TokenizerRoute
@@ -12,9 +11,7 @@ from samestream.core.errors import ApiError, bad_answer
 from samestream.core.jsonio import Object
 from samestream.core.request import Request
 from samestream.core.text import excerpt
-from samestream.dialects.dialect import Dialect, Handling
-from samestream.dialects.errors import read_http_error
-from samestream.exchange.credentials import hide_credentials
+from samestream.dialects.dialect import Dialect
 from samestream.policy.cuts import kept_tokens, turns_to_drop
 from samestream.upstream.backend import Backend, json_of
 from samestream.upstream.call import Message
@@ -71,7 +68,7 @@ class Truncation:
         return before, after
 
     async def _count(self, request: Request, messages: list[Object]) -> int:
-        body = self._dialect.encode(replace(request, params=request.params | {"messages": messages}), Handling()).body
+        body = request.params | {"messages": self._dialect.shape_messages(messages)}
         rendered = await self._ask(self._routes.chat, {name: body[name] for name in _RENDERED if name in body})
         return len(await self._encode(rendered) if isinstance(rendered, str) else rendered)
 
@@ -110,9 +107,8 @@ class Truncation:
         body = jsonio.dumps({"model": self._model} | route.also | fields)
         answer = await self._backend.ask(Message("POST", route.path, self._headers, body))
         if answer.status >= 300:
-            error = read_http_error(answer.status, answer.body, self._dialect.common)
+            error = self._backend.refusal(answer, self._headers)
             error.message = f"`truncate` could not count tokens with {route.path}: {error.message}"
-            hide_credentials(self._headers, error)
             raise error
         value = json_of(answer)
         value = value.get(route.answer) if isinstance(value, dict) else value

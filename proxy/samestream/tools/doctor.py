@@ -22,6 +22,7 @@ from samestream.diff.answers import Said, said
 from samestream.exchange.gateway import Gateway
 from samestream.repairs.loops import NAN_ADVICE
 from samestream.tools.local import ask, local_proxy
+from samestream.upstream.connection import Origin
 
 _OPEN = "Invent a strange story."
 # Their answers repeat the question's words, which a hidden penalty changes.
@@ -229,18 +230,18 @@ async def examine(
             {"match": {"header": _DIRECT}, "backend": "direct", "sampling": "untouched", "repairs": unrepaired}
         ),
     ]
-    backends = {"own": own, "direct": own.model_copy(update={"dialect": FALLBACK})}
-    async with local_proxy(setup, backends, rules, None) as gateway:
-        backend = gateway.backends["own"]
+    async with local_proxy(setup, {"own": own}, [], None) as gateway:
         try:
-            dialect = await backend.identify({})
-            model = model or _chat_model(await backend.list_models({}))
+            dialect = await gateway.backends["own"].identify({})
+            model = model or _chat_model(await gateway.backends["own"].list_models({}))
         except ApiError as error:
             raise UsageError(one_line(error.message, 500)) from None
-        diagnosis, examination = (
-            Diagnosis(backend.pool.replicas[0].url, dialect.name, model),
-            _Examination(gateway, model),
-        )
+    # The plain dialect translates nothing, so it shows what the server itself does. Other protocols have none.
+    spoken = {"own": dialect.name, "direct": FALLBACK if dialect.pack.protocol == "openai" else dialect.name}
+    backends = {name: own.model_copy(update={"dialect": one}) for name, one in spoken.items()}
+    diagnosis = Diagnosis(Origin(own.url[0]).url, dialect.name, model)
+    async with local_proxy(setup, backends, rules, None) as gateway:
+        examination = _Examination(gateway, model)
         for name in CHECKS:
             diagnosis.checks[name] = await getattr(examination, name)()
             tell(diagnosis, name)

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Coroutine, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from samestream.config.schema import BackendConfig, Config
 from samestream.core import jsonio
@@ -16,11 +16,14 @@ from samestream.core.text import excerpt
 from samestream.dialects import detect
 from samestream.dialects.dialect import Dialect
 from samestream.dialects.errors import read_http_error
+from samestream.dialects.script import Script
 from samestream.upstream.call import Fetched, Message, fetch
 from samestream.upstream.connection import Origin
+from samestream.upstream.credentials import CREDENTIALS, hide_credentials
+from samestream.upstream.hosting import Hosting
 from samestream.upstream.pool import Pool
 
-CREDENTIALS = ("authorization", "x-api-key")
+Result = TypeVar("Result")
 _FORWARDED = ("traceparent", "tracestate", "x-scale-up-timeout", "x-wait-for-model", "x-use-cache", "x-hf-bill-to")
 _RELIST_SECONDS = 30
 
@@ -32,6 +35,10 @@ class Backend:
         self.cards: dict[str, Object] = {}  # the models that it last listed
         self.dialect: Dialect | None = None
         self.config = own
+        self.hosting = Hosting(own)
+        self._own_credential = f"Bearer {own.api_key}" if own.api_key else self.pool.replicas[0].basic_auth
+        self._located = not self.hosting.space
+        self._common = dialects[detect.FALLBACK].common
         self._timeouts = config.timeouts
         self._quick = config.timeouts.model_copy(update={"first_output": config.timeouts.connect})
         self._most = config.limits.answer
@@ -43,17 +50,20 @@ class Backend:
 
     @property
     def forwards_credentials(self) -> bool:
-        return not self.config.api_key and self.config.forward_auth is not False
+        usual = not self.hosting.is_space and (not self.dialect or self.dialect.pack.forward_auth)
+        return not self._own_credential and (usual if self.config.forward_auth is None else self.config.forward_auth)
 
     def headers(self, client: Mapping[str, str]) -> dict[str, str]:
         """The headers that this backend gets for a client's request. Nothing else crosses."""
         names = _FORWARDED + CREDENTIALS if self.forwards_credentials else _FORWARDED
         headers = {name: client[name] for name in names if name in client}
-        if self.config.api_key:
-            headers["authorization"] = f"Bearer {self.config.api_key}"
+        if self._own_credential:
+            headers["authorization"] = self._own_credential
         return headers
 
     async def identify(self, client: Mapping[str, str]) -> Dialect:
+        if not self._located:
+            await self._locate()
         if self.dialect:
             return self.dialect
         if joined := self._detecting:
@@ -62,15 +72,55 @@ class Backend:
             if self.dialect:
                 return self.dialect
         # Another caller's failure proves nothing: this one may have the right key.
-        self._detecting = self.in_background(self._detect(self.headers(client)))
+        self._detecting = self.in_background(self._detect(client))
         return await asyncio.shield(self._detecting)
 
     def unreachable(self) -> None:
         """Whatever answers there next may be another server."""
         self._use(self._dialects.get(self.config.dialect))
+        self._located = not self.hosting.space
+
+    async def surveyed(self, client: Mapping[str, str]) -> Dialect:
+        """The dialect, fitted to what the server offers right now: an app may be replaced at any time."""
+        dialect = await self.identify(client)
+        script = dialect.survey(self.config.mapping)
+        return await self.run(script, self.headers(client)) if script else dialect
+
+    async def run(self, script: Script[Result], headers: Mapping[str, str], origin: Origin | None = None) -> Result:
+        """With an origin, the caller holds a turn there."""
+        try:
+            step = next(script)
+            while True:
+                message = Message(step.method, step.path, headers, step.body, step.content_type)
+                asking = self._fetch(origin, message) if origin else self.ask(message)
+                try:
+                    answer = await (_to_the_end(asking, script) if step.starts_work else asking)
+                    if answer.status >= 300:
+                        raise self.refusal(answer, headers)
+                except ApiError as error:
+                    step = script.throw(error)
+                else:
+                    step = script.send(answer.body)
+        except StopIteration as end:
+            result: Result = end.value
+            return result
+
+    def refusal(self, answer: Fetched, headers: Mapping[str, str]) -> ApiError:
+        error = read_http_error(answer.status, answer.body, self._common)
+        error.retry_after = answer.headers.get("retry-after")
+        hide_credentials(headers, error)
+        return error
 
     async def list_models(self, client: Mapping[str, str]) -> list[Object]:
-        return self._read_list(await self.ask(Message("GET", "/v1/models", self.headers(client))))
+        own_model = (await self.identify(client)).pack.own_model
+        headers = self.headers(client)
+        answer = await self.ask(Message("GET", own_model[0] if own_model else "/v1/models", headers))
+        if not own_model:
+            return self._read_list(answer, headers)
+        described = json_of(answer)
+        name = str((described.get(own_model[1]) if isinstance(described, dict) else None) or self.name)
+        self.cards = {name: {"id": name}}
+        return [{"id": name}]
 
     def relist_soon(self, client: Mapping[str, str]) -> None:
         if time.monotonic() - self._listed_at > _RELIST_SECONDS:
@@ -84,7 +134,7 @@ class Backend:
         admitted: asyncio.Future[Origin] = asyncio.get_running_loop().create_future()
         turn = self.pool.enter(lambda origin: None if admitted.done() else admitted.set_result(origin))
         try:
-            return await fetch(await admitted, message, self._timeouts, self._most)
+            return await self._fetch(await admitted, message)
         finally:
             turn.leave()
 
@@ -123,14 +173,28 @@ class Backend:
         *others, last = self.pool.replicas
         for origin in others:
             with contextlib.suppress(ApiError):
-                return await fetch(origin, message, self._timeouts, self._most)
-        return await fetch(last, message, self._timeouts, self._most)
+                return await self._fetch(origin, message)
+        return await self._fetch(last, message)
 
-    def _read_list(self, answer: Fetched) -> list[Object]:
+    async def _fetch(self, origin: Origin, message: Message) -> Fetched:
+        since = time.monotonic()
+        while True:
+            answer = await fetch(origin, message, self._timeouts, self._most)
+            if answer.status >= 500 and self.hosting.space:
+                await self._locate()  # it may have been paused, and would never wake
+            if (wait := self.hosting.wait_before_retry(answer.status, answer.headers, answer.body, since)) is None:
+                return answer
+            await asyncio.sleep(wait)
+
+    async def _locate(self) -> None:
+        address = await self.hosting.locate_space(self.headers({}), self._quick)
+        if address and address != self.pool.replicas[0].url:
+            self.pool.replicas = [Origin(address)]
+        self._located = True
+
+    def _read_list(self, answer: Fetched, headers: Mapping[str, str]) -> list[Object]:
         if answer.status >= 300:
-            error = read_http_error(answer.status, answer.body, self._dialects[detect.FALLBACK].common)
-            error.retry_after = answer.retry_after
-            raise error
+            raise self.refusal(answer, headers)
         listing = json_of(answer)
         cards = listing.get("data") or [] if isinstance(listing, dict) else None
         if not isinstance(cards, list):
@@ -139,11 +203,17 @@ class Backend:
         self._listed_at = time.monotonic() if self.cards else float("-inf")
         return list(self.cards.values())
 
-    async def _detect(self, headers: Mapping[str, str]) -> Dialect:
+    async def _detect(self, client: Mapping[str, str]) -> Dialect:
+        # A caller's key goes only to a server that asks for one: it may turn out to be a stranger's app.
+        headers = self.headers({})
         answers = [await self._ask_any(Message("GET", "/v1/models", headers))]
+        if answers[0].status in (401, 403) and self.headers(client) != headers:
+            answers = [await self._ask_any(Message("GET", "/v1/models", headers := self.headers(client)))]
+        if answers[0].status in (502, 503) and self.hosting.sleeps:  # it has had its time to wake
+            raise self.refusal(answers[0], headers)
         cards = []
         with contextlib.suppress(ApiError):
-            cards = self._read_list(answers[0])
+            cards = self._read_list(answers[0], headers)
         found = detect.by_owner(self._dialects.values(), cards)
         for path, dialect in detect.probes(self._dialects.values()):
             if found:
@@ -158,6 +228,17 @@ class Backend:
             self._use(dialect)
             log(logging.INFO, "dialect detected", backend=self.name, dialect=dialect.name)
         return dialect
+
+
+async def _to_the_end(asking: Coroutine[Any, Any, Fetched], script: Script[Any]) -> Fetched:
+    """If cancelled, still lets the script see the answer, from which it learns how to stop the work."""
+    task = asyncio.ensure_future(asking)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        with contextlib.suppress(ApiError, StopIteration, TimeoutError):
+            script.send((await asyncio.wait_for(task, 5)).body)
+        raise
 
 
 def json_of(answer: Fetched) -> Any:

@@ -34,10 +34,9 @@ class Message:
         if self.body or self.method != "GET":
             headers |= {"content-type": self.content_type, "content-length": str(len(self.body))}
         headers |= self.headers
-        if origin.basic_auth:
-            headers["authorization"] = origin.basic_auth
         lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-        return f"{self.method} {origin.prefix}{self.path} HTTP/1.1\r\n{lines}\r\n".encode(errors="surrogateescape")
+        target = origin.prefix if origin.prefix and self.path == "/" else origin.prefix + self.path
+        return f"{self.method} {target} HTTP/1.1\r\n{lines}\r\n".encode(errors="surrogateescape")
 
 
 class Call:
@@ -146,7 +145,7 @@ class Call:
 class Fetched:
     status: int
     body: bytes
-    retry_after: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
 
 
 class _Collector:
@@ -157,7 +156,7 @@ class _Collector:
         self._body = bytearray()
 
     def on_head(self, status: int, headers: Mapping[str, str]) -> None:
-        self._fetched = Fetched(status, b"", headers.get("retry-after"))
+        self._fetched = Fetched(status, b"", headers)
 
     def on_data(self, data: bytes) -> None:
         self._body += data

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from samestream.core.errors import ApiError
 from samestream.upstream.connection import Origin
+from samestream.upstream.hosting import address_of
 
 
 class Turn:
@@ -24,7 +25,7 @@ class Turn:
 
 class Pool:
     def __init__(self, name: str, urls: list[str], max_queue: int) -> None:
-        self.replicas = [Origin(url) for url in urls]
+        self.replicas = [Origin(address_of(url)) for url in urls]
         self.max_concurrency: int | None = None  # of each replica
         self.waiting: dict[Turn, Callable[[Origin], None]] = {}  # in order of arrival
         self._name = name

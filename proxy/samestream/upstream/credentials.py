@@ -1,0 +1,34 @@
+"""Servers quote a refused key in their error. It must reach neither the journal nor another caller."""
+
+import base64
+import contextlib
+import re
+from collections.abc import Mapping
+
+from samestream.core.errors import ApiError
+from samestream.core.record import Raw
+
+CREDENTIALS = ("authorization", "x-api-key")
+_SHORTEST = 6  # placeholders such as `x` or `EMPTY` would match ordinary text
+
+
+def _spellings(secret: str) -> str:
+    """As it is, or with JSON's or a URL's escapes."""
+    return "".join(
+        one if one.isalnum() else rf"(?:\\?{re.escape(one)}|(?i:\\u{ord(one):04x}|%{ord(one):02x}))" for one in secret
+    )
+
+
+def hide_credentials(headers: Mapping[str, str], error: ApiError, raw: Raw | None = None) -> None:
+    secrets = [headers.get(name, "").rpartition(" ")[2] for name in CREDENTIALS]
+    if headers.get("authorization", "").lower().startswith("basic "):
+        with contextlib.suppress(ValueError):
+            secrets.append(base64.b64decode(secrets[0]).decode().partition(":")[2])
+    if not (pattern := "|".join(_spellings(secret) for secret in secrets if len(secret) >= _SHORTEST)):
+        return
+    error.message = re.sub(pattern, "[hidden]", error.message)
+    error.code, error.param = (text and re.sub(pattern, "[hidden]", text) for text in (error.code, error.param))
+    if raw:
+        data, found = re.subn(pattern.encode(errors="surrogateescape"), b"[hidden]", b"".join(raw.pieces))
+        if found:
+            raw.pieces, raw.times = [data], raw.times[-1:]
