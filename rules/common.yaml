@@ -40,7 +40,7 @@ neutral:
 bookkeeping:
   [user, metadata, store, prompt_cache_key, prompt_cache_retention, safety_identifier, client_metadata, request_id]
 
-# Servers' words for a finish, and OpenAI's. Any other word means `stop`.
+# Servers' words for a finish, and OpenAI's. Any other word means `stop`, unless it speaks of a failure.
 finish_reasons:
   stop: stop
   length: length
@@ -56,15 +56,6 @@ finish_reasons:
   tool_call: tool_calls
   tool_use: tool_calls
   safety: content_filter
-  abort: error
-  aborted: error
-  error: error
-  failed: error
-  timeout: error
-  canceled: error
-  cancelled: error
-  interrupted: error
-  server_interrupted: error
   insufficient_system_resource: error
 
 # What an error means, by its message, type or code.

@@ -47,6 +47,15 @@ def test_framing(stream):
         (sse(chunk(finish="error") | {"error": {"message": "out of memory"}}), "out of memory"),
         (sse(chunk(finish="server_interrupted"), DONE), "server_interrupted"),
         (sse("[1]", DONE), "cannot be read"),
+        (sse(chunk(finish="engine_error"), DONE), "engine_error"),
+        (b'data: {"message": "out of memory"}\nevent: error\n\n' + sse(DONE), "out of memory"),
+        (b"event: error\n\n" + sse(DONE), "with no message"),
+        (b"fatal: out of memory\n\n" + sse(DONE), "out of memory"),
+        (sse(chunk() | {"object": "error", "message": "out of memory"}, DONE), "out of memory"),
+        (sse({"message": "out of memory", "status": 500}, DONE), "out of memory"),
+        (sse({"error": "", "error_type": "generation"}, DONE), "generation"),
+        (sse(chunk(finish=False)), "before it was finished"),
+        (sse('{"choices": [], "deep": ' + "[" * 900 + "]" * 900 + "}", DONE), "nested more than"),
         (b"", "before it was finished"),
     ],
 )
@@ -75,6 +84,7 @@ def test_an_index_that_counts_tokens_is_one_choice():
     [
         (dict.fromkeys(USAGE, -1), None),
         ({"prompt_tokens": 3}, None),
+        ({"prompt_tokens": 3.0, "completion_tokens": 2, "cached_tokens": -1}, USAGE),
         ({"prompt_tokens": 3, "completion_tokens": 2, "prompt_tokens_details": None}, USAGE),
     ],
 )
@@ -105,3 +115,30 @@ def test_chat_shaped_logprobs_in_a_completion_get_the_completion_shape():
     event = {"choices": [{"index": 0, "text": "ab", "logprobs": {"content": [entry]}}]}
     result = normalize([sse(event), sse(event, DONE)], prompt="Hi", logprobs=1)
     assert result.answer.logprobs == ["ab", "ab"] and b'"text_offset":[2]' in result.writes[1]
+
+
+def message(content, **choice):
+    return {"choices": [{"index": 0, "message": {"content": content}} | choice]}
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        [chunk({"role": "assistant"}), message("Hello")],
+        [message("Hello", delta={"role": "assistant"})],
+        [message("Hel"), message("lo")],
+        [text("Hel"), text("lo"), message("Hello")],
+    ],
+)
+def test_text_under_message_counts_once(events):
+    assert normalize([sse(*events, DONE)]).answer.content == "Hello"
+
+
+def test_choices_of_a_whole_answer_that_share_an_index():
+    whole = {"choices": message("a")["choices"] + message("b")["choices"]}
+    assert [one.content for one in normalize([json.dumps(whole).encode()], n=2).answer.choices.values()] == ["a", "b"]
+
+
+def test_one_line_of_a_stream_is_no_whole_answer():
+    answer = normalize([HEL + b"\n"]).answer
+    assert (answer.content, answer.error["code"]) == ("Hel", "incomplete_answer")

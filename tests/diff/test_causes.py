@@ -220,6 +220,17 @@ CASES = {
         "unknown",
         "not known",
     ),
+    "1 is not true": ({}, calling('{"a":1}'), {}, calling('{"a":true}'), "tool_calls", "unknown", "not known"),
+    "refusals": (
+        {},
+        [chunk({"refusal": "No"}), DONE],
+        {},
+        [chunk({"refusal": "Never"}), DONE],
+        "diverged",
+        "unknown",
+        "not known",
+    ),
+    "odd logprobs": ({}, scored("cat", cat="-inf"), {}, scored("dog", dog="-inf"), "diverged", "unknown", "not known"),
     "the same calls": ({}, calling('{"a":1}'), {}, calling('{"a": 1}'), "identical", "none", "the same"),
     "error": ({}, CAT, {}, [{"error": "Out of memory"}], "error", "error", "B failed with status 502: Out of memory"),
     "another dialect's spelling": (

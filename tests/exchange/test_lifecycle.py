@@ -224,3 +224,26 @@ async def test_llama_cpp_python_gets_one_request_at_a_time(start, backend):
     await request.stream(*says("One"))
     await (await backend.next()).stream(*says("Two"))
     assert [(await task).answer.content for task in (first, second)] == ["One", "Two"]
+
+
+async def test_a_fault_of_our_own_is_never_a_success(proxy, monkeypatch):
+    monkeypatch.setattr(
+        "samestream.apis.openai._fields", lambda delta, streamed: 1 / 0 if streamed and delta.content else {}
+    )
+    assert (await proxy.ask(stream=True)).answer.error["code"] == "internal_error"
+
+
+@pytest.mark.parametrize(("login", "key"), [("me:hunter22@", ""), ("", "sk/hunter22")])
+async def test_a_key_that_a_backend_quotes_is_hidden_in_any_spelling(start, backend, login, key):
+    def quote(request):
+        given = request.headers["authorization"]
+        return request.reply(
+            json.dumps({"error": {"message": given, "param": given}}).replace("/", "\\/").encode(), 401
+        )
+
+    backend.script = quote
+    proxy = await start(main={"url": backend.url.replace("//", f"//{login}"), "api_key": key})
+    reply = await proxy.ask()
+    assert (
+        backend.posts[0].headers["authorization"][-8:] not in str(proxy.record(reply).to_json()) + reply.data.decode()
+    )

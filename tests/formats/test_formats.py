@@ -91,6 +91,8 @@ def test_an_export_means_the_same_however_it_was_saved(data):
         ({"error": {"message": "no status"}}, "`error`"),
         ({"deltas": [{"content": 5}]}, "`deltas.0.content`"),
         ({"raw": {"text": ""}}, "`raw`"),
+        ({"response": {"choices": ["x"]}}, "`response`"),
+        ({"request": {"messages": "hi"}}, "`request`"),
         ({"format": 2}, "an export of format 2"),
     ],
 )

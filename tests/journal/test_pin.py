@@ -144,3 +144,9 @@ async def test_drift_is_counted_and_marked_in_live_mode(proxy, backend):
 async def test_pin_mode_needs_the_answers(start):
     with pytest.raises(UsageError, match="`pin` needs the answers"):
         await start(mode="pin", journal={"bodies": False})
+
+
+async def test_an_answer_that_lacks_a_choice_is_not_pinned(start, backend):
+    proxy = await start(mode="pin")
+    backend.plays(text("Only one", "stop"))
+    assert not proxy.record(await proxy.ask(n=2)).pinned

@@ -36,6 +36,7 @@ UNTOUCHED = {"rules": [{"sampling": "untouched"}]}
             },
         ),
         ({"messages": history("a", "b", "b")}, {"messages": history("x", "y", "y")}),
+        ({"tools": [{"function": {"name": "f"}}]}, {"tools": [{"function": {"name": "f", "strict": None}}]}),
         ({"stop": "a"}, {"stop": ["a"]}),
         ({"prompt": "a"}, {"prompt": ["a"]}),
         ({"extra": {"a": 1, "b": [2]}}, {"extra": {"b": [2.0], "a": 1}}),

@@ -56,6 +56,18 @@ CASES = {
         [("f", A), ("g", B)],
     ),
     "a call without arguments, then another tool": ([(0, _, "f", ""), (0, _, "g", B)], [("f", "{}"), ("g", B)]),
+    "ever new ids, and a nested object": (
+        [(0, "x", "f", '{"a":'), (0, "y", "f", B), (0, "z", "f", "}")],
+        [("f", '{"a":{"b":2}}')],
+    ),
+    "ever new ids, white space and an empty end": (
+        [(0, "w", "f", '{"a":'), (0, "x", "f", " "), (0, "y", "f", "1}"), (0, "z", "f", "")],
+        [("f", '{"a": 1}')],
+    ),
+    "an empty piece after a call": ([(0, "x", "f", A), (1, "", "", "")], [("f", A)]),
+    "the same tool again without arguments": ([(_, _, "f", A), (_, _, "f", "{}")], [("f", A), ("f", "{}")]),
+    "1 is not true": ([(0, _, "f", A), (0, _, "f", '{"a":true}')], [("f", A), ("f", '{"a":true}')]),
+    "a name in pieces that is not offered": ([(0, "x", "sea", ""), (0, _, "rch", A)], [("search", A)]),
     "braces inside strings": ([(0, "x", "f", '{"a":"}'), (0, _, _, '{\\"'), (0, _, _, '"}')], [("f", '{"a":"}{\\""}')]),
     "the name inside the arguments": ([(0, "", _, '{"function":{"_name":"g",'), (0, "", _, '"b":2}}')], [("g", B)]),
     "an emoji cut between its halves": ([(0, "x", "f", '{"a":"\ud83c'), (0, _, _, '\udf31"}')], [("f", '{"a":"🌱"}')]),
@@ -87,3 +99,13 @@ def test_legacy_function_calls_keep_their_form():
     result = normalize([sse(*events, DONE)], functions=[{"name": "f"}])
     assert result.answer.finish_reason == "function_call"
     assert b"".join(result.writes).count(b'"function_call":{"name":"f"') == 1
+
+
+def test_an_empty_piece_is_no_call():
+    answer = calls_of([(0, "", "", "")], "stop")
+    assert (answer.content, answer.calls, answer.finish_reason) == ("", [], "stop")
+
+
+def test_equal_calls_side_by_side_are_two():
+    call = {"function": {"name": "f", "arguments": A}}
+    assert normalize([sse(chunk({"tool_calls": [call, call]}), DONE)]).answer.calls == [("f", A)] * 2

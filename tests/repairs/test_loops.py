@@ -22,7 +22,7 @@ def test_a_loop_is_caught_within_1000_characters_or_20_repeats(lead, period, pie
     assert 300 <= len(answer.content) <= lead + max(1000, 20 * period)
 
 
-@pytest.mark.parametrize("unit", ["\n", " ", "<|endoftext|>", "1, ", "- item\n"])
+@pytest.mark.parametrize("unit", ["\n", " ", "\t\t\n", "<|endoftext|>", "1, ", "- item\n"])
 def test_white_space_and_held_text_loop_too(unit):
     answer = however_cut('<tool_call>{"name": "f", "arguments": "' + unit * 2000, tools=tools("f"), **STOP)
     assert answer.finish_reason == "length" and 800 < len(answer.content) < 1050
@@ -40,9 +40,10 @@ def test_a_loop_in_reasoning():
         "".join(f"Verse {number} {prose(40, number)}\n" + "Row, row, row your boat\n" * 4 for number in range(50)),
         "".join(f"| {number} | same | same |\n" for number in range(500)),
         "|   |   |   |\n" * 150,
+        "| yes | no |\n" * 150,
         ("[" + "0, " * 40 + "0],\n") * 60,
     ],
-    ids=["a rule", "a refrain", "a table", "an empty table", "a grid"],
+    ids=["a rule", "a refrain", "a table", "an empty table", "equal rows", "a grid"],
 )
 def test_what_is_no_loop(written):
     assert normalize_text([written], "length", **STOP).flags == set()

@@ -171,3 +171,14 @@ def test_completions_keep_think_tags():
 )
 def test_an_echoed_prompt_is_untouched(prompt, pieces, content):
     assert completion(*pieces, prompt=prompt, echo=True, stop="\n", rules=[{"trim": True}]) == content
+
+
+def test_a_stop_string_ends_a_call_that_has_no_marker():
+    options = {"tools": tools("f"), "stop": ["\nUser:", "1"]}
+    answer = however_cut(f"{CALL}\nUser: and on", finish=None, **options)
+    assert (answer.content, answer.calls, answer.finish_reason) == ("", [F], "tool_calls")
+
+
+def test_a_call_that_the_token_limit_cut_off_stays_text():
+    written = "<tool_call>f\n<arg_key>a</arg_key><arg_value>1</arg_value>"
+    assert however_cut(written, finish="length", tools=tools("f")).content == written

@@ -26,7 +26,9 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except UsageError as error:
+        except BrokenPipeError:
+            raise  # click ends quietly, as under `| head`
+        except (UsageError, OSError) as error:
             click.echo(f"error: {printable(str(error))}", err=True)
             sys.exit(2)
 

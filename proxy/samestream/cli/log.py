@@ -34,7 +34,9 @@ def command() -> None:
 @command.command("list")
 @with_journal
 @with_selection()
-@click.option("-n", "--limit", type=click.IntRange(0), default=50, show_default=True, help="How many; 0 for all.")
+@click.option(
+    "-n", "--limit", type=click.IntRange(0, 10**9), default=50, show_default=True, help="How many; 0 for all."
+)
 @click.option("-f", "--follow", is_flag=True, help="Go on listing new exchanges. With --json, one object a line.")
 @as_json
 def list_(journal: Journal, selection: Selection, limit: int, follow: bool, as_json: bool) -> None:

@@ -29,3 +29,4 @@ def progress() -> "Progress":
 
 def print_json(value: Any, indent: bool = True) -> None:
     sys.stdout.buffer.write(json_text(value, indent).encode() + b"\n")
+    sys.stdout.buffer.flush()

@@ -40,10 +40,11 @@ def _call(pieces: list[Call]) -> Call:
     return whole
 
 
-def answer_hash(choices: Iterable[Delta]) -> str:
+def answer_hash(choices: list[Delta]) -> str:
     """Of what gathered choices say. Call ids and log-probabilities differ between equal answers, and are left out."""
-    said = [
+    said: list[object] = [
         (one.index, one.content, one.reasoning, [(call.name, call.arguments) for call in one.calls or ()], one.finish)
         for one in choices
     ]
+    said += [one.in_delta["refusal"] for one in choices if one.in_delta and one.in_delta.get("refusal")]
     return hashlib.sha256(dumps(said)).hexdigest()[:16]

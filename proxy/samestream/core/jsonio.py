@@ -66,3 +66,13 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, list):
         return [map_strings(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
+
+
+def canonical(text: str) -> str:
+    """One spelling for equal JSON texts. Unlike parsed values, it tells 1 from true and keeps every digit."""
+    try:
+        return json.dumps(
+            json.loads(text, parse_float=lambda digits: [float(digits), digits.rstrip("0")]), sort_keys=True
+        )
+    except (ValueError, RecursionError):
+        return text

@@ -7,6 +7,7 @@ from samestream.core.jsonio import Object
 
 # Pillow knows many more, some of them through other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
+_ADDRESSES = ("http://", "https://", "file://")
 
 
 def url_of(part: Object) -> str | None:
@@ -38,4 +39,6 @@ def names_outside_media(messages: Iterable[Object]) -> bool:
                     inner = value.get("url", value.get("file_id")) if isinstance(value, dict) else value
                     if inner is not None and str(inner)[:5].lower() != "data:":
                         return True
+                if isinstance(value, dict) and any(str(one)[:8].startswith(_ADDRESSES) for one in value.values()):
+                    return True
     return False

@@ -168,6 +168,7 @@ class Decoder(ABC):
 
     def _count(self, usage: Object) -> None:
         """Counts come from the backend or not at all."""
+        usage = _counts(usage)
         prompt, completion = usage.get("prompt_tokens"), usage.get("completion_tokens")
         if not (type(prompt) is int and type(completion) is int and 0 <= prompt < 2**40 and 0 <= completion < 2**40):
             self._repairs.add(Repair.fix_usage)
@@ -176,16 +177,19 @@ class Decoder(ABC):
             usage["total_tokens"] = prompt + completion
             self._repairs.add(Repair.fix_usage)
         if usage["total_tokens"] or not self.usage:
-            self.usage = _without_nulls(usage)
+            self.usage = usage
 
 
 def unreadable(what: str, value: Any) -> ApiError:
     return bad_answer(f"the backend sent {what} that cannot be read: {excerpt(dumps(value))}")
 
 
-def _without_nulls(fields: Object) -> Object:
-    return {
-        key: _without_nulls(value) if isinstance(value, dict) else value
-        for key, value in fields.items()
-        if value is not None
-    }
+def _counts(fields: Object) -> Object:
+    """Without nulls and negative numbers, and with whole numbers as integers."""
+    kept: Object = {}
+    for key, value in fields.items():
+        if type(value) is float and value.is_integer() and key.endswith("tokens"):
+            value = int(value)
+        if value is not None and not (type(value) is int and value < 0):
+            kept[key] = _counts(value) if type(value) is dict else value
+    return kept

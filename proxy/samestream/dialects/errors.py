@@ -13,9 +13,10 @@ _STATUS_OF = {"context_length_exceeded": 400, "model_not_found": 404, "overloade
 
 
 def is_error(event: Object) -> bool:
-    if event.get("error") or event.get("object") == "error" or event.get("type") == "error":
+    if event.get("error") or event.get("error_type") or "error" in (event.get("object"), event.get("type")):
         return True
-    return not event.get("choices") and bool(event.get("detail") or ("code" in event and "message" in event))
+    stated = any(key in event for key in ("code", "status", "status_code")) and "message" in event
+    return not event.get("choices") and bool(event.get("detail") or stated)
 
 
 def _message(value: Any) -> str:

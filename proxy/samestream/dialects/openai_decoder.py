@@ -10,17 +10,20 @@ from samestream.dialects.decoder import Decoder, unreadable
 from samestream.dialects.errors import is_error
 
 _MOST_CHOICES = 1024  # beyond those asked for
-_NO_FINISH = (None, "", "null", "none", "None")
+_NO_FINISH = ("null", "none", "None")
 
 
 class OpenAIDecoder(Decoder):
     plain_chunks = True
     _envelope: tuple[Any, ...] | None = None
 
+    def _prepare(self) -> None:
+        self._spoke: set[int] = set()
+
     def _event(self, value: Any, suspect: bool, deltas: list[Delta]) -> None:
         if type(value) is not dict:
             raise unreadable("an event", value)
-        if not value.get("choices") and is_error(value):
+        if (not value.get("choices") or value.get("object") == "error") and is_error(value):
             raise self._reported(value)
         take = value.pop
         envelope = (take("id", None), take("created", None), take("object", None), take("model", None))
@@ -69,15 +72,18 @@ class OpenAIDecoder(Decoder):
     def _choice(self, choice: Object, position: int, count: int) -> Delta:
         take = choice.pop
         index = take("index", None)
-        if index != 0 or type(index) is not int:
+        if index != 0 or type(index) is not int or (position and not self._streamed):
             index = self._index(index, position, count)
         delta = Delta(index)
         finish, logprobs = take("finish_reason", None), take("logprobs", None)
         if finish is not None:
-            if finish in _NO_FINISH:
+            if not finish or finish in _NO_FINISH:
                 self._repairs.add(Repair.map_finish_reason)
             else:
                 delta.finish = str(finish.get("type") if type(finish) is dict else finish)
+        if type(logprobs) is list and logprobs and type(logprobs[0]) is dict:
+            logprobs = {"content": logprobs}
+            self._repairs.add(Repair.fix_logprobs)
         if type(logprobs) is dict and any(logprobs.values()):
             delta.logprobs = logprobs
 
@@ -85,7 +91,12 @@ class OpenAIDecoder(Decoder):
         part, message, text = take("delta", None), take("message", None), take("text", None)
         if first:
             self._seen.add(index)
-        whole = not part and first and message is not None
+        if part is not None and not self._streamed and not delta.finish:
+            self._needs_finish = True  # one chunk of a stream that broke off, not a whole answer
+        # Beside deltas that said something, a `message` only sums them up.
+        if type(part) is dict and any(value for key, value in part.items() if key != "role"):
+            self._spoke.add(index)
+        whole = message is not None and index not in self._spoke
         part = message if whole else part or {}
         if type(part) is not dict:
             raise unreadable("a delta", part)
@@ -114,6 +125,9 @@ class OpenAIDecoder(Decoder):
         if type(index) is not int or index < 0 or (self._expected.choices == 1 and count == 1):
             self._repairs.add(Repair.fix_choice_index)
             return int(index) if self._expected.choices > 1 and index in map(str, range(128)) else position
+        if not self._streamed and index in self._seen:  # each choice of a whole answer is one of its own
+            self._repairs.add(Repair.fix_choice_index)
+            return max(self._seen) + 1
         if index >= self._expected.choices + _MOST_CHOICES:
             raise unreadable("a choice's index", index)
         return index
@@ -138,6 +152,9 @@ class OpenAIDecoder(Decoder):
             if legacy or type(calls) is not list:
                 self._repairs.add(Repair.fix_call_shape)
             delta.calls = [self._call(call, whole) for call in (calls if type(calls) is list else [calls]) if call]
+            if sum(bool(call.name) for call in delta.calls) > 1:  # side by side, even equal calls are two
+                for call in delta.calls:
+                    call.whole |= bool(call.name) and _is_object(call.arguments)
         elif legacy:
             delta.calls = [self._call({"index": 0, "type": "function", "function": legacy}, whole)]
             delta.calls[0].legacy = True
@@ -164,6 +181,13 @@ class OpenAIDecoder(Decoder):
             whole,
             extra={key: value for key, value in call.items() if value is not None} or None,
         )
+
+
+def _is_object(arguments: str) -> bool:
+    try:
+        return bool(jsonio.loads(arguments.encode(errors="replace"))) and arguments.lstrip().startswith("{")
+    except ValueError:
+        return False
 
 
 def _text_of(value: Any) -> str:

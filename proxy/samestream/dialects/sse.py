@@ -12,6 +12,8 @@ from samestream.core.repair import Repair
 from samestream.core.text import excerpt
 
 DONE = object()
+_DEEPEST = 200  # which leaves room for a record around it, within what orjson writes
+_FAILURE_FIELDS = (b"error", b"fatal", b"panic", b"exception")  # the first is old llama.cpp's
 _FIELD = re.compile(rb"([a-z_-]*):[ ]?(.*)|data|event|id|retry", re.DOTALL)
 
 # An event's name, its value, and whether its strings may hold halves of characters.
@@ -20,11 +22,17 @@ Event = tuple[bytes, Any, bool]
 
 def parse(data: bytes, repairs: set[Repair]) -> tuple[Any, bool]:
     try:
-        return orjson.loads(data), False
+        value, suspect = orjson.loads(data), False
     except orjson.JSONDecodeError:
-        value = jsonio.loads_leniently(data)
+        value, suspect = jsonio.loads_leniently(data), True
         repairs.add(Repair.fix_json)
-        return value, True
+    if (
+        len(data) > 2 * _DEEPEST
+        and data.count(b"[") + data.count(b"{") > _DEEPEST
+        and jsonio.nests_deeper(value, _DEEPEST)
+    ):
+        raise bad_answer(f"the backend sent JSON that is nested more than {_DEEPEST} deep")
+    return value, suspect
 
 
 class EventReader:
@@ -38,6 +46,7 @@ class EventReader:
         self._name = b""
         self._lines: list[bytes] = []  # data that is not whole JSON yet
         self._size = 0
+        self._last: Any = None  # the value of the event being read
 
     @property
     def between_events(self) -> bool:
@@ -57,8 +66,10 @@ class EventReader:
         for line in lines:
             if line:
                 self._line(line, events)
-            elif self._lines or self._name:
+                continue
+            if self._lines or self._name:
                 self._end_event(events)
+            self._last = None
         if rest:
             self._partial += rest
             self._check_size(len(self._partial))
@@ -82,20 +93,15 @@ class EventReader:
             self._data(line, events)
         elif field[1] == b"event":
             self._name = field[2].strip()
-        elif field[1] in (b"data", b"error"):
+        elif field[1] == b"data" or field[1] in _FAILURE_FIELDS:
             self._repairs.add(Repair.fix_framing)
-            if field[1] == b"error":  # old llama.cpp
+            if field[1] != b"data":
                 self._name = b"error"
             self._data(field[2], events)
 
     def _data(self, data: bytes, events: list[Event]) -> None:
-        if not self._lines:
-            try:
-                events.append((self._name, orjson.loads(data), False))
-                return
-            except orjson.JSONDecodeError:
-                if not data.strip() or self._whole(data, events):
-                    return
+        if not self._lines and (not data.strip() or self._whole(data, events)):
+            return
         self._lines.append(data)
         self._size += len(data) + 1
 
@@ -105,6 +111,7 @@ class EventReader:
         except ValueError:
             return False
         events.append((self._name, value, suspect))
+        self._last = value
         return True
 
     def _end_event(self, events: list[Event]) -> None:
@@ -114,4 +121,6 @@ class EventReader:
                 events.append((self._name, data.decode(errors="replace"), False))
             elif self._name not in (b"error", b"ping") and not self._whole(data, events):
                 raise bad_answer(f"the backend sent an event that is not JSON: {excerpt(data)}")
+        elif self._name == b"error":  # named only after its data, or with none
+            events.append((self._name, None if self._last is DONE else self._last, False))
         self._name, self._lines, self._size = b"", [], 0

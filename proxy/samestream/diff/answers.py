@@ -1,11 +1,11 @@
 """How two answers differ."""
 
 import itertools
-import json
+import typing
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from samestream.core.jsonio import Object
+from samestream.core.jsonio import Object, canonical
 from samestream.core.record import Record
 from samestream.core.repair import Flag
 from samestream.diff.fields import common_start
@@ -48,7 +48,7 @@ def _choice(choice: Object) -> Said:
     message = choice.get("message") or {"content": choice.get("text")}
     functions = [call.get("function") for call in message.get("tool_calls") or ()] + [message.get("function_call")]
     return Said(
-        message.get("content") or "",
+        (message.get("content") or "") + str(message.get("refusal") or ""),
         message.get("reasoning_content") or message.get("reasoning") or "",
         [(function.get("name", ""), function.get("arguments", "")) for function in functions if function],
         choice.get("finish_reason"),
@@ -57,16 +57,26 @@ def _choice(choice: Object) -> Said:
 
 
 def _tokens(logprobs: Object) -> list[Token]:
-    if "tokens" in logprobs:
-        columns = (logprobs.get(name) or () for name in ("tokens", "token_logprobs", "top_logprobs"))
-        return [Token(str(text), value, rivals or {}) for text, value, rivals in itertools.zip_longest(*columns)]
-    return [
-        Token(
-            str(one.get("token")),
-            one.get("logprob"),
-            {top.get("token"): top.get("logprob") for top in one.get("top_logprobs") or ()},
+    """Log-probabilities pass through as backends send them, so nothing about their shape is certain."""
+
+    def listed(value: Any, kind: type = object) -> list[Any]:
+        return [item for item in value if isinstance(item, kind)] if isinstance(value, list) else []
+
+    def token(text: Any, value: Any, rivals: Any) -> Token:
+        pairs = (
+            rivals.items()
+            if isinstance(rivals, dict)
+            else ((one.get("token"), one.get("logprob")) for one in listed(rivals, dict))
         )
-        for one in logprobs.get("content") or ()
+        numbers = {str(name): number for name, number in pairs if isinstance(number, int | float)}
+        return Token(str(text), value if isinstance(value, int | float) else None, numbers)
+
+    if "tokens" in logprobs:
+        columns = (listed(logprobs.get(name)) for name in ("tokens", "token_logprobs", "top_logprobs"))
+        return list(itertools.starmap(token, itertools.zip_longest(*columns)))
+    return [
+        token(one.get("token"), one.get("logprob"), one.get("top_logprobs"))
+        for one in listed(logprobs.get("content"), dict)
     ]
 
 
@@ -100,10 +110,10 @@ class Parting:
 
 
 def compare_answers(a: Record, b: Record) -> Parting:
-    """Of the first choice that differs."""
+    """Of the choice that differs most."""
     pairs = list(itertools.zip_longest(said(a), said(b), fillvalue=Said())) or [(Said(), Said())]
     partings = [_compare(one, other, index) for index, (one, other) in enumerate(pairs)]
-    first = next((parting for parting in partings if parting.verdict != "identical"), partings[0])
+    first = max(partings, key=lambda parting: typing.get_args(Verdict).index(parting.verdict))
     verdict = first.verdict
     if a.outcome != "ok" or b.outcome != "ok":
         verdict = "error"
@@ -112,20 +122,15 @@ def compare_answers(a: Record, b: Record) -> Parting:
     return Parting(verdict, first.a, first.b, first.choice, first.part, first.position, first.fork)
 
 
-def _meaning(arguments: str) -> Any:
-    try:
-        return json.loads(arguments)
-    except ValueError:
-        return arguments
-
-
 def _compare(a: Said, b: Said, index: int) -> Parting:
     part: Any = "content"
-    if [(name, _meaning(text)) for name, text in a.calls] != [(name, _meaning(text)) for name, text in b.calls]:
+    if [(name, canonical(text)) for name, text in a.calls] != [(name, canonical(text)) for name, text in b.calls]:
         part = "written_calls"
     elif a.reasoning != b.reasoning and a.content == b.content:
         part = "reasoning"
     one, other = getattr(a, part), getattr(b, part)
+    if one == other and (a.finish == "content_filter") != (b.finish == "content_filter"):
+        return Parting("truncated", a, b, index, position=len(one))
     if one == other:
         values = ((x.logprob or 0, y.logprob or 0) for x, y in zip(a.tokens, b.tokens, strict=False))
         return Parting("logprobs" if any(abs(x - y) > _SAME_LOGPROB for x, y in values) else "identical", a, b, index)

@@ -58,7 +58,10 @@ class Generation(Source):
 
     @property
     def worth_joining(self) -> bool:
-        return not (self.ending and (self.ending.error or self._pipeline.notes.flags))
+        if not (ending := self.ending):
+            return True
+        lacks_choices = len(ending.finishes) < self.outgoing.expected.choices and not self._pipeline.decoder.done
+        return not (ending.error or self._pipeline.notes.flags or lacks_choices)
 
     def introduce(self, record: Record) -> None:
         record.dialect, record.truncated = self._dialect, self.truncated

@@ -75,9 +75,13 @@ class Offline:
 
 
 def _of_backend(store: Store, seqs: list[int], wanted: Wanted) -> list[int]:
-    if wanted.backend is None:
-        return seqs
-    return [seq for seq in seqs if (record := store.load(seq, bodies=False)) and record.backend == wanted.backend]
+    """Leaves out other backends' outcomes, and refusals by the proxy's own queue."""
+    records = ((seq, store.load(seq, bodies=False)) for seq in seqs)
+    return [
+        seq
+        for seq, record in records
+        if record and wanted.backend in (None, record.backend) and (record.error or {}).get("code") != "queue_full"
+    ]
 
 
 def _search(store: Store, wanted: Wanted) -> list[int]:

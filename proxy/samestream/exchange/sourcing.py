@@ -78,8 +78,9 @@ class Sourcing:
         record.pinned = claims and self.source.worth_joining
         settled = flight.keep_until_committed() if record.pinned else None
         self._release()
-        if record.source == "live":
-            self.source.describe(record)
+        self.source.describe(record)
+        if record.source != "live":
+            record.raw, record.repairs = None, []  # they are counted and kept once
         return settled
 
     async def _ask(self, backend: Backend) -> None:

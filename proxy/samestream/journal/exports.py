@@ -10,9 +10,10 @@ from typing import IO, Any
 import orjson
 
 from samestream.core import jsonio
-from samestream.core.errors import UsageError
+from samestream.core.errors import ApiError, UsageError
 from samestream.core.events import Delta
 from samestream.core.record import BODIES, EXPORT_FORMAT, Record
+from samestream.core.validation import check_messages, check_parameters
 
 _REQUIRED = ("id", "fingerprint", "outcome", "request", "response")
 _NAME = re.compile(r"[\w.-]{1,100}", re.ASCII)
@@ -90,6 +91,33 @@ def _typed_fields(stored: dict[str, Any]) -> dict[str, Any]:
     return dict(typed)
 
 
+def _is_request(body: Any, generation: bool) -> bool:
+    try:
+        if generation and body is not None:
+            check_parameters(body)
+            check_messages(body.get("messages") or [])
+    except (ApiError, AttributeError):
+        return False
+    return isinstance(body, dict | None)
+
+
+def _is_response(body: Any) -> bool:
+    try:
+        for choice in (body or {}).get("choices") or ():
+            message = choice.get("message") or {"content": choice.get("text")}
+            texts = [message.get(name) for name in ("content", "reasoning_content", "reasoning")]
+            texts += [
+                call["function"].get(name) for call in message.get("tool_calls") or () for name in ("name", "arguments")
+            ]
+            if not all(isinstance(text, str | None) for text in texts) or not isinstance(
+                choice.get("logprobs"), dict | None
+            ):
+                return False
+    except (AttributeError, KeyError, TypeError):
+        return False
+    return isinstance(body, dict | None)
+
+
 def _check_values(stored: dict[str, Any]) -> None:
     failure = stored.get("error") or {"status": 500, "message": ""}
     wrong = {
@@ -97,8 +125,9 @@ def _check_values(stored: dict[str, Any]) -> None:
         "fingerprint": not _NAME.fullmatch(stored["fingerprint"] or "none"),
         "started": not 0 <= stored.get("started", 0) < _LATEST_TIME,
         "error": failure.get("status") not in range(400, 600) or not isinstance(failure.get("message"), str),
-        "request": not isinstance(stored["request"], dict | None),
-        "response": not isinstance(stored["response"], dict | None),
+        "request": not _is_request(stored["request"], generation=bool(stored["sampling"])),
+        "sent": not isinstance(stored.get("sent"), dict | None),
+        "response": not _is_response(stored["response"]),
     }
     if name := next((name for name, is_wrong in wrong.items() if is_wrong), None):
         raise ValueError(f"`{name}` has a value that no export has")

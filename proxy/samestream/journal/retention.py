@@ -29,7 +29,7 @@ class Retention:
         tests += ["imported = 0"] * (not self.imported_too) + ["source = 'journal'"] * self.keep_recordings
         oldest = f"SELECT seq FROM exchanges WHERE {' AND '.join(tests)} ORDER BY started LIMIT ?"
         rows = run(oldest, (now - self.max_age, _PAGE)) if self.max_age is not None else []
-        if not rows and self.max_size and (excess := (size := database.size()) - self.max_size) > 0:
+        if not rows and self.max_size is not None and (excess := (size := database.size()) - self.max_size) > 0:
             # In proportion, so that a few huge exchanges do not take a page of others with them.
             count = run("SELECT (SELECT MAX(seq) FROM exchanges) - (SELECT MIN(seq) FROM exchanges)")[0][0] or 0
             rows = run(oldest, (float("inf"), min(_PAGE, 1 + count * excess // size // 2)))

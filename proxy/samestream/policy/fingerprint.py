@@ -14,14 +14,18 @@ VERSION = "v1"
 _SCHEMAS = frozenset({"parameters", "schema", "input_schema", "properties", "guided_json"})
 
 
-def _plain(value: Any, ordered: bool = False) -> Any:
-    """Keys sorted, except in schemas; whole numbers as integers."""
+def _plain(value: Any, ordered: bool = False, known: bool = False) -> Any:
+    """Keys sorted, except in schemas; whole numbers as integers. In `known` shapes, null means absent."""
     kind = type(value)
     if kind is dict:
         keys = value if ordered else sorted(value)
-        return {key: _plain(value[key], ordered or key in _SCHEMAS) for key in keys}
+        return {
+            key: _plain(value[key], ordered or key in _SCHEMAS, known)
+            for key in keys
+            if ordered or not known or value[key] is not None
+        }
     if kind is list:
-        return [_plain(item, ordered) for item in value]
+        return [_plain(item, ordered, known) for item in value]
     return int(value) if kind is float and value.is_integer() and abs(value) < 2**63 else value
 
 
@@ -46,7 +50,7 @@ def _message(message: Object, call_ids: dict[str, int]) -> Object:
         message["tool_calls"] = [_without_nulls(call | {"id": number(call.get("id")), "index": None}) for call in calls]
     if "tool_call_id" in message:
         message["tool_call_id"] = number(message["tool_call_id"])
-    plain: Object = _plain(message)
+    plain: Object = _plain(message | {"id": None}, known=True)
     return plain
 
 
@@ -85,7 +89,9 @@ def canonical(request: Request, settings: Settings, common: Common) -> Object:
             continue  # drawn for this one request; the mode stands for it
         # Under `untouched` a neutral value is not the same as none: the backend has its own defaults.
         elif name not in common.bookkeeping and not (managed and common.is_neutral(name, value)):
-            params[name] = _plain(value, name in _SCHEMAS)
+            params[name] = _plain(
+                value, name in _SCHEMAS, name in ("tools", "tool_choice", "functions", "response_format")
+            )
     # A sampler value that a rule drops is left to the backend, which is not the same as neutral.
     unset = sorted(name for name in request.dropped if managed and name in common.neutral)
     return {

@@ -26,6 +26,7 @@ class _Tracked:
         self.scanner = JsonScanner()
         self.extra: jsonio.Object | None = None
         self.again: _Tracked | None = None  # a second object: resent arguments, or another call
+        self.churns = False  # its pieces come under ever new ids
         self.reopened = False  # its name came again after its arguments were complete
         self.placeholder = False  # it holds only `{}`, which some servers send before the real arguments
 
@@ -49,12 +50,38 @@ class CallIdentity(Stage):
         self._calls: list[_Tracked] = []
         self._by_label: dict[tuple[int | None, str | None], _Tracked] = {}
         self._ids: set[str] = set()
+        self._doubtful: tuple[Call, _Tracked] | None = None
 
     def call(self, piece: Call) -> None:
-        call = None if piece.whole else self._owner(piece)
+        if self._doubtful:
+            self._resolve_doubt(
+                ids_change=bool(piece.id)
+                and (None, piece.id) not in self._by_label
+                and piece.id != self._doubtful[0].id
+            )
+        if not piece.whole and (call := self._in_doubt(piece)):
+            self._doubtful = piece, call
+        else:
+            self._take(piece, None if piece.whole else self._owner(piece))
+
+    def _in_doubt(self, piece: Call) -> _Tracked | None:
+        """The call that this piece either nests an object in, under a new id, or runs beside under the same index."""
+        call = self._by_label.get((piece.index, None))
+        if not call or call.churns or not piece.id or (None, piece.id) in self._by_label or piece.name != call.name:
+            return None
+        return call if call.parts and call.scanner.takes_object and piece.arguments.lstrip().startswith("{") else None
+
+    def _resolve_doubt(self, ids_change: bool) -> None:
+        """The next piece tells: a backend that changes ids does so every time."""
+        if self._doubtful:
+            (piece, call), self._doubtful = self._doubtful, None
+            self._take(piece, call if ids_change else None)
+
+    def _take(self, piece: Call, call: _Tracked | None) -> None:
         if call is None:
             call = self._begin(piece)
         elif piece.id and call.first.id:
+            call.churns |= piece.id != call.first.id
             self.repaired(Repair.fix_call_id)
         call.first.id = call.first.id or piece.id
         if not piece.whole:
@@ -72,8 +99,12 @@ class CallIdentity(Stage):
             self.repaired(Repair.fix_call_index)
 
     def close(self, complete: bool) -> None:
+        self._resolve_doubt(ids_change=False)
         for call in self._calls:
             self._settle_second_object(call)
+            if not (call.name or call.scanner.last):
+                self.repaired(Repair.drop_empty_delta)
+                continue
             call.placeholder = False
             if not call.name:
                 self._guess_name(call)
@@ -105,12 +136,12 @@ class CallIdentity(Stage):
         start = piece.arguments.lstrip()[:1]
         if piece.name and call.name and piece.name != call.name:
             return call if not (new_index or call.parts) and self._longer_name(call, piece.name) else None
-        if not (new_id or new_index):
+        if not (new_id or new_index) or (call.churns and not new_index and (not start or not call.scanner.complete)):
             return call
         if piece.name:
             if (new_id and new_index) or call.scanner.complete:
                 return None
-            goes_on = start not in ("", "{") or (piece.arguments and call.scanner.in_string)
+            goes_on = start not in ("", "{") or (piece.arguments and (call.scanner.in_string or not start))
             return call if goes_on or not call.name or (start and not call.parts and not new_index) else None
         if start == "{" and not (new_id and new_index):
             return call if call.scanner.takes_object or (call.scanner.complete and self._resends(call, piece)) else None
@@ -137,7 +168,8 @@ class CallIdentity(Stage):
         if call.index is not None or (call.name in tools and more in tools):
             return None
         grown = more if more.startswith(call.name) else call.name + more
-        return grown if not tools or any(name.startswith(grown) for name in tools) else None
+        neither_known = call.name not in tools and more not in tools
+        return grown if neither_known or any(name.startswith(grown) for name in tools) else None
 
     def _name(self, call: _Tracked, name: str) -> None:
         if call.name or call.parts:
@@ -173,7 +205,12 @@ class CallIdentity(Stage):
         if not again:
             return call
         text = "".join(again.parts)
-        resent = again.value() in (call.value(), {}) or "".join(call.parts).startswith(text)
+        empty = text.strip() == "{}" and not call.reopened
+        resent = (
+            empty
+            or jsonio.canonical(text) == jsonio.canonical("".join(call.parts))
+            or "".join(call.parts).startswith(text)
+        )
         if resent and self._rules.settings.repairs.drop_resent_arguments:
             self.repaired(Repair.drop_resent_arguments)
             return call

@@ -32,7 +32,7 @@ def build_chain(rules: TextRules, index: int, output: Stage, progress: Progress)
         stage = Stops(EndTokens(stage, progress, end_tokens), progress, rules.stops)
     if lifts_calls:
         formats = [form for form in pack.tool_calls if form.open or not rules.constrained]
-        stage = TextCalls(stage, progress, formats, rules.tools)
+        stage = TextCalls(stage, progress, formats, rules.tools, rules.stops)
     if rules.chat and pack.channels:
         stage = Channels(stage, progress, rules)
     elif rules.chat and switches.lift_reasoning:

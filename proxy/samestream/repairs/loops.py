@@ -125,7 +125,10 @@ class LoopGuard(Stage):
 
 
 def _is_row(unit: str) -> bool:
-    """Whether a repeated unit is whole lines of several cells that hold no words."""
+    """Whether a repeated unit is whole rows of a Markdown table, or of a grid that holds no words."""
     before, newline, after = unit.partition("\n")
     lines = after + before
-    return bool(newline and len(_CELL.findall(lines)) >= 2 and _ROW.fullmatch(lines))
+    if not newline or not lines.strip():
+        return False
+    in_table = all(line.count("|") >= 3 for line in lines.split("\n"))
+    return in_table or bool(len(_CELL.findall(lines)) >= 2 and _ROW.fullmatch(lines))

@@ -1,5 +1,6 @@
 """A backend's deltas in, the stream grammar out: follows every choice and decides how the answer ended."""
 
+import re
 from collections.abc import Mapping
 
 from samestream.core.errors import ApiError
@@ -9,6 +10,8 @@ from samestream.core.text import one_line
 from samestream.repairs.choice import Choice
 from samestream.repairs.rules import TextRules
 from samestream.repairs.stage import Notes
+
+_FAILURE = re.compile("(?i)error|fail|abort|cancel|interrupt|time.?out|exception|crash")
 
 
 class Normalizer:
@@ -53,6 +56,8 @@ class Normalizer:
         return tails, Ending(error=error) if error else Ending([choice.finish() for choice in choices])
 
     def _error(self, done: bool, failure: ApiError | None, lost: ApiError | None) -> ApiError | None:
+        if lost and lost.code == "internal_error":  # some of the answer may never have been written
+            return lost
         if self.error:
             # An `error` finish often comes with the backend's own words.
             return failure if failure and self.error.code == "backend_aborted" else self.error
@@ -78,7 +83,7 @@ class Normalizer:
             self._any_cut = True
             self.error = progress.error
         elif word:
-            reason = self._finish_reasons.get(word.lower(), "stop")
+            reason = self._finish_reasons.get(word.lower()) or ("error" if _FAILURE.search(word) else "stop")
             if reason == "error":
                 message = f"the backend ended the answer with `{one_line(word, 40)}`"
                 self.error = ApiError(502, message, "backend_aborted")

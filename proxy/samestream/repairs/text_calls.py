@@ -8,7 +8,7 @@ from samestream.core.jsonio import well_formed
 from samestream.core.repair import Repair
 from samestream.repairs.call_syntax import Tools, openings, parse_calls
 from samestream.repairs.jsonscan import JsonScanner
-from samestream.repairs.markers import markers
+from samestream.repairs.markers import Markers, markers
 from samestream.repairs.stage import Progress, Stage
 
 
@@ -22,13 +22,17 @@ class _Block:
         self.head = ""
         self.parts: list[str] = []
         self.scanner = JsonScanner()
+        self.behind = ""  # what has followed the last complete JSON value
 
 
 class TextCalls(Stage):
-    def __init__(self, after: Stage, progress: Progress, formats: Sequence[CallFormat], tools: Tools) -> None:
+    def __init__(
+        self, after: Stage, progress: Progress, formats: Sequence[CallFormat], tools: Tools, stops: Sequence[str]
+    ) -> None:
         super().__init__(after, progress)
         self._formats = formats
         self._tools = tools
+        self._stops = markers(*stops) if stops else None
         self._openers = markers(*dict.fromkeys(form.open for form in formats if form.open))
         self._starts: dict[str, list[tuple[str, CallFormat]]] = {}
         self._tail = ""
@@ -47,7 +51,9 @@ class TextCalls(Stage):
         if block := self._block:
             # The closing marker is often missing: servers cut it as a stop string or a special token.
             body = "".join(block.parts) + self._tail
-            if not (complete and block.form and self._lift(block.form, body)):
+            # Without brackets to balance, text that the token limit cut off can look like a whole call.
+            unsure = self.progress.finish == "length" and block.form and block.form.parameter
+            if unsure or not (complete and block.form and self._lift(block.form, body)):
                 self.emit(block.marker + body)
         else:
             self.emit(self._tail)
@@ -92,8 +98,10 @@ class TextCalls(Stage):
 
     def _collect(self, block: _Block, form: CallFormat, text: str) -> str:
         """Holds text up to the closing marker, or the next opening one in a format that has none."""
-        text, self._tail = self._tail + text, ""
         end = form.close or form.open
+        if self._stops and not end and (behind := self._until_stop(block, form, text, self._stops)) is not None:
+            return behind
+        text, self._tail = self._tail + text, ""
         if not end:
             block.parts.append(text)
             return ""
@@ -112,6 +120,21 @@ class TextCalls(Stage):
                 self.emit(block.marker + body + form.close)
             self._block = None if form.close else self._open(form.open)
         return rest
+
+    def _until_stop(self, block: _Block, form: CallFormat, text: str, stops: Markers) -> str | None:
+        """A call with no marker also ends where a stop string follows it. Returns the text behind it."""
+        for at, character in enumerate(text, 1):
+            closed = block.scanner.complete or block.behind
+            block.behind = (block.behind + character)[-4096:] if closed and character not in "{[" else ""
+            if not block.behind:
+                block.scanner.feed(character)
+            elif block.behind.endswith(stops.strings):
+                body, self._block = "".join(block.parts) + text[:at], None
+                call = body[: -len(block.behind)]
+                if not self._lift(form, call):
+                    self.emit(block.marker + call)
+                return block.behind + text[at:]
+        return None
 
     def _lift(self, form: CallFormat, body: str) -> bool:
         calls = parse_calls(form, body, self._tools)
