@@ -51,7 +51,9 @@ def _add(state, choice, part):
     state.content += part.get("content") or ""
     state.reasoning += part.get("reasoning_content") or ""
     if logprobs := choice["logprobs"]:
-        state.logprobs += logprobs.get("tokens") or [entry["token"] for entry in logprobs["content"]]
+        entries = logprobs.get("content") if isinstance(logprobs.get("content"), list) else []
+        tokens = logprobs.get("tokens") or [entry.get("token") for entry in entries if isinstance(entry, dict)]
+        state.logprobs += tokens if isinstance(tokens, list) else []
     for position, call in enumerate(part.get("tool_calls", ())):
         index, function = call.get("index", position), call["function"]
         assert isinstance(function["arguments"], str)
