@@ -50,8 +50,8 @@ async def session(stack):
 
 @pytest.fixture
 async def new_backend(stack):
-    async def new(port=0):
-        backend = await Backend().start(port)
+    async def new(port=0, tls=None):
+        backend = await Backend().start(port, tls)
         stack.push_async_callback(backend.stop)
         return backend
 

@@ -31,6 +31,9 @@ class Metrics:
         self._first = self._histogram("time_to_first_token", "From arrival to the first output.", _FIRST_TOKEN)
         self._per_token = self._histogram("time_per_output_token", "Mean time of each later token.", _PER_TOKEN)
         self._lookups = self._counter("journal_lookups", "Requests in pin or offline mode.", "result")
+        self._callers = self._counter("key_requests", "Requests, by the name of their key.", "key")
+        self._retries = self._counter("retries", "Further tries, fallbacks included.", "backend")
+        self._reloads = self._counter("config_reloads", "Reloads of the configuration.", "result")
         self.drift = self._counter("drift", "Answers that differ from the last to the same request.")
         self.journal_dropped = self._counter("journal_dropped", "Exchanges that were never written.")
         self.in_flight = self._gauge("requests_in_flight", "Requests being served.")
@@ -40,6 +43,7 @@ class Metrics:
             self._repairs.labels(repair)
         for kind in _DEGENERATE:
             self._degenerate.labels(kind)
+        self._reloads.labels("error")
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"samestream_{name}", meaning, labels, registry=self._registry)
@@ -55,6 +59,9 @@ class Metrics:
         """Adds a gauge that is read at each scrape."""
         self._gauge(name, meaning).set_function(read)
 
+    def reloaded(self, accepted: bool) -> None:
+        self._reloads.labels("ok" if accepted else "error").inc()
+
     def looked_up(self, hit: bool) -> None:
         self._lookups.labels("hit" if hit else "miss").inc()
 
@@ -63,10 +70,14 @@ class Metrics:
         self._requests.labels(route, "other", "none", "error").inc()
         self._errors.labels("none", status).inc()
 
-    def observe(self, record: Record, model: str, backend: str) -> None:
+    def observe(self, record: Record, route: str, model: str, backend: str) -> None:
         """`model` is a name that a backend has confirmed, or `other`; `backend` a configured one, or `none`."""
         timings = record.timings
-        self._requests.labels(record.path, model, backend, record.outcome).inc()
+        self._requests.labels(route, model, backend, record.outcome).inc()
+        if record.key_name:
+            self._callers.labels(record.key_name).inc()
+        if record.retries:
+            self._retries.labels(backend).inc(record.retries)
         if record.error:
             self._errors.labels(backend, record.error["status"]).inc()
         for repair in record.repairs:

@@ -28,6 +28,7 @@ async def test_headers(start):
     assert {name: value for name, value in reply.headers.items() if name.startswith("x-s")} == {
         "x-samestream-id": proxy.records()[0].id,
         "x-samestream-source": "live",
+        "x-samestream-backend": "main",
         "x-samestream-dialect": "ollama",
         "x-samestream-fingerprint": proxy.records()[0].fingerprint,
         "x-samestream-injected": "temperature,seed,frequency_penalty,presence_penalty",

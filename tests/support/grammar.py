@@ -62,7 +62,8 @@ def _add(state, choice, part):
             state.ids.append(call["id"])
             state.calls.append((function["name"], function["arguments"]))
         else:
-            assert "id" not in call and "name" not in function and function["arguments"]
+            assert "id" not in call and "name" not in function
+            assert function["arguments"] or call.keys() - {"index", "function"}  # unknown fields pass through
             state.calls[index] = (state.calls[index][0], state.calls[index][1] + function["arguments"])
     state.finish_reason = choice["finish_reason"]
     assert state.finish_reason in {None, *FINISHES}

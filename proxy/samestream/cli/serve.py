@@ -27,9 +27,8 @@ def command(**flags: str | None) -> None:
 
     Each flag is also a variable, such as SAMESTREAM_UPSTREAM. A flag beats a variable, which beats the file.
     """
-    setup = load_setup(flags)
     log_to_stderr()
     sys.setswitchinterval(0.001)  # the longest that the journal's thread can delay a token
     gc.freeze()
     gc.set_threshold(20_000)  # streams make many small objects and hardly any cycles
-    uvloop.run(serve(setup))
+    uvloop.run(serve(lambda: load_setup(flags)))

@@ -1,6 +1,7 @@
 """One configuration from flags, variables and the file, in that order of strength."""
 
 import importlib.util
+import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,6 +62,15 @@ def _check_references(setup: Setup, document: Document) -> None:
         raise document.mistake(("mode",), "`pin` needs the answers, which `journal.bodies: false` does not keep")
     for name, backend in config.backends.items():
         require(("backends", name, "dialect"), backend.dialect, ["auto", *packs.dialects])
+        if backend.fallback:
+            others = [other for other in config.backends if other != name]
+            require(("backends", name, "fallback"), backend.fallback.backend, others)
+        if backend.ca_file:
+            try:
+                ssl.create_default_context(cafile=backend.ca_file)
+            except OSError as error:
+                problem = f"{backend.ca_file} holds no certificate that can be read: {error.strerror}"
+                raise document.mistake(("backends", name, "ca_file"), problem) from None
     for number, rule in enumerate(config.rules):
         if config.backends:
             require(("rules", number, "backend"), rule.backend, list(config.backends))

@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from samestream.config import units
 from samestream.config.fields import (
@@ -25,6 +33,7 @@ from samestream.config.fields import (
 from samestream.config.flags import default_journal, journal_place
 from samestream.core.request import Sampling
 
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 SPACES = "hf://spaces/"
 OnLoop = Literal["flag", "stop", "error"]
 ReasoningAs = Literal["auto", "reasoning_content", "reasoning", "inline", "drop"]
@@ -56,7 +65,42 @@ def _header_value(text: str) -> str:
     return text
 
 
-Secret = Annotated[str, AfterValidator(_header_value)]
+class FromFile(str):
+    """A secret that was read from a file, which is then watched for changes."""
+
+    path: Path
+
+
+def _secret(value: Any, info: ValidationInfo) -> str:
+    if isinstance(value, dict) and value.keys() == {"file"}:
+        path = Path(info.context or "") / str(value["file"])
+        try:
+            secret = FromFile(_header_value(path.read_text(encoding="utf-8-sig")))
+        except (OSError, UnicodeError) as error:
+            raise ValueError(f"{path} cannot be read: {getattr(error, 'strerror', 'it is not UTF-8')}") from None
+        secret.path = path
+        return secret
+    if not isinstance(value, str):
+        raise ValueError("expected text in quotes, or {file: PATH}")
+    return _header_value(value)
+
+
+Secret = Annotated[str, PlainValidator(_secret)]
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[\w-]+", name, re.ASCII) or name.lower() in (
+        "content-length",
+        "transfer-encoding",
+        "connection",
+    ):
+        raise ValueError("not a header that can be set")
+    return name.lower()
+
+
+class Fallback(Section):
+    backend: str
+    model: str | None = None
 
 
 class MappedCall(Section):
@@ -85,6 +129,13 @@ class BackendConfig(Section):
     max_concurrency: Count | None = None
     revision: Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)] = ""
     max_queue: Annotated[int, Field(ge=0)] = 1000
+    retries: Annotated[int, Field(ge=0, le=10)] | None = None
+    fallback: Annotated[
+        Fallback | None, BeforeValidator(lambda value: {"backend": value} if isinstance(value, str) else value)
+    ] = None
+    health_interval: Seconds = 5
+    ca_file: LocalPath | None = None
+    headers: dict[Annotated[str, AfterValidator(_header_name)], Secret] = Field(default_factory=dict, repr=False)
     wake_timeout: Annotated[float | None, BeforeValidator(units.seconds)] = None
     mapping: AppMapping = Field(default_factory=AppMapping)
 
@@ -185,19 +236,60 @@ class Limits(Section):
     stops: Count = 64
     stop_length: Size = units.size("1KB")
     n: Count = 128
+    requests_in_flight: Count = 10_000
+    bodies_in_flight: Size = units.size("1GB")
 
 
 class Timeouts(Section):
+    request: Seconds = 75
     connect: Seconds = 10
     first_output: Seconds = 600
     silence: Seconds = 600
     keep_alive: Seconds = 15
     slow_client: Seconds = 60
     drain: Seconds = 120
+    drain_delay: Annotated[float, BeforeValidator(units.seconds)] = 0
+
+
+def _named_keys(value: Any) -> Any:
+    """A list may hold bare keys, which are named by their position."""
+    if isinstance(value, dict):
+        return value
+    named: dict[str, Any] = {}
+    for number, item in enumerate(value if isinstance(value, list) else [value], 1):
+        has_name = isinstance(item, dict) and "name" in item
+        name = str(item["name"]) if has_name else f"key-{number}"
+        if name in named:
+            raise ValueError(f"two keys are called `{name}`")
+        named[name] = item.get("key", {"file": item["file"]} if "file" in item else None) if has_name else item
+    return named
+
+
+def _not_empty(key: str) -> str:
+    if not key:
+        raise ValueError("a key cannot be empty")
+    return key
 
 
 class Auth(Section):
     open: bool = False
+    keys: Annotated[dict[str, Annotated[Secret, AfterValidator(_not_empty)]], BeforeValidator(_named_keys)] = Field(
+        default_factory=dict, repr=False
+    )
+
+    @field_validator("keys")
+    @classmethod
+    def _distinct(cls, keys: dict[str, str]) -> dict[str, str]:
+        if len(set(keys.values())) < len(keys):
+            raise ValueError("two names have the same key")
+        return keys
+
+
+def _route(value: Any) -> tuple[str, str]:
+    words = [value.get("method"), value.get("path")] if isinstance(value, dict) else str(value).split()
+    if len(words) != 2 or str(words[0]).upper() not in _METHODS or not str(words[1]).startswith("/"):
+        raise ValueError(f"expected a method ({', '.join(_METHODS)}) and a path, such as `GET /version`")
+    return str(words[0]).upper(), str(words[1])
 
 
 class Cors(Section):
@@ -224,3 +316,12 @@ class Config(Section):
     auth: Auth = Field(default_factory=Auth)
     allowed_hosts: Texts = Field(default_factory=list)
     cors: Cors = Field(default_factory=Cors)
+    passthrough: Annotated[list[Annotated[tuple[str, str], BeforeValidator(_route)]], OneOrMore] = Field(
+        default_factory=list
+    )
+
+    def files(self) -> list[Path]:
+        """The other files and folders that it was read from."""
+        own = (value for one in self.backends.values() for value in (one.api_key, *one.headers.values()))
+        secrets = (secret.path for secret in (*self.auth.keys.values(), *own) if isinstance(secret, FromFile))
+        return [*self.packs, *secrets]

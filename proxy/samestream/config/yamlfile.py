@@ -100,7 +100,9 @@ class Document:
         if origin := next((self._overridden[near] for near in outwards if near in self._overridden), None):
             return UsageError(f"{origin}: {problem}")
         line = next((self._lines[near] for near in outwards if near in self._lines), 1)
-        key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).lstrip(".")
+        key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place if step != "[key]").lstrip(
+            "."
+        )
         return UsageError(f"{self.path}:{line}: {key}: {problem}" if key else f"{self.path}:{line}: {problem}")
 
     def _compose(self, path: Path) -> yaml.Node | None:

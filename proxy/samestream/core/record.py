@@ -61,10 +61,13 @@ class Record:
     replay_of: str = ""
     pinned: bool = False
     caller: str = ""  # a keyed hash of the credential, in pin mode
+    key_name: str = ""  # which of `auth.keys` called
     request_id: str = ""
     run: str = ""
     model: str = ""
     backend: str = ""
+    fallback_from: str = ""
+    retries: int = 0
     revision: str = ""
     dialect: str = ""
     sampling: str = ""

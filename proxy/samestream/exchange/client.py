@@ -15,6 +15,7 @@ class Incoming:
     headers: Mapping[str, str] = field(default_factory=dict)  # looked up by lower-case names
     request_id: str = ""
     query: str = ""
+    key_name: str = ""
 
 
 class Outlet(Protocol):

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 
 from samestream.apis.base import Encoder
 from samestream.core.events import Delta
@@ -33,21 +34,27 @@ class Bell:
 
 
 class Delivery:
-    def __init__(self, source: Source, encoder: Encoder, outlet: Outlet, stream: bool, keep_alive: float) -> None:
-        self.first_output: float | None = None
+    def __init__(
+        self,
+        source: Source,
+        encoder: Encoder,
+        outlet: Outlet,
+        stream: bool,
+        keep_alive: float,
+        before_headers: Callable[[], None],
+    ) -> None:
         self._source = source
         self._encoder = encoder
         self._outlet = outlet
         self._stream = stream
         self._keep_alive = keep_alive
+        self._before_headers = before_headers
         self._bell = Bell()
         self._early: list[bytes] | None = []  # what came before the headers were out; None afterwards
         self._behind = False
         self._wrote = 0.0
 
     def on_deltas(self, deltas: list[Delta]) -> None:
-        if not self.first_output:
-            self.first_output = time.monotonic()
         if self._early is None:
             self._write(self._encoder.deltas(deltas))
         elif self._stream:
@@ -86,6 +93,7 @@ class Delivery:
     async def _begin(self) -> None:
         if self._early is None:
             return
+        self._before_headers()
         await self._outlet.begin(200, EVENT_STREAM)
         early, self._early = self._early, None
         if early:

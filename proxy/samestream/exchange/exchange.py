@@ -38,30 +38,35 @@ class Exchange:
             record.ruled, record.text_rules = plan.ruled_values(), plan.text_settings()
         self._encoder = api.encoder(asked, record.id, int(record.started))
         self._sourcing = Sourcing(gateway, plan, incoming, record, self._arrived)
-        self._delivery: Delivery | None = None
 
     async def run(self) -> None:
         try:
             await self._sourcing.open()
-            self._set_headers()
             source, keep_alive = self._sourcing.source, self._gateway.config.timeouts.keep_alive
-            self._delivery = Delivery(source, self._encoder, self._outlet, self._plan.request.stream, keep_alive)
-            await self._delivery.run()
+            delivery = Delivery(
+                source, self._encoder, self._outlet, self._plan.request.stream, keep_alive, self._set_headers
+            )
+            await delivery.run()
             ending = source.ending or Ending()
         except (asyncio.CancelledError, ConnectionError):
             self._close_record(None)
             raise
         except Exception as error:
-            self._set_headers()
             ending = Ending(error=error if isinstance(error, ApiError) else internal_error())
+        if not self._outlet.begun:
+            self._set_headers()
         # A client that sees an answer end can rely on finding it in the journal.
         if self._close_record(ending) and self._gateway.writer:
             await self._gateway.writer.committed(self.record)
         await self._send_ending(ending)
 
     def _set_headers(self) -> None:
+        """As late as possible: a retry can change the backend."""
         record = self.record
+        self._sourcing.source.introduce(record)
         headers = {
+            "x-samestream-backend": _names([record.backend]),
+            "x-samestream-fallback": _names([record.backend]) if record.fallback_from else "",
             "x-samestream-id": record.id,
             "x-samestream-source": record.source,
             "x-samestream-recording": record.recording,
@@ -78,8 +83,8 @@ class Exchange:
         record, sourcing, source = self.record, self._sourcing, self._sourcing.source
         settled = sourcing.close(ended=ending is not None and ending is source.ending)
         record.timings["total"] = round(time.monotonic() - self._arrived, 6)
-        if self._delivery and self._delivery.first_output:
-            record.timings["first_output"] = round(self._delivery.first_output - self._arrived, 6)
+        if source.first_output:  # one who joins a shared answer gets what there is at once
+            record.timings["first_output"] = round(max(source.first_output - self._arrived, 0), 6)
         record.deltas = source.deltas + (ending.finishes if ending else [])
         record.usage = ending.usage if ending else None
         choices = gather(record.deltas)

@@ -1,6 +1,7 @@
 """What all exchanges share: the rules, the backends, the journal and the metrics."""
 
 import asyncio
+import copy
 import logging
 import time
 from collections.abc import Callable, Mapping
@@ -8,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from samestream.config.load import Setup
 from samestream.config.schema import Settings
-from samestream.core.errors import ApiError
+from samestream.core.errors import ApiError, UsageError
 from samestream.core.log import log
 from samestream.core.record import Record, new_id
 from samestream.core.text import one_line
@@ -16,6 +17,7 @@ from samestream.dialects.protocols import dialect_named
 from samestream.exchange.client import Incoming
 from samestream.exchange.offline import Offline
 from samestream.exchange.pins import Pins
+from samestream.exchange.routes import RELAYED_PATHS
 from samestream.journal.places import is_export, open_store
 from samestream.journal.reader import Reader
 from samestream.journal.writer import Writer
@@ -28,13 +30,10 @@ _RECORD_OVERHEAD = 4096  # bytes of memory, roughly
 
 class Gateway:
     def __init__(self, setup: Setup) -> None:
-        self.config = config = setup.config
-        self.common = setup.packs.common
-        self.policy = Policy(setup)
         self.metrics = Metrics()
-        dialects = {name: dialect_named(name, setup.packs) for name in setup.packs.dialects}
-        configured = {} if config.mode == "offline" else config.backends
-        self.backends = {name: Backend(name, own, config, dialects) for name, own in configured.items()}
+        self.backends: dict[str, Backend] = {}
+        self._configure(setup)
+        config = setup.config
         # Two, since each may hold a picture of hundreds of megabytes.
         self.image_threads = ThreadPoolExecutor(2, "images")
         self.writer: Writer | None = None
@@ -44,6 +43,32 @@ class Gateway:
         self._reader: Reader | None = None
         if config.journal.url:
             self._open_journal(config.journal.url)
+
+    def _configure(self, setup: Setup) -> None:
+        self.config = config = setup.config
+        if not config.backends and config.mode != "offline":
+            raise UsageError("there is no backend: give --upstream URL, or `backends` in a --config file")
+        self.common = setup.packs.common
+        self.policy = Policy(setup)
+        dialects = {name: dialect_named(name, setup.packs) for name in setup.packs.dialects}
+        earlier, self.backends = self.backends, {}
+        for name, own in ({} if config.mode == "offline" else config.backends).items():
+            # An unchanged backend keeps its connections, its queue and what is known of it.
+            if name in earlier and earlier[name].config == own:
+                self.backends[name] = earlier[name]
+                earlier[name].adopt(config, dialects)
+            else:
+                self.backends[name] = Backend(name, own, config, dialects)
+        for name, backend in earlier.items():
+            if self.backends.get(name) is not backend:
+                backend.retire()
+
+    def reconfigured(self, setup: Setup) -> "Gateway":
+        """Another gateway on the same journal and metrics. Requests under way keep this one, and so their rules."""
+        successor = copy.copy(self)
+        successor._configure(setup)
+        successor.greet_backends()
+        return successor
 
     def _open_journal(self, where: str) -> None:
         config, metrics, mode = self.config, self.metrics, self.config.mode
@@ -62,9 +87,8 @@ class Gateway:
             self.offline = Offline(self._reader)
 
     def greet_backends(self) -> None:
-        """Looks at each backend early, so that the first request need not."""
         for backend in self.backends.values():
-            backend.in_background(backend.list_models({}) if backend.dialect else backend.identify({}))
+            backend.start()
 
     async def close(self) -> None:
         self.image_threads.shutdown(wait=False, cancel_futures=True)
@@ -101,13 +125,16 @@ class Gateway:
             message = "the journal cannot be written, and journal.on_error is `refuse`"
             raise ApiError(503, message, "journal_unavailable", retry_after="1")
         run = incoming.headers.get("x-samestream-run", "")[:200]
-        return Record(new_id(), time.time(), incoming.path, request_id=incoming.request_id, run=run)
+        return Record(
+            new_id(), time.time(), incoming.path, request_id=incoming.request_id, run=run, key_name=incoming.key_name
+        )
 
     def report(self, record: Record, model: str) -> None:
         """Counts and logs an exchange that has ended. `model` is the backend's name for it."""
         backend = self.backends.get(record.backend)
         confirmed = model if backend and model in backend.cards else "other"
-        self.metrics.observe(record, confirmed, backend.name if backend else "none")
+        route = record.path if record.sampling or record.path in RELAYED_PATHS else "passthrough"
+        self.metrics.observe(record, route, confirmed, backend.name if backend else "none")
         if self.offline or (self.pins and record.sampling):
             self.metrics.looked_up(bool(record.recording) if self.offline else record.source == "journal")
         log(
@@ -115,9 +142,11 @@ class Gateway:
             "exchange",
             id=record.id,
             request_id=record.request_id,
+            key=record.key_name,
             path=record.path,
             model=record.model[:200],
             backend=record.backend,
+            retries=record.retries or None,
             source=record.source,
             outcome=record.outcome,
             status=record.status,

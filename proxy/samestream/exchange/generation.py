@@ -24,6 +24,7 @@ from samestream.upstream.backend import Backend
 from samestream.upstream.call import Call, Message
 from samestream.upstream.connection import Origin
 from samestream.upstream.credentials import hide_credentials
+from samestream.upstream.pool import Wish
 
 # After a stop hit, a backend that is about to end anyway gets this long to send its usage.
 _GRACE_SECONDS = 0.25
@@ -35,12 +36,22 @@ def encode(plan: Plan, dialect: Dialect, card: jsonio.Object | None = None) -> O
 
 
 class Generation(Source):
+    live = True
+
     def __init__(
-        self, plan: Plan, backend: Backend, dialect: Dialect, client: Mapping[str, str], config: Config, arrived: float
+        self,
+        plan: Plan,
+        backend: Backend,
+        dialect: Dialect,
+        client: Mapping[str, str],
+        config: Config,
+        arrived: float,
+        wish: Wish,
     ) -> None:
         super().__init__()
         self.outgoing = outgoing = encode(plan, dialect, backend.cards.get(plan.request.model))
         self.truncated: jsonio.Object | None = None
+        self.origin: Origin | None = None
         self._dialect = dialect.name
         self._backend = backend
         self._config = config
@@ -54,7 +65,7 @@ class Generation(Source):
         self._call: Call | None = None
         self._preparing: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None  # the wait before another try, or the grace after a stop hit
-        self._turn = backend.pool.enter(self._dispatch)
+        self._turn = backend.pool.enter(self._dispatch, wish)
 
     @property
     def worth_joining(self) -> bool:
@@ -95,7 +106,7 @@ class Generation(Source):
             self._call.resume()
 
     def _dispatch(self, origin: Origin) -> None:
-        self.dispatched = time.monotonic()
+        self.dispatched, self.origin = time.monotonic(), origin
         if self.outgoing.before:
             self._preparing = asyncio.create_task(self._prepare(self.outgoing.before, origin))
         else:
@@ -165,8 +176,6 @@ class Generation(Source):
         self._raw.complete = error is None
         if not error and self._tries_again():
             return
-        if error and error.code == "backend_unreachable":
-            self._backend.unreachable()
         self._end(error, finished=not (error and error.status in (500, 504)))
 
     def _publish_at(self, deltas: list[Delta], now: int) -> None:
@@ -175,11 +184,13 @@ class Generation(Source):
         self._publish(deltas)
 
     def _end(self, lost: ApiError | None, finished: bool) -> None:
-        self._stop_backend(finished)
         try:
             deltas, ending = self._pipeline.close(lost)
         except Exception:
             deltas, ending = [], Ending(error=internal_error())
+        if self.origin:  # before the turn passes on, so that the next in the queue avoids a dead replica
+            self._backend.report(self.origin, ending.error)
+        self._stop_backend(finished)
         if deltas:
             self._publish_at(deltas, int((time.monotonic() - self._arrived) * 1000))
         if ending.error:

@@ -28,6 +28,10 @@ class Wanted:
     # A recording's form under today's rules, and whether those are the rules that it was made under.
     form_of: Callable[[Record], tuple[Object, bool]]
     backend: str | None = None
+    key_name: str = ""  # with keys of its own, the proxy shows a caller only that caller's recordings
+
+    def may_see(self, record: Record) -> bool:
+        return not self.key_name or record.key_name == self.key_name
 
 
 @dataclass
@@ -41,7 +45,7 @@ class Offline:
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._known: dict[tuple[str, str | None], _Outcomes] = {}
+        self._known: dict[tuple[str, str | None, str], _Outcomes] = {}
 
     async def next_outcome(self, wanted: Wanted) -> Record:
         try:
@@ -60,7 +64,7 @@ class Offline:
         return await self._reader.read(look)
 
     def _next(self, store: Store, wanted: Wanted) -> Record:
-        key = wanted.fingerprint, wanted.backend
+        key = wanted.fingerprint, wanted.backend, wanted.key_name
         if key not in self._known:
             seqs = _of_backend(store, store.outcomes(wanted.fingerprint), wanted) or _search(store, wanted)
             self._known[key] = _Outcomes(seqs)
@@ -80,7 +84,10 @@ def _of_backend(store: Store, seqs: list[int], wanted: Wanted) -> list[int]:
     return [
         seq
         for seq, record in records
-        if record and wanted.backend in (None, record.backend) and (record.error or {}).get("code") != "queue_full"
+        if record
+        and wanted.may_see(record)
+        and wanted.backend in (None, record.backend)
+        and (record.error or {}).get("code") != "queue_full"
     ]
 
 
@@ -89,7 +96,7 @@ def _search(store: Store, wanted: Wanted) -> list[int]:
     seqs: set[int] = set()
     nearest: tuple[float, Record, list[Difference]] | None = None
     for record in itertools.islice(store.select(Selection(source="live"), True, newest_first=True), _SEARCHED):
-        if record.path != wanted.path or record.request is None:
+        if record.path != wanted.path or record.request is None or not wanted.may_see(record):
             continue
         with contextlib.suppress(ApiError):  # a request that the backend refused may be malformed
             form, same_rules = wanted.form_of(record)

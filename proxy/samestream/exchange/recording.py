@@ -55,7 +55,7 @@ class Recording(Source):
             self._reads = ((at / 1000, list(group)) for at, group in itertools.groupby(output, lambda delta: delta.at))
             self._play([])
         else:
-            self.deltas, self.ending = output, self._ending
+            self.deltas, self.ending, self.first_output = output, self._ending, self.dispatched if output else None
 
     def introduce(self, record: Record) -> None:
         played = self._record

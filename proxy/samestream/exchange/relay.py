@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Mapping
+from urllib.parse import quote
 
 from samestream.apis.base import read_body
 from samestream.core import jsonio
@@ -14,18 +15,13 @@ from samestream.exchange.client import Incoming, Outlet
 from samestream.exchange.delivery import Bell
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.offline import Offline, Wanted
+from samestream.exchange.routes import RECORDED
 from samestream.policy.fingerprint import fingerprint, masked, relay_form
+from samestream.upstream.backend import Backend
 from samestream.upstream.call import Call, Message
 from samestream.upstream.connection import Origin
 from samestream.upstream.credentials import hide_credentials
-
-_TOKENIZERS = ["tokenize", "detokenize", "v1/tokenize", "v1/detokenize", "chat_tokenize", "apply-template"]
-_TOKENIZERS += ["extras/tokenize", "extras/tokenize/count", "extras/detokenize", "v1/convert_ids_to_tokens"]
-_RECORDED = {("POST", f"/{path}") for path in ("v1/embeddings", "v1/rerank", "v2/rerank", "rerank", *_TOKENIZERS)}
-_RECORDED.add(("GET", "/tokenizer_info"))
-_MEDIA = [f"/v1/audio/{name}" for name in ("speech", "transcriptions", "translations")]
-_MEDIA += [f"/v1/images/{name}" for name in ("generations", "edits", "variations", "inpainting", "ocr")]
-RELAYED = sorted(_RECORDED | {("POST", path) for path in _MEDIA})
+from samestream.upstream.pool import Wish
 
 _MODEL_FIELD = re.compile(
     rb'(?im)^content-disposition: *form-data; *name="?model"?\r\n(?:[^\r\n]+\r\n){0,4}\r\n([^\r\n]{1,1024})\r\n'
@@ -41,8 +37,8 @@ class Relay:
         self._incoming = incoming
         self._outlet = outlet
         self._record = gateway.open_record(incoming)
-        self._keep = (incoming.method, incoming.path) in _RECORDED
-        target = f"{incoming.path}?{incoming.query}" if incoming.query else incoming.path
+        self._keep = (incoming.method, incoming.path) in RECORDED
+        target = quote(incoming.path) + f"?{incoming.query}" * bool(incoming.query)
         kind = incoming.headers.get("content-type", "application/json")
         self._message = Message(incoming.method, target, {}, incoming.body, kind)
         self._route()
@@ -61,7 +57,9 @@ class Relay:
         if message.content_type.lower().startswith("multipart/"):
             field = _MODEL_FIELD.search(message.body)
             record.model = field[1].decode(errors="replace") if field else ""
-        elif message.body and (self._keep or "json" in message.content_type.lower()):
+        elif message.body and (
+            self._keep or ("json" in message.content_type.lower() and message.body.lstrip()[:1] == b"{")
+        ):
             record.request = body = read_body(message.body, self._gateway.config.limits.json_depth)
             record.model = body["model"][:1024] if isinstance(body.get("model"), str) else ""
             message.content_type = "application/json"
@@ -108,7 +106,9 @@ class Relay:
         record = self._record
         if not self._keep:
             raise ApiError(404, f"{record.path} is never recorded, so it cannot be answered offline", "replay_miss")
-        played = await offline.next_outcome(Wanted(record.path, record.fingerprint, self._form, self._form_of))
+        played = await offline.next_outcome(
+            Wanted(record.path, record.fingerprint, self._form, self._form_of, None, record.key_name)
+        )
         record.recording = played.id
         if played.error or not played.raw:
             raise ApiError.from_json(played.error or {"status": 502, "message": "the recording has no answer"})
@@ -117,11 +117,21 @@ class Relay:
         self._outlet.write(b"".join(played.raw.pieces) or b" ")
 
     async def _forward(self) -> None:
-        client, outlet = self._incoming.headers, self._outlet
+        client = self._incoming.headers
         backend = await self._gateway.backend_for(self._settings, self._model or None, client)
         self._record.backend = backend.name
         self._message.headers = backend.headers(client) | {"accept": client.get("accept", "*/*")}
-        turn = backend.pool.enter(self._dispatch)
+        failed: set[Origin] = set()
+        for retry in range(backend.retries + 1):
+            self._record.retries, self._ended = retry, False
+            await self._attempt(backend, failed)
+            # Only where no server answered: these routes may not be safe to repeat.
+            if self._raw.status or not self._error or self._error.code != "backend_unreachable":
+                return
+
+    async def _attempt(self, backend: Backend, failed: set[Origin]) -> None:
+        outlet = self._outlet
+        turn = backend.pool.enter(self._dispatch, Wish(self._record.key_name, avoid=failed))
         try:
             while self._unsent or not self._ended:
                 if not self._unsent:
@@ -134,6 +144,9 @@ class Relay:
                     self._call.pause()
                     await outlet.drain()
                     self._call.resume()
+            if turn.origin:
+                failed.add(turn.origin)
+                backend.report(turn.origin, self._error)
         finally:
             if self._call:
                 self._call.cancel()

@@ -1,5 +1,6 @@
 """Where an answer comes from, as the clients that wait for it see it."""
 
+import time
 from typing import Protocol
 
 from samestream.core.events import Delta, Ending
@@ -12,10 +13,13 @@ class Listener(Protocol):
 
 
 class Source:
+    live = False  # a backend is producing it
+
     def __init__(self) -> None:
         self.deltas: list[Delta] = []
         self.ending: Ending | None = None
         self.dispatched: float | None = None  # when the wait for output began, on the monotonic clock
+        self.first_output: float | None = None
         self.size = 0
         self._listeners: list[Listener] = []
 
@@ -51,6 +55,8 @@ class Source:
         """It has caught up."""
 
     def _publish(self, deltas: list[Delta]) -> None:
+        if not self.deltas:
+            self.first_output = time.monotonic()
         self.deltas += deltas
         for listener in self._listeners:
             listener.on_deltas(deltas)

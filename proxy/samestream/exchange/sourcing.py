@@ -1,24 +1,31 @@
 """Finds the source of an exchange's answer as the mode says: a backend, a pin or a recording."""
 
 import asyncio
+import functools
+import itertools
 from collections.abc import Callable
+from dataclasses import replace
 
 from samestream.apis import APIS
-from samestream.config.schema import Images
-from samestream.core.jsonio import Object
+from samestream.config.schema import Fallback, Images
+from samestream.core.jsonio import Object, dumps
 from samestream.core.pictures import names_outside_media
 from samestream.core.record import Record
+from samestream.core.request import Request
 from samestream.exchange.client import Incoming
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.generation import Generation
 from samestream.exchange.offline import Wanted
 from samestream.exchange.pins import Flight
 from samestream.exchange.recording import Recording
+from samestream.exchange.retrying import Retrying
 from samestream.exchange.source import Source
 from samestream.exchange.truncation import Truncation
 from samestream.policy.fingerprint import canonical, fingerprint, masked
 from samestream.policy.plan import Plan
 from samestream.upstream.backend import Backend
+from samestream.upstream.connection import Origin
+from samestream.upstream.pool import Wish
 
 
 class Sourcing:
@@ -49,12 +56,13 @@ class Sourcing:
         record.fingerprint = fingerprint(form)
         if gateway.offline:
             record.source = "journal"
-            wanted = Wanted(record.path, record.fingerprint, form, self._form_of, plan.settings.backend)
+            wanted = Wanted(
+                record.path, record.fingerprint, form, self._form_of, plan.settings.backend, record.key_name
+            )
             paced = gateway.config.offline.pace == "recorded"
             self.source = Recording(await gateway.offline.next_outcome(wanted), gateway.common, paced)
         else:
             await self._ask(await gateway.backend_for(plan.settings, plan.request.model, self._incoming.headers))
-        self.source.introduce(record)
         if not self._leads:
             record.source = "journal"
 
@@ -67,7 +75,8 @@ class Sourcing:
     def close(self, ended: bool) -> Callable[[bool], None] | None:
         """Lets the source go and completes the record. Returns what to call once the journal has dealt with it."""
         record, flight = self._record, self._flight
-        if not flight or not isinstance(self.source, Generation):
+        self.source.introduce(record)
+        if not flight or not self.source.live:
             self._release()  # first, so that text that was held back is recorded
             self.source.describe(record)
             return None
@@ -94,17 +103,36 @@ class Sourcing:
             self.source = await self._generate(backend)
 
     async def _generate(self, backend: Backend) -> Source:
-        plan, record, client = self._plan, self._record, self._incoming.headers
+        fallback = backend.config.fallback
+        if not (backend.retries or fallback):
+            return await self._attempt(None, backend, set())
+        return Retrying(
+            backend,
+            self._gateway.backends[fallback.backend] if fallback else None,
+            functools.partial(self._attempt, fallback),
+        )
+
+    async def _attempt(self, fallback: Fallback | None, backend: Backend, failed: set[Origin]) -> Generation:
+        record, client = self._record, self._incoming.headers
+        model = fallback.model if fallback and fallback.backend == backend.name else None
+        # A copy, since truncation changes it and each backend counts for itself.
+        request = replace(
+            self._plan.request, params=dict(self._plan.request.params), model=model or self._plan.request.model
+        )
+        plan = replace(self._plan, request=request)
         dialect = await backend.surveyed(client)
         record.dialect = dialect.name
-        backend.hosting.check_model(plan.request.model)
-        if plan.request.model not in backend.cards:
+        backend.hosting.check_model(request.model)
+        if request.model not in backend.cards:
             backend.relist_soon(client)
         truncated = None
         if plan.settings.truncate:
-            truncated = await Truncation(plan.settings.truncate, backend, dialect, client).apply(plan.request)
-            plan.text.echoed = plan.text.echoed and plan.request.prompts
-        generation = Generation(plan, backend, dialect, client, self._gateway.config, self._arrived)
+            truncated = await Truncation(plan.settings.truncate, backend, dialect, client).apply(request)
+            plan.text.echoed = plan.text.echoed and request.prompts
+        wish = Wish(
+            record.key_name, *(_conversation(request) if len(backend.pool.replicas) > 1 else (None, False)), failed
+        )
+        generation = Generation(plan, backend, dialect, client, self._gateway.config, self._arrived, wish)
         generation.truncated = truncated
         return generation
 
@@ -121,3 +149,12 @@ class Sourcing:
         plan = gateway.policy.plan(APIS[recorded.path].parse(recorded.request), recorded.path, self._incoming.headers)
         form = canonical(plan.request, plan.settings, gateway.common)
         return masked(form, plan.settings.ignore), fingerprint(form) == (recorded.unmasked or recorded.fingerprint)
+
+
+def _conversation(request: Request) -> tuple[int | None, bool]:
+    """A hash of a chat up to its first answer, which every later turn repeats; and whether it has had one."""
+    if request.kind != "chat":
+        return None, False
+    messages = request.params["messages"]
+    opening = list(itertools.takewhile(lambda message: message["role"] != "assistant", messages))
+    return hash(dumps(opening)), len(opening) < len(messages)

@@ -1,7 +1,12 @@
 """Who may use the proxy. Above all, not a web page that happens to be open on the same machine."""
 
+import hashlib
+import hmac
 import ipaddress
+import posixpath
+import re
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
 from samestream.config.schema import Config
@@ -24,12 +29,21 @@ def host_of(header: str) -> str:
 
 
 def refuse_open_relay(config: Config) -> None:
-    keyed = [name for name, own in config.backends.items() if own.api_key or any("@" in url for url in own.url)]
-    if keyed and config.mode != "offline" and not is_loopback(config.host) and not config.auth.open:
+    keyed = [
+        name
+        for name, own in config.backends.items()
+        if own.api_key or own.headers or any("@" in url for url in own.url)
+    ]
+    guarded = is_loopback(config.host) or config.auth.keys or config.auth.open or config.mode == "offline"
+    if keyed and not guarded:
         raise UsageError(
             f"anyone who reaches {config.host}:{config.port} could use the key of the backend `{keyed[0]}`; "
-            "listen on 127.0.0.1, or set `auth: {open: true}` if that is meant"
+            "set `auth.keys`, listen on 127.0.0.1, or set `auth: {open: true}` if that is meant"
         )
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.sha256(key.encode(errors="surrogateescape")).digest()
 
 
 class Access:
@@ -38,6 +52,32 @@ class Access:
         self._hosts = {host_of(host) for host in config.allowed_hosts}
         self._passed_host = ""  # the last one, since it rarely changes
         self._origins = frozenset(config.cors.origins)
+        self._keys = [(_digest(key), name) for name, key in config.auth.keys.items()]
+        self._passthrough = config.passthrough
+
+    def key_name(self, headers: Mapping[str, str]) -> str:
+        """Who is calling; nothing if the proxy has no keys. Raises ApiError for a stranger."""
+        if not self._keys:
+            return ""
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        given = [
+            _digest(one.strip()) for one in (token if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+        ]
+        # Digests have one length, and every pair is compared, so timing tells nothing about any key.
+        names = [name for digest in given for key, name in self._keys if hmac.compare_digest(digest, key)]
+        if not names:
+            raise ApiError(
+                401, "give a valid key, as `Authorization: Bearer KEY` or `x-api-key: KEY`", "invalid_api_key"
+            )
+        return names[0]
+
+    def passes_through(self, method: str, path: str) -> str | None:
+        """The normalized path, if `passthrough` lists it. That path, not the client's, is what the backend gets."""
+        # Servers disagree about these characters, and some decode a path twice.
+        if not self._passthrough or re.search(r"[\\%;?#\x00-\x1f]", path):
+            return None
+        path = posixpath.normpath("/" + path.lstrip("/"))
+        return path if any(method == known and fnmatchcase(path, glob) for known, glob in self._passthrough) else None
 
     def admit(self, headers: Mapping[str, str], answer: dict[str, str]) -> None:
         """Raises ApiError, or adds the CORS headers that a listed origin needs to `answer`."""
@@ -54,6 +94,6 @@ class Access:
         answer |= {"access-control-allow-origin": origin, "access-control-expose-headers": "*", "vary": "origin"}
         if "access-control-request-method" in headers:
             wanted = headers.get("access-control-request-headers", "")
-            answer["access-control-allow-methods"] = "GET, POST"
+            answer["access-control-allow-methods"] = "GET, POST, PUT, PATCH, DELETE"
             answer["access-control-allow-headers"] = wanted if wanted.isascii() and wanted.isprintable() else ""
             answer["access-control-max-age"] = "600"

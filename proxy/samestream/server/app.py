@@ -1,25 +1,28 @@
 """The routes. One handler does its own dispatch, which costs less than a router and middlewares."""
 
 import asyncio
+import logging
 import re
 import secrets
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
-from aiohttp.http_exceptions import HttpProcessingError
 
 from samestream import metrics
 from samestream.apis import APIS, openai
-from samestream.config.units import show_size
+from samestream.config.load import Setup
 from samestream.core import jsonio
-from samestream.core.errors import ApiError, bad_request, internal_error
+from samestream.core.errors import ApiError, internal_error
+from samestream.core.log import log
 from samestream.core.text import one_line
 from samestream.exchange.client import Incoming
 from samestream.exchange.exchange import Exchange
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.models import describe_model, list_models
-from samestream.exchange.relay import RELAYED, Relay
+from samestream.exchange.relay import Relay
+from samestream.exchange.routes import RELAYED
 from samestream.server.access import Access
+from samestream.server.bodies import Bodies
 from samestream.server.outlet import HttpOutlet
 
 Route = Callable[[Incoming, HttpOutlet], Awaitable[None]]
@@ -34,7 +37,9 @@ class App:
         self.draining = False
         self.idle = asyncio.Event()
         self.idle.set()
-        self._in_flight = 0
+        self.closed = False  # to new requests
+        self.busy: set[object] = set()  # the connections whose request is being handled
+        self._bodies = Bodies()
         self._access = Access(gateway.config)
         self._admin: dict[tuple[str, str], Route] = {
             (method, path): route
@@ -46,9 +51,9 @@ class App:
             **dict.fromkeys(RELAYED, self._relay),
             ("GET", "/v1/models"): self._models,
             ("GET", _MODEL): self._model,
-            ("GET", "/v1/cluster/auth"): self._cluster_auth,
         }
-        gateway.metrics.in_flight.set_function(lambda: self._in_flight)
+        self._open_routes = self._admin | {("GET", "/v1/cluster/auth"): self._cluster_auth}  # they need no key
+        gateway.metrics.in_flight.set_function(lambda: len(self.busy))
 
     async def handle_admin(self, request: web.BaseRequest) -> web.StreamResponse:
         outlet, incoming = self._open(request)
@@ -58,36 +63,64 @@ class App:
             await outlet.refuse(ApiError(404, "this listener serves /healthz, /readyz and /metrics", "unknown_route"))
         return outlet.response
 
+    def reconfigure(self, setup: Setup) -> None:
+        self.gateway, self._access = self.gateway.reconfigured(setup), Access(setup.config)
+
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         outlet, incoming = self._open(request)
-        path = _MODEL if incoming.path.startswith(_MODEL) else incoming.path
-        key = (request.method, path)
-        self._in_flight += 1
+        key = (request.method, _MODEL if incoming.path.startswith(_MODEL) else incoming.path)
+        self.busy.add(request.protocol)
         self.idle.clear()
         try:
             self._access.admit(request.headers, outlet.headers)
-            if route := self._routes.get(key):
-                if self.draining:
-                    raise ApiError(503, "samestream is shutting down", "shutting_down", retry_after="1")
-                incoming.body = await self._body(request)
-                await route(incoming, outlet)
-            elif route := self._admin.get(key):
+            if route := self._open_routes.get(key):
                 await route(incoming, outlet)
             elif request.method == "OPTIONS" and "access-control-allow-methods" in outlet.headers:
                 await outlet.reply(204, _JSON, b"")
             else:
-                raise self._no_route(request.method, path, outlet)
+                await self._serve(request, key, incoming, outlet)
         except ConnectionError:
             pass  # the exchange has recorded that its client left
         except Exception as error:
             refusal = error if isinstance(error, ApiError) else internal_error()
-            self.gateway.metrics.refused(path if key in self._routes else "other", refusal.status)
+            route_name = key[1] if key in self._routes else "other"
+            self.gateway.metrics.refused(route_name, refusal.status)
+            log(
+                logging.INFO,
+                "refused",
+                request_id=incoming.request_id,
+                route=route_name,
+                status=refusal.status,
+                code=refusal.code,
+            )
             await outlet.refuse(refusal)
+            if not request.content.is_eof():
+                outlet.response.force_close()
         finally:
-            self._in_flight -= 1
-            if not self._in_flight:
+            self.busy.discard(request.protocol)
+            if not self.busy:
                 self.idle.set()
+        if self.draining:
+            outlet.response.force_close()
         return outlet.response
+
+    async def _serve(
+        self, request: web.BaseRequest, key: tuple[str, str], incoming: Incoming, outlet: HttpOutlet
+    ) -> None:
+        limits = self.gateway.config.limits
+        incoming.key_name = self._access.key_name(request.headers)
+        if not (route := self._routes.get(key)):
+            path = self._access.passes_through(request.method, incoming.path)
+            if not path or (request.method, path) in self._routes:  # no way round the rules and the journal
+                raise self._no_route(*key, outlet)
+            route, incoming.path = self._relay, path
+        if self.closed:
+            raise ApiError(503, "samestream is shutting down", "shutting_down", retry_after="1")
+        if len(self.busy) > limits.requests_in_flight:
+            message = f"more requests are under way than limits.requests_in_flight ({limits.requests_in_flight})"
+            raise ApiError(503, message, "too_many_requests_in_flight", retry_after="1")
+        async with self._bodies.read(request, self.gateway.config) as incoming.body:
+            await route(incoming, outlet)
 
     def _open(self, request: web.BaseRequest) -> tuple[HttpOutlet, Incoming]:
         path, headers = request.path.rstrip("/"), request.headers
@@ -96,25 +129,6 @@ class App:
         given = headers.get("x-request-id", "")
         request_id = outlet.headers["x-request-id"] = given if _SANE_ID.fullmatch(given) else secrets.token_hex(12)
         return outlet, Incoming(request.method, path, b"", headers, request_id, request.rel_url.raw_query_string)
-
-    async def _body(self, request: web.BaseRequest) -> bytes:
-        limit = self.gateway.config.limits.request_body
-        size = request.content_length or 0
-        pieces: list[bytes] = []
-        if size <= limit:
-            if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
-                request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            size = 0
-            try:
-                while size <= limit and (piece := await request.content.readany()):
-                    pieces.append(piece)
-                    size += len(piece)
-            except (web.RequestPayloadError, HttpProcessingError):
-                raise bad_request("the request body is cut short, or not in its content-encoding") from None
-        if size > limit:
-            message = f"the request body is larger than limits.request_body ({show_size(limit)})"
-            raise ApiError(413, message, "request_too_large")
-        return b"".join(pieces)
 
     def _no_route(self, method: str, path: str, outlet: HttpOutlet) -> ApiError:
         if allowed := [known for known, other in (*self._routes, *self._admin) if other == path]:
@@ -142,7 +156,9 @@ class App:
 
     async def _cluster_auth(self, incoming: Incoming, outlet: HttpOutlet) -> None:
         # Xinference's client sends its key only after `true`, and takes `true` in its stride when it has none.
-        wanted = any(backend.forwards_credentials for backend in self.gateway.backends.values())
+        wanted = bool(self.gateway.config.auth.keys) or any(
+            backend.forwards_credentials for backend in self.gateway.backends.values()
+        )
         await outlet.reply(200, _JSON, jsonio.dumps({"auth": wanted}))
 
     async def _health(self, incoming: Incoming, outlet: HttpOutlet) -> None:

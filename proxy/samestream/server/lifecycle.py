@@ -21,6 +21,8 @@ from samestream.journal.database import describe
 from samestream.journal.places import is_export
 from samestream.server.access import refuse_open_relay
 from samestream.server.app import App
+from samestream.server.connections import close_idlers
+from samestream.server.reload import keep_current
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -33,10 +35,12 @@ class Running:
 
 
 @contextlib.asynccontextmanager
-async def listening(handler: Handler, host: str, port: int) -> AsyncIterator[str]:
+async def listening(handler: Handler, host: str, port: int, app: App | None = None) -> AsyncIterator[str]:
     """Yields the URL. Handlers that still run at the end are cancelled."""
-    runner = web.ServerRunner(web.Server(handler, handler_cancellation=True, access_log=None), shutdown_timeout=0.25)
+    server = web.Server(handler, handler_cancellation=True, access_log=None)
+    runner = web.ServerRunner(server, shutdown_timeout=0.25)
     await runner.setup()
+    watch = app and asyncio.create_task(close_idlers(server, app.busy, lambda: app.gateway.config.timeouts.request))
     try:
         try:
             await web.TCPSite(runner, host, port, backlog=4096).start()
@@ -45,23 +49,22 @@ async def listening(handler: Handler, host: str, port: int) -> AsyncIterator[str
             raise UsageError(f"cannot listen on {host}:{port}: {reason}") from None
         yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
     finally:
+        if watch:
+            watch.cancel()
         await runner.cleanup()
 
 
 @contextlib.asynccontextmanager
 async def running(setup: Setup) -> AsyncIterator[Running]:
     config = setup.config
-    if not config.backends and config.mode != "offline":
-        raise UsageError("there is no backend: give --upstream URL, or `backends` in a --config file")
     refuse_open_relay(config)
     async with contextlib.AsyncExitStack() as stack:
-        gateway = Gateway(setup)
-        stack.push_async_callback(gateway.close)
-        app, admin_url = App(gateway), None
+        app, admin_url = App(Gateway(setup)), None
+        stack.push_async_callback(lambda: app.gateway.close())  # whichever it is by then
         if config.admin_listen:
-            admin_url = await stack.enter_async_context(listening(app.handle_admin, *config.admin_listen))
-        url = await stack.enter_async_context(listening(app.handle, config.host, config.port))
-        gateway.greet_backends()
+            admin_url = await stack.enter_async_context(listening(app.handle_admin, *config.admin_listen, app))
+        url = await stack.enter_async_context(listening(app.handle, config.host, config.port, app))
+        app.gateway.greet_backends()
         yield Running(app, url, admin_url)
 
 
@@ -73,11 +76,14 @@ async def interrupted() -> None:
     await stop.wait()
 
 
-async def serve(setup: Setup) -> None:
+async def serve(load: Callable[[], Setup]) -> None:
+    setup = load()
     _allow_many_sockets()
     stop = asyncio.create_task(interrupted())
     async with running(setup) as proxy:
         app = proxy.app
+        reloading = asyncio.create_task(keep_current(app, setup, load))
+        await asyncio.sleep(0)  # SIGHUP must have its handler before anyone is told that we are up
         for backend in app.gateway.backends.values():
             urls = [replica.url for replica in backend.pool.replicas]
             log(logging.INFO, "backend", name=backend.name, url=urls, dialect=backend.config.dialect)
@@ -89,10 +95,15 @@ async def serve(setup: Setup) -> None:
             admin=proxy.admin_url,
         )
         await stop
-        app.draining = True
+        app.draining, timeouts = True, app.gateway.config.timeouts
         log(logging.INFO, "stopping once the running requests have finished; signal again to stop at once")
-        waits = [asyncio.create_task(app.idle.wait()), asyncio.create_task(interrupted())]
-        await asyncio.wait(waits, timeout=setup.config.timeouts.drain, return_when=asyncio.FIRST_COMPLETED)
+        again = asyncio.create_task(interrupted())
+        if timeouts.drain_delay:
+            await asyncio.wait([again], timeout=timeouts.drain_delay)
+        app.closed = True
+        idle = asyncio.create_task(app.idle.wait())
+        await asyncio.wait([idle, again], timeout=timeouts.drain, return_when=asyncio.FIRST_COMPLETED)
+        reloading.cancel()
 
 
 def describe_journal(journal: JournalConfig) -> str:

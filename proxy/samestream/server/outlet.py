@@ -60,6 +60,12 @@ class HttpOutlet:
         await self.response.write_eof(data)
 
     async def reply(self, status: int, content_type: str, body: bytes) -> None:
+        if len(body) > _HIGH_WATER:  # written here, so that a slow client is timed and a drain waits for it
+            self.response.content_length, self._chunked = len(body), False
+            await self.begin(status, content_type)
+            self.write(body)
+            await self.end(b"")
+            return
         self.response = web.Response(status=status, body=body, headers=self.headers | {"content-type": content_type})
 
     async def refuse(self, error: ApiError) -> None:

@@ -51,6 +51,7 @@ async def local_proxy(
 ) -> AsyncIterator[Gateway]:
     # A command does not know the retention that the journal is served with, so it deletes nothing.
     keeping = setup.config.journal.model_copy(update={"url": journal, "max_age": None, "max_size": None})
+    backends = {name: own.model_copy(update={"fallback": None}) for name, own in backends.items()}
     changes = {"backends": backends, "rules": rules, "mode": "live", "journal": keeping, "pin": Pin()}
     gateway = Gateway(replace(setup, config=setup.config.model_copy(update=changes)))
     try:

@@ -20,7 +20,7 @@ from samestream.dialects.script import Script
 from samestream.upstream.call import Fetched, Message, fetch
 from samestream.upstream.connection import Origin
 from samestream.upstream.credentials import CREDENTIALS, hide_credentials
-from samestream.upstream.hosting import Hosting
+from samestream.upstream.hosting import Hosting, address_of
 from samestream.upstream.pool import Pool
 
 Result = TypeVar("Result")
@@ -31,27 +31,67 @@ _RELIST_SECONDS = 30
 class Backend:
     def __init__(self, name: str, own: BackendConfig, config: Config, dialects: Mapping[str, Dialect]) -> None:
         self.name = name
-        self.pool = Pool(name, own.url, own.max_queue)
+        self.pool = Pool(name, [Origin(address_of(url), own.ca_file) for url in own.url], own.max_queue)
         self.cards: dict[str, Object] = {}  # the models that it last listed
         self.dialect: Dialect | None = None
         self.config = own
         self.hosting = Hosting(own)
         self._own_credential = f"Bearer {own.api_key}" if own.api_key else self.pool.replicas[0].basic_auth
         self._located = not self.hosting.space
+        # By default a failure is tried again only where there is another replica to try.
+        self.retries = min(len(own.url) - 1, 2) if own.retries is None else own.retries
+        self._checking: asyncio.Task[None] | None = None
+        self._detecting: asyncio.Task[Dialect] | None = None
+        self._listed_at = float("-inf")
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self.adopt(config, dialects)
+
+    def adopt(self, config: Config, dialects: Mapping[str, Dialect]) -> None:
+        """Takes on the settings that all backends share, at the start and after a reload."""
         self._common = dialects[detect.FALLBACK].common
         self._timeouts = config.timeouts
         self._quick = config.timeouts.model_copy(update={"first_output": config.timeouts.connect})
         self._most = config.limits.answer
         self._dialects = dialects
-        self._detecting: asyncio.Task[Dialect] | None = None
-        self._listed_at = float("-inf")
-        self._tasks: set[asyncio.Task[Any]] = set()
-        self._use(dialects.get(own.dialect))
+        self._proxy_has_keys = bool(config.auth.keys)
+        self._use(dialects.get(self.dialect.name if self.dialect else self.config.dialect))
+
+    def start(self) -> None:
+        """Looks at the server early, so that the first request need not, and keeps watch over replicas."""
+        self.in_background(self.list_models({}))
+        if len(self.pool.replicas) > 1 and not self._checking:
+            self._checking = asyncio.create_task(self._check_health())
+
+    def retire(self) -> None:
+        """Requests under way go on."""
+        if self._checking:
+            self._checking.cancel()
+
+    async def _check_health(self) -> None:
+        while True:
+            await asyncio.sleep(self.config.health_interval)
+            await asyncio.gather(*(self._check(origin) for origin in self.pool.replicas if not origin.outstanding))
+
+    async def _check(self, origin: Origin) -> None:
+        """Only a replica without requests is checked: those tell more, and some servers drop them for any other."""
+        own_model = self.dialect and self.dialect.pack.own_model
+        origin.outstanding += 1
+        try:
+            message = Message("GET", own_model[0] if own_model else "/v1/models", self.headers({}))
+            status = (await fetch(origin, message, self._quick, self._most)).status
+            self.pool.report(origin, ApiError(status, "", "backend_unreachable") if status >= 500 else None)
+        except ApiError as error:
+            self.pool.report(origin, ApiError(502, error.message, "backend_unreachable"))
+        finally:
+            origin.outstanding -= 1
+            self.pool.admit()
 
     @property
     def forwards_credentials(self) -> bool:
         usual = not self.hosting.is_space and (not self.dialect or self.dialect.pack.forward_auth)
-        return not self._own_credential and (usual if self.config.forward_auth is None else self.config.forward_auth)
+        if self._own_credential or self._proxy_has_keys:
+            return False
+        return usual if self.config.forward_auth is None else self.config.forward_auth
 
     def headers(self, client: Mapping[str, str]) -> dict[str, str]:
         """The headers that this backend gets for a client's request. Nothing else crosses."""
@@ -59,7 +99,7 @@ class Backend:
         headers = {name: client[name] for name in names if name in client}
         if self._own_credential:
             headers["authorization"] = self._own_credential
-        return headers
+        return headers | self.config.headers
 
     async def identify(self, client: Mapping[str, str]) -> Dialect:
         if not self._located:
@@ -75,10 +115,13 @@ class Backend:
         self._detecting = self.in_background(self._detect(client))
         return await asyncio.shield(self._detecting)
 
-    def unreachable(self) -> None:
-        """Whatever answers there next may be another server."""
-        self._use(self._dialects.get(self.config.dialect))
-        self._located = not self.hosting.space
+    def report(self, origin: Origin, error: ApiError | None) -> None:
+        """How a request on a replica ended."""
+        self.pool.report(origin, error)
+        if error and error.code == "backend_unreachable" and all(one.ejected for one in self.pool.replicas):
+            # Whatever answers there next may be another server.
+            self._use(self._dialects.get(self.config.dialect))
+            self._located = not self.hosting.space
 
     async def surveyed(self, client: Mapping[str, str]) -> Dialect:
         """The dialect, fitted to what the server offers right now: an app may be replaced at any time."""
@@ -155,6 +198,7 @@ class Backend:
         return task
 
     async def close(self) -> None:
+        self.retire()
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=0.25)  # lets an abort reach the server
         for task in self._tasks:
@@ -170,7 +214,7 @@ class Backend:
             self.pool.max_concurrency = self.pool.max_concurrency or self.config.max_concurrency
 
     async def _ask_any(self, message: Message) -> Fetched:
-        *others, last = self.pool.replicas
+        *others, last = sorted(self.pool.replicas, key=lambda origin: origin.ejected)
         for origin in others:
             with contextlib.suppress(ApiError):
                 return await self._fetch(origin, message)
@@ -189,7 +233,7 @@ class Backend:
     async def _locate(self) -> None:
         address = await self.hosting.locate_space(self.headers({}), self._quick)
         if address and address != self.pool.replicas[0].url:
-            self.pool.replicas = [Origin(address)]
+            self.pool.replicas = [Origin(address, self.config.ca_file)]
         self._located = True
 
     def _read_list(self, answer: Fetched, headers: Mapping[str, str]) -> list[Object]:

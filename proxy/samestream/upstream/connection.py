@@ -1,16 +1,17 @@
 """Kept-alive HTTP/1.1 connections that hand each read to a callback, with no task in between."""
 
 import asyncio
-import base64
 import os
 import ssl
 import typing
-from typing import Protocol
-from urllib.parse import unquote, urlsplit
+from pathlib import Path
+from typing import Any, Protocol
+from urllib.parse import urlsplit
 
 import httptools
 
 from samestream.core.errors import ApiError
+from samestream.upstream.tunnel import basic_auth, open_tunnel, proxy_for
 
 _IDLE_SECONDS = 4  # most inference servers close an idle connection after five
 _LONGEST_HEAD = 1 << 17
@@ -144,18 +145,17 @@ class Connection(asyncio.Protocol):
 class Origin:
     """One server, and the idle connections to it."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, ca_file: Path | None = None) -> None:
         parts = urlsplit(url)
         self.authority = parts.netloc.rpartition("@")[2]
         self.prefix = parts.path
         self.url = f"{parts.scheme}://{self.authority}{self.prefix}"  # without credentials, so fit to show
-        self.basic_auth = ""
-        if parts.username:
-            login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
-            self.basic_auth = f"Basic {base64.b64encode(login.encode()).decode()}"
+        self.basic_auth = basic_auth(parts)
         self.idle: dict[Connection, None] = {}
-        self.outstanding = 0
-        self._tls = ssl.create_default_context() if parts.scheme == "https" else None
+        self.outstanding = self.failures = 0
+        self.ejected = False
+        self._tls = ssl.create_default_context(cafile=ca_file) if parts.scheme == "https" else None
+        self._proxy = proxy_for(self.authority) if self._tls else None
         self._host, self._port = parts.hostname or "", parts.port or (443 if self._tls else 80)
 
     def take_idle(self) -> Connection | None:
@@ -168,10 +168,12 @@ class Origin:
     async def connect(self, timeout: float) -> Connection:
         try:
             async with asyncio.timeout(timeout):
+                where: dict[str, Any] = {"host": self._host, "port": self._port}
+                if self._proxy:
+                    tunnel = await asyncio.to_thread(open_tunnel, self._proxy, self._host, self._port, timeout)
+                    where = {"sock": tunnel, "server_hostname": self._host}
                 loop = asyncio.get_running_loop()
-                return (await loop.create_connection(lambda: Connection(self), self._host, self._port, ssl=self._tls))[
-                    1
-                ]
+                return (await loop.create_connection(lambda: Connection(self), ssl=self._tls, **where))[1]
         except TimeoutError:
             reason = f"no connection within timeouts.connect ({timeout:g} s)"
         except OSError as error:

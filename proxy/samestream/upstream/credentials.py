@@ -20,7 +20,8 @@ def _spellings(secret: str) -> str:
 
 
 def hide_credentials(headers: Mapping[str, str], error: ApiError, raw: Raw | None = None) -> None:
-    secrets = [headers.get(name, "").rpartition(" ")[2] for name in CREDENTIALS]
+    names = [*CREDENTIALS, *(name for name in headers if re.search("auth|key|token|secret", name))]
+    secrets = [headers.get(name, "").rpartition(" ")[2] for name in dict.fromkeys(names)]
     if headers.get("authorization", "").lower().startswith("basic "):
         with contextlib.suppress(ValueError):
             secrets.append(base64.b64decode(secrets[0]).decode().partition(":")[2])
