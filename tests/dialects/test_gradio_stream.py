@@ -57,6 +57,7 @@ def test_edit_lists_on_a_chatbot():
         ({"msg": "process_completed", "success": False, "output": {"error": None}}, "backend_failed"),
         ({"msg": "unexpected_error", "message": "Session not found"}, "backend_failed"),
         ({"msg": "close_stream"}, False),
+        ({"msg": "process_completed", "success": False, "output": "odd"}, "backend_failed"),
         (generating([["append", [5, "x"], "a"]]), "bad_backend_answer"),
     ],
 )
@@ -78,3 +79,7 @@ def test_text_that_grows_by_bytes_comes_out_whole(text, cuts, diffs):
     ]
     events = map(generating, values[:1] + edits if diffs else values)
     assert decode(*events, completed(text), diffs=diffs) == ("", text, True)
+
+
+def test_an_edit_at_an_impossible_position():
+    assert decode(generating([]), generating([["add", [10**30], "a"]])) == ("", "", "bad_backend_answer")

@@ -168,3 +168,7 @@ def test_a_mistake_in_a_pack_names_its_line(configure, tmp_path, pack, message):
     (tmp_path / "own.yaml").write_text(pack)
     with pytest.raises(UsageError, match=message):
         load_setup({"config": configure(packs="own.yaml")})
+
+
+def test_half_a_channel_marker_is_text_however_it_is_cut():
+    assert however_cut("<|chan<|message|>a", model="gpt-oss").content == "<|chan<|message|>a"

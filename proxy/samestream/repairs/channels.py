@@ -46,7 +46,7 @@ class Channels(Stage):
 
     def _header(self, text: str) -> str:
         heading, found, rest = text.partition(_MESSAGE)
-        start = heading.lstrip()
+        start = text.lstrip()
         plausible = any(start[: len(one)] == one[: len(start)] for one in _STARTS)
         if not plausible or len(heading) > _LONGEST_HEADER + (0 if found else len(_MESSAGE)):
             self._state = self._plain

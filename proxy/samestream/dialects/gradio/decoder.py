@@ -1,5 +1,6 @@
 """Turns a job's stream, which holds the whole output so far or edits to it, into deltas."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +18,7 @@ _RETRY_IN = re.compile(r"(?:in|retry in) (?:(\d+) days?, )?(\d+):(\d\d):(\d\d)")
 
 def job_failure(message: Object) -> ApiError | None:
     """Failures arrive under HTTP 200, and a cancelled job as a success with no data."""
-    kind, output = message.get("msg"), message.get("output") or {}
+    kind, output = message.get("msg"), message["output"] if isinstance(message.get("output"), dict) else {}
     if kind == "queue_full":
         return ApiError(429, "the Gradio app's queue is full", "overloaded")
     if kind == "process_completed" and message.get("success") and "data" not in output:
@@ -142,7 +143,7 @@ class GradioDecoder(Decoder):
             try:
                 output = value["output"]["data"][self._reading["output"]]
                 delta = self._complete(output) if kind == "process_completed" else self._progress(output)
-            except (KeyError, IndexError, TypeError, ValueError, AttributeError):
+            except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError):
                 raise unreadable("an output", value.get("output")) from None
             delta.suspect = suspect
             if delta.finish or delta.has_output:
@@ -191,5 +192,6 @@ class GradioDecoder(Decoder):
         said = self._catch_up()
         rewritten = self.failure and self.failure.code == "answer_rewritten"
         if not (self.done or rewritten) and said[1].strip() not in self._reading["placeholders"]:
-            deltas.append(self._rest(said))  # the text so far comes before the error
+            with contextlib.suppress(ApiError):  # it has failed already
+                deltas.append(self._rest(said))  # the text so far comes before the error
         return deltas
