@@ -12,7 +12,7 @@ from samestream.core.record import Record
 from samestream.core.repair import Repair
 
 ROOT = Path(__file__).parent.parent
-PAGES = {path: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {path: path.read_text() for path in (*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md")))}
 
 
 def page(name):
