@@ -27,7 +27,7 @@ def test_every_repair():
 async def test_every_metric(proxy):
     exposed = re.findall(r"# TYPE (samestream_(?!process)\w+)", (await proxy.call("GET", "/metrics")).data.decode())
     listed = re.findall(r"^\| `(\w+)`", page("metrics"), re.MULTILINE)
-    assert {name for name in exposed if not name.endswith("_created")} == set(listed)
+    assert set(exposed) == set(listed)
 
 
 def test_every_configuration_key():

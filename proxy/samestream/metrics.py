@@ -1,8 +1,15 @@
-"""Prometheus metrics. They are updated once an exchange, never once a token."""
+"""Prometheus metrics. They are updated once an exchange or read at a scrape, never once a token."""
 
-from collections.abc import Callable
+import asyncio
+import collections
+import functools
+import time
+from collections.abc import Callable, Iterator, Mapping
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+import prometheus_client
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from samestream import __version__
 from samestream.core.record import Record
@@ -13,92 +20,148 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _DURATION = (0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28, 2.56, 5.12, 10.24, 20.48, 40.96, 81.92)
 _FIRST_TOKEN = (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0)
 _PER_TOKEN = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1.0, 2.5)
+_QUEUE_WAIT = (0.001, 0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+_LOOP_LAG = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
+_LAG_SAMPLE_SECONDS = 0.25
 _DEGENERATE = (Flag.loop, Flag.empty)
+
+Series = Mapping[tuple[str, ...], float]  # by the values of their labels
+
+
+class _AtScrape(Collector):
+    def __init__(
+        self, empty: Callable[[], GaugeMetricFamily | CounterMetricFamily], read: Callable[[], Series]
+    ) -> None:
+        self._empty, self._read = empty, read
+
+    def collect(self) -> Iterator[Metric]:
+        family = self._empty()
+        for labels, value in self._read().items():
+            family.add_metric(labels, value)
+        yield family
 
 
 class Metrics:
     def __init__(self) -> None:
+        prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
         ProcessCollector(namespace="samestream", registry=self._registry)
-        self._requests = self._counter(
-            "requests", "Requests, by how they ended.", "route", "model", "backend", "outcome"
-        )
-        self._errors = self._counter("errors", "Failed requests, by HTTP status.", "backend", "status")
-        self._tokens = self._counter("tokens", "Tokens, as backends counted them.", "model", "backend", "type")
-        self._repairs = self._counter("repairs", "Answers that needed a repair.", "repair")
-        self._degenerate = self._counter("degenerate_outputs", "Answers that looped or were empty.", "kind")
-        self._duration = self._histogram("request_duration", "From arrival to the answer's end.", _DURATION)
-        self._first = self._histogram("time_to_first_token", "From arrival to the first output.", _FIRST_TOKEN)
-        self._per_token = self._histogram("time_per_output_token", "Mean time of each later token.", _PER_TOKEN)
-        self._lookups = self._counter("journal_lookups", "Requests in pin or offline mode.", "result")
-        self._callers = self._counter("key_requests", "Requests, by the name of their key.", "key")
-        self._retries = self._counter("retries", "Further tries, fallbacks included.", "backend")
-        self._reloads = self._counter("config_reloads", "Reloads of the configuration.", "result")
-        self.drift = self._counter("drift", "Answers that differ from the last to the same request.")
-        self.journal_dropped = self._counter("journal_dropped", "Exchanges that were never written.")
-        self.in_flight = self._gauge("requests_in_flight", "Requests being served.")
-        self._gauge("build_info", "The running version.", "version").labels(__version__).set(1)
+        counter, histogram, each = self._counter, self._histogram, ("model", "backend")
+        self._requests = counter("requests", "Requests, by how they ended.", "route", *each, "outcome")
+        self._errors = counter("errors", "Failed requests, by HTTP status.", "backend", "status")
+        self._broken = counter("broken_streams", "Streams that ended in an error event.", "backend")
+        self._rejections = counter("queue_rejections", "Requests refused by a full queue.", "backend")
+        self._tokens = counter("tokens", "Tokens, as backends counted them.", *each, "type")
+        self._repairs = counter("repairs", "Answers that needed a repair.", "repair")
+        self._degenerate = counter("degenerate_outputs", "Answers that looped or were empty.", "kind")
+        self._lookups = counter("journal_lookups", "Requests in pin or offline mode.", "result")
+        self._callers = counter("key_requests", "Requests, by the name of their key.", "key")
+        self._retries = counter("retries", "Further tries, fallbacks included.", "backend")
+        self._reloads = counter("config_reloads", "Reloads of the configuration.", "result")
+        self.drift = counter("drift", "Answers that differ from the last to the same request.")().inc
+        self.journal_dropped = counter("journal_dropped", "Exchanges that were never written.")().inc
+        self._duration = histogram("request_duration", "From arrival to the answer's end.", _DURATION, *each)
+        self._first = histogram("time_to_first_token", "From arrival to the first output.", _FIRST_TOKEN, *each)
+        self._per_token = histogram("time_per_output_token", "Mean time of each later token.", _PER_TOKEN, *each)
+        self._wait = histogram("queue_wait", "From arrival until a replica took it.", _QUEUE_WAIT, "backend")
+        self._loop_lag = histogram("event_loop_lag", "How late a timer fired.", _LOOP_LAG)()
+        # A request has a dozen injected values, nearly always the same ones, so they are counted as one.
+        self._injected: collections.Counter[tuple[str, ...]] = collections.Counter()
+        injected = ("samestream_injected_defaults", "Requests that were given this parameter.", None, ["parameter"])
+        self._registry.register(_AtScrape(lambda: CounterMetricFamily(*injected), self._injected_by_name))
+        self.watch_each("build_info", "The running version.", ["version"], lambda: {(__version__,): 1})
         # A series that appears with its first event hides that event from rate().
-        for repair in Repair:
-            self._repairs.labels(repair)
-        for kind in _DEGENERATE:
-            self._degenerate.labels(kind)
-        self._reloads.labels("error")
+        for series, values in {
+            self._repairs: tuple(Repair),
+            self._degenerate: _DEGENERATE,
+            self._reloads: ("ok", "error"),
+            self._lookups: ("hit", "miss"),
+        }.items():
+            for value in values:
+                series(value)
 
-    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
-        return Counter(f"samestream_{name}", meaning, labels, registry=self._registry)
+    def _counter(self, name: str, meaning: str, *labels: str) -> Callable[..., Counter]:
+        """Gives the series for its labels' values. Cached, since `labels` checks and locks at every call."""
+        metric = Counter(f"samestream_{name}", meaning, labels, registry=self._registry)
+        return functools.cache(metric.labels) if labels else lambda: metric
 
-    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
-        return Gauge(f"samestream_{name}", meaning, labels, registry=self._registry)
+    def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Callable[..., Histogram]:
+        metric = Histogram(f"samestream_{name}_seconds", meaning, labels, buckets=buckets, registry=self._registry)
+        return functools.cache(metric.labels) if labels else lambda: metric
 
-    def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
-        labels = ("model", "backend")
-        return Histogram(f"samestream_{name}_seconds", meaning, labels, buckets=buckets, registry=self._registry)
+    def _injected_by_name(self) -> Series:
+        by_name: collections.Counter[tuple[str, ...]] = collections.Counter()
+        for names, count in self._injected.items():
+            by_name.update({(name,): count for name in names})
+        return by_name
 
     def watch(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         """Adds a gauge that is read at each scrape."""
-        self._gauge(name, meaning).set_function(read)
+        self.watch_each(name, meaning, [], lambda: {(): read()})
+
+    def watch_each(self, name: str, meaning: str, labels: list[str], read: Callable[[], Series]) -> None:
+        self._registry.register(_AtScrape(lambda: GaugeMetricFamily(f"samestream_{name}", meaning, None, labels), read))
+
+    async def sample_loop_lag(self) -> None:
+        while True:
+            due = time.monotonic() + _LAG_SAMPLE_SECONDS
+            await asyncio.sleep(_LAG_SAMPLE_SECONDS)
+            self._loop_lag.observe(max(time.monotonic() - due, 0))
+
+    def expect(self, backend: str) -> None:
+        for series in (self._broken, self._rejections, self._retries):
+            series(backend)
 
     def reloaded(self, accepted: bool) -> None:
-        self._reloads.labels("ok" if accepted else "error").inc()
+        self._reloads("ok" if accepted else "error").inc()
 
     def looked_up(self, hit: bool) -> None:
-        self._lookups.labels("hit" if hit else "miss").inc()
+        self._lookups("hit" if hit else "miss").inc()
 
     def refused(self, route: str, status: int) -> None:
         """A request that never became an exchange."""
-        self._requests.labels(route, "other", "none", "error").inc()
-        self._errors.labels("none", status).inc()
+        self._requests(route, "other", "none", "error").inc()
+        self._errors("none", status).inc()
 
     def observe(self, record: Record, route: str, model: str, backend: str) -> None:
         """`model` is a name that a backend has confirmed, or `other`; `backend` a configured one, or `none`."""
-        timings = record.timings
-        self._requests.labels(route, model, backend, record.outcome).inc()
+        self._requests(route, model, backend, record.outcome).inc()
         if record.key_name:
-            self._callers.labels(record.key_name).inc()
+            self._callers(record.key_name).inc()
         if record.retries:
-            self._retries.labels(backend).inc(record.retries)
+            self._retries(backend).inc(record.retries)
         if record.error:
-            self._errors.labels(backend, record.error["status"]).inc()
+            self._errors(backend, record.error["status"]).inc()
+            if record.status == 200:
+                self._broken(backend).inc()
+            if record.error["code"] == "queue_full":
+                self._rejections(backend).inc()
         for repair in record.repairs:
-            self._repairs.labels(repair).inc()
+            self._repairs(repair).inc()
         for flag in record.flags:
             if flag in _DEGENERATE:
-                self._degenerate.labels(flag).inc()
-        if not record.sampling or record.source != "live" or record.outcome == "cancelled":
-            return
-        self._duration.labels(model, backend).observe(timings["total"])
+                self._degenerate(flag).inc()
+        if record.sampling and record.source == "live":
+            self._observe_generation(record, model, backend)
+
+    def _observe_generation(self, record: Record, model: str, backend: str) -> None:
+        timings = record.timings
+        self._injected[tuple(record.injected)] += 1
+        if "queued" in timings:
+            self._wait(backend).observe(timings["queued"])
+        if record.outcome != "cancelled":
+            self._duration(model, backend).observe(timings["total"])
         if record.outcome != "ok":
             return
         if "first_output" in timings:
-            self._first.labels(model, backend).observe(timings["first_output"])
+            self._first(model, backend).observe(timings["first_output"])
         if record.usage:
             count = record.usage["completion_tokens"]
-            self._tokens.labels(model, backend, "input").inc(record.usage["prompt_tokens"])
-            self._tokens.labels(model, backend, "output").inc(count)
+            self._tokens(model, backend, "input").inc(record.usage["prompt_tokens"])
+            self._tokens(model, backend, "output").inc(count)
             if count > 1 and record.sent.get("stream") and "first_output" in timings:
                 later = timings["total"] - timings["first_output"]
-                self._per_token.labels(model, backend).observe(later / (count - 1))
+                self._per_token(model, backend).observe(later / (count - 1))
 
     def exposition(self) -> bytes:
-        return generate_latest(self._registry)
+        return prometheus_client.generate_latest(self._registry)

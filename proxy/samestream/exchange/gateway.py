@@ -53,6 +53,7 @@ class Gateway:
         dialects = {name: dialect_named(name, setup.packs) for name in setup.packs.dialects}
         earlier, self.backends = self.backends, {}
         for name, own in ({} if config.mode == "offline" else config.backends).items():
+            self.metrics.expect(name)
             # An unchanged backend keeps its connections, its queue and what is known of it.
             if name in earlier and earlier[name].config == own:
                 self.backends[name] = earlier[name]
@@ -80,9 +81,11 @@ class Gateway:
             secret = store.secret()
             self._reader = None if mode == "live" else Reader(open_store(where))
             self.pins = Pins(self._reader, secret, config, self.common) if self._reader and mode == "pin" else None
-            self.writer = writer = Writer(store, config, metrics.journal_dropped.inc, metrics.drift.inc)
+            self.writer = writer = Writer(store, config, metrics.journal_dropped, metrics.drift)
             metrics.watch("journal_healthy", "Whether commits succeed in time.", lambda: writer.healthy)
             metrics.watch("journal_backlog_bytes", "What waits to be written.", lambda: writer.backlog)
+            metrics.watch("journal_lag_seconds", "The age of the oldest exchange that waits.", lambda: writer.lag)
+            metrics.watch("journal_size_bytes", "The journal's size, measured each minute.", lambda: writer.stored)
         if self._reader and mode == "offline":
             self.offline = Offline(self._reader)
 
@@ -120,8 +123,12 @@ class Gateway:
         message = f"no backend lists the model `{one_line(model)}`" + "".join(f"; {one}" for one in failures)
         raise ApiError(404, message, "model_not_found", param="model")
 
+    @property
+    def refuses_for_journal(self) -> bool:
+        return bool(self.writer and not self.writer.healthy and self.config.journal.on_error == "refuse")
+
     def open_record(self, incoming: Incoming) -> Record:
-        if self.writer and not self.writer.healthy and self.config.journal.on_error == "refuse":
+        if self.refuses_for_journal:
             message = "the journal cannot be written, and journal.on_error is `refuse`"
             raise ApiError(503, message, "journal_unavailable", retry_after="1")
         run = incoming.headers.get("x-samestream-run", "")[:200]

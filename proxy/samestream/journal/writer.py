@@ -4,6 +4,7 @@ import asyncio
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -37,6 +38,8 @@ class Writer:
     def __init__(self, store: Store, config: Config, dropped: Callable[[], None], drifted: Callable[[], None]) -> None:
         self.healthy = True
         self.backlog = 0  # bytes
+        self.stored = 0  # bytes, as of the last pruning; the thread sets it
+        self._submitted: deque[float] = deque()  # when each record that waits came
         self._store = store
         self._config = journal = config.journal
         self._pin = config.pin
@@ -53,6 +56,10 @@ class Writer:
         self._thread = threading.Thread(target=self._work, name="journal", daemon=True)
         self._thread.start()
 
+    @property
+    def lag(self) -> float:
+        return time.monotonic() - self._submitted[0] if self._submitted else 0
+
     def submit(self, record: Record, size: int, settled: Callable[[bool], None] | None = None) -> bool:
         """Queues a record, unless the backlog is full. `size` is roughly the memory that it holds."""
         entry = _Entry(record, size, settled)
@@ -62,6 +69,7 @@ class Writer:
             self._report(entry)
             return False
         self.backlog += size
+        self._submitted.append(time.monotonic())
         with self._changed:
             self._queue.append(entry)
             self._changed.notify()
@@ -99,6 +107,7 @@ class Writer:
         self.healthy = True
         for entry in group:
             self.backlog -= entry.size
+            self._submitted.popleft()
             if (waiter := self._waiters.get(entry.record.id)) and not waiter.done():
                 waiter.set_result(None)
             self._report(entry)
@@ -158,7 +167,9 @@ class Writer:
     def _prune(self) -> bool:
         """Whether there may be more to delete."""
         try:
-            return bool(self._retention.prune(self._store))
+            if self._retention.prune(self._store):
+                return True
+            self.stored = self._store.database.size()
         except Unavailable as error:
             log(logging.WARNING, "old exchanges could not be deleted", reason=str(error))
-            return False
+        return False

@@ -1,31 +1,29 @@
 """The routes. One handler does its own dispatch, which costs less than a router and middlewares."""
 
-import asyncio
 import logging
 import re
 import secrets
-from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
-from samestream import metrics
 from samestream.apis import APIS, openai
 from samestream.config.load import Setup
 from samestream.core import jsonio
 from samestream.core.errors import ApiError, internal_error
 from samestream.core.log import log
 from samestream.core.text import one_line
-from samestream.exchange.client import Incoming
+from samestream.exchange.client import Incoming, Outlet
 from samestream.exchange.exchange import Exchange
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.models import describe_model, list_models
 from samestream.exchange.relay import Relay
 from samestream.exchange.routes import RELAYED
 from samestream.server.access import Access
+from samestream.server.admin import Admin, Route
 from samestream.server.bodies import Bodies
+from samestream.server.connections import Traffic
 from samestream.server.outlet import HttpOutlet
 
-Route = Callable[[Incoming, HttpOutlet], Awaitable[None]]
 _SANE_ID = re.compile(r"[\w.:/=+@-]{1,128}", re.ASCII)
 _MODEL = "/v1/models/"
 _JSON = "application/json"
@@ -34,33 +32,30 @@ _JSON = "application/json"
 class App:
     def __init__(self, gateway: Gateway) -> None:
         self.gateway = gateway
-        self.draining = False
-        self.idle = asyncio.Event()
-        self.idle.set()
-        self.closed = False  # to new requests
-        self.busy: set[object] = set()  # the connections whose request is being handled
+        self.traffic = Traffic()
+        self.admin_busy: set[object] = set()
         self._bodies = Bodies()
         self._access = Access(gateway.config)
-        self._admin: dict[tuple[str, str], Route] = {
-            (method, path): route
-            for path, route in {"/healthz": self._health, "/readyz": self._ready, "/metrics": self._metrics}.items()
-            for method in ("GET", "HEAD")
-        }
+        self._admin = Admin(lambda: self.gateway, self.traffic)
         self._routes: dict[tuple[str, str], Route] = {
             **{("POST", path): self._generate for path in APIS},
             **dict.fromkeys(RELAYED, self._relay),
             ("GET", "/v1/models"): self._models,
             ("GET", _MODEL): self._model,
         }
-        self._open_routes = self._admin | {("GET", "/v1/cluster/auth"): self._cluster_auth}  # they need no key
-        gateway.metrics.in_flight.set_function(lambda: len(self.busy))
+        self._open_routes = self._admin.routes | {("GET", "/v1/cluster/auth"): self._cluster_auth}  # they need no key
 
     async def handle_admin(self, request: web.BaseRequest) -> web.StreamResponse:
         outlet, incoming = self._open(request)
-        if route := self._admin.get((request.method, incoming.path)):
+        self.admin_busy.add(request.protocol)
+        try:
+            if not (route := self._admin.own_routes.get((request.method, incoming.path))):
+                raise ApiError(404, "this listener serves /healthz, /readyz, /metrics and /idle", "unknown_route")
             await route(incoming, outlet)
-        else:
-            await outlet.refuse(ApiError(404, "this listener serves /healthz, /readyz and /metrics", "unknown_route"))
+        except ApiError as error:
+            await outlet.refuse(error)
+        finally:
+            self.admin_busy.discard(request.protocol)
         return outlet.response
 
     def reconfigure(self, setup: Setup) -> None:
@@ -69,8 +64,7 @@ class App:
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         outlet, incoming = self._open(request)
         key = (request.method, _MODEL if incoming.path.startswith(_MODEL) else incoming.path)
-        self.busy.add(request.protocol)
-        self.idle.clear()
+        self.traffic.busy.add(request.protocol)
         try:
             self._access.admit(request.headers, outlet.headers)
             if route := self._open_routes.get(key):
@@ -97,10 +91,8 @@ class App:
             if not request.content.is_eof():
                 outlet.response.force_close()
         finally:
-            self.busy.discard(request.protocol)
-            if not self.busy:
-                self.idle.set()
-        if self.draining:
+            self.traffic.leave(request.protocol)
+        if not self.traffic.keeps_alive:
             outlet.response.force_close()
         return outlet.response
 
@@ -114,9 +106,9 @@ class App:
             if not path or (request.method, path) in self._routes:  # no way round the rules and the journal
                 raise self._no_route(*key, outlet)
             route, incoming.path = self._relay, path
-        if self.closed:
+        if self.traffic.closed:
             raise ApiError(503, "samestream is shutting down", "shutting_down", retry_after="1")
-        if len(self.busy) > limits.requests_in_flight:
+        if len(self.traffic.busy) > limits.requests_in_flight:
             message = f"more requests are under way than limits.requests_in_flight ({limits.requests_in_flight})"
             raise ApiError(503, message, "too_many_requests_in_flight", retry_after="1")
         async with self._bodies.read(request, self.gateway.config) as incoming.body:
@@ -131,7 +123,7 @@ class App:
         return outlet, Incoming(request.method, path, b"", headers, request_id, request.rel_url.raw_query_string)
 
     def _no_route(self, method: str, path: str, outlet: HttpOutlet) -> ApiError:
-        if allowed := [known for known, other in (*self._routes, *self._admin) if other == path]:
+        if allowed := [known for known, other in (*self._routes, *self._admin.routes) if other == path]:
             outlet.headers["allow"] = ", ".join(allowed)
             return ApiError(405, f"{path} takes {' or '.join(allowed)}", "method_not_allowed")
         hint = "; end the client's base_url with /v1" if (method, f"/v1{path}") in self._routes else ""
@@ -140,35 +132,23 @@ class App:
             404, f"samestream has no route {one_line(method)} {one_line(path or '/')}{hint}", "unknown_route"
         )
 
-    async def _generate(self, incoming: Incoming, outlet: HttpOutlet) -> None:
+    async def _generate(self, incoming: Incoming, outlet: Outlet) -> None:
         await Exchange(self.gateway, APIS[incoming.path], incoming, outlet).run()
 
-    async def _relay(self, incoming: Incoming, outlet: HttpOutlet) -> None:
+    async def _relay(self, incoming: Incoming, outlet: Outlet) -> None:
         await Relay(self.gateway, incoming, outlet).run()
 
-    async def _models(self, incoming: Incoming, outlet: HttpOutlet) -> None:
+    async def _models(self, incoming: Incoming, outlet: Outlet) -> None:
         cards = await list_models(self.gateway, incoming.headers)
         await outlet.reply(200, _JSON, jsonio.dumps({"object": "list", "data": cards}))
 
-    async def _model(self, incoming: Incoming, outlet: HttpOutlet) -> None:
+    async def _model(self, incoming: Incoming, outlet: Outlet) -> None:
         card = await describe_model(self.gateway, incoming.path.removeprefix(_MODEL), incoming.headers)
         await outlet.reply(200, _JSON, jsonio.dumps(card))
 
-    async def _cluster_auth(self, incoming: Incoming, outlet: HttpOutlet) -> None:
+    async def _cluster_auth(self, incoming: Incoming, outlet: Outlet) -> None:
         # Xinference's client sends its key only after `true`, and takes `true` in its stride when it has none.
         wanted = bool(self.gateway.config.auth.keys) or any(
             backend.forwards_credentials for backend in self.gateway.backends.values()
         )
         await outlet.reply(200, _JSON, jsonio.dumps({"auth": wanted}))
-
-    async def _health(self, incoming: Incoming, outlet: HttpOutlet) -> None:
-        await outlet.reply(200, _JSON, b'{"status":"ok"}')
-
-    async def _ready(self, incoming: Incoming, outlet: HttpOutlet) -> None:
-        writer = self.gateway.writer
-        refusing = writer and not writer.healthy and self.gateway.config.journal.on_error == "refuse"
-        state = "draining" if self.draining else "journal_unavailable" if refusing else "ok"
-        await outlet.reply(200 if state == "ok" else 503, _JSON, jsonio.dumps({"status": state}))
-
-    async def _metrics(self, incoming: Incoming, outlet: HttpOutlet) -> None:
-        await outlet.reply(200, metrics.CONTENT_TYPE, self.gateway.metrics.exposition())

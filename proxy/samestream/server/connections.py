@@ -1,11 +1,50 @@
-"""Closes connections that hold a place but send no whole request, or take no answer."""
+"""Which connections are in use, and closing those that only hold a place."""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 from aiohttp import web
+
+
+class Traffic:
+    """On the main listener."""
+
+    def __init__(self) -> None:
+        self.busy: set[object] = set()  # the connections whose request is being handled
+        self.draining = False
+        self.closed = False  # to new requests
+        self.server: web.Server | None = None
+        self._idle = asyncio.Event()
+        self._shedders = 0
+
+    @property
+    def keeps_alive(self) -> bool:
+        return not (self.draining or self._shedders)
+
+    def leave(self, connection: object) -> None:
+        self.busy.discard(connection)
+        if not self.busy:
+            self._idle.set()
+
+    async def until_idle(self) -> None:
+        while self.busy:
+            self._idle.clear()
+            await self._idle.wait()
+
+    @contextlib.contextmanager
+    def shedding(self) -> Iterator[None]:
+        """Makes clients connect anew, so that a load balancer can send them elsewhere."""
+        self._shedders += 1
+        try:
+            yield
+        finally:
+            self._shedders -= 1
+        for connection in self.server.connections if self.server else ():
+            if connection not in self.busy and connection.transport:
+                connection.transport.close()
 
 
 async def close_idlers(server: web.Server, busy: Container[Any], patience: Callable[[], float]) -> None:

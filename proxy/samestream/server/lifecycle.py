@@ -35,12 +35,10 @@ class Running:
 
 
 @contextlib.asynccontextmanager
-async def listening(handler: Handler, host: str, port: int, app: App | None = None) -> AsyncIterator[str]:
+async def listening(handler: Handler | web.Server, host: str, port: int) -> AsyncIterator[str]:
     """Yields the URL. Handlers that still run at the end are cancelled."""
-    server = web.Server(handler, handler_cancellation=True, access_log=None)
-    runner = web.ServerRunner(server, shutdown_timeout=0.25)
+    runner = web.ServerRunner(handler if isinstance(handler, web.Server) else _server(handler), shutdown_timeout=0.25)
     await runner.setup()
-    watch = app and asyncio.create_task(close_idlers(server, app.busy, lambda: app.gateway.config.timeouts.request))
     try:
         try:
             await web.TCPSite(runner, host, port, backlog=4096).start()
@@ -49,9 +47,11 @@ async def listening(handler: Handler, host: str, port: int, app: App | None = No
             raise UsageError(f"cannot listen on {host}:{port}: {reason}") from None
         yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
     finally:
-        if watch:
-            watch.cancel()
         await runner.cleanup()
+
+
+def _server(handler: Handler) -> web.Server:
+    return web.Server(handler, handler_cancellation=True, access_log=None)
 
 
 @contextlib.asynccontextmanager
@@ -61,9 +61,17 @@ async def running(setup: Setup) -> AsyncIterator[Running]:
     async with contextlib.AsyncExitStack() as stack:
         app, admin_url = App(Gateway(setup)), None
         stack.push_async_callback(lambda: app.gateway.close())  # whichever it is by then
+        main, admin = _server(app.handle), _server(app.handle_admin)
+        app.traffic.server = main
         if config.admin_listen:
-            admin_url = await stack.enter_async_context(listening(app.handle_admin, *config.admin_listen, app))
-        url = await stack.enter_async_context(listening(app.handle, config.host, config.port, app))
+            admin_url = await stack.enter_async_context(listening(admin, *config.admin_listen))
+        url = await stack.enter_async_context(listening(main, config.host, config.port))
+        for chore in (
+            close_idlers(main, app.traffic.busy, lambda: app.gateway.config.timeouts.request),
+            close_idlers(admin, app.admin_busy, lambda: app.gateway.config.timeouts.request),
+            app.gateway.metrics.sample_loop_lag(),
+        ):
+            stack.callback(asyncio.create_task(chore).cancel)
         app.gateway.greet_backends()
         yield Running(app, url, admin_url)
 
@@ -95,13 +103,13 @@ async def serve(load: Callable[[], Setup]) -> None:
             admin=proxy.admin_url,
         )
         await stop
-        app.draining, timeouts = True, app.gateway.config.timeouts
+        app.traffic.draining, timeouts = True, app.gateway.config.timeouts
         log(logging.INFO, "stopping once the running requests have finished; signal again to stop at once")
         again = asyncio.create_task(interrupted())
         if timeouts.drain_delay:
             await asyncio.wait([again], timeout=timeouts.drain_delay)
-        app.closed = True
-        idle = asyncio.create_task(app.idle.wait())
+        app.traffic.closed = True
+        idle = asyncio.create_task(app.traffic.until_idle())
         await asyncio.wait([idle, again], timeout=timeouts.drain, return_when=asyncio.FIRST_COMPLETED)
         reloading.cancel()
 

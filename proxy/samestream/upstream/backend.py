@@ -59,7 +59,7 @@ class Backend:
     def start(self) -> None:
         """Looks at the server early, so that the first request need not, and keeps watch over replicas."""
         self.in_background(self.list_models({}))
-        if len(self.pool.replicas) > 1 and not self._checking:
+        if not self._checking:
             self._checking = asyncio.create_task(self._check_health())
 
     def retire(self) -> None:
@@ -70,10 +70,18 @@ class Backend:
     async def _check_health(self) -> None:
         while True:
             await asyncio.sleep(self.config.health_interval)
-            await asyncio.gather(*(self._check(origin) for origin in self.pool.replicas if not origin.outstanding))
+            await asyncio.gather(*map(self._check, filter(self._worth_checking, self.pool.replicas)))
+
+    def _worth_checking(self, origin: Origin) -> bool:
+        """Requests tell more than a check does, and some servers drop them for any other."""
+        if origin.outstanding:
+            return False
+        if len(self.pool.replicas) > 1 or "health_interval" in self.config.model_fields_set:
+            return True
+        # Checks would keep a hosted model awake, and disturb a server that others call directly.
+        return origin.ejected and not self.hosting.sleeps
 
     async def _check(self, origin: Origin) -> None:
-        """Only a replica without requests is checked: those tell more, and some servers drop them for any other."""
         own_model = self.dialect and self.dialect.pack.own_model
         origin.outstanding += 1
         try:
@@ -223,7 +231,12 @@ class Backend:
     async def _fetch(self, origin: Origin, message: Message) -> Fetched:
         since = time.monotonic()
         while True:
-            answer = await fetch(origin, message, self._timeouts, self._most)
+            try:
+                answer = await fetch(origin, message, self._timeouts, self._most)
+            except ApiError as error:
+                if error.code == "backend_unreachable":
+                    self.pool.report(origin, error)
+                raise
             if answer.status >= 500 and self.hosting.space:
                 await self._locate()  # it may have been paused, and would never wake
             if (wait := self.hosting.wait_before_retry(answer.status, answer.headers, answer.body, since)) is None:

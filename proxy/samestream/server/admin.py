@@ -1,0 +1,71 @@
+"""The routes for probes and Prometheus."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from urllib.parse import parse_qs
+
+from samestream import metrics
+from samestream.config import units
+from samestream.core import jsonio
+from samestream.core.errors import bad_request
+from samestream.exchange.client import Incoming, Outlet
+from samestream.exchange.gateway import Gateway
+from samestream.server.connections import Traffic
+
+Route = Callable[[Incoming, Outlet], Awaitable[None]]
+
+
+class Admin:
+    def __init__(self, gateway: Callable[[], Gateway], traffic: Traffic) -> None:
+        """`gateway` gives the current one."""
+        self._gateway = gateway
+        self._traffic = traffic
+        self.routes: dict[tuple[str, str], Route] = {
+            (method, path): route
+            for path, route in {"/healthz": self._health, "/readyz": self._ready, "/metrics": self._metrics}.items()
+            for method in ("GET", "HEAD")
+        }
+        # On the main listener, its own request would keep the proxy busy.
+        self.own_routes = self.routes | {("GET", "/idle"): self._idle}
+        self._watch(gateway().metrics)
+
+    def _watch(self, gauges: metrics.Metrics) -> None:
+        def depths() -> metrics.Series:
+            return {(name,): backend.pool.waiting for name, backend in self._gateway().backends.items()}
+
+        def health() -> metrics.Series:
+            backends = self._gateway().backends.items()
+            return {(name, one.url): not one.ejected for name, backend in backends for one in backend.pool.replicas}
+
+        gauges.watch("requests_in_flight", "Requests being served.", lambda: len(self._traffic.busy))
+        gauges.watch_each("queue_depth", "Requests that wait for a replica.", ["backend"], depths)
+        gauges.watch_each("replica_up", "Whether a replica answers.", ["backend", "replica"], health)
+
+    async def _health(self, incoming: Incoming, outlet: Outlet) -> None:
+        await _tell(outlet, "ok")
+
+    async def _ready(self, incoming: Incoming, outlet: Outlet) -> None:
+        refusing = self._gateway().refuses_for_journal
+        await _tell(outlet, "draining" if self._traffic.draining else "journal_unavailable" if refusing else "ok")
+
+    async def _metrics(self, incoming: Incoming, outlet: Outlet) -> None:
+        await outlet.reply(200, metrics.CONTENT_TYPE, self._gateway().metrics.exposition())
+
+    async def _idle(self, incoming: Incoming, outlet: Outlet) -> None:
+        """For a model's preStop hook: answers once no request is under way, but not before `after`."""
+        try:
+            after = units.seconds(parse_qs(incoming.query).get("after", ["0"])[-1])
+        except ValueError as error:
+            raise bad_request(f"`after`: {error}") from None
+        state = "busy"
+        with contextlib.suppress(TimeoutError), self._traffic.shedding():
+            async with asyncio.timeout(self._gateway().config.timeouts.drain):
+                await asyncio.sleep(after)
+                await self._traffic.until_idle()
+                state = "ok"
+        await _tell(outlet, state)
+
+
+async def _tell(outlet: Outlet, state: str) -> None:
+    await outlet.reply(200 if state == "ok" else 503, "application/json", jsonio.dumps({"status": state}))
