@@ -5,7 +5,7 @@ SERVERS ?=
 # Likewise, the major versions of Gradio for its scripted apps.
 GRADIO ?=
 
-.PHONY: demo test test-live lint
+.PHONY: demo test test-live test-deploy lint
 
 demo: .venv/.runtime
 	$(BIN)/samestream demo
@@ -15,6 +15,9 @@ test: .venv/.dev
 
 test-live: .venv/.dev
 	LIVE_SERVERS="$(SERVERS)" GRADIO="$(GRADIO)" $(BIN)/pytest tests/live
+
+test-deploy: .venv/.dev
+	$(BIN)/pytest tests/deploy
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -47,3 +47,8 @@ def test_links_and_configurations(path, tmp_path):
     for example in re.findall(r"```yaml\n(.*?)```", PAGES[path], re.DOTALL):
         (tmp_path / "example.yaml").write_text(example)
         load_setup({"config": str(tmp_path / "example.yaml")})
+
+
+def test_every_alert():
+    alerts = re.findall(r"alert: (\w+)", (ROOT / "deploy/prometheus/rules.yaml").read_text())
+    assert set(re.findall(r"^\| `(\w+)`", page("monitoring"), re.MULTILINE)) == set(alerts)

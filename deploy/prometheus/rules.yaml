@@ -1,0 +1,86 @@
+groups:
+  - name: samestream-recording
+    rules:
+      - record: backend:samestream_requests:rate5m
+        expr: sum by (namespace, job, backend) (rate(samestream_requests_total[5m]))
+      - record: backend:samestream_server_errors:ratio_rate5m
+        expr: >-
+          sum by (namespace, job, backend) (rate(samestream_errors_total{status=~"5.."}[5m]))
+          / backend:samestream_requests:rate5m
+      - record: backend:samestream_broken_streams:ratio_rate5m
+        expr: >-
+          sum by (namespace, job, backend) (rate(samestream_broken_streams_total[5m]))
+          / backend:samestream_requests:rate5m
+      - record: model:samestream_time_to_first_token_seconds:p95_5m
+        expr: >-
+          histogram_quantile(0.95,
+          sum by (namespace, job, model, le) (rate(samestream_time_to_first_token_seconds_bucket[5m])))
+
+  - name: samestream-alerts
+    rules:
+      - alert: SamestreamErrors
+        expr: backend:samestream_server_errors:ratio_rate5m > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Over 5% of the requests to {{ $labels.backend }} fail"
+          action: "Read the causes with `samestream log list --outcome error`, then the backend's own log."
+      - alert: SamestreamSlowFirstToken
+        expr: model:samestream_time_to_first_token_seconds:p95_5m > 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "One request in 20 to {{ $labels.model }} waits over 5 s for its first token"
+          action: "If the queue wait is high too, add replicas. If not, look for longer prompts or a full KV cache."
+      - alert: SamestreamTruncatedStreams
+        expr: backend:samestream_broken_streams:ratio_rate5m > 0.01
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 1% of the answers from {{ $labels.backend }} break off midway"
+          action: "Look for restarts or a lack of memory at the backend, and for a timeout in a load balancer before it."
+      - alert: SamestreamLoops
+        expr: sum by (namespace, job) (increase(samestream_degenerate_outputs_total{kind="loop"}[15m])) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: "Models are repeating themselves"
+          action: "Read them with `samestream log list --flag loop`. Floods of `!` call for bfloat16 or float32; `on_loop: stop` cuts any loop."
+      - alert: SamestreamDrift
+        expr: sum by (namespace, job) (increase(samestream_drift_total[1h])) > 10
+        labels: {severity: info}
+        annotations:
+          summary: "The same requests are getting different answers"
+          action: "Find one with `samestream log list --flag drift` and explain it with `samestream diff`. `mode: pin` ends it."
+      - alert: SamestreamJournalDrops
+        expr: increase(samestream_journal_dropped_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is losing exchanges that it could not record"
+          action: "Its log names the cause. Free the disk, release the lock or bring PostgreSQL back; serving is not affected."
+      - alert: SamestreamJournalFailing
+        expr: samestream_journal_healthy == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its journal"
+          action: "Its log names the cause. Mend it before the backlog passes journal.max_backlog, or exchanges are dropped."
+      - alert: SamestreamBackendDown
+        expr: max by (namespace, job, backend) (samestream_replica_up) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica of {{ $labels.backend }} answers"
+          action: "Check that the server runs, has loaded its model and can be reached; `samestream doctor URL` tries it."
+      - alert: SamestreamQueueFull
+        expr: sum by (namespace, job, backend) (rate(samestream_queue_rejections_total[5m])) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The queue for {{ $labels.backend }} is turning requests away"
+          action: "Add replicas or a fallback, or raise max_concurrency if the backend has room."
+      - alert: SamestreamReloadRefused
+        expr: increase(samestream_config_reloads_total{result="error"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refused a new configuration"
+          action: "Its log names the line. Mend it before the next restart, which would fail."

@@ -1,0 +1,48 @@
+{{- define "samestream.name" -}}
+{{- ternary .Release.Name (printf "%s-samestream" .Release.Name) (contains "samestream" .Release.Name) | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "samestream.selector" -}}
+app.kubernetes.io/name: samestream
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{/* It ends in the labels, so that a template can add its own. */}}
+{{- define "samestream.metadata" -}}
+name: {{ include "samestream.name" . }}
+labels:
+  {{- include "samestream.selector" . | nindent 2 }}
+  app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+  app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{- define "samestream.several" -}}
+{{- if or .Values.autoscaling.enabled (gt (int .Values.replicas) 1) }}true{{ end -}}
+{{- end -}}
+
+{{- define "samestream.claims" -}}
+{{- if and (eq .Values.journal.type "sqlite") .Values.journal.persistent }}true{{ end -}}
+{{- end -}}
+
+{{- define "samestream.config" -}}
+{{- $config := deepCopy .Values.config -}}
+{{- if and (eq .Values.journal.type "sqlite") (include "samestream.several" .) -}}
+{{- fail "several replicas cannot share a SQLite journal: set journal.type to postgresql or none" -}}
+{{- end -}}
+{{- if and .Values.upstream $config.backends -}}
+{{- fail "set upstream or config.backends, not both" -}}
+{{- else if .Values.upstream -}}
+{{- $_ := set $config "backends" (dict "default" (dict "url" .Values.upstream)) -}}
+{{- else if and (not $config.backends) (ne (toString $config.mode) "offline") -}}
+{{- fail "there is no backend: set upstream, or config.backends" -}}
+{{- end -}}
+{{- if ne (empty .Values.auth.secretName) (empty .Values.auth.callers) -}}
+{{- fail "auth.secretName and auth.callers go together" -}}
+{{- end -}}
+{{- range .Values.auth.callers -}}
+{{- $_ := merge $config (dict "auth" (dict "keys" (dict . (dict "file" (printf "/etc/samestream-keys/%s" .))))) -}}
+{{- end -}}
+{{- $_ := merge $config (dict "journal" (dict "max_size" (printf "%dMB" (mul .Values.journal.volumeGi 768)))) -}}
+{{- $drain := dict "drain" (printf "%ds" (int .Values.drainSeconds)) "drain_delay" (printf "%ds" (int .Values.drainDelaySeconds)) -}}
+{{- toYaml (merge $config (dict "timeouts" $drain)) -}}
+{{- end -}}

@@ -1,0 +1,52 @@
+image:
+  repository: samestream  # none is published: build deploy/Dockerfile and push it to your registry
+  tag: ""  # the chart's appVersion
+  pullSecrets: []
+
+# The one backend. For more, use config.backends.
+upstream: ""
+# The proxy's configuration file. The chart sets its listeners, the journal's place and size, and the drain.
+config:
+  limits: {bodies_in_flight: 64MB, request_body: 32MB, answer: 64MB}  # within resources.limits.memory
+
+# Variables from Secrets, for ${NAME} in config. For example, HF_TOKEN: {name: hugging-face, key: token}
+secretEnv: {}
+auth:
+  secretName: ""  # a Secret with one entry for each caller
+  callers: []  # the names of those entries
+
+journal:
+  type: sqlite  # postgresql, which several replicas need; or none
+  volumeGi: 4  # of the SQLite volume, or what the database has room for; retention is 75% of it
+  persistent: true  # for SQLite: a PersistentVolumeClaim, which outlives the release, rather than an emptyDir
+  storageClassName: ""
+  postgresql: {secretName: "", key: url}  # holds postgresql://…
+
+replicas: 1
+autoscaling: {enabled: false, minReplicas: 2, maxReplicas: 10, cpuPercent: 70}
+maxUnavailable: 1  # of the PodDisruptionBudget, which exists with several replicas
+
+drainSeconds: 120  # for running requests, at shutdown
+drainDelaySeconds: 5  # for the Service to stop sending
+
+# One process uses one core, so the autoscaler adds a replica at about a third of it.
+resources:
+  requests: {cpu: 500m, memory: 128Mi}
+  limits: {cpu: 1, memory: 512Mi}
+
+service: {type: ClusterIP, port: 7263}
+
+networkPolicy:
+  enabled: true
+  clients: [{podSelector: {}}]  # this namespace
+  monitoring: [{namespaceSelector: {}}]  # who reaches the admin listener: any namespace
+  egress: []  # rules for the backends and the database; DNS is added. Empty allows everything
+
+# Both need the Prometheus Operator. `labels` are those that your Prometheus selects by.
+podMonitor: {enabled: false, labels: {}}
+prometheusRule: {enabled: false, labels: {}}
+
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}

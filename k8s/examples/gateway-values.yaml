@@ -1,0 +1,21 @@
+# helm install gateway k8s/chart -f k8s/examples/gateway-values.yaml
+image: {repository: registry.example.com/samestream}
+config:
+  mode: pin
+  backends:
+    gpu:
+      url: http://vllm:8000
+      api_key: ${VLLM_API_KEY}
+secretEnv:
+  VLLM_API_KEY: {name: vllm, key: api-key}
+auth: {secretName: gateway-keys, callers: [chat-app, evaluations]}
+journal:
+  type: postgresql
+  volumeGi: 50
+  postgresql: {secretName: journal}
+autoscaling: {enabled: true}
+networkPolicy:
+  egress:
+    - to: [{podSelector: {}}]
+podMonitor: {enabled: true, labels: {release: prometheus}}
+prometheusRule: {enabled: true, labels: {release: prometheus}}

@@ -1,0 +1,6 @@
+backends:
+  xinference:
+    url: http://127.0.0.1:9997
+    dialect: xinference
+    health_interval: 15s
+limits: {bodies_in_flight: 64MB, request_body: 32MB, answer: 64MB}  # within the container's 512Mi
