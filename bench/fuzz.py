@@ -38,7 +38,7 @@ def request_json(data: bytes) -> None:
     """Any body is refused with an ApiError, or can be planned, hashed and spelled for every dialect."""
     with contextlib.suppress(ApiError):
         body = read_body(data, 128)
-        (openai.COMPLETIONS if "prompt" in body else openai.CHAT).parse(body)
+        openai.parse(body, "completion" if "prompt" in body else "chat")
         if not {"rules", "headers"} & body.keys():  # the helper's own arguments
             plan = plan_of(**body)
             jsonio.dumps(canonical(plan.request, plan.settings, PACKS.common))

@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import Callable
 
-from samestream.apis.openai import CHAT
+from samestream.apis.openai import CHAT, parse
 from samestream.config.load import load_setup
 from samestream.core.answer import gather
 from samestream.dialects.dialect import Dialect
@@ -53,12 +53,12 @@ SHAPES: dict[str, Callable[[int], list[bytes]]] = {
 
 
 def cost(reads: list[bytes]) -> float:
-    request = CHAT.parse(REQUEST)
+    request = parse(REQUEST, "chat")
     plan = Policy(SETUP).plan(request, CHAT.path, {})
     dialect = Dialect(SETUP.packs.dialects["openai"], SETUP.packs.common)
     pipeline, encoder = (
         Pipeline(dialect, encode(plan, dialect).expected, plan.text, 1 << 30),
-        CHAT.encoder(request, "", 0),
+        CHAT.encoder(request, "", 0, REQUEST),
     )
     began, seen = time.process_time(), []
     for read in [*reads, b"data: [DONE]\n\n"]:

@@ -14,3 +14,4 @@ tokenizer:
   encode: {path: /tokenize, field: prompt, answer: tokens}
   chat: {path: /tokenize, answer: tokens}
   takes_ids: true
+names_stop: true

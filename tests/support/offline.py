@@ -35,7 +35,7 @@ def _policy(rules):
 
 def plan_of(rules=(), headers=None, **fields):
     api = openai.COMPLETIONS if "prompt" in fields else openai.CHAT
-    return _policy(json.dumps(rules)).plan(api.parse(body_of(**fields)), api.path, headers or {})
+    return _policy(json.dumps(rules)).plan(openai.parse(body_of(**fields), api.kind), api.path, headers or {})
 
 
 def outgoing(dialect, card=None, **fields):
@@ -55,7 +55,7 @@ def normalize(reads, dialect="openai", rules=(), **fields):
     api = openai.COMPLETIONS if "prompt" in fields else openai.CHAT
     plan, chosen = plan_of(rules, **body), dialect_named(dialect, PACKS)
     pipeline = Pipeline(chosen, encode(plan, chosen).expected, plan.text, 1 << 24)
-    encoder = api.encoder(api.parse(body), "1", 1)
+    encoder = api.encoder(openai.parse(body, api.kind), "1", 1, body)
     writes = [encoder.deltas(pipeline.feed(read)) for read in reads]
     tails, ending = pipeline.close()
     writes.append(encoder.deltas(tails) + encoder.end(ending))

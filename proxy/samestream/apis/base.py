@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 import orjson
@@ -12,16 +12,24 @@ from samestream.core import jsonio
 from samestream.core.errors import ApiError, bad_request
 from samestream.core.events import Delta, Ending
 from samestream.core.jsonio import Object
-from samestream.core.request import Request
+from samestream.core.record import Record
+from samestream.core.request import Kind, Request
 
 
 class Encoder(ABC):
     """Writes one answer to one client."""
 
-    def __init__(self, request: Request, exchange_id: str, created: int) -> None:
+    def __init__(self, request: Request, exchange_id: str, created: int, body: Object) -> None:
+        """`body` is the request as the client wrote it."""
         self._request = request
         self._id = exchange_id
         self._created = created
+        self._body = body
+        self._prepare()
+
+    @abstractmethod
+    def _prepare(self) -> None:
+        """Sets up a protocol's own state."""
 
     @abstractmethod
     def deltas(self, deltas: list[Delta]) -> bytes: ...
@@ -36,13 +44,47 @@ class Encoder(ABC):
     def whole(self, choices: list[Delta], usage: Object | None) -> Object:
         """The answer that is not streamed, from gathered choices."""
 
+    def objection(self, choices: list[Delta]) -> ApiError | None:
+        """Why this protocol cannot carry a finished answer, if it cannot."""
+        return None
+
+
+@dataclass(slots=True)
+class Translation:
+    """Another protocol's request, as the body of a chat completion."""
+
+    chat: Object
+    ignored: list[str] = field(default_factory=list)
+    thinking: bool | None = None  # the client's wish; only a model's pack knows the switch
+    reports_stop: bool = False  # the answer has to name the stop string that ended it
+
+    def ignore(self, *names: str) -> None:
+        self.ignored += [name for name in dict.fromkeys(names) if name not in self.ignored]
+
 
 @dataclass(frozen=True)
 class Api:
     path: str
-    parse: Callable[[Object], Request]
+    kind: Kind
     encoder: type[Encoder]
     error_body: Callable[[ApiError], Object]
+    # It is given the exchanges that `refers_to` names, by id, as far as they are the caller's own.
+    translate: Callable[[Object, Mapping[str, Record]], Translation] | None = None
+    # Those ids, each with whether its request is needed beside its answer.
+    refers_to: Callable[[Object], dict[str, bool]] | None = None
+
+
+def event_json(value: object) -> bytes:
+    data = jsonio.dumps(value)
+    if not data.isascii():
+        # Legal in JSON, but clients that split with str.splitlines() would break the event there.
+        data = data.replace(b"\xe2\x80\xa8", rb"\u2028").replace(b"\xe2\x80\xa9", rb"\u2029")
+        data = data.replace(b"\xc2\x85", rb"\u0085")
+    return data
+
+
+def named_event(name: str, fields: Object) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), event_json({"type": name} | fields))
 
 
 def _refuse(word: str) -> NoReturn:

@@ -2,15 +2,16 @@
 
 from abc import abstractmethod
 
-from samestream.apis.base import Api, Encoder
+from samestream.apis.base import Api, Encoder, event_json
 from samestream.core.errors import ApiError, bad_request
 from samestream.core.events import Call, Delta, Ending, merged
-from samestream.core.jsonio import Object, dumps
+from samestream.core.jsonio import Object
 from samestream.core.request import Kind, Request
 from samestream.core.validation import check_messages, check_parameters
 
 
-def _parse(body: Object, kind: Kind, input_name: str) -> Request:
+def parse(body: Object, kind: Kind) -> Request:
+    input_name = "messages" if kind == "chat" else "prompt"
     params = {name: value for name, value in body.items() if value is not None}
     model = params.pop("model", None)
     if type(model) is not str or not model:
@@ -29,17 +30,8 @@ def error_body(error: ApiError) -> Object:
     return body | {"partial": error.partial} if error.partial else body
 
 
-def _json(value: object) -> bytes:
-    data = dumps(value)
-    if not data.isascii():
-        # Legal in JSON, but clients that split with str.splitlines() would break the event there.
-        data = data.replace(b"\xe2\x80\xa8", rb"\u2028").replace(b"\xe2\x80\xa9", rb"\u2029")
-        data = data.replace(b"\xc2\x85", rb"\u0085")
-    return data
-
-
 def event(value: Object) -> bytes:
-    return b"data: %b\n\n" % _json(value)
+    return b"data: %b\n\n" % event_json(value)
 
 
 class _Chunks(Encoder):
@@ -47,13 +39,12 @@ class _Chunks(Encoder):
     chunk_object: str
     whole_object: str
 
-    def __init__(self, request: Request, exchange_id: str, created: int) -> None:
-        super().__init__(request, exchange_id, created)
+    def _prepare(self) -> None:
         self._envelope: Object = {
-            "id": self.id_prefix + exchange_id,
+            "id": self.id_prefix + self._id,
             "object": self.chunk_object,
-            "created": created,
-            "model": request.model,
+            "created": self._created,
+            "model": self._request.model,
         }
         self._last: tuple[int, Object | None, Object | None, bytes, bytes] = (-1, None, None, b"", b"")
 
@@ -72,9 +63,9 @@ class _Chunks(Encoder):
             return self._chunk_of(delta)
         index, in_choice, in_chunk, before, after = self._last
         if index == delta.index and in_choice is delta.in_choice and in_chunk is delta.in_chunk:
-            return before + _json(delta.content) + after
+            return before + event_json(delta.content) + after
         chunk = self._chunk_of(delta)
-        text = _json(delta.content)
+        text = event_json(delta.content)
         if chunk.count(b"\n\n") == 1 and chunk.find(text) == chunk.rfind(text):
             before, _, after = chunk.partition(text)
             self._last = (delta.index, delta.in_choice, delta.in_chunk, before, after)
@@ -115,8 +106,8 @@ class _Chunks(Encoder):
 class ChatEncoder(_Chunks):
     id_prefix, chunk_object, whole_object = "chatcmpl-", "chat.completion.chunk", "chat.completion"
 
-    def __init__(self, request: Request, exchange_id: str, created: int) -> None:
-        super().__init__(request, exchange_id, created)
+    def _prepare(self) -> None:
+        super()._prepare()
         self._begun: set[int] = set()
 
     def _chunk_of(self, delta: Delta) -> bytes:
@@ -165,5 +156,7 @@ class CompletionEncoder(_Chunks):
         return self._choice(choice, "text", choice.content)
 
 
-CHAT = Api("/v1/chat/completions", lambda body: _parse(body, "chat", "messages"), ChatEncoder, error_body)
-COMPLETIONS = Api("/v1/completions", lambda body: _parse(body, "completion", "prompt"), CompletionEncoder, error_body)
+CHAT = Api("/v1/chat/completions", "chat", ChatEncoder, error_body)
+COMPLETIONS = Api("/v1/completions", "completion", CompletionEncoder, error_body)
+# The protocols in which the journal keeps every answer, whichever one the client spoke.
+BY_KIND = {api.kind: api for api in (CHAT, COMPLETIONS)}

@@ -3,7 +3,7 @@ import asyncio
 import click
 import uvloop
 
-from samestream.apis import APIS
+from samestream.apis import APIS, openai
 from samestream.cli.output import print_json
 from samestream.config.load import Setup, load_setup
 from samestream.config.schema import SPACES
@@ -75,8 +75,9 @@ async def _survey(setup: Setup, name: str) -> str:
 
 
 def _explain(setup: Setup, model: str, path: str, headers: dict[str, str]) -> Object:
-    sample = {"messages": [{"role": "user", "content": "Hello"}]} if "chat" in path else {"prompt": "Hello"}
-    plan = Policy(setup).plan(APIS[path].parse({"model": model, "stream": True} | sample), path, headers)
+    kind = APIS[path].kind
+    sample = {"messages": [{"role": "user", "content": "Hello"}]} if kind == "chat" else {"prompt": "Hello"}
+    plan = Policy(setup).plan(openai.parse({"model": model, "stream": True} | sample, kind), path, headers)
     requests = []
     for name, own in setup.config.backends.items():
         if plan.settings.backend in (None, name):

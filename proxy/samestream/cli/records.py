@@ -36,6 +36,7 @@ def show_record(record: Record) -> None:
             click.echo(f"{name:12} {one_line(shown, 4000) if isinstance(shown, str) else json_text(shown)}")
     sections = {
         "Request": record.request and shortened_json(record.request),
+        "Request as understood": record.resolved and shortened_json(record.resolved),
         "Request as sent": record.sent and shortened_json(record.sent),
         "Raw answer": record.raw and _raw_text(record.raw),
         "Normalized answer": record.response and shortened_json(record.response),

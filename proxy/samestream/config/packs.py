@@ -88,6 +88,7 @@ class DialectPack(Section):
     response_format: Literal["openai", "value", "schema"] = "openai"
     stream_usage: bool = True
     stops_in_streams: bool = True
+    names_stop: bool = False
     max_stops: Count | None = None
     scores_prompts: bool = True
     done_needs_finish: bool = False

@@ -74,7 +74,7 @@ class Views:
         return {"rows": rows, "filters": filters, "older": older, "live": live, "tags": tags_known}
 
     def _exchange(self, record: Record) -> str:
-        messages = [_message(one) for one in record.request.get("messages", ())] if comparable(record) else []
+        messages = [_message(one) for one in record.asked.get("messages", ())] if comparable(record) else []
         steps: list[Object] = []
         if record.raw and comparable(record):
             with contextlib.suppress(ApiError):
@@ -116,7 +116,7 @@ class Views:
         elif len(chosen) == 2:
             records = [exchange_to_compare(store, one) for one in chosen]
             values["comparison"] = compare(records[0], records[1], packs)
-            values["asked"] = [[_message(one) for one in record.request.get("messages", ())] for record in records]
+            values["asked"] = [[_message(one) for one in record.asked.get("messages", ())] for record in records]
         return render("diff", **values)
 
 

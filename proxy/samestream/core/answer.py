@@ -28,7 +28,7 @@ def _choice(index: int, parts: list[Delta]) -> Delta:
             whole.reasoning_fields = part.reasoning_fields
         for call in part.calls or ():
             pieces.setdefault(call.index, []).append(call)
-    whole.finish = parts[-1].finish
+    whole.finish, whole.stop = parts[-1].finish, parts[-1].stop
     whole.calls = [_call(call) for call in pieces.values()] or None
     return whole
 

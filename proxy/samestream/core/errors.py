@@ -4,6 +4,11 @@ import logging
 from typing import Any, Self
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+# Failures on our side or the backend's that the same request would meet again.
+_LASTING = (
+    *("internal_error", "degenerate_output", "event_too_large", "answer_too_large"),
+    *("invalid_tool_arguments", "backend_redirect", "backend_paused"),
+)
 
 
 class ApiError(Exception):
@@ -25,6 +30,11 @@ class ApiError(Exception):
         self.param = param
         self.retry_after = retry_after
         self.partial: dict[str, Any] | None = None  # the answer as far as it came
+
+    @property
+    def lasting(self) -> bool:
+        """Whether sending the same request to the same backend again is in vain."""
+        return self.code in _LASTING or (self.status not in (408, 409, 429) and self.status < 500) or self.status == 501
 
     def body(self) -> dict[str, Any]:
         kind = _TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "server_error")

@@ -40,6 +40,7 @@ class Delta:
     in_chunk: Object | None = None
     suspect: bool = False  # its strings may hold halves of characters
     at: int = 0  # milliseconds since the request arrived
+    stop: str | None = None  # beside a finish: the stop string that caused it, where that is known
 
     @property
     def has_output(self) -> bool:
@@ -72,7 +73,7 @@ class Delta:
         return delta
 
 
-_STORED = ("at", "index", "content", "reasoning", "logprobs", "finish", "in_delta", "in_choice", "in_chunk")
+_STORED = ("at", "index", "content", "reasoning", "logprobs", "finish", "stop", "in_delta", "in_choice", "in_chunk")
 _stored_values = operator.attrgetter(*_STORED)
 _STORED_OF_CALL = ("index", "id", "name", "arguments", "legacy", "extra")
 

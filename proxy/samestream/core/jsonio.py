@@ -36,6 +36,15 @@ def loads(data: bytes) -> Any:
         return loads_leniently(data)
 
 
+def loads_exactly(text: str) -> Any:
+    """Strict JSON with every digit of its integers, which orjson would round. None for anything else."""
+    try:
+        orjson.loads(text)
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
 def well_formed(text: str) -> str:
     """Joins surrogate pairs, and replaces lone halves with U+FFFD."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 
 from samestream.core.events import Delta
 from samestream.core.jsonio import Object, dumps
+from samestream.core.request import Kind
 
 EXPORT_FORMAT = 1
 Outcome = Literal["ok", "error", "cancelled"]
@@ -60,7 +61,7 @@ class Record:
     recording: str = ""  # the exchange whose answer was repeated
     replay_of: str = ""
     pinned: bool = False
-    caller: str = ""  # a keyed hash of the credential, in pin mode
+    caller: str = ""  # a keyed hash of the credential, where it decides who may have the answer
     key_name: str = ""  # which of `auth.keys` called
     request_id: str = ""
     run: str = ""
@@ -88,17 +89,27 @@ class Record:
     preview: str = ""
     # The bodies: absent under `journal.bodies: false`, and not loaded for a list.
     request: Any = None
+    resolved: Any = None  # the request as a chat or a completion that refers to nothing, unless it was one
     sent: Any = None
     raw: Raw | None = None
     deltas: list[Delta] | None = None
     response: Any = None
 
     @property
+    def kind(self) -> Kind:
+        return "completion" if self.path == "/v1/completions" else "chat"
+
+    @property
+    def asked(self) -> Any:
+        """The request in the one form that comparisons and replays know."""
+        return self.resolved or self.request
+
+    @property
     def pin_key(self) -> str:
         return hashlib.sha256(dumps([self.fingerprint, self.backend, self.revision, self.caller])).hexdigest()[:32]
 
     def without_bodies(self) -> Self:
-        return replace(self, request=None, sent=None, raw=None, deltas=None, response=None)
+        return replace(self, request=None, resolved=None, sent=None, raw=None, deltas=None, response=None)
 
     def summary(self) -> Object:
         return {name: getattr(self, name) for name in _SUMMARY}
@@ -111,12 +122,12 @@ class Record:
         }
 
     def to_json(self) -> Object:
-        asked = {"request": self.request, "sent": self.sent}
+        asked = {name: getattr(self, name) for name in REQUESTS}
         return {"format": EXPORT_FORMAT} | self.summary() | asked | self.answer_json()
 
     @classmethod
     def from_json(cls, stored: Object) -> Self:
-        record = cls(**{name: stored[name] for name in (*_SUMMARY, "request", "sent", "response") if name in stored})
+        record = cls(**{name: stored[name] for name in (*_SUMMARY, *REQUESTS, "response") if name in stored})
         if stored.get("raw"):
             record.raw = Raw.from_json(stored["raw"])
         if stored.get("deltas") is not None:
@@ -124,5 +135,6 @@ class Record:
         return record
 
 
-BODIES = ("request", "sent", "raw", "deltas", "response")
+REQUESTS = ("request", "resolved", "sent")
+BODIES = (*REQUESTS, "raw", "deltas", "response")
 _SUMMARY = tuple(one.name for one in fields(Record) if one.name not in BODIES)

@@ -24,6 +24,7 @@ class Request:
     ruled: frozenset[str] = frozenset()
     assumed: frozenset[str] = frozenset()
     dropped: frozenset[str] = frozenset()  # by a rule: no default takes their place
+    reports_stop: bool = False  # the answer has to name the stop string that ended it
 
     @property
     def prompts(self) -> list[Any]:

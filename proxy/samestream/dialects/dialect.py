@@ -91,12 +91,12 @@ class Dialect:
         body = {"model": request.model} | spelled.body
         self._reshape(body, request)
 
+        # The backend would apply stops to the reasoning, or not tell which one it met.
+        own_stops = handling.thinks or (request.reports_stop and not pack.names_stop)
         # A stream can be cut short; a whole answer has to be waited for.
-        stream = request.stream or (
-            request.kind == "chat" and (handling.cuts_loops or (handling.thinks and "stop" in body))
-        )
+        stream = request.stream or (request.kind == "chat" and (handling.cuts_loops or (own_stops and "stop" in body)))
         body.pop("stop", None)
-        withheld = handling.enforces_stops and (handling.thinks or (stream and not pack.stops_in_streams))
+        withheld = handling.enforces_stops and (own_stops or (stream and not pack.stops_in_streams))
         if request.stops and not withheld:
             body["stop"] = request.stops[: pack.max_stops]
         else:

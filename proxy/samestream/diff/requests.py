@@ -33,7 +33,7 @@ def parameters(record: Record, packs: Packs) -> Object:
     assumed = {name: record.injected.get(name) for name in ("temperature", "seed", "top_p", "top_k") if managed}
     layers = (
         assumed,
-        {name: value for name, value in (record.request or {}).items() if value is not None},
+        {name: value for name, value in (record.asked or {}).items() if value is not None},
         record.ruled,
     )
     named = {common.aliases.get(name, name): value for layer in layers for name, value in layer.items()}
@@ -54,8 +54,8 @@ def parameters(record: Record, packs: Packs) -> Object:
 def compare_requests(a: Record, b: Record, packs: Packs) -> list[Finding]:
     found = [*_inputs(a, b), *_parameters(a, b, packs)]
     for kind, one, other in (
-        ("route", a.path, b.path),
-        ("model", a.ruled.get("model", a.model), b.ruled.get("model", b.model)),
+        ("route", *((a.path, b.path) if a.kind != b.kind else (None, None))),
+        ("model", _model(a), _model(b)),
         ("sampling", a.sampling, b.sampling),
         ("text_rules", a.text_rules or None, b.text_rules or None),
         ("ignored", sorted(a.ignored) or None, sorted(b.ignored) or None),
@@ -66,6 +66,10 @@ def compare_requests(a: Record, b: Record, packs: Packs) -> list[Finding]:
         if one != other:
             found.append(_finding(kind, kind.replace("_", " "), one, other))
     return found
+
+
+def _model(record: Record) -> str:
+    return str(record.ruled.get("model") or (record.resolved or {}).get("model") or record.model)
 
 
 def _backend(record: Record) -> str:
@@ -86,7 +90,7 @@ def _parameters(a: Record, b: Record, packs: Packs) -> Iterator[Finding]:
 
 
 def _inputs(a: Record, b: Record) -> Iterator[Finding]:
-    one, other = a.request or {}, b.request or {}
+    one, other = a.asked or {}, b.asked or {}
     if "messages" in one and "messages" in other:
         yield from _messages(_as_seen(a), _as_seen(b))
     elif "prompt" in one and "prompt" in other:
@@ -98,7 +102,7 @@ def _inputs(a: Record, b: Record) -> Iterator[Finding]:
 
 def _as_seen(record: Record) -> list[Object]:
     """The client's messages, with pictures as an `images` rule left them, and in one spelling."""
-    messages, sent = record.request["messages"], (record.sent or {}).get("messages") or []
+    messages, sent = record.asked["messages"], (record.sent or {}).get("messages") or []
     ids: dict[str, int] = {}
     seen = []
     for position, message in enumerate(messages):
@@ -197,7 +201,7 @@ def _texts(where: str, a: Any, b: Any) -> Iterator[Finding]:
 
 def prompt_keys(record: Record) -> tuple[bytes, bytes]:
     """What pairs two exchanges: their whole input or, failing that, their last words."""
-    request = record.request or {}
+    request = record.asked or {}
     if "messages" not in request:
         return (dumps(request.get("prompt", request.get("input"))),) * 2
     return dumps([(one.get("role"), one.get("content")) for one in request["messages"]]), dumps(

@@ -1,5 +1,6 @@
 """A client, as an exchange sees it. The server provides these."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -16,6 +17,7 @@ class Incoming:
     request_id: str = ""
     query: str = ""
     key_name: str = ""
+    arrived: float = field(default_factory=time.monotonic)
 
 
 class Outlet(Protocol):

@@ -100,6 +100,8 @@ class Delivery:
             self._write(b"".join(early))
 
     def _write(self, data: bytes) -> None:
+        if not data:  # an encoder may hold things back, and an empty write would end the body
+            return
         self._wrote = time.monotonic()
         if not self._outlet.write(data) and not self._behind:
             self._behind = True

@@ -6,38 +6,37 @@ import zlib
 from collections.abc import Iterable
 from urllib.parse import quote
 
-from samestream.apis.base import Api, read_body
+from samestream.apis.base import Api, Encoder
+from samestream.apis.openai import BY_KIND
 from samestream.core import jsonio
 from samestream.core.answer import answer_hash, gather
 from samestream.core.errors import ApiError, internal_error
-from samestream.core.events import Ending
-from samestream.core.request import Request
+from samestream.core.events import Delta, Ending
 from samestream.exchange.client import Incoming, Outlet
 from samestream.exchange.delivery import EVENT_STREAM, Delivery
 from samestream.exchange.gateway import Gateway
+from samestream.exchange.intake import Intake
 from samestream.exchange.sourcing import Sourcing
-
-_PREVIEW = 80
 
 
 class Exchange:
-    def __init__(self, gateway: Gateway, api: Api, incoming: Incoming, outlet: Outlet) -> None:
-        """Raises ApiError for a request that is too malformed to become an exchange."""
-        self._arrived = time.monotonic()
+    def __init__(self, gateway: Gateway, api: Api, incoming: Incoming, intake: Intake, outlet: Outlet) -> None:
+        self._arrived = incoming.arrived
         self._gateway = gateway
         self._api = api
         self._incoming = incoming
+        self._intake = intake
         self._outlet = outlet
-        body = read_body(incoming.body, gateway.config.limits.json_depth)
-        asked = api.parse(body)
-        self._plan = plan = gateway.policy.plan(asked, incoming.path, incoming.headers)
-        self.record = record = gateway.open_record(incoming)
-        record.request, record.model, record.preview = body, asked.model, _preview(asked)
-        record.rules, record.sampling = list(plan.rules), plan.request.sampling
-        if plan.rules:
-            record.ruled, record.text_rules = plan.ruled_values(), plan.text_settings()
-        self._encoder = api.encoder(asked, record.id, int(record.started))
-        self._sourcing = Sourcing(gateway, plan, incoming, record, self._arrived)
+        self._plan = intake.plan
+        self._record = record = intake.record
+        record.sampling = intake.plan.request.sampling
+        self._encoder = self._encoder_of(api)
+        self._choices: list[Delta] = []
+        self._sourcing = Sourcing(gateway, intake.plan, incoming, record)
+
+    def _encoder_of(self, api: Api) -> Encoder:
+        record = self._record
+        return api.encoder(self._intake.asked, record.id, int(record.started), record.request)
 
     async def run(self) -> None:
         try:
@@ -48,6 +47,9 @@ class Exchange:
             )
             await delivery.run()
             ending = source.ending or Ending()
+            if self._api.translate and ending.finishes:
+                objection = self._encoder.objection(gather(source.deltas + ending.finishes))
+                ending = Ending(usage=ending.usage, error=objection) if objection else ending
         except (asyncio.CancelledError, ConnectionError):
             self._close_record(None)
             raise
@@ -57,13 +59,13 @@ class Exchange:
             self._set_headers()
         # A client that sees an answer end can rely on finding it in the journal.
         if self._close_record(ending) and self._gateway.writer:
-            await self._gateway.writer.committed(self.record)
+            await self._gateway.writer.committed(self._record)
         await self._send_ending(ending)
 
     def _set_headers(self) -> None:
         """As late as possible: a retry can change the backend."""
-        record = self.record
-        self._sourcing.source.introduce(record)
+        record = self._record
+        self._introduce()
         headers = {
             "x-samestream-backend": _names([record.backend]),
             "x-samestream-fallback": _names([record.backend]) if record.fallback_from else "",
@@ -78,17 +80,24 @@ class Exchange:
         }
         self._outlet.headers |= {name: value for name, value in headers.items() if value}
 
+    def _introduce(self) -> None:
+        self._sourcing.source.introduce(self._record)
+        if self._intake.ignored:
+            self._record.ignored = list(dict.fromkeys(self._intake.ignored + self._record.ignored))
+
     def _close_record(self, ending: Ending | None) -> bool:
         """Without an ending, the client has left."""
-        record, sourcing, source = self.record, self._sourcing, self._sourcing.source
+        record, sourcing, source = self._record, self._sourcing, self._sourcing.source
+        self._introduce()
         settled = sourcing.close(ended=ending is not None and ending is source.ending)
         record.timings["total"] = round(time.monotonic() - self._arrived, 6)
         if source.first_output:  # one who joins a shared answer gets what there is at once
             record.timings["first_output"] = round(max(source.first_output - self._arrived, 0), 6)
         record.deltas = source.deltas + (ending.finishes if ending else [])
         record.usage = ending.usage if ending else None
-        choices = gather(record.deltas)
-        record.response = self._encoder.whole(choices, record.usage) if choices else None
+        if choices := gather(record.deltas):
+            plain = self._encoder_of(BY_KIND[self._api.kind]) if self._api.translate else self._encoder
+            self._choices, record.response = choices, plain.whole(choices, record.usage)
         if not ending:
             record.outcome, record.status = "cancelled", 499
         elif ending.error:
@@ -100,30 +109,30 @@ class Exchange:
         if record.source == "journal":
             record.deltas = None  # the recording has them
         self._gateway.report(record, self._plan.request.model)
+        if self._api.refers_to and self._gateway.earlier and not self._gateway.writer:
+            self._gateway.earlier.remember(record)
         return self._gateway.keep(record, 3 * len(self._incoming.body) + 4 * source.size, settled)
 
     async def _send_ending(self, ending: Ending) -> None:
-        outlet, answer = self._outlet, self.record.response
+        outlet = self._outlet
         if ending.error and not outlet.begun:
             # Text that came before the failure has no other way to a client that does not stream.
-            ending.error.partial = answer
+            ending.error.partial = self._whole()
             await outlet.refuse(ending.error)
         elif self._plan.request.stream:
             if not outlet.begun:
                 await outlet.begin(200, EVENT_STREAM)
             await outlet.end(self._encoder.end(ending))
         else:
-            await outlet.reply(200, "application/json", jsonio.dumps(answer))
+            await outlet.reply(200, "application/json", jsonio.dumps(self._whole()))
+
+    def _whole(self) -> jsonio.Object | None:
+        if self._api.translate and self._choices:
+            return self._encoder.whole(self._choices, self._record.usage)
+        return self._record.response or None
 
 
 def _names(names: Iterable[str]) -> str:
     """Clients choose these names, so they are made safe for a header."""
     listed = ",".join(names)
     return listed if listed.isascii() and listed.isprintable() and len(listed) < 2000 else quote(listed, ",")[:2000]
-
-
-def _preview(request: Request) -> str:
-    last = request.params["messages"][-1].get("content") if request.kind == "chat" else request.prompts[0]
-    if isinstance(last, list):
-        last = next((part["text"] for part in last if isinstance(part, dict) and "text" in part), "")
-    return last[:_PREVIEW] if isinstance(last, str) else ""

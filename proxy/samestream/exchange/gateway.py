@@ -2,22 +2,25 @@
 
 import asyncio
 import copy
+import hmac
 import logging
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from samestream.config.load import Setup
-from samestream.config.schema import Settings
+from samestream.config.schema import Images, Settings
 from samestream.core.errors import ApiError, UsageError
 from samestream.core.log import log
 from samestream.core.record import Record, new_id
+from samestream.core.request import Request
 from samestream.core.text import one_line
 from samestream.dialects.protocols import dialect_named
 from samestream.exchange.client import Incoming
+from samestream.exchange.earlier import Earlier
 from samestream.exchange.offline import Offline
 from samestream.exchange.pins import Pins
-from samestream.exchange.routes import RELAYED_PATHS
+from samestream.exchange.routes import NAMED_PATHS
 from samestream.journal.places import is_export, open_store
 from samestream.journal.reader import Reader
 from samestream.journal.writer import Writer
@@ -35,10 +38,12 @@ class Gateway:
         self._configure(setup)
         config = setup.config
         # Two, since each may hold a picture of hundreds of megabytes.
-        self.image_threads = ThreadPoolExecutor(2, "images")
+        self._image_threads = ThreadPoolExecutor(2, "images")
         self.writer: Writer | None = None
         self.pins: Pins | None = None
         self.offline: Offline | None = None
+        self.earlier: Earlier | None = None
+        self._secret = b""
         self.listed: list[str] | None = None  # the models in the list that was recorded last
         self._reader: Reader | None = None
         if config.journal.url:
@@ -78,15 +83,16 @@ class Gateway:
             self._reader = Reader(store)
         else:
             store.check_writable()
-            secret = store.secret()
-            self._reader = None if mode == "live" else Reader(open_store(where))
-            self.pins = Pins(self._reader, secret, config, self.common) if self._reader and mode == "pin" else None
+            self._secret = store.secret()
+            self._reader = Reader(open_store(where))
+            self.pins = Pins(self._reader, config, self.common) if mode == "pin" else None
             self.writer = writer = Writer(store, config, metrics.journal_dropped, metrics.drift)
             metrics.watch("journal_healthy", "Whether commits succeed in time.", lambda: writer.healthy)
             metrics.watch("journal_backlog_bytes", "What waits to be written.", lambda: writer.backlog)
             metrics.watch("journal_lag_seconds", "The age of the oldest exchange that waits.", lambda: writer.lag)
             metrics.watch("journal_size_bytes", "The journal's size, measured each minute.", lambda: writer.stored)
-        if self._reader and mode == "offline":
+        self.earlier = Earlier(self._reader, config)
+        if mode == "offline":
             self.offline = Offline(self._reader)
 
     def greet_backends(self) -> None:
@@ -94,7 +100,7 @@ class Gateway:
             backend.start()
 
     async def close(self) -> None:
-        self.image_threads.shutdown(wait=False, cancel_futures=True)
+        self._image_threads.shutdown(wait=False, cancel_futures=True)
         await asyncio.gather(*(backend.close() for backend in self.backends.values()))
         if self.writer:
             await self.writer.close()
@@ -123,6 +129,21 @@ class Gateway:
         message = f"no backend lists the model `{one_line(model)}`" + "".join(f"; {one}" for one in failures)
         raise ApiError(404, message, "model_not_found", param="model")
 
+    async def equalize_images(self, request: Request, rule: Images) -> None:
+        from samestream.policy.images import equalize_images  # Pillow is an extra
+
+        messages, most = request.params["messages"] if request.kind == "chat" else [], self.config.limits.request_body
+        if any(type(message.get("content")) is list for message in messages):
+            work = self._image_threads.submit(equalize_images, messages, rule, most)
+            request.params["messages"] = await asyncio.wrap_future(work)
+
+    def caller(self, headers: Mapping[str, str]) -> str:
+        """A keyed hash of the credential, or nothing without one."""
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        keys = {token.strip() if scheme.lower() == "bearer" else scheme + token, headers.get("x-api-key", "")} - {""}
+        given = "\n".join(sorted(keys)).encode(errors="surrogateescape")
+        return hmac.digest(self._secret, given, "sha256")[:16].hex() if keys else ""
+
     @property
     def refuses_for_journal(self) -> bool:
         return bool(self.writer and not self.writer.healthy and self.config.journal.on_error == "refuse")
@@ -140,7 +161,7 @@ class Gateway:
         """Counts and logs an exchange that has ended. `model` is the backend's name for it."""
         backend = self.backends.get(record.backend)
         confirmed = model if backend and model in backend.cards else "other"
-        route = record.path if record.sampling or record.path in RELAYED_PATHS else "passthrough"
+        route = record.path if record.sampling or record.path in NAMED_PATHS else "passthrough"
         self.metrics.observe(record, route, confirmed, backend.name if backend else "none")
         if self.offline or (self.pins and record.sampling):
             self.metrics.looked_up(bool(record.recording) if self.offline else record.source == "journal")

@@ -14,6 +14,7 @@ from samestream.policy.fingerprint import fingerprint, relay_form
 from samestream.upstream.backend import Backend, json_of
 from samestream.upstream.call import Message
 
+PLACEHOLDER = "dummy"  # the model that huggingface_hub names when it is given only a URL
 _CHAT = "/v1/chat/completions"
 _MODELS = "/v1/models"
 
@@ -31,7 +32,7 @@ async def _listing(backend: Backend, client: Mapping[str, str]) -> list[Object] 
         return error
 
 
-async def list_models(gateway: Gateway, client: Mapping[str, str]) -> list[Object]:
+async def _backends_cards(gateway: Gateway, client: Mapping[str, str]) -> dict[str, Object]:
     """A backend that fails is left out, unless all do."""
     listed = fingerprint(relay_form(_MODELS, None, gateway.common))
     listings = await asyncio.gather(*(_listing(backend, client) for backend in gateway.backends.values()))
@@ -50,10 +51,34 @@ async def list_models(gateway: Gateway, client: Mapping[str, str]) -> list[Objec
         record = Record(new_id(), time.time(), _MODELS, listed, response={"object": "list", "data": [*cards.values()]})
         if gateway.keep(record, 0) and gateway.writer:
             await gateway.writer.committed(record)
+    return cards
+
+
+async def list_models(gateway: Gateway, client: Mapping[str, str]) -> list[Object]:
+    cards = await _backends_cards(gateway, client)
+    for name in await gateway.offline.recorded_models() if gateway.offline else ():
+        cards.setdefault(name, {})
     for alias in gateway.policy.rulebook.aliases():
         if target := _target(gateway, alias, client):
             cards[alias] = cards.get(target, {})
     return [_card(name, card) for name, card in cards.items()]
+
+
+async def only_model(gateway: Gateway, path: str, client: Mapping[str, str]) -> str | None:
+    """What the placeholder stands for. None if a rule or a backend knows that name, or no model is listed."""
+    if gateway.policy.rulebook.settings_for(PLACEHOLDER, path, client).model:
+        return None
+    try:
+        cards = await _backends_cards(gateway, client)
+    except ApiError:
+        return None  # the request itself will meet that failure, and be recorded with it
+    names = [name for name, card in cards.items() if _card(name, card)["model_type"] == "LLM"]
+    if not names or PLACEHOLDER in cards:
+        return None
+    if len(names) > 1:
+        message = f"`{PLACEHOLDER}` means the only model, but there are several: {one_line(', '.join(names))}"
+        raise ApiError(404, message, "model_not_found", param="model")
+    return names[0]
 
 
 async def describe_model(gateway: Gateway, name: str, client: Mapping[str, str]) -> Object:
@@ -71,5 +96,4 @@ async def describe_model(gateway: Gateway, name: str, client: Mapping[str, str])
 
 
 def _target(gateway: Gateway, name: str, client: Mapping[str, str]) -> str | None:
-    rulebook = gateway.policy.rulebook
-    return rulebook.settings(rulebook.matching(name, _CHAT, client)).model
+    return gateway.policy.rulebook.settings_for(name, _CHAT, client).model

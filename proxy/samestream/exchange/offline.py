@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from samestream.apis import APIS
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
@@ -54,14 +55,16 @@ class Offline:
             raise ApiError(503, f"the journal cannot be read: {error}", "journal_unavailable") from None
 
     async def model_cards(self, fingerprint: str) -> list[Object]:
-        """The list that was recorded last, and any other model that has recordings."""
+        """The list that was recorded last."""
 
         def look(store: Store) -> list[Object]:
             lists = (store.load(seq, bodies=True) for seq in store.outcomes(fingerprint)[-1:])
-            listed = [card for record in lists if record and record.response for card in record.response["data"]]
-            return listed + [{"id": name} for name in store.models()]
+            return [card for record in lists if record and record.response for card in record.response["data"]]
 
         return await self._reader.read(look)
+
+    async def recorded_models(self) -> list[str]:
+        return await self._reader.read(Store.models)
 
     def _next(self, store: Store, wanted: Wanted) -> Record:
         key = wanted.fingerprint, wanted.backend, wanted.key_name
@@ -91,12 +94,17 @@ def _of_backend(store: Store, seqs: list[int], wanted: Wanted) -> list[int]:
     ]
 
 
+def _family(path: str) -> str:
+    """A conversation is the same in every protocol."""
+    return APIS[path].kind if path in APIS else path
+
+
 def _search(store: Store, wanted: Wanted) -> list[int]:
     """Finds recordings that were made before an `ignore` rule was added, or raises the miss."""
     seqs: set[int] = set()
     nearest: tuple[float, Record, list[Difference]] | None = None
     for record in itertools.islice(store.select(Selection(source="live"), True, newest_first=True), _SEARCHED):
-        if record.path != wanted.path or record.request is None or not wanted.may_see(record):
+        if _family(record.path) != _family(wanted.path) or record.request is None or not wanted.may_see(record):
             continue
         with contextlib.suppress(ApiError):  # a request that the backend refused may be malformed
             form, same_rules = wanted.form_of(record)

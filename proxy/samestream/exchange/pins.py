@@ -1,10 +1,9 @@
 """Pin mode: the first complete answer to a request is everyone's, and callers who ask at once share one call."""
 
 import asyncio
-import hmac
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 
 from samestream.config.packs import Common
 from samestream.config.schema import Config
@@ -62,20 +61,12 @@ class Flight:
 
 
 class Pins:
-    def __init__(self, reader: Reader, secret: bytes, config: Config, common: Common) -> None:
+    def __init__(self, reader: Reader, config: Config, common: Common) -> None:
         self._reader = reader
-        self._secret = secret
         self._config = config
         self._common = common
         self._flights: dict[str, Flight] = {}
         self._resting_until = 0.0
-
-    def caller(self, headers: Mapping[str, str]) -> str:
-        """A keyed hash of the credential, or nothing without one."""
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        keys = {token.strip() if scheme.lower() == "bearer" else scheme + token, headers.get("x-api-key", "")} - {""}
-        given = "\n".join(sorted(keys)).encode(errors="surrogateescape")
-        return hmac.digest(self._secret, given, "sha256")[:16].hex() if keys else ""
 
     def flight(self, record: Record, generate: Callable[[], Awaitable[Source]]) -> tuple[Flight, bool]:
         """The flight for this request, and whether it is a new one."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from samestream.apis import APIS
+from samestream.apis import openai
 from samestream.config.load import Setup
 from samestream.config.schema import Rule
 from samestream.core.answer import gather
@@ -22,7 +22,7 @@ _EVENT = re.compile(rb".*?(?:\n\n|\r\n\r\n|\n(?=\{)|\Z)", re.DOTALL)
 
 def ruled_body(record: Record) -> Object:
     """The client's request with what the rules of the time did to it, so that it needs those rules no more."""
-    body = {name: value for name, value in (record.request | record.ruled).items() if value is not None}
+    body = {name: value for name, value in (record.asked | record.ruled).items() if value is not None}
     if "max_tokens" in record.ruled:
         body.pop("max_completion_tokens", None)  # which would win
     return body
@@ -54,8 +54,8 @@ class Rerun:
 
     def __init__(self, record: Record, raw: Raw, setup: Setup, policy: Policy, body: Object) -> None:
         self._record, self._raw = record, raw
-        api, sent = APIS[record.path], record.sent or {}
-        asked = api.parse(body)
+        api, sent = openai.BY_KIND[record.kind], record.sent or {}
+        asked = openai.parse(body, record.kind)
         plan = policy.plan(asked, record.path, {"x-samestream-sampling": record.sampling})
         dialect = dialect_named(record.dialect, setup.packs)
         chat = asked.kind == "chat"
@@ -64,7 +64,7 @@ class Rerun:
             chat, bool(sent.get("stream")), sent.get("model", ""), choices, dialect.pack.done_needs_finish, sent
         )
         self._pipeline = Pipeline(dialect, expected, plan.text, setup.config.limits.event)
-        self.encoder = api.encoder(replace(asked, model=record.model), record.id, int(record.started))
+        self.encoder = api.encoder(replace(asked, model=record.model), record.id, int(record.started), body)
 
     @classmethod
     def as_recorded(cls, record: Record, raw: Raw, setup: Setup) -> "Rerun":

@@ -13,14 +13,13 @@ from samestream.upstream.backend import Backend
 from samestream.upstream.connection import Origin
 
 Attempt = Callable[[Backend, set[Origin]], Awaitable[Generation]]
-# Another try cannot mend these, or has taken too long already.
-_FINAL = ("internal_error", "degenerate_output", "event_too_large", "answer_too_large")
+# These have taken too long already, or would only come again.
 _ONLY_ELSEWHERE = ("queue_full", "quota_exceeded", "first_output_timeout", "backend_paused")
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 5
 
 
 def worth_retrying(error: ApiError) -> bool:
-    return (error.status in (429, 500, 502, 503, 504) and error.code not in _FINAL) or error.code == "backend_paused"
+    return (error.status in (429, 500, 502, 503, 504) and not error.lasting) or error.code == "backend_paused"
 
 
 def backoff(retry: int, error: ApiError) -> float | None:

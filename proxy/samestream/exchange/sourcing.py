@@ -1,13 +1,12 @@
 """Finds the source of an exchange's answer as the mode says: a backend, a pin or a recording."""
 
-import asyncio
 import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
-from samestream.apis import APIS
-from samestream.config.schema import Fallback, Images
+from samestream.apis import openai
+from samestream.config.schema import Fallback
 from samestream.core.jsonio import Object, dumps
 from samestream.core.pictures import names_outside_media
 from samestream.core.record import Record
@@ -20,6 +19,7 @@ from samestream.exchange.pins import Flight
 from samestream.exchange.recording import Recording
 from samestream.exchange.retrying import Retrying
 from samestream.exchange.source import Source
+from samestream.exchange.tokenizer import Tokenizer
 from samestream.exchange.truncation import Truncation
 from samestream.policy.fingerprint import canonical, fingerprint, masked
 from samestream.policy.plan import Plan
@@ -29,13 +29,12 @@ from samestream.upstream.pool import Wish
 
 
 class Sourcing:
-    def __init__(self, gateway: Gateway, plan: Plan, incoming: Incoming, record: Record, arrived: float) -> None:
+    def __init__(self, gateway: Gateway, plan: Plan, incoming: Incoming, record: Record) -> None:
         self.source = Source()
         self._gateway = gateway
         self._plan = plan
         self._incoming = incoming
         self._record = record
-        self._arrived = arrived
         self._flight: Flight | None = None
         self._leads = True
 
@@ -48,8 +47,8 @@ class Sourcing:
 
     async def open(self) -> None:
         gateway, plan, record = self._gateway, self._plan, self._record
-        if plan.settings.images and plan.request.kind == "chat":
-            await self._equalize_images(plan.settings.images)
+        if plan.settings.images:
+            await gateway.equalize_images(plan.request, plan.settings.images)
         form = canonical(plan.request, plan.settings, gateway.common)
         if plan.settings.ignore:
             record.unmasked, form = fingerprint(form), masked(form, plan.settings.ignore)
@@ -75,7 +74,6 @@ class Sourcing:
     def close(self, ended: bool) -> Callable[[bool], None] | None:
         """Lets the source go and completes the record. Returns what to call once the journal has dealt with it."""
         record, flight = self._record, self._flight
-        self.source.introduce(record)
         if not flight or not self.source.live:
             self._release()  # first, so that text that was held back is recorded
             self.source.describe(record)
@@ -96,7 +94,7 @@ class Sourcing:
         record, pins = self._record, self._gateway.pins
         record.backend, record.revision = backend.name, backend.config.revision
         if pins and self.repeatable:
-            record.caller = pins.caller(self._incoming.headers)
+            record.caller = self._gateway.caller(self._incoming.headers)
             self._flight, self._leads = pins.flight(record, lambda: self._generate(backend))
             self.source = await self._flight.join()
         else:
@@ -127,26 +125,21 @@ class Sourcing:
             backend.relist_soon(client)
         truncated = None
         if plan.settings.truncate:
-            truncated = await Truncation(plan.settings.truncate, backend, dialect, client).apply(request)
+            tokenizer = Tokenizer(backend, dialect, client, request.model, "`truncate`")
+            truncated = await Truncation(plan.settings.truncate, tokenizer).apply(request)
             plan.text.echoed = plan.text.echoed and request.prompts
         wish = Wish(
             record.key_name, *(_conversation(request) if len(backend.pool.replicas) > 1 else (None, False)), failed
         )
-        generation = Generation(plan, backend, dialect, client, self._gateway.config, self._arrived, wish)
+        generation = Generation(plan, backend, dialect, client, self._gateway.config, self._incoming.arrived, wish)
         generation.truncated = truncated
         return generation
 
-    async def _equalize_images(self, rule: Images) -> None:
-        from samestream.policy.images import equalize_images  # Pillow is an extra
-
-        params, most = self._plan.request.params, self._gateway.config.limits.request_body
-        if any(type(message.get("content")) is list for message in params["messages"]):
-            work = self._gateway.image_threads.submit(equalize_images, params["messages"], rule, most)
-            params["messages"] = await asyncio.wrap_future(work)
-
     def _form_of(self, recorded: Record) -> tuple[Object, bool]:
         gateway = self._gateway
-        plan = gateway.policy.plan(APIS[recorded.path].parse(recorded.request), recorded.path, self._incoming.headers)
+        plan = gateway.policy.plan(
+            openai.parse(recorded.asked, recorded.kind), self._record.path, self._incoming.headers
+        )
         form = canonical(plan.request, plan.settings, gateway.common)
         return masked(form, plan.settings.ignore), fingerprint(form) == (recorded.unmasked or recorded.fingerprint)
 

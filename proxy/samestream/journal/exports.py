@@ -125,7 +125,8 @@ def _check_values(stored: dict[str, Any]) -> None:
         "fingerprint": not _NAME.fullmatch(stored["fingerprint"] or "none"),
         "started": not 0 <= stored.get("started", 0) < _LATEST_TIME,
         "error": failure.get("status") not in range(400, 600) or not isinstance(failure.get("message"), str),
-        "request": not _is_request(stored["request"], generation=bool(stored["sampling"])),
+        "request": not _is_request(stored["request"], bool(stored["sampling"]) and not stored.get("resolved")),
+        "resolved": not _is_request(stored.get("resolved"), generation=True),
         "sent": not isinstance(stored.get("sent"), dict | None),
         "response": not _is_response(stored["response"]),
     }

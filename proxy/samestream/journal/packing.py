@@ -13,7 +13,7 @@ import zstandard
 
 from samestream.core import jsonio
 from samestream.core.jsonio import Object
-from samestream.core.record import BODIES, Record
+from samestream.core.record import BODIES, REQUESTS, Record
 from samestream.journal.dictionary import DICTIONARY
 
 _SHORTEST_PART = 200  # of a top-level value; every message is a part, as a chat sends it again at each turn
@@ -52,7 +52,7 @@ class Packer:
         if all(getattr(record, name) is None for name in BODIES):
             return Packed(record, self.summary(record), None, {}, imported)
         cutter = _Cutter()
-        layouts = {"request": cutter.layout(record.request), "sent": cutter.layout(record.sent)}
+        layouts = {name: cutter.layout(body) for name in REQUESTS if (body := getattr(record, name)) is not None}
         body = self.compress(jsonio.dumps(layouts | _in_columns(record.answer_json())))
         return Packed(record, self.summary(record), body, cutter.parts, imported)
 
@@ -64,7 +64,7 @@ class Packer:
         if body:
             stored |= _in_rows(jsonio.loads(self.expand(body)))
             expanded = [self.expand(part) for part in parts or ()]
-            for name in ("request", "sent"):
+            for name in stored.keys() & REQUESTS:
                 stored[name] = None if parts is None else jsonio.loads(b"".join(_pieces(stored[name], expanded)))
         return Record.from_json(stored)
 
@@ -106,6 +106,12 @@ def _pieces(layout: list[str | list[int]], parts: Sequence[bytes]) -> Iterator[b
         yield item.encode() if isinstance(item, str) else b",".join(parts[item[0] : item[1]])
 
 
+def _has_items(body: Object) -> bool:
+    """Responses has its history in `input`, where embeddings have text or token ids."""
+    items = body.get("input")
+    return type(items) is list and bool(items) and type(items[0]) is dict
+
+
 class _Cutter:
     def __init__(self) -> None:
         self.parts: dict[bytes, bytes] = {}
@@ -117,7 +123,7 @@ class _Cutter:
         """Text, and ranges of parts that commas join."""
         self._layout = []
         if type(body) is dict:
-            self._object(body, "messages")
+            self._object(body, "input" if _has_items(body) else "messages")
         else:
             self._text(jsonio.dumps(body).decode())
         return self._layout
@@ -141,7 +147,7 @@ class _Cutter:
         for position, item in enumerate(items):
             if position:
                 self._text(",")
-            if key == "messages" and type(item) is dict and type(item.get("content")) is list:
+            if key != "content" and type(item) is dict and type(item.get("content")) is list:
                 self._object(item, "content")  # so that one image under many questions is stored once
             else:
                 self._part(item)

@@ -5,10 +5,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from samestream.core.jsonio import map_strings
-from samestream.core.record import Record
+from samestream.core.record import REQUESTS, Record
 
 if TYPE_CHECKING:
     from samestream.config.schema import JournalConfig
+
+REDACTED = "[redacted]"
 
 
 def storable(record: Record, config: "JournalConfig") -> Record:
@@ -27,12 +29,11 @@ def _figures_only(record: Record) -> Record:
 def _redacted(record: Record, patterns: list[re.Pattern[str]]) -> Record:
     def hide(text: str) -> str:
         for pattern in patterns:
-            text = pattern.sub("[redacted]", text)
+            text = pattern.sub(REDACTED, text)
         return text
 
     texts = {
-        name: map_strings(getattr(record, name), hide)
-        for name in ("request", "sent", "error", "injected", "ruled", "run")
+        name: map_strings(getattr(record, name), hide) for name in (*REQUESTS, "error", "injected", "ruled", "run")
     }
     # Raw bytes cut a secret into chunks and escapes, where no pattern finds it.
     stored = replace(record, raw=None, **texts)

@@ -1,5 +1,6 @@
 """Reading and writing records. Synchronous; one store serves one thread at a time."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from samestream.journal.selection import Selection, column_text, tags_of
 
 _PAGE = 200
 _LAST = 2**62
+_ANSWER_PREFIX = re.compile(r"^(chatcmpl-|cmpl-|resp_|msg_)")
 
 
 class Store:
@@ -126,7 +128,7 @@ class Store:
 
     def find(self, prefix: str) -> Record:
         """The exchange with this id, or with the only id that starts so. An answer's own id will do too."""
-        wanted = column_text(prefix).removeprefix("chatcmpl-").removeprefix("cmpl-")
+        wanted = _ANSWER_PREFIX.sub("", column_text(prefix))
         rows = self._run("SELECT seq, id FROM exchanges WHERE id >= ? ORDER BY id LIMIT 2", (wanted,))
         rows = [row for row in rows if wanted and row[1].startswith(wanted)]
         if len(rows) > 1 and rows[0][1] != wanted:
@@ -148,6 +150,13 @@ class Store:
                 for marks, some in batches(ids):
                     data.update(self._run(f"SELECT id, data FROM part_data WHERE id IN ({marks})", some))
                 return self.packer.unpack(summary, is_pinned, body, [data[part_id] for part_id in ids])
+        return None
+
+    def exchange(self, exchange_id: str, requests: bool) -> Record | None:
+        """The one with exactly this id, with its answer. Its requests take longer to load."""
+        query = "SELECT seq, summary, body FROM exchanges JOIN details USING (seq) WHERE id = ?"
+        for seq, summary, body in self._run(query, (column_text(exchange_id),)):
+            return self.load(seq, bodies=True) if requests else self.packer.unpack(summary, False, body)
         return None
 
     def pinned(self, key: str, expired: float) -> Record | None:

@@ -1,12 +1,13 @@
 """A hash of everything that can change an answer, and of nothing else. docs/formats.md defines it."""
 
 import hashlib
+import json
 import re
 from typing import Any
 
 from samestream.config.packs import Common
 from samestream.config.schema import Settings, Switches
-from samestream.core.jsonio import Object, dumps, map_strings
+from samestream.core.jsonio import Object, dumps, loads_exactly, map_strings
 from samestream.core.request import Request
 
 VERSION = "v1"
@@ -33,8 +34,25 @@ def _without_nulls(fields: Object) -> Object:
     return {key: value for key, value in fields.items() if value is not None}
 
 
+def _without(outer: Object, key: str, name: str, default: object) -> Object:
+    """Leaves out `outer[key][name]` if it has its default, which only some protocols make a client spell out."""
+    inner = outer.get(key)
+    if type(inner) is not dict or type(inner.get(name)) is not type(default) or inner[name] != default:
+        return outer
+    return outer | {key: {other: value for other, value in inner.items() if other != name}}
+
+
+def _call(call: Object) -> Object:
+    """Arguments in one spacing: Messages carries them as an object, and chat templates parse them."""
+    function = call.get("function")
+    if type(function) is not dict or type(text := function.get("arguments")) is not str:
+        return call
+    value = loads_exactly(text)
+    return call if value is None else call | {"function": function | {"arguments": json.dumps(value)}}
+
+
 def _message(message: Object, call_ids: dict[str, int]) -> Object:
-    content = message.get("content")
+    content: Any = message.get("content")
     if len(message) == 2 and type(content) is str:
         return {"content": content, "role": message["role"]}
     message = _without_nulls(message)
@@ -42,12 +60,15 @@ def _message(message: Object, call_ids: dict[str, int]) -> Object:
         part = _without_nulls(content[0])
         if part.keys() == {"type", "text"} and part["type"] == "text":
             message["content"] = part["text"]
+    if type(message.get("content")) is list:
+        message["content"] = [_without(part, "image_url", "detail", "auto") for part in content]
 
     def number(call_id: object) -> int:
         return call_ids.setdefault(str(call_id), len(call_ids))
 
     if calls := message.pop("tool_calls", None):
-        message["tool_calls"] = [_without_nulls(call | {"id": number(call.get("id")), "index": None}) for call in calls]
+        message["tool_calls"] = [_call(call) | {"id": number(call.get("id")), "index": None} for call in calls]
+        message["content"] = message.get("content") or None
     if "tool_call_id" in message:
         message["tool_call_id"] = number(message["tool_call_id"])
     plain: Object = _plain(message | {"id": None}, known=True)
@@ -82,6 +103,8 @@ def canonical(request: Request, settings: Settings, common: Common) -> Object:
             params[name] = [_message(message, call_ids) for message in value]
         elif name == "prompt" and request.kind == "completion":
             params[name] = request.prompts
+        elif name == "tools" and value:
+            params[name] = _plain([_without(tool, "function", "strict", False) for tool in value], known=True)
         elif name == "stop":
             if request.stops:
                 params[name] = sorted(set(request.stops))

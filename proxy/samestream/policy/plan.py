@@ -53,17 +53,23 @@ class Policy:
         rules = self.rulebook.matching(asked.model, path, headers)
         settings = self.rulebook.settings(rules)
         request = Request(asked.kind, settings.model or asked.model, {}, asked.stream, asked.include_usage)
+        request.reports_stop = asked.reports_stop
         request.params = self._canonical(asked.params, request.spelling)
         _check_limits(request, self._limits)
         if rules:
             self._apply(settings, request)
-        pack = self._packs.models[settings.pack] if settings.pack else self._pack(request.model, asked.model)
+        pack = self._pack(settings, asked.model)
         request.sampling = _sampling(headers.get("x-samestream-sampling"), settings)
         assumed = assumed_values(request.params, request.sampling, pack.sampling, self._common.seed)
         request.assumed = frozenset(assumed) - request.dropped
         request.params |= {name: value for name, value in assumed.items() if name in request.assumed}
         thinks = _thinks(request, pack)
         return Plan(request, rules, settings, _text_rules(request, settings, pack, thinks), thinks)
+
+    def thinking_switch(self, model: str, wanted: bool, path: str, headers: Mapping[str, str]) -> Object:
+        """The `chat_template_kwargs` that turn this model's thinking on or off, if it has a switch and needs it."""
+        reasoning = self._pack(self.rulebook.settings_for(model, path, headers), model).reasoning
+        return {reasoning.switch: wanted} if reasoning.switch and wanted != reasoning.on_by_default else {}
 
     def _canonical(self, params: Object, spelling: dict[str, str]) -> Object:
         aliases = self._common.aliases
@@ -90,7 +96,10 @@ class Policy:
             request.params["stop"] = ruled["stop"] = list(dict.fromkeys(request.stops + settings.stop))
         request.ruled = frozenset(ruled)
 
-    def _pack(self, sent: str, asked: str) -> ModelPack:
+    def _pack(self, settings: Settings, asked: str) -> ModelPack:
+        if settings.pack:
+            return self._packs.models[settings.pack]
+        sent = settings.model or asked
         if (sent, asked) not in self._pack_of:
             if len(self._pack_of) > 1000:
                 self._pack_of.clear()

@@ -48,6 +48,9 @@ class Rulebook:
         """The positions of the rules that apply. `headers` is looked up by lower-case names."""
         return tuple(number for number, rule in enumerate(self._rules) if _matches(rule.match, model, path, headers))
 
+    def settings_for(self, model: str, path: str, headers: Mapping[str, str]) -> Settings:
+        return self.settings(self.matching(model, path, headers))
+
     def aliases(self) -> list[str]:
         """The model names that a rule gives meaning to."""
         names = (name for rule in self._rules if rule.model for name in rule.match.model)

@@ -95,7 +95,7 @@ class Choice:
         if not self._said_something:
             self.progress.notes.flags.add(Flag.empty)
         finish = self._spare or Delta(self._index)
-        finish.finish, finish.in_delta = reason, None
+        finish.finish, finish.stop, finish.in_delta = reason, self.progress.stop, None
         return finish
 
     def _collect(self, delta: Delta) -> Delta | None:

@@ -36,7 +36,7 @@ class Normalizer:
             if choice.feed(delta):
                 repaired.append(delta)
             if finish or progress.cut:
-                self._end(delta.index, choice, finish)
+                self._end(delta, choice, finish)
                 if self.error:
                     break
         return repaired
@@ -77,7 +77,7 @@ class Normalizer:
         choice = self._choices[index] = Choice(index, self._rules, self._notes)
         return choice
 
-    def _end(self, index: int, choice: Choice, word: str | None) -> None:
+    def _end(self, delta: Delta, choice: Choice, word: str | None) -> None:
         progress = choice.progress
         if progress.cut:
             self._any_cut = True
@@ -94,5 +94,8 @@ class Normalizer:
                 self._notes.repairs.add(Repair.drop_repeated_finish)
             if progress.finish not in ("length", "content_filter"):
                 progress.finish = reason
-        self._ended.add(index)
+            # Some servers name the stop string that they met, each in a field of its own.
+            named = (value for value in (delta.in_choice or {}).values() if value in self._rules.stops)
+            progress.stop = progress.stop or next(named, None)
+        self._ended.add(delta.index)
         self.settled = self._any_cut and len(self._ended) >= max(self._expected, len(self._choices))

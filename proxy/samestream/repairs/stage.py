@@ -22,6 +22,7 @@ class Progress:
     notes: Notes
     finish: str | None = None  # the backend's, in OpenAI's word
     cut: str | None = None  # the finish, once a stage has ended the choice early
+    stop: str | None = None  # the stop string that ended it
     error: ApiError | None = None
 
 

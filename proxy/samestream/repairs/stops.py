@@ -24,7 +24,7 @@ class Stops(Stage):
         elif hit := self._stops.find(text):
             self.emit(text[: hit[0]])
             self.after.close(True)
-            self._hit, self.progress.cut = True, "stop"
+            self._hit, self.progress.cut, self.progress.stop = True, "stop", hit[1]
             self.repaired(Repair.cut_stop)
         else:
             held = self._stops.tail(text)

@@ -3,18 +3,21 @@
 import logging
 import re
 import secrets
+import time
 
 from aiohttp import web
 
-from samestream.apis import APIS, openai
+from samestream.apis import APIS, messages, openai
 from samestream.config.load import Setup
 from samestream.core import jsonio
 from samestream.core.errors import ApiError, internal_error
 from samestream.core.log import log
 from samestream.core.text import one_line
 from samestream.exchange.client import Incoming, Outlet
+from samestream.exchange.counting import count_tokens
 from samestream.exchange.exchange import Exchange
 from samestream.exchange.gateway import Gateway
+from samestream.exchange.intake import take_in
 from samestream.exchange.models import describe_model, list_models
 from samestream.exchange.relay import Relay
 from samestream.exchange.routes import RELAYED
@@ -40,6 +43,7 @@ class App:
         self._routes: dict[tuple[str, str], Route] = {
             **{("POST", path): self._generate for path in APIS},
             **dict.fromkeys(RELAYED, self._relay),
+            ("POST", messages.COUNT_PATH): self._count,
             ("GET", "/v1/models"): self._models,
             ("GET", _MODEL): self._model,
         }
@@ -112,11 +116,12 @@ class App:
             message = f"more requests are under way than limits.requests_in_flight ({limits.requests_in_flight})"
             raise ApiError(503, message, "too_many_requests_in_flight", retry_after="1")
         async with self._bodies.read(request, self.gateway.config) as incoming.body:
+            incoming.arrived = time.monotonic()  # a slow upload is not the backend's time
             await route(incoming, outlet)
 
     def _open(self, request: web.BaseRequest) -> tuple[HttpOutlet, Incoming]:
         path, headers = request.path.rstrip("/"), request.headers
-        api = APIS.get(path, openai.CHAT)
+        api = messages.API if messages.API.path in path else openai.CHAT
         outlet = HttpOutlet(request, api.error_body, self.gateway.config.timeouts.slow_client)
         given = headers.get("x-request-id", "")
         request_id = outlet.headers["x-request-id"] = given if _SANE_ID.fullmatch(given) else secrets.token_hex(12)
@@ -133,7 +138,11 @@ class App:
         )
 
     async def _generate(self, incoming: Incoming, outlet: Outlet) -> None:
-        await Exchange(self.gateway, APIS[incoming.path], incoming, outlet).run()
+        gateway, api = self.gateway, APIS[incoming.path]
+        await Exchange(gateway, api, incoming, await take_in(gateway, api, incoming), outlet).run()
+
+    async def _count(self, incoming: Incoming, outlet: Outlet) -> None:
+        await count_tokens(self.gateway, incoming, outlet)
 
     async def _relay(self, incoming: Incoming, outlet: Outlet) -> None:
         await Relay(self.gateway, incoming, outlet).run()

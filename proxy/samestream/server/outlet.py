@@ -73,6 +73,8 @@ class HttpOutlet:
             if self._transport:
                 self._transport.close()  # without the end of the body, so that the client sees a failure
             return
+        if error.lasting:
+            self.headers["x-should-retry"] = "false"
         if error.retry_after:
             self.headers["retry-after"] = error.retry_after
         await self.reply(error.status, "application/json", jsonio.dumps(self._error_body(error)))

@@ -75,7 +75,7 @@ class _Examination:
         api = COMPLETIONS if "echo" in fields else CHAT
         asked = {"prompt": prompt} if "echo" in fields else {"messages": [{"role": "user", "content": prompt}]}
         headers = (_DIRECT if direct else {}) | ({"x-samestream-sampling": sampling} if sampling else {})
-        record = await ask(self._gateway, api.path, {"model": self._model, "max_tokens": 16} | asked | fields, headers)
+        record = await ask(self._gateway, api.kind, {"model": self._model, "max_tokens": 16} | asked | fields, headers)
         self._seen.append(record)
         return record
 

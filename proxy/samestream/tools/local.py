@@ -4,16 +4,18 @@ import contextlib
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 
-from samestream.apis import APIS
+from samestream.apis.openai import BY_KIND
 from samestream.config.load import Setup
 from samestream.config.schema import BackendConfig, Pin, Rule
 from samestream.config.yamlfile import Document, suggestion
 from samestream.core import jsonio
 from samestream.core.errors import ApiError, UsageError
 from samestream.core.record import Record
+from samestream.core.request import Kind
 from samestream.exchange.client import Incoming
 from samestream.exchange.exchange import Exchange
 from samestream.exchange.gateway import Gateway
+from samestream.exchange.intake import take_in
 
 
 class _Nowhere:
@@ -61,10 +63,12 @@ async def local_proxy(
 
 
 async def ask(
-    gateway: Gateway, path: str, body: jsonio.Object, headers: Mapping[str, str], replay_of: str = ""
+    gateway: Gateway, kind: Kind, body: jsonio.Object, headers: Mapping[str, str], replay_of: str = ""
 ) -> Record:
     """Raises ApiError only for a request that is too malformed to become an exchange."""
-    exchange = Exchange(gateway, APIS[path], Incoming("POST", path, jsonio.dumps(body), headers), _Nowhere())
-    exchange.record.replay_of = replay_of
-    await exchange.run()
-    return exchange.record
+    api = BY_KIND[kind]
+    incoming = Incoming("POST", api.path, jsonio.dumps(body), headers)
+    intake = await take_in(gateway, api, incoming)
+    intake.record.replay_of = replay_of
+    await Exchange(gateway, api, incoming, intake, _Nowhere()).run()
+    return intake.record

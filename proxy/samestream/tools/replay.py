@@ -108,14 +108,13 @@ class Replay:
     async def _one(self, recorded: Record, result: Result, advance: Callable[[], None]) -> None:
         headers = {"x-samestream-run": self.run, "x-samestream-sampling": self.sampling or recorded.sampling}
         body, first = ruled_body(recorded), None
-        rulebook = self.gateway.policy.rulebook
-        if self.model or rulebook.settings(rulebook.matching(recorded.model, recorded.path, headers)).model:
+        if self.model or self.gateway.policy.rulebook.settings_for(recorded.model, recorded.path, headers).model:
             body["model"] = self.model or recorded.model
         if recorded.sampling == "varied" and not self.sampling and "seed" in recorded.injected:
             body["seed"] = recorded.injected["seed"]
         for _ in range(self.repeat):
             try:
-                again = await ask(self.gateway, recorded.path, body, headers, recorded.id)
+                again = await ask(self.gateway, recorded.kind, body, headers, recorded.id)
             except ApiError as error:
                 again = _refused(recorded, error)
             result.comparisons.append(compare(recorded, again, self.setup.packs))
@@ -134,7 +133,7 @@ def renormalized(recorded: Record, setup: Setup, policy: Policy) -> Result | Non
     if not recorded.raw:
         return None
     try:
-        now = Rerun(recorded, recorded.raw, setup, policy, recorded.request).outcome()
+        now = Rerun(recorded, recorded.raw, setup, policy, recorded.asked).outcome()
     except ApiError as error:
         now = _refused(recorded, error)
     comparison = compare(recorded, now, setup.packs)

@@ -107,6 +107,8 @@ class Backend:
         headers = {name: client[name] for name in names if name in client}
         if self._own_credential:
             headers["authorization"] = self._own_credential
+        elif "x-api-key" in headers:  # as Anthropic's clients send it; inference servers read only the other
+            headers.setdefault("authorization", f"Bearer {headers['x-api-key']}")
         return headers | self.config.headers
 
     async def identify(self, client: Mapping[str, str]) -> Dialect:

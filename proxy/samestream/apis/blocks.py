@@ -1,0 +1,117 @@
+"""For protocols whose answer is a row of blocks, of which only one is open at a time."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import Literal
+
+from samestream.apis.base import Encoder
+from samestream.core.events import Call, Delta
+from samestream.core.jsonio import Object
+from samestream.repairs.jsonscan import JsonScanner
+
+BlockKind = Literal["reasoning", "text", "refusal", "call"]
+_NO_CALL = Call()
+
+
+@dataclass(slots=True)
+class Block:
+    kind: BlockKind
+    position: int
+    call: Call  # its first piece, with the id and the name
+    parts: list[str] = field(default_factory=list)
+    logprobs: list[Object] = field(default_factory=list)
+    scanner: JsonScanner = field(default_factory=JsonScanner)
+
+    @property
+    def text(self) -> str:
+        return "".join(self.parts)
+
+
+class Blocks:
+    """The first choice of an answer: these protocols have no other."""
+
+    def __init__(self, deltas: list[Delta] | None = None) -> None:
+        self.all: list[Block] = []
+        self._calls: dict[int | None, Block] = {}
+        self._logprobs: list[Object] = []  # of text that is still held back
+        self.add(deltas or [])
+
+    def add(self, deltas: list[Delta]) -> None:
+        for delta in deltas:
+            if delta.index:
+                continue
+            if delta.logprobs and type(tokens := delta.logprobs.get("content")) is list:
+                self._logprobs += tokens
+            if delta.reasoning:
+                self._last("reasoning").parts.append(delta.reasoning)
+            if delta.content:
+                block = self._last("text")
+                block.parts.append(delta.content)
+                block.logprobs += self._logprobs
+                self._logprobs.clear()
+            if delta.in_delta and (refusal := delta.in_delta.get("refusal")):
+                self._last("refusal").parts.append(str(refusal))
+            for piece in delta.calls or ():
+                if piece.index not in self._calls:
+                    self._calls[piece.index] = self._new("call", piece)
+                self._calls[piece.index].parts.append(piece.arguments)
+                self._calls[piece.index].scanner.feed(piece.arguments)
+
+    def at_least_one(self) -> list[Block]:
+        """Clients take the first block without looking, so an empty answer is an empty text."""
+        return self.all or [self._last("text")]
+
+    def _last(self, kind: BlockKind) -> Block:
+        return self.all[-1] if self.all and self.all[-1].kind == kind else self._new(kind, _NO_CALL)
+
+    def _new(self, kind: BlockKind, call: Call) -> Block:
+        self.all.append(Block(kind, len(self.all), call))
+        return self.all[-1]
+
+
+class BlockEncoder(Encoder):
+    """Backends interleave calls. What comes while a call's arguments are unfinished waits for their end."""
+
+    def _prepare(self) -> None:
+        self._blocks = Blocks()
+        self._started = False
+        self._current = 0
+        self._sent: int | None = None  # of the current block's parts, once that is open
+
+    @abstractmethod
+    def _start(self) -> bytes: ...
+
+    @abstractmethod
+    def _open(self, block: Block) -> bytes: ...
+
+    @abstractmethod
+    def _grow(self, block: Block, text: str) -> bytes: ...
+
+    @abstractmethod
+    def _close(self, block: Block, whole: bool) -> bytes: ...
+
+    def deltas(self, deltas: list[Delta]) -> bytes:
+        self._blocks.add(deltas)
+        return self._advance(ended=False)
+
+    def _advance(self, ended: bool) -> bytes:
+        """All that can be written. The last block stays open."""
+        events = [] if self._started else [self._start()]
+        self._started, blocks = True, self._blocks.all
+        while self._current < len(blocks):
+            block = blocks[self._current]
+            if self._sent is None:
+                events.append(self._open(block))
+            if text := "".join(block.parts[self._sent :]):
+                events.append(self._grow(block, text))
+            self._sent = len(block.parts)
+            whole = block.kind != "call" or block.scanner.complete
+            if block is blocks[-1] or not (whole or ended):
+                break
+            events.append(self._close(block, whole))
+            self._current, self._sent = self._current + 1, None
+        return b"".join(events)
+
+    def _close_all(self, whole: bool) -> bytes:
+        last = self._blocks.at_least_one()[-1]
+        return self._advance(ended=True) + self._close(last, whole)

@@ -1,0 +1,8 @@
+"""Anthropic's Messages."""
+
+from samestream.apis.base import Api
+from samestream.apis.messages.answer import MessagesEncoder, error_body
+from samestream.apis.messages.request import translate
+
+API = Api("/v1/messages", "chat", MessagesEncoder, error_body, translate)
+COUNT_PATH = "/v1/messages/count_tokens"

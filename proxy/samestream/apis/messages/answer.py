@@ -1,0 +1,104 @@
+"""An answer as a Message, or as its events."""
+
+from samestream.apis.base import named_event
+from samestream.apis.blocks import Block, BlockEncoder, Blocks
+from samestream.core import jsonio
+from samestream.core.errors import ApiError
+from samestream.core.events import Delta, Ending
+from samestream.core.jsonio import Object
+from samestream.core.text import one_line
+
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
+_CUT_SHORT = {"length": "max_tokens", "content_filter": "refusal"}
+_TEXT_DELTA = ("text_delta", "text")
+_DELTAS = {"reasoning": ("thinking_delta", "thinking"), "call": ("input_json_delta", "partial_json")}
+
+
+def error_body(error: ApiError) -> Object:
+    kind = _ERROR_TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
+    details = {"details": {"error_code": error.code}} if error.code else {}
+    body = {"type": "error", "error": {"type": kind, "message": error.message} | details}
+    return body | {"partial": error.partial} if error.partial else body
+
+
+def _input(arguments: str) -> Object | None:
+    return value if type(value := jsonio.loads_exactly(arguments)) is dict else None
+
+
+def _usage(usage: Object | None) -> Object:
+    """The protocol has no way to say unknown."""
+    counts = usage or {}
+    return {"input_tokens": counts.get("prompt_tokens", 0), "output_tokens": counts.get("completion_tokens", 0)}
+
+
+def _content(block: Block, text: str, arguments: Object | None) -> Object:
+    if block.kind == "reasoning":
+        return {"type": "thinking", "thinking": text, "signature": ""}
+    if block.kind == "call" and arguments is not None:
+        return {"type": "tool_use", "id": block.call.id, "name": block.call.name, "input": arguments}
+    return {"type": "text", "text": text}  # also a call that was cut off: with an empty input, it might be run
+
+
+class MessagesEncoder(BlockEncoder):
+    def objection(self, choices: list[Delta]) -> ApiError | None:
+        calls = choices[0].calls or []
+        for call in calls[:-1] if choices[0].finish in _CUT_SHORT else calls:
+            if _input(call.arguments) is None:
+                shown = f"`{one_line(call.name or '')}`: {one_line(call.arguments)}"
+                return ApiError(502, f"the model's arguments are no JSON object, for {shown}", "invalid_tool_arguments")
+        return None
+
+    def whole(self, choices: list[Delta], usage: Object | None) -> Object:
+        blocks = Blocks(choices)
+        content = [
+            _content(block, block.text, _input(block.text) if block.kind == "call" else None)
+            for block in blocks.at_least_one()
+        ]
+        return self._message(content, usage) | self._stop(choices[0], blocks)
+
+    def end(self, ending: Ending) -> bytes:
+        if ending.error:
+            return self._advance(ended=True) + named_event("error", error_body(ending.error))
+        stop = self._stop(ending.finishes[0], self._blocks)
+        closing = named_event("message_delta", {"delta": stop, "usage": _usage(ending.usage)})
+        return self._close_all(whole=True) + closing + named_event("message_stop", {})
+
+    def keep_alive(self) -> bytes:
+        return self._advance(ended=False) + named_event("ping", {})
+
+    def _message(self, content: list[Object], usage: Object | None) -> Object:
+        head = {"id": f"msg_{self._id}", "type": "message", "role": "assistant", "model": self._request.model}
+        return head | {"content": content, "stop_reason": None, "stop_sequence": None, "usage": _usage(usage)}
+
+    def _stop(self, last: Delta, blocks: Blocks) -> Object:
+        kinds = {block.kind for block in blocks.all}
+        if not last.finish or last.finish in _CUT_SHORT:
+            reason = _CUT_SHORT.get(last.finish or "")
+        elif "call" in kinds:
+            reason = "tool_use"
+        elif last.stop in self._request.stops:  # a rule's own stop is none that the client would know
+            return {"stop_reason": "stop_sequence", "stop_sequence": last.stop}
+        else:
+            reason = "refusal" if "refusal" in kinds else "end_turn"
+        return {"stop_reason": reason, "stop_sequence": None}
+
+    def _start(self) -> bytes:
+        return named_event("message_start", {"message": self._message([], None)})
+
+    def _open(self, block: Block) -> bytes:
+        return named_event("content_block_start", {"index": block.position, "content_block": _content(block, "", {})})
+
+    def _grow(self, block: Block, text: str) -> bytes:
+        kind, name = _DELTAS.get(block.kind, _TEXT_DELTA)
+        return named_event("content_block_delta", {"index": block.position, "delta": {"type": kind, name: text}})
+
+    def _close(self, block: Block, whole: bool) -> bytes:
+        return named_event("content_block_stop", {"index": block.position})

@@ -1,0 +1,163 @@
+"""A Messages request, as a chat completion."""
+
+import json
+from collections.abc import Iterable, Mapping
+
+from samestream.apis.base import Translation
+from samestream.apis.fields import Fields
+from samestream.apis.transcript import Transcript, text_part
+from samestream.core.errors import ApiError
+from samestream.core.jsonio import Object
+from samestream.core.record import Record
+
+_TRANSLATED = (
+    *("system", "messages", "stop_sequences", "tools", "tool_choice"),
+    *("thinking", "output_config", "output_format"),
+)
+_DROPPED = (
+    *("metadata", "service_tier", "cache_control", "container", "context_management", "diagnostics", "inference_geo"),
+    *("mcp_servers", "speed", "user_profile_id", "workspace_id", "n"),
+)
+_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
+
+
+def translate(body: Object, earlier: Mapping[str, Record]) -> Translation:
+    request = Fields(body)
+    if request.value.get("thread"):
+        # The SDK knows this code, and sends the request again with its whole history.
+        message = "samestream keeps no threads; send the whole conversation"
+        raise ApiError(400, message, "thread_unsupported_request", param="thread")
+    result = Translation(request.all_but(*_TRANSLATED, *_DROPPED, "thread"), request.given(*_DROPPED))
+    result.chat["messages"] = _messages(request, result)
+    if stops := request.get("stop_sequences", list):
+        if any(type(stop) is not str for stop in stops):
+            raise request.refusal("stop_sequences", "must be a list of strings")
+        result.chat["stop"], result.reports_stop = stops, True
+    _tools(request, result)
+    _output(request, result)
+    return result
+
+
+def _messages(request: Fields, result: Translation) -> list[Object]:
+    transcript = Transcript()
+    if not request.need("messages", list):
+        raise request.refusal("messages", "must hold at least one message")
+    if request.value.get("system"):
+        transcript.say("system", _parts(request.parts("system"), result))
+    for message in request.each("messages"):
+        role = message.need("role", str)
+        if role == "assistant":
+            _assistant(message, transcript, result)
+        elif role in ("user", "system"):
+            _user(message, transcript, result)
+        else:
+            raise message.unsupported("role")
+    return transcript.finish()
+
+
+def _user(message: Fields, transcript: Transcript, result: Translation) -> None:
+    blocks = list(message.parts("content"))
+    others = [block for block in blocks if block.value.get("type") != "tool_result"]
+    for block in blocks:
+        if block.value.get("type") == "tool_result":
+            transcript.result(block.need("tool_use_id", str), _parts(block.parts("content"), result))
+            if block.value.get("is_error"):
+                result.ignore("is_error")
+    if others or not blocks:
+        transcript.say(message.value["role"], _parts(others, result))
+
+
+def _assistant(message: Fields, transcript: Transcript, result: Translation) -> None:
+    for position, block in enumerate(message.parts("content")):
+        kind = block.need("type", str)
+        if kind == "text":
+            transcript.answer(block.need("text", str), anew=not position)
+        elif kind == "thinking":
+            transcript.think(block.need("thinking", str))
+        elif kind == "tool_use":
+            arguments = json.dumps(block.need("input", dict), ensure_ascii=False)  # spaced as models write them
+            transcript.call(block.need("id", str), block.need("name", str), arguments)
+        elif kind == "redacted_thinking" or kind.endswith(("_tool_use", "_tool_result")):
+            result.ignore(kind)
+        else:
+            raise block.unsupported("type")
+
+
+def _parts(blocks: Iterable[Fields], result: Translation) -> list[Object]:
+    parts: list[Object] = []
+    for block in blocks:
+        kind, source = block.need("type", str), block.value.get("source")
+        result.ignore(*block.given("cache_control"))
+        if kind == "text":
+            parts.append(text_part(block.need("text", str)))
+        elif kind == "image":
+            parts.append({"type": "image_url", "image_url": {"url": _url(block.inner("source"))}})
+        elif kind == "document":
+            parts += _document(block, result)
+        elif kind == "search_result":
+            parts += [text_part(f"{block.need('title', str)} ({source})"), *_parts(block.each("content"), result)]
+        elif kind == "tool_reference":  # every tool is offered from the start
+            parts.append(text_part(block.need("tool_name", str)))
+        else:
+            raise block.unsupported("type")
+    return parts
+
+
+def _url(source: Fields) -> str:
+    if source.value.get("type") == "base64":
+        return f"data:{source.need('media_type', str)};base64,{source.need('data', str)}"
+    if source.value.get("type") == "url":
+        return source.need("url", str)
+    raise source.unsupported("type")
+
+
+def _document(block: Fields, result: Translation) -> list[Object]:
+    source = block.inner("source")
+    heading = [text_part(block.need(name, str)) for name in block.given("title", "context")]
+    if source.value.get("type") == "text":
+        return [*heading, text_part(source.need("data", str))]
+    if source.value.get("type") == "content":
+        return heading + _parts(source.parts("content"), result)
+    if source.value.get("type") == "base64":
+        return [*heading, {"type": "file", "file": {"file_data": _url(source)}}]
+    raise source.unsupported("type")
+
+
+def _tools(request: Fields, result: Translation) -> None:
+    functions = []
+    for tool in request.each("tools"):
+        if tool.get("type", str) in (None, "custom"):
+            function = {"name": tool.need("name", str)} | tool.only("description")
+            functions.append(function | {"parameters": tool.need("input_schema", dict)} | tool.only("strict"))
+        else:  # Anthropic runs it, or only its models know the schema
+            result.ignore(tool.get("name", str) or tool.value["type"])
+    if functions:
+        result.chat["tools"] = [{"type": "function", "function": function} for function in functions]
+    choice = request.inner("tool_choice")
+    kind = choice.need("type", str) if choice.value else "auto"
+    if kind not in (*_CHOICES, "tool"):
+        raise choice.unsupported("type")
+    if kind == "tool":
+        if choice.need("name", str) not in [function["name"] for function in functions]:
+            raise choice.refusal("name", "names no tool that the model can be offered")
+        result.chat["tool_choice"] = {"type": "function", "function": choice.only("name")}
+    elif functions and choice.value:
+        result.chat["tool_choice"] = _CHOICES[kind]
+    elif kind == "any":
+        raise choice.refusal("type", "demands a call, but there is no tool that the model can be offered")
+    if functions and choice.value.get("disable_parallel_tool_use"):
+        result.chat["parallel_tool_calls"] = False
+
+
+def _output(request: Fields, result: Translation) -> None:
+    thinking, config = request.inner("thinking"), request.inner("output_config")
+    if thinking.value:
+        result.thinking = thinking.need("type", str) != "disabled"
+        result.ignore(*(f"thinking.{name}" for name in thinking.all_but("type")))
+    if effort := config.get("effort", str):
+        result.chat["reasoning_effort"] = effort
+    result.ignore(*(f"output_config.{name}" for name in config.all_but("effort", "format")))
+    wanted = config.inner("format") if config.given("format") else request.inner("output_format")
+    if wanted.value:
+        described = {"name": "response", "schema": wanted.need("schema", dict)}
+        result.chat["response_format"] = {"type": "json_schema", "json_schema": described}

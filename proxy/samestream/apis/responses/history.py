@@ -1,0 +1,85 @@
+"""History that a request only refers to. Every id that the proxy gives out names the exchange that it came from."""
+
+import re
+from collections.abc import Mapping
+
+from samestream.apis.fields import Fields
+from samestream.apis.transcript import Transcript
+from samestream.core.errors import ApiError
+from samestream.core.jsonio import Object
+from samestream.core.record import Record
+from samestream.core.text import one_line
+
+_ITEM_ID = re.compile(r"(msg|rs|fc|ctc)_([0-9a-f]{24})_(\d{1,6})", re.ASCII)
+
+
+def item_id(prefix: str, exchange_id: str, number: int) -> str:
+    """`number` is a call's index, or another item's position."""
+    return f"{prefix}_{exchange_id}_{number}"
+
+
+def is_reference(item: Fields) -> bool:
+    return item.value.get("type") == "item_reference" or item.all_but().keys() == {"id"}
+
+
+def refers_to(body: Object) -> dict[str, bool]:
+    request = Fields(body)
+    items = request.each("input") if type(body.get("input")) is list else ()
+    found = (_ITEM_ID.fullmatch(item.need("id", str)) for item in items if is_reference(item))
+    wanted = {match[2]: False for match in found if match}
+    if previous := request.get("previous_response_id", str):
+        wanted[previous.removeprefix("resp_")] = True
+    return wanted
+
+
+def _missing(what: str, given: str, code: str, param: str) -> ApiError:
+    message = (
+        f"the {what} `{one_line(given, 80)}` is not among your exchanges that the journal holds in full; "
+        "send the history itself (`store: false` makes most clients do so)"
+    )
+    return ApiError(400, message, code, param=param)
+
+
+def _answer(record: Record | None) -> Object | None:
+    choices = record and record.response and record.response.get("choices")
+    return choices[0].get("message") if choices else None
+
+
+class History:
+    def __init__(self, earlier: Mapping[str, Record], transcript: Transcript) -> None:
+        self._earlier = earlier
+        self._transcript = transcript
+        self._told: set[tuple[str, str]] = set()
+
+    def go_on_from(self, response_id: str) -> None:
+        record = self._earlier.get(response_id.removeprefix("resp_"))
+        if not (record and record.outcome == "ok" and record.resolved and (answer := _answer(record))):
+            raise _missing("response", response_id, "previous_response_not_found", "previous_response_id")
+        # Instructions hold for one response only.
+        self._transcript.repeat(record.resolved["messages"][bool(record.request.get("instructions")) :])
+        self._text("rs", answer)
+        self._text("msg", answer)
+        for call in answer.get("tool_calls") or ():
+            self._call(call)
+
+    def recall(self, reference: str) -> None:
+        match = _ITEM_ID.fullmatch(reference)
+        answer = match and _answer(self._earlier.get(match[2]))
+        if match and answer and match[1] in ("msg", "rs"):
+            # The turn becomes one message, so the first piece of its text stands for all of them.
+            if (match[1], match[2]) not in self._told:
+                self._text(match[1], answer)
+            self._told.add((match[1], match[2]))
+        elif match and answer and int(match[3]) < len(answer.get("tool_calls") or ()):
+            self._call(answer["tool_calls"][int(match[3])])
+        else:
+            raise _missing("item", reference, "item_not_found", "input")
+
+    def _text(self, prefix: str, answer: Object) -> None:
+        if prefix == "rs":
+            self._transcript.think(answer.get("reasoning_content") or answer.get("reasoning") or "")
+        else:
+            self._transcript.answer(answer.get("content") or answer.get("refusal") or "", anew=True)
+
+    def _call(self, call: Object) -> None:
+        self._transcript.call(call.get("id", ""), call["function"].get("name"), call["function"].get("arguments"))

@@ -1,0 +1,155 @@
+"""A Responses request, as a chat completion."""
+
+from collections.abc import Mapping
+
+from samestream.apis.base import Translation
+from samestream.apis.fields import Fields
+from samestream.apis.responses.history import History, is_reference
+from samestream.apis.responses.tools import Toolbox, custom_arguments, function_name
+from samestream.apis.transcript import Transcript, text_part
+from samestream.core.jsonio import Object
+from samestream.core.record import Record
+
+_TRANSLATED = (
+    *("instructions", "input", "previous_response_id", "max_output_tokens", "tools", "tool_choice"),
+    *("parallel_tool_calls", "text", "reasoning", "include", "top_logprobs"),
+)
+_DROPPED = (
+    *("store", "metadata", "client_metadata", "user", "safety_identifier", "service_tier", "stream_options"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "truncation", "context_management"),
+    *("max_tool_calls", "moderation", "access_programs", "n"),
+)
+# The answer would be to another question without these.
+_REFUSED = {
+    "conversation": "send the history, or `previous_response_id`",
+    "prompt": "send the template's text as `instructions`",
+    "background": "stream the response instead",
+}
+_LOGPROBS = "message.output_text.logprobs"
+_TEXTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+
+
+def translate(body: Object, earlier: Mapping[str, Record]) -> Translation:
+    request = Fields(body)
+    for name, instead in _REFUSED.items():
+        if body.get(name):
+            raise request.refusal(name, f"is not supported; {instead}")
+    result = Translation(request.all_but(*_TRANSLATED, *_DROPPED, *_REFUSED), request.given(*_DROPPED))
+    result.chat["messages"] = _messages(request, earlier, result)
+    if (limit := request.get("max_output_tokens", int)) is not None:
+        result.chat["max_tokens"] = limit
+    _tools(request, result)
+    _output(request, result)
+    return result
+
+
+def _messages(request: Fields, earlier: Mapping[str, Record], result: Translation) -> list[Object]:
+    transcript = Transcript()
+    history = History(earlier, transcript)
+    if instructions := request.get("instructions", str):
+        transcript.say("system", [text_part(instructions)])
+    if previous := request.get("previous_response_id", str):
+        history.go_on_from(previous)
+    if type(request.value.get("input")) is str:
+        transcript.say("user", [text_part(request.value["input"])])
+    else:
+        for item in request.parts("input"):
+            if is_reference(item):
+                history.recall(item.need("id", str))
+            else:
+                _item(item, transcript, result)
+    if not (messages := transcript.finish()):
+        raise request.refusal("input", "is required")
+    return messages
+
+
+def _item(item: Fields, transcript: Transcript, result: Translation) -> None:
+    kind = item.get("type", str) or "message"
+    if kind == "message":
+        _message(item, transcript)
+    elif kind == "reasoning":
+        texts = (part.need("text", str) for part in item.each("content" if item.given("content") else "summary"))
+        transcript.think("\n".join(texts))
+    elif kind in ("function_call", "custom_tool_call"):
+        name = function_name(item.need("name", str), item.get("namespace", str))
+        arguments = (
+            item.need("arguments", str) if kind == "function_call" else custom_arguments(item.need("input", str))
+        )
+        transcript.call(item.need("call_id", str), name, arguments)
+    elif kind in ("function_call_output", "custom_tool_call_output"):
+        transcript.result(item.need("call_id", str), [_part(part) for part in item.parts("output")])
+    elif kind.endswith(("_call", "_output")) or kind.startswith("mcp_"):  # the work of a hosted tool
+        result.ignore(kind)
+    else:
+        raise item.unsupported("type")
+
+
+def _message(item: Fields, transcript: Transcript) -> None:
+    role, parts = item.need("role", str), [_part(part) for part in item.parts("content")]
+    if role in ("user", "system", "developer"):
+        transcript.say(role, parts)
+    elif role != "assistant":
+        raise item.unsupported("role")
+    elif any(part["type"] != "text" for part in parts):
+        raise item.refusal("content", "is the assistant's, and can only be text")
+    else:
+        transcript.answer("".join(part["text"] for part in parts), anew=True)
+
+
+def _part(part: Fields) -> Object:
+    kind = part.need("type", str)
+    if kind in _TEXTS:
+        return text_part(part.need(_TEXTS[kind], str))
+    if stored := part.given("file_id", "file_url"):
+        raise part.refusal(stored[0], "is not supported; send the file itself, as a data URL")
+    if kind == "input_image":
+        detail = part.only("detail") if part.value.get("detail") != "auto" else {}
+        return {"type": "image_url", "image_url": {"url": part.need("image_url", str)} | detail}
+    if kind == "input_file":
+        return {"type": "file", "file": {"file_data": part.need("file_data", str)} | part.only("filename")}
+    if kind == "input_audio":
+        return {"type": kind, kind: part.need(kind, dict)}
+    raise part.unsupported("type")
+
+
+def _tools(request: Fields, result: Translation) -> None:
+    toolbox, choice = Toolbox(request), request.value.get("tool_choice")
+    functions = toolbox.functions
+    result.ignore(*toolbox.hosted)
+    if type(choice) is dict and choice.get("type") == "allowed_tools":
+        listed = request.inner("tool_choice").each("tools")
+        allowed = {toolbox.chosen(tool) for tool in listed if tool.value.get("type") not in toolbox.hosted}
+        functions, choice = {name: one for name, one in functions.items() if name in allowed}, choice.get("mode")
+    elif type(choice) is dict:
+        choice = {"type": "function", "function": {"name": toolbox.chosen(request.inner("tool_choice"))}}
+    if type(choice) is not dict and choice not in (None, "auto", "none", "required"):
+        raise request.unsupported("tool_choice")
+    if functions:  # servers refuse the other two without tools
+        result.chat["tools"] = [{"type": "function", "function": function} for function in functions.values()]
+        result.chat |= ({"tool_choice": choice} if choice else {}) | request.only("parallel_tool_calls")
+    elif choice == "required":
+        raise request.refusal("tool_choice", "demands a call, but there is no tool that the model can be offered")
+
+
+def _output(request: Fields, result: Translation) -> None:
+    text, reasoning = request.inner("text"), request.inner("reasoning")
+    wanted = text.inner("format")
+    kind = wanted.need("type", str) if wanted.value else "text"
+    if kind == "json_schema":
+        wanted.need("schema", dict)
+        result.chat["response_format"] = {"type": kind, kind: wanted.all_but("type")}
+    elif kind == "json_object":
+        result.chat["response_format"] = {"type": kind}
+    elif kind != "text":
+        raise wanted.unsupported("type")
+    if effort := reasoning.get("effort", str):
+        result.chat["reasoning_effort"] = effort
+        result.thinking = effort != "none"
+    result.ignore(*(f"text.{name}" for name in text.all_but("format")))
+    result.ignore(*(f"reasoning.{name}" for name in reasoning.all_but("effort")))
+    include = request.get("include", list) or []
+    alternatives = request.get("top_logprobs", int)
+    if alternatives or _LOGPROBS in include:
+        result.chat |= {"logprobs": True} | request.only("top_logprobs")
+    if any(name != _LOGPROBS for name in include):
+        result.ignore("include")

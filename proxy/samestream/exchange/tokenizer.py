@@ -1,0 +1,58 @@
+"""A backend's own tokenizer, through the routes that its dialect names."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from samestream.config.packs import TokenizerRoute
+from samestream.core import jsonio
+from samestream.core.errors import ApiError, bad_answer
+from samestream.core.jsonio import Object
+from samestream.core.text import excerpt
+from samestream.dialects.dialect import Dialect
+from samestream.upstream.backend import Backend, json_of
+from samestream.upstream.call import Message
+
+# What decides how a chat template renders.
+_RENDERED = (
+    "messages",
+    "tools",
+    "tool_choice",
+    "chat_template_kwargs",
+    "add_generation_prompt",
+    "continue_final_message",
+)
+
+
+class Tokenizer:
+    def __init__(self, backend: Backend, dialect: Dialect, client: Mapping[str, str], model: str, user: str) -> None:
+        """`user` names, in errors, what needed it."""
+        self.routes = dialect.pack.tokenizer
+        self._backend = backend
+        self._dialect = dialect
+        self._headers = backend.headers(client)
+        self._model = model
+        self._user = user
+
+    async def count_chat(self, params: Object) -> int:
+        body = params | {"messages": self._dialect.shape_messages(params["messages"])}
+        rendered = await self.ask(self.routes.chat, {name: body[name] for name in _RENDERED if name in body})
+        return len(await self.encode(rendered) if isinstance(rendered, str) else rendered)
+
+    async def encode(self, text: str) -> list[Any]:
+        route = self.routes.encode
+        return list(await self.ask(route, {route.field: text} if route else {}))
+
+    async def ask(self, route: TokenizerRoute | None, fields: Object) -> Any:
+        if not route:
+            raise ApiError(400, self._dialect.pack.cannot_truncate(), "truncate_unsupported")
+        body = jsonio.dumps({"model": self._model} | route.also | fields)
+        answer = await self._backend.ask(Message("POST", route.path, self._headers, body))
+        if answer.status >= 300:
+            error = self._backend.refusal(answer, self._headers)
+            error.message = f"{self._user} could not count tokens with {route.path}: {error.message}"
+            raise error
+        value = json_of(answer)
+        value = value.get(route.answer) if isinstance(value, dict) else value
+        if not isinstance(value, str | list):
+            raise bad_answer(f"the answer of {route.path} cannot be read: {excerpt(answer.body)}")
+        return value
