@@ -1,5 +1,6 @@
 # Any OpenAI-compatible server. It adds no vendor parameter, and every other dialect extends it.
 dialect: openai
+protocol: openai
 parameters:
   temperature: {}
   seed: {}

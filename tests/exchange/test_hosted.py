@@ -1,7 +1,6 @@
 """TGI and Hugging Face's hosting, against stand-ins that huggingface_hub's own client also accepts."""
 
 import asyncio
-import logging
 
 import pytest
 from huggingface_hub import InferenceClient
@@ -182,10 +181,11 @@ async def test_a_callers_key_never_reaches_a_gradio_app(start, backend):
     assert not any("authorization" in request.headers for request in backend.gets)
 
 
-def test_addresses_and_the_routers_warning(caplog):
+def test_addresses_and_the_routers_warning(monkeypatch):
     assert address_of("hf://spaces/My_Org/chat.v2") == "https://my-org-chat-v2.hf.space"
     hosting = Hosting(BackendConfig(url="https://router.huggingface.co/v1"))
-    with caplog.at_level(logging.WARNING):
-        for model in ("a/b", "a/b", "a/b:cheapest", "a/b:together"):
-            hosting.check_model(model)
-    assert [record.fields["model"] for record in caplog.records] == ["a/b", "a/b:cheapest"] and hosting.sleeps
+    warned = []
+    monkeypatch.setattr("samestream.upstream.hosting.log", lambda *_, model: warned.append(model))
+    for model in ("a/b", "a/b", "a/b:cheapest", "a/b:together"):
+        hosting.check_model(model)
+    assert warned == ["a/b", "a/b:cheapest"] and hosting.sleeps

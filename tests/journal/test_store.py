@@ -18,7 +18,7 @@ from tests.support.pictures import showing
 from tests.support.proxy import command, eventually
 
 values = st.recursive(
-    st.none() | st.booleans() | st.integers(-9, 9) | st.sampled_from(["", ",", '"', "é" * 300]),
+    st.none() | st.booleans() | st.integers(-9, 9) | st.sampled_from(["", ",", '"', "é" * 300, "x" * 2100]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["messages", "content", "a"]), inner),
 )
 

@@ -102,12 +102,12 @@ def read_body(data: bytes, max_depth: int) -> Object:
                 data.removeprefix(b"\xef\xbb\xbf"),
                 lambda text: float(text) if math.isfinite(float(text)) else _refuse(text),
             )
-            body = lenient if jsonio.nests_deeper(lenient, max_depth) else orjson.loads(jsonio.dumps(lenient))
+            body = lenient if jsonio.nests_deeper(lenient, max_depth, data) else orjson.loads(jsonio.dumps(lenient))
     except ValueError as error:
         if "deep" not in str(error):
             raise bad_request(f"the request body is not valid JSON: {error}") from None
         raise _too_deep(max_depth) from None
-    if jsonio.nests_deeper(body, max_depth):
+    if jsonio.nests_deeper(body, max_depth, data):
         raise _too_deep(max_depth)
     if type(body) is not dict:
         raise bad_request("the request body must be a JSON object")

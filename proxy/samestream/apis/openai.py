@@ -6,12 +6,12 @@ from samestream.apis.base import Api, Encoder, event_json
 from samestream.core.errors import ApiError, bad_request
 from samestream.core.events import Call, Delta, Ending, merged
 from samestream.core.jsonio import Object
-from samestream.core.request import Kind, Request
+from samestream.core.request import INPUT, Kind, Request
 from samestream.core.validation import check_messages, check_parameters
 
 
 def parse(body: Object, kind: Kind) -> Request:
-    input_name = "messages" if kind == "chat" else "prompt"
+    input_name = INPUT[kind]
     params = {name: value for name, value in body.items() if value is not None}
     model = params.pop("model", None)
     if type(model) is not str or not model:

@@ -16,6 +16,8 @@ from samestream.config.yamlfile import Document, suggestion
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the packs inside the package; a checkout has them at its root.
 BUNDLED = _PACKAGE / "rules" if (_PACKAGE / "rules").is_dir() else _PACKAGE.parent.parent / "rules"
+# The packs that all others extend, and that apply where no other does.
+PLAIN_DIALECT, PLAIN_MODEL = "openai", "generic"
 
 
 class Common(Section):
@@ -71,7 +73,7 @@ class Variant(Section):
 
 class DialectPack(Section):
     dialect: str = Field(pattern=r"^[\w.-]+$")
-    protocol: Literal["openai", "gradio", "ollama", "tgi"] = "openai"
+    protocol: str
     detect: Detect = Field(default_factory=Detect)
     parameters: dict[str, Parameter] = Field(default_factory=dict)
     ignores: Texts = Field(default_factory=list)
@@ -214,8 +216,8 @@ def _resolve(documents: list[Document], key: str, known: dict[str, Document], ro
 def _bundled() -> tuple[Common, dict[str, Document], dict[str, Document]]:
     return (
         Document(BUNDLED / "common.yaml").validate(Common),
-        _resolve(_documents(BUNDLED / "dialects"), "dialect", {}, "openai"),
-        _resolve(_documents(BUNDLED / "models"), "pack", {}, "generic"),
+        _resolve(_documents(BUNDLED / "dialects"), "dialect", {}, PLAIN_DIALECT),
+        _resolve(_documents(BUNDLED / "models"), "pack", {}, PLAIN_MODEL),
     )
 
 
@@ -226,9 +228,13 @@ def load_packs(places: Iterable[Path] = ()) -> Packs:
     for document in own:
         if not {"dialect", "pack"} & document.data.keys():
             raise document.mistake((), "a pack starts with `pack: NAME` or `dialect: NAME`")
+        protocols = sorted({str(bundled.data["protocol"]) for bundled in dialects.values()})
+        if (protocol := document.data.get("protocol", protocols[0])) not in protocols:
+            raise document.mistake(("protocol",), f"`{protocol}` is not known; {suggestion(str(protocol), protocols)}")
+    dialects, models = _resolve(own, "dialect", dialects, PLAIN_DIALECT), _resolve(own, "pack", models, PLAIN_MODEL)
     return Packs(
         common,
-        {name: found.validate(DialectPack) for name, found in _resolve(own, "dialect", dialects, "openai").items()},
-        {name: found.validate(ModelPack) for name, found in _resolve(own, "pack", models, "generic").items()},
+        {name: found.validate(DialectPack) for name, found in dialects.items()},
+        {name: found.validate(ModelPack) for name, found in models.items()},
         frozenset(str(document.data["pack"]) for document in own if "pack" in document.data),
     )

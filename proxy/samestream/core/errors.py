@@ -1,7 +1,10 @@
 """The two kinds of failure: one that a client is told about, and one that the operator must mend."""
 
 import logging
+import traceback
 from typing import Any, Self
+
+from samestream.core.log import log
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 # Failures on our side or the backend's that the same request would meet again.
@@ -58,7 +61,7 @@ def bad_answer(message: str) -> ApiError:
 
 def internal_error() -> ApiError:
     """Logs the exception being handled. A fault of ours must end its exchange, not leave the client waiting."""
-    logging.getLogger("samestream").exception("internal error")
+    log(logging.ERROR, "internal error", exception=traceback.format_exc())
     return ApiError(500, "samestream failed on this request; its log says why", "internal_error")
 
 

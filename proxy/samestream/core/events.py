@@ -54,8 +54,13 @@ class Delta:
 
     def to_json(self) -> Object:
         """Only what differs from a blank delta, to keep the journal small."""
-        values = _stored_values(self)
-        stored: Object = dict(itertools.compress(zip(_STORED, values, strict=True), values))
+        main = {"at": self.at, "index": self.index, "content": self.content}
+        return {name: value for name, value in main.items() if value} | self.beside_content()
+
+    def beside_content(self) -> Object:
+        """`to_json` without `at` and `content`, which are all that most deltas have."""
+        values = _rare_values(self)
+        stored: Object = dict(itertools.compress(zip(_RARE, values, strict=True), values)) if any(values) else {}
         if self.reasoning and self.reasoning_fields != ("reasoning_content",):
             stored["reasoning_fields"] = self.reasoning_fields
         if self.calls:
@@ -73,8 +78,9 @@ class Delta:
         return delta
 
 
-_STORED = ("at", "index", "content", "reasoning", "logprobs", "finish", "stop", "in_delta", "in_choice", "in_chunk")
-_stored_values = operator.attrgetter(*_STORED)
+_RARE = ("index", "reasoning", "logprobs", "finish", "stop", "in_delta", "in_choice", "in_chunk")
+_STORED = ("at", "content", *_RARE)
+_rare_values = operator.attrgetter(*_RARE)
 _STORED_OF_CALL = ("index", "id", "name", "arguments", "legacy", "extra")
 
 

@@ -11,6 +11,7 @@ Object = dict[str, Any]
 
 # OpenAI's stand-in for a log-probability that is not a finite number.
 NO_PROBABILITY = -9999.0
+_QUICK_TO_COUNT = 8192
 
 
 def _finite(text: str) -> float:
@@ -58,7 +59,10 @@ def dumps(value: object) -> bytes:
         return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
 
 
-def nests_deeper(value: object, limit: int) -> bool:
+def nests_deeper(value: object, limit: int, source: bytes) -> bool:
+    """`source` is the JSON that `value` was read from."""
+    if len(source) < _QUICK_TO_COUNT and source.count(b"[") + source.count(b"{") <= limit:
+        return False
     level = [value]
     for _ in range(limit + 1):
         containers = [item for item in level if type(item) is dict or type(item) is list]

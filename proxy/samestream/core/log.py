@@ -1,46 +1,54 @@
 """Log lines: readable on a terminal, JSON anywhere else. Fields are data, so no value can forge a line."""
 
+import functools
 import logging
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 from samestream.core.jsonio import dumps
 from samestream.core.text import one_line
 
-logger = logging.getLogger("samestream")
-logger.addHandler(logging.NullHandler())
+_LEVELS = {logging.INFO: "info", logging.WARNING: "warning"}
+_format: Callable[[str, str, dict[str, Any]], bytes] | None = None  # until a command asks for a log, there is none
 
 
 def log(level: int, message: str, **fields: Any) -> None:
-    if logger.isEnabledFor(level):
-        # Not logger.log(): it walks the stack to find its caller, for every exchange.
-        record = logger.makeRecord(logger.name, level, "", 0, message, (), None, extra={"fields": fields})
-        logger.handle(record)
+    """Not through `logging`, whose records and locks would cost more than any other step of an exchange."""
+    if not _format:
+        return
+    given = {name: value for name, value in fields.items() if value or value == 0}
+    try:
+        sys.stderr.buffer.write(_format(_LEVELS.get(level, "error"), message, given))
+        sys.stderr.buffer.flush()
+    except (OSError, ValueError):
+        return  # a full disk or a closed pipe must not stop serving
 
 
-class _Lines(logging.Formatter):
-    def __init__(self, as_json: bool) -> None:
-        super().__init__()
-        self._as_json = as_json
-
-    def format(self, record: logging.LogRecord) -> str:
-        fields = {name: value for name, value in getattr(record, "fields", {}).items() if value not in (None, "", [])}
-        level, message = record.levelname.lower(), record.getMessage()
-        if record.exc_info and record.exc_info[0]:
-            # Other libraries' exceptions quote the bytes that they choked on, credentials included.
-            ours = record.name == logger.name
-            fields["exception"] = self.formatException(record.exc_info) if ours else record.exc_info[0].__name__
-        if self._as_json:
-            stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created)) + f".{int(record.msecs):03}Z"
-            return dumps({"time": stamp, "level": level, "message": message} | fields).decode()
-        shown = (f"{name}={','.join(value) if isinstance(value, list) else value}" for name, value in fields.items())
-        clock = time.strftime("%H:%M:%S", time.localtime(record.created))
-        return one_line(" ".join([clock, f"{level:7}", message, *shown]), 4000)
+@functools.lru_cache(1)
+def _stamp(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
 
 
-def log_to_stderr(level: int = logging.INFO) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Lines(as_json=not sys.stderr.isatty()))
-    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    logger.setLevel(level)
+def _as_json(level: str, message: str, fields: dict[str, Any]) -> bytes:
+    second, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
+    return dumps({"time": f"{_stamp(second)}.{milliseconds:03}Z", "level": level, "message": message, **fields}) + b"\n"
+
+
+def _as_text(level: str, message: str, fields: dict[str, Any]) -> bytes:
+    shown = (f"{name}={','.join(value) if isinstance(value, list) else value}" for name, value in fields.items())
+    return f"{one_line(' '.join([time.strftime('%H:%M:%S'), f'{level:7}', message, *shown]), 4000)}\n".encode()
+
+
+class _Libraries(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Their exceptions quote the bytes that they choked on, credentials included.
+        kind = record.exc_info and record.exc_info[0]
+        log(record.levelno, record.getMessage(), exception=kind.__name__ if kind else None)
+
+
+def log_to_stderr() -> None:
+    global _format
+    _format = _as_text if sys.stderr.isatty() else _as_json
+    logging.basicConfig(handlers=[_Libraries()], level=logging.WARNING, force=True)

@@ -3,7 +3,8 @@
 import base64
 import hashlib
 import itertools
-import secrets
+import operator
+import os
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
 
@@ -16,7 +17,7 @@ Outcome = Literal["ok", "error", "cancelled"]
 
 
 def new_id() -> str:
-    return secrets.token_hex(12)
+    return os.urandom(12).hex()
 
 
 @dataclass(slots=True)
@@ -112,18 +113,17 @@ class Record:
         return replace(self, request=None, resolved=None, sent=None, raw=None, deltas=None, response=None)
 
     def summary(self) -> Object:
-        return {name: getattr(self, name) for name in _SUMMARY}
+        return dict(zip(_SUMMARY, _summary_values(self), strict=True))
 
-    def answer_json(self) -> Object:
-        return {
-            "response": self.response,
-            "deltas": self.deltas and [delta.to_json() for delta in self.deltas],
-            "raw": self.raw and self.raw.to_json(),
-        }
+    def short_summary(self) -> Object:
+        """Without empty values."""
+        values = _summary_values(self)
+        return dict(zip(itertools.compress(_SUMMARY, values), filter(None, values), strict=True))
 
     def to_json(self) -> Object:
-        asked = {name: getattr(self, name) for name in REQUESTS}
-        return {"format": EXPORT_FORMAT} | self.summary() | asked | self.answer_json()
+        bodies = {name: getattr(self, name) for name in (*REQUESTS, "response")}
+        bodies["deltas"] = self.deltas and [delta.to_json() for delta in self.deltas]
+        return {"format": EXPORT_FORMAT} | self.summary() | bodies | {"raw": self.raw and self.raw.to_json()}
 
     @classmethod
     def from_json(cls, stored: Object) -> Self:
@@ -138,3 +138,4 @@ class Record:
 REQUESTS = ("request", "resolved", "sent")
 BODIES = (*REQUESTS, "raw", "deltas", "response")
 _SUMMARY = tuple(one.name for one in fields(Record) if one.name not in BODIES)
+_summary_values = operator.attrgetter(*_SUMMARY)

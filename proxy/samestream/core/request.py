@@ -1,5 +1,6 @@
 """A generation request, whatever protocol the client spoke."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -7,6 +8,7 @@ from samestream.core.jsonio import Object
 
 Kind = Literal["chat", "completion"]
 Sampling = Literal["deterministic", "varied", "untouched"]
+INPUT = {"chat": "messages", "completion": "prompt"}
 
 
 @dataclass(slots=True)
@@ -25,6 +27,20 @@ class Request:
     assumed: frozenset[str] = frozenset()
     dropped: frozenset[str] = frozenset()  # by a rule: no default takes their place
     reports_stop: bool = False  # the answer has to name the stop string that ended it
+    # What was worked out from all but the input. Requests that differ in nothing else share it.
+    memo: dict[Hashable, Any] = field(default_factory=dict)
+
+    def with_input(self, value: object) -> "Request":
+        """Spelled out, since `dataclasses.replace` takes ten times as long."""
+        params = self.params | {INPUT[self.kind]: value}
+        return Request(
+            *(self.kind, self.model, params, self.stream, self.include_usage, self.spelling, self.sampling),
+            *(self.ruled, self.assumed, self.dropped, self.reports_stop, self.memo),
+        )
+
+    @property
+    def drew_seed(self) -> bool:
+        return self.sampling == "varied" and "seed" in self.assumed
 
     @property
     def prompts(self) -> list[Any]:

@@ -6,8 +6,6 @@ from typing import Any
 from samestream.core.jsonio import Object
 from samestream.dialects.dialect import Dialect
 
-FALLBACK = "openai"
-
 
 def by_owner(dialects: Iterable[Dialect], cards: Iterable[Object]) -> Dialect | None:
     owners = [card.get("owned_by") for card in cards]

@@ -73,7 +73,7 @@ class Dialect:
         return ""
 
     def _in_own_protocol(self, outgoing: Outgoing, request: Request) -> None:
-        """Reshapes a request whose parameters have their names already."""
+        """Reshapes a request whose parameters have their names already. Other requests share the body's values."""
 
     def encode(self, request: Request, handling: Handling, card: Object | None = None) -> Outgoing:
         """`card` is the model's entry in the backend's list, if it has one."""
@@ -85,10 +85,12 @@ class Dialect:
 
     def _encode(self, request: Request, handling: Handling, card: Object | None) -> Outgoing:
         pack = self.pack
-        variants = (one for one in pack.variants if card and one.when.items() <= card.items())
-        ignores = next(variants, pack).ignores
-        spelled = spell(request, pack, self.common, ignores)
-        body = {"model": request.model} | spelled.body
+        ignores = pack.ignores
+        if card and pack.variants:
+            ignores = next((one for one in pack.variants if one.when.items() <= card.items()), pack).ignores
+        if not (spelled := request.memo.get(key := (self, *ignores))):
+            spelled = request.memo[key] = spell(request.with_input(None), pack, self.common, ignores)
+        body, injected, stops = {"model": request.model} | spelled.body, spelled.injected, request.stops
         self._reshape(body, request)
 
         # The backend would apply stops to the reasoning, or not tell which one it met.
@@ -97,10 +99,10 @@ class Dialect:
         stream = request.stream or (request.kind == "chat" and (handling.cuts_loops or (own_stops and "stop" in body)))
         body.pop("stop", None)
         withheld = handling.enforces_stops and (own_stops or (stream and not pack.stops_in_streams))
-        if request.stops and not withheld:
-            body["stop"] = request.stops[: pack.max_stops]
-        else:
-            spelled.injected.pop("stop", None)
+        if stops and not withheld:
+            body["stop"] = stops[: pack.max_stops]
+        elif "stop" in injected:
+            injected = {name: value for name, value in injected.items() if name != "stop"}
         if stream:
             body["stream"] = True
             if pack.stream_usage:
@@ -108,7 +110,7 @@ class Dialect:
 
         choices = (1 if "n" in ignores else request.n) * (1 if request.kind == "chat" else len(request.prompts))
         expected = Expected(request.kind == "chat", stream, request.model, choices, pack.done_needs_finish)
-        outgoing = Outgoing(_PATHS[request.kind], body, spelled.injected, spelled.ignored, expected)
+        outgoing = Outgoing(_PATHS[request.kind], body, injected, spelled.ignored, expected)
         if pack.abort:
             ticket = body.setdefault(pack.abort.id_field, secrets.token_hex(16))
             path = pack.abort.path.replace("{model}", quote(request.model, safe=""))
@@ -119,9 +121,10 @@ class Dialect:
     def _reshape(self, body: Object, request: Request) -> None:
         pack = self.pack
         if request.kind == "chat":
-            body["messages"] = self.shape_messages(body["messages"])
-        elif pack.single_prompt and len(request.prompts) == 1:
-            body["prompt"] = request.prompts[0]
+            body["messages"] = self.shape_messages(request.params["messages"])
+        else:
+            single = pack.single_prompt and len(request.prompts) == 1
+            body["prompt"] = request.prompts[0] if single else request.params["prompt"]
         if type(body.get("stop_token_ids")) is int:
             body["stop_token_ids"] = [body["stop_token_ids"]]
         if pack.response_format != "openai" and "response_format" in body:
@@ -131,7 +134,9 @@ class Dialect:
                 del body["response_format"]
 
     def shape_messages(self, messages: list[Object]) -> list[Object]:
-        return [self._message(message) for message in messages]
+        pack = self.pack
+        reshapes = pack.roles or pack.join_text_parts or pack.null_content_with_calls
+        return list(map(self._message, messages)) if reshapes else messages
 
     def _message(self, message: Object) -> Object:
         pack, content = self.pack, message.get("content")

@@ -44,7 +44,7 @@ class Ollama(Dialect):
         body = outgoing.body
         body["stream"] = outgoing.expected.stream  # which it takes as true when absent
         if "stop" in body:
-            body.setdefault("options", {})["stop"] = body.pop("stop")
+            body["options"] = body.get("options", {}) | {"stop": body.pop("stop")}
         if request.constrained:
             body["format"] = (request.params["response_format"].get("json_schema") or {}).get("schema", "json")
         if effort := body.pop("reasoning_effort", None):

@@ -1,7 +1,6 @@
 """Each backend protocol's code, by the name that packs give it."""
 
-from samestream.config.packs import Packs
-from samestream.dialects.detect import FALLBACK
+from samestream.config.packs import PLAIN_DIALECT, Packs
 from samestream.dialects.dialect import Dialect
 from samestream.dialects.gradio.dialect import Gradio
 from samestream.dialects.ollama import Ollama
@@ -12,5 +11,5 @@ _PROTOCOLS: dict[str, type[Dialect]] = {"openai": Dialect, "gradio": Gradio, "ol
 
 def dialect_named(name: str, packs: Packs) -> Dialect:
     """Any name that no pack has, `auto` among them, gives the plain OpenAI dialect."""
-    pack = packs.dialects.get(name, packs.dialects[FALLBACK])
+    pack = packs.dialects.get(name, packs.dialects[PLAIN_DIALECT])
     return _PROTOCOLS[pack.protocol](pack, packs.common)

@@ -26,11 +26,7 @@ def parse(data: bytes, repairs: set[Repair]) -> tuple[Any, bool]:
     except orjson.JSONDecodeError:
         value, suspect = jsonio.loads_leniently(data), True
         repairs.add(Repair.fix_json)
-    if (
-        len(data) > 2 * _DEEPEST
-        and data.count(b"[") + data.count(b"{") > _DEEPEST
-        and jsonio.nests_deeper(value, _DEEPEST)
-    ):
+    if len(data) > 2 * _DEEPEST and jsonio.nests_deeper(value, _DEEPEST, data):
         raise bad_answer(f"the backend sent JSON that is nested more than {_DEEPEST} deep")
     return value, suspect
 

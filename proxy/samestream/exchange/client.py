@@ -26,8 +26,8 @@ class Outlet(Protocol):
     headers: dict[str, str]  # of the answer, whichever way it ends
     begun: bool
 
-    async def begin(self, status: int, content_type: str) -> None:
-        """Starts a streamed answer."""
+    def begin(self, status: int, content_type: str) -> None:
+        """Starts a streamed answer. Its headers go out with the first write."""
 
     def write(self, data: bytes) -> bool:
         """Writes at once. Returns False when the client has fallen behind, so that `drain` is due."""

@@ -36,8 +36,7 @@ async def count_tokens(gateway: Gateway, incoming: Incoming, outlet: Outlet) -> 
     record.timings["total"] = round(time.monotonic() - incoming.arrived, 6)
     outlet.headers |= {"x-samestream-id": record.id, "x-samestream-source": record.source}
     gateway.report(record, plan.request.model)
-    if gateway.keep(record, 3 * len(incoming.body)) and gateway.writer:
-        await gateway.writer.committed(record)
+    await gateway.keep(record, 3 * len(incoming.body))
     await (outlet.refuse(failure) if failure else outlet.reply(200, "application/json", jsonio.dumps(record.response)))
 
 

@@ -1,4 +1,4 @@
-"""Brings a source's output to one client: straight from the read that produced it, once the headers are out."""
+"""Brings a source's output to one client, straight from the read that produced it."""
 
 import asyncio
 import time
@@ -50,16 +50,13 @@ class Delivery:
         self._keep_alive = keep_alive
         self._before_headers = before_headers
         self._bell = Bell()
-        self._early: list[bytes] | None = []  # what came before the headers were out; None afterwards
         self._behind = False
         self._wrote = 0.0
 
     def on_deltas(self, deltas: list[Delta]) -> None:
-        if self._early is None:
-            self._write(self._encoder.deltas(deltas))
-        elif self._stream:
-            self._early.append(self._encoder.deltas(deltas))
-            self._bell.ring()
+        # An encoder may hold things back, and an empty write would end the body.
+        if self._stream and (data := self._encoder.deltas(deltas)):
+            self._write(data)
 
     def on_change(self) -> None:
         self._bell.ring()
@@ -69,10 +66,8 @@ class Delivery:
         source = self._source
         source.attach(self)
         try:
-            while self._early or not source.ending:
-                if self._early:
-                    await self._begin()
-                elif self._behind:
+            while not source.ending:
+                if self._behind:
                     await self._outlet.drain()
                     self._behind = False
                     source.resume()
@@ -81,7 +76,6 @@ class Delivery:
                 elif (wait := self._until_keep_alive()) > 0:
                     await self._bell.wait(wait + 0.001)
                 else:
-                    await self._begin()
                     self._write(self._encoder.keep_alive())
         finally:
             source.detach(self)
@@ -90,18 +84,10 @@ class Delivery:
         now = time.monotonic()
         return (self._wrote or self._source.dispatched or now) + self._keep_alive - now
 
-    async def _begin(self) -> None:
-        if self._early is None:
-            return
-        self._before_headers()
-        await self._outlet.begin(200, EVENT_STREAM)
-        early, self._early = self._early, None
-        if early:
-            self._write(b"".join(early))
-
     def _write(self, data: bytes) -> None:
-        if not data:  # an encoder may hold things back, and an empty write would end the body
-            return
+        if not self._wrote:
+            self._before_headers()
+            self._outlet.begin(200, EVENT_STREAM)
         self._wrote = time.monotonic()
         if not self._outlet.write(data) and not self._behind:
             self._behind = True

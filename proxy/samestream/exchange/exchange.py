@@ -1,9 +1,10 @@
 """One generation request, from its body to its record."""
 
 import asyncio
+import functools
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from urllib.parse import quote
 
 from samestream.apis.base import Api, Encoder
@@ -43,7 +44,7 @@ class Exchange:
             await self._sourcing.open()
             source, keep_alive = self._sourcing.source, self._gateway.config.timeouts.keep_alive
             delivery = Delivery(
-                source, self._encoder, self._outlet, self._plan.request.stream, keep_alive, self._set_headers
+                source, self._encoder, self._outlet, self._plan.request.stream, keep_alive, self._before_stream
             )
             await delivery.run()
             ending = source.ending or Ending()
@@ -51,44 +52,45 @@ class Exchange:
                 objection = self._encoder.objection(gather(source.deltas + ending.finishes))
                 ending = Ending(usage=ending.usage, error=objection) if objection else ending
         except (asyncio.CancelledError, ConnectionError):
+            self._introduce()
             self._close_record(None)
             raise
         except Exception as error:
             ending = Ending(error=error if isinstance(error, ApiError) else internal_error())
+        self._introduce()
         if not self._outlet.begun:
             self._set_headers()
-        # A client that sees an answer end can rely on finding it in the journal.
-        if self._close_record(ending) and self._gateway.writer:
-            await self._gateway.writer.committed(self._record)
+        await self._close_record(ending)
         await self._send_ending(ending)
 
-    def _set_headers(self) -> None:
+    def _before_stream(self) -> None:
         """As late as possible: a retry can change the backend."""
-        record = self._record
         self._introduce()
-        headers = {
-            "x-samestream-backend": _names([record.backend]),
-            "x-samestream-fallback": _names([record.backend]) if record.fallback_from else "",
-            "x-samestream-id": record.id,
-            "x-samestream-source": record.source,
-            "x-samestream-recording": record.recording,
-            "x-samestream-dialect": _names([record.dialect]),
-            "x-samestream-fingerprint": record.fingerprint,
-            "x-samestream-injected": _names(record.injected),
-            "x-samestream-ignored": _names(record.ignored),
-            "x-samestream-truncated": _names(f"{key}={value}" for key, value in (record.truncated or {}).items()),
-        }
-        self._outlet.headers |= {name: value for name, value in headers.items() if value}
+        self._set_headers()
+
+    def _set_headers(self) -> None:
+        record, headers = self._record, self._outlet.headers
+        headers["x-samestream-id"], headers["x-samestream-source"] = record.id, record.source
+        if record.fingerprint:
+            headers["x-samestream-fingerprint"] = record.fingerprint
+        headers |= _naming(record.backend, record.dialect, tuple(record.injected))
+        if record.ignored:
+            headers["x-samestream-ignored"] = _names(record.ignored)
+        if record.recording:
+            headers["x-samestream-recording"] = record.recording
+        if record.fallback_from:
+            headers["x-samestream-fallback"] = _names([record.backend])
+        if record.truncated:
+            headers["x-samestream-truncated"] = _names(f"{key}={value}" for key, value in record.truncated.items())
 
     def _introduce(self) -> None:
         self._sourcing.source.introduce(self._record)
         if self._intake.ignored:
             self._record.ignored = list(dict.fromkeys(self._intake.ignored + self._record.ignored))
 
-    def _close_record(self, ending: Ending | None) -> bool:
+    def _close_record(self, ending: Ending | None) -> Awaitable[None]:
         """Without an ending, the client has left."""
         record, sourcing, source = self._record, self._sourcing, self._sourcing.source
-        self._introduce()
         settled = sourcing.close(ended=ending is not None and ending is source.ending)
         record.timings["total"] = round(time.monotonic() - self._arrived, 6)
         if source.first_output:  # one who joins a shared answer gets what there is at once
@@ -121,7 +123,7 @@ class Exchange:
             await outlet.refuse(ending.error)
         elif self._plan.request.stream:
             if not outlet.begun:
-                await outlet.begin(200, EVENT_STREAM)
+                outlet.begin(200, EVENT_STREAM)
             await outlet.end(self._encoder.end(ending))
         else:
             await outlet.reply(200, "application/json", jsonio.dumps(self._whole()))
@@ -130,6 +132,12 @@ class Exchange:
         if self._api.translate and self._choices:
             return self._encoder.whole(self._choices, self._record.usage)
         return self._record.response or None
+
+
+@functools.lru_cache(256)
+def _naming(backend: str, dialect: str, injected: tuple[str, ...]) -> dict[str, str]:
+    named = {"backend": [backend], "dialect": [dialect], "injected": list(injected)}
+    return {f"x-samestream-{kind}": value for kind, names in named.items() if (value := _names(names))}
 
 
 def _names(names: Iterable[str]) -> str:

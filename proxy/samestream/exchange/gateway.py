@@ -5,7 +5,7 @@ import copy
 import hmac
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from samestream.config.load import Setup
@@ -23,7 +23,7 @@ from samestream.exchange.pins import Pins
 from samestream.exchange.routes import NAMED_PATHS
 from samestream.journal.places import is_export, open_store
 from samestream.journal.reader import Reader
-from samestream.journal.writer import Writer
+from samestream.journal.writer import Writer, at_once
 from samestream.metrics import Metrics
 from samestream.policy.plan import Policy
 from samestream.upstream.backend import Backend
@@ -108,9 +108,9 @@ class Gateway:
             await self._reader.close()
 
     async def backend_for(self, settings: Settings, model: str | None, client: Mapping[str, str]) -> Backend:
+        if settings.backend or len(self.backends) == 1:
+            return self.backends[settings.backend or next(iter(self.backends))]
         backends = list(self.backends.values())
-        if settings.backend or len(backends) == 1:
-            return self.backends[settings.backend] if settings.backend else backends[0]
         if model is None:
             raise ApiError(400, "there are several backends, so the request must name a `model`", "invalid_request")
         failures: list[object] = []
@@ -185,6 +185,8 @@ class Gateway:
             advice=record.advice,
         )
 
-    def keep(self, record: Record, size: int, settled: Callable[[bool], None] | None = None) -> bool:
-        """Hands a record to the journal. Returns whether that took it."""
-        return bool(self.writer and self.writer.submit(record, size + _RECORD_OVERHEAD, settled))
+    def keep(self, record: Record, size: int, settled: Callable[[bool], None] | None = None) -> Awaitable[None]:
+        """Hands a record to the journal. Await the result before an answer ends, so that a client who sees the end
+        can rely on finding it there.
+        """
+        return self.writer.submit(record, size + _RECORD_OVERHEAD, settled) if self.writer else at_once()

@@ -80,13 +80,12 @@ class Generation(Source):
 
     def describe(self, record: Record) -> None:
         notes = self._pipeline.notes
-        raw = self._raw  # which still grows, if other callers share this answer
-        record.sent = self.outgoing.body
-        record.raw = replace(raw, pieces=raw.pieces[:], times=raw.times[:]) if raw.status else None
-        record.repairs, record.flags = (
-            sorted(notes.repairs),
-            sorted(notes.flags | ({Flag.truncated_prompt} if self.truncated else set())),
-        )
+        raw = self._raw
+        if not self.ending:  # it still grows, if other callers share this answer
+            raw = replace(raw, pieces=raw.pieces[:], times=raw.times[:])
+        record.sent, record.raw = self.outgoing.body, raw if raw.status else None
+        record.repairs = sorted(notes.repairs)
+        record.flags = sorted(notes.flags | {Flag.truncated_prompt} if self.truncated else notes.flags)
         if Flag.nan_logits in notes.flags:
             record.advice = NAN_ADVICE
         if self.dispatched:

@@ -1,28 +1,23 @@
-"""The model list: every backend's models and the rules' aliases, with what Xinference's client needs."""
+"""The model list: every backend's models and the rules' aliases."""
 
 import asyncio
 import time
 from collections.abc import Mapping
 from urllib.parse import quote
 
+from samestream.apis.cards import card_for, is_language_model
+from samestream.apis.openai import CHAT
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
 from samestream.core.record import Record, new_id
 from samestream.core.text import one_line
 from samestream.exchange.gateway import Gateway
 from samestream.policy.fingerprint import fingerprint, relay_form
-from samestream.upstream.backend import Backend, json_of
+from samestream.upstream.backend import Backend
 from samestream.upstream.call import Message
 
 PLACEHOLDER = "dummy"  # the model that huggingface_hub names when it is given only a URL
-_CHAT = "/v1/chat/completions"
 _MODELS = "/v1/models"
-
-
-def _card(name: str, known: Object) -> Object:
-    defaults = {"created": 0, "owned_by": "samestream", "model_type": "LLM", "model_ability": ["generate", "chat"]}
-    card = defaults | {key: value for key, value in known.items() if value is not None or key not in defaults}
-    return card | {"id": name, "object": "model"}
 
 
 async def _listing(backend: Backend, client: Mapping[str, str]) -> list[Object] | ApiError:
@@ -49,8 +44,7 @@ async def _backends_cards(gateway: Gateway, client: Mapping[str, str]) -> dict[s
         # For offline mode. Only when it changes, since probes ask for it every few seconds.
         gateway.listed = list(cards)
         record = Record(new_id(), time.time(), _MODELS, listed, response={"object": "list", "data": [*cards.values()]})
-        if gateway.keep(record, 0) and gateway.writer:
-            await gateway.writer.committed(record)
+        await gateway.keep(record, 0)
     return cards
 
 
@@ -61,7 +55,7 @@ async def list_models(gateway: Gateway, client: Mapping[str, str]) -> list[Objec
     for alias in gateway.policy.rulebook.aliases():
         if target := _target(gateway, alias, client):
             cards[alias] = cards.get(target, {})
-    return [_card(name, card) for name, card in cards.items()]
+    return [card_for(name, card) for name, card in cards.items()]
 
 
 async def only_model(gateway: Gateway, path: str, client: Mapping[str, str]) -> str | None:
@@ -72,7 +66,7 @@ async def only_model(gateway: Gateway, path: str, client: Mapping[str, str]) -> 
         cards = await _backends_cards(gateway, client)
     except ApiError:
         return None  # the request itself will meet that failure, and be recorded with it
-    names = [name for name, card in cards.items() if _card(name, card)["model_type"] == "LLM"]
+    names = [name for name, card in cards.items() if is_language_model(card)]
     if not names or PLACEHOLDER in cards:
         return None
     if len(names) > 1:
@@ -85,15 +79,15 @@ async def describe_model(gateway: Gateway, name: str, client: Mapping[str, str])
     cards = {card["id"]: card for card in await list_models(gateway, client)}
     target = _target(gateway, name, client)
     if name in cards or target:
-        return _card(name, cards.get(target or name, {}))
-    # Servers know more names than they list: Ollama's `llama3` is listed as `llama3:latest`.
+        return card_for(name, cards.get(target or name, {}))
+    # Servers know more names than they list: `name` may be listed only as `name:latest`.
     if name not in (".", "..") and "/" not in name:
         for backend in gateway.backends.values():
-            found = json_of(await backend.ask(Message("GET", f"/v1/models/{quote(name)}", backend.headers(client))))
+            found = (await backend.ask(Message("GET", f"/v1/models/{quote(name)}", backend.headers(client)))).json()
             if isinstance(found, dict) and found.get("object") == "model":
-                return _card(name, found)
+                return card_for(name, found)
     raise ApiError(404, f"no backend lists the model `{one_line(name)}`", "model_not_found", param="model")
 
 
 def _target(gateway: Gateway, name: str, client: Mapping[str, str]) -> str | None:
-    return gateway.policy.rulebook.settings_for(name, _CHAT, client).model
+    return gateway.policy.rulebook.settings_for(name, CHAT.path, client).model

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from urllib.parse import quote
 
 from samestream.apis.base import read_body
@@ -16,6 +16,7 @@ from samestream.exchange.delivery import Bell
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.offline import Offline, Wanted
 from samestream.exchange.routes import RECORDED
+from samestream.journal.writer import at_once
 from samestream.policy.fingerprint import fingerprint, masked, relay_form
 from samestream.upstream.backend import Backend
 from samestream.upstream.call import Call, Message
@@ -98,8 +99,7 @@ class Relay:
         if self._error:
             hide_credentials(self._message.headers, self._error, self._raw)
             record.outcome, record.status, record.error = "error", self._error.status, self._error.to_json()
-        if self._close_record() and gateway.writer:
-            await gateway.writer.committed(record)
+        await self._close_record()
         await (self._outlet.refuse(self._error) if self._error else self._outlet.end(b""))
 
     async def _repeat(self, offline: Offline) -> None:
@@ -113,7 +113,7 @@ class Relay:
         if played.error or not played.raw:
             raise ApiError.from_json(played.error or {"status": 502, "message": "the recording has no answer"})
         self._raw = played.raw
-        await self._outlet.begin(200, "application/json")
+        self._outlet.begin(200, "application/json")
         self._outlet.write(b"".join(played.raw.pieces) or b" ")
 
     async def _forward(self) -> None:
@@ -138,7 +138,7 @@ class Relay:
                     await self._bell.wait()
                     continue
                 if not outlet.begun:
-                    await outlet.begin(self._raw.status, self._raw.content_type or "application/octet-stream")
+                    outlet.begin(self._raw.status, self._raw.content_type or "application/octet-stream")
                 data, self._unsent = b"".join(self._unsent), []
                 if data and not outlet.write(data) and self._call:
                     self._call.pause()
@@ -152,12 +152,12 @@ class Relay:
                 self._call.cancel()
             turn.leave()
 
-    def _close_record(self) -> bool:
+    def _close_record(self) -> Awaitable[None]:
         record = self._record
         record.raw = self._raw if self._raw.status else None
         record.timings["total"] = round(time.monotonic() - self._arrived, 6)
         self._gateway.report(record, self._model)
-        return self._keep and self._gateway.keep(record, 3 * len(self._message.body) + self._size)
+        return self._gateway.keep(record, 3 * len(self._message.body) + self._size) if self._keep else at_once()
 
     def _dispatch(self, origin: Origin) -> None:
         self._call = Call(origin, self._message, self, self._gateway.config.timeouts)

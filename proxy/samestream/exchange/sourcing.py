@@ -42,8 +42,7 @@ class Sourcing:
     def repeatable(self) -> bool:
         """Whether the same request ought to get the same answer."""
         request = self._plan.request
-        drew_seed = request.sampling == "varied" and "seed" in request.assumed
-        return not drew_seed and not names_outside_media(request.params.get("messages", ()))
+        return not request.drew_seed and not names_outside_media(request.params.get("messages", ()))
 
     async def open(self) -> None:
         gateway, plan, record = self._gateway, self._plan, self._record
@@ -113,11 +112,10 @@ class Sourcing:
     async def _attempt(self, fallback: Fallback | None, backend: Backend, failed: set[Origin]) -> Generation:
         record, client = self._record, self._incoming.headers
         model = fallback.model if fallback and fallback.backend == backend.name else None
-        # A copy, since truncation changes it and each backend counts for itself.
-        request = replace(
-            self._plan.request, params=dict(self._plan.request.params), model=model or self._plan.request.model
-        )
-        plan = replace(self._plan, request=request)
+        plan, request = self._plan, self._plan.request
+        if model or plan.settings.truncate:  # a copy, since each backend counts and cuts for itself
+            request = replace(request, params=dict(request.params), model=model or request.model)
+            plan = replace(plan, request=request)
         dialect = await backend.surveyed(client)
         record.dialect = dialect.name
         backend.hosting.check_model(request.model)
@@ -127,7 +125,8 @@ class Sourcing:
         if plan.settings.truncate:
             tokenizer = Tokenizer(backend, dialect, client, request.model, "`truncate`")
             truncated = await Truncation(plan.settings.truncate, tokenizer).apply(request)
-            plan.text.echoed = plan.text.echoed and request.prompts
+            if plan.text.echoed:
+                plan.text = replace(plan.text, echoed=request.prompts)
         wish = Wish(
             record.key_name, *(_conversation(request) if len(backend.pool.replicas) > 1 else (None, False)), failed
         )

@@ -9,7 +9,7 @@ from samestream.core.errors import ApiError, bad_answer
 from samestream.core.jsonio import Object
 from samestream.core.text import excerpt
 from samestream.dialects.dialect import Dialect
-from samestream.upstream.backend import Backend, json_of
+from samestream.upstream.backend import Backend
 from samestream.upstream.call import Message
 
 # What decides how a chat template renders.
@@ -51,7 +51,7 @@ class Tokenizer:
             error = self._backend.refusal(answer, self._headers)
             error.message = f"{self._user} could not count tokens with {route.path}: {error.message}"
             raise error
-        value = json_of(answer)
+        value = answer.json()
         value = value.get(route.answer) if isinstance(value, dict) else value
         if not isinstance(value, str | list):
             raise bad_answer(f"the answer of {route.path} cannot be read: {excerpt(answer.body)}")

@@ -43,6 +43,11 @@ def batches(items: Iterable[Item], size: int = 1000) -> Iterator[tuple[str, list
         yield ",".join("?" * len(batch)), batch
 
 
+def rows_of(columns: int, count: int) -> str:
+    """The placeholders that follow VALUES."""
+    return ",".join([f"({','.join('?' * columns)})"] * count)
+
+
 class Unavailable(Exception):
     """The database is locked, full or out of reach. Trying again later may work."""
 

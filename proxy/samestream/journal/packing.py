@@ -5,6 +5,7 @@ A request's JSON is cut into pieces. Its layout lists them in order: small ones 
 
 import hashlib
 import itertools
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +13,13 @@ from typing import Any
 import zstandard
 
 from samestream.core import jsonio
+from samestream.core.events import Delta
 from samestream.core.jsonio import Object
 from samestream.core.record import BODIES, REQUESTS, Record
 from samestream.journal.dictionary import DICTIONARY
 
+# A shorter request is stored whole: it compresses to little more than the rows and index entries of its parts.
+_SHORTEST_CUT = 2048
 _SHORTEST_PART = 200  # of a top-level value; every message is a part, as a chat sends it again at each turn
 _COMPRESSED = b"\x28\xb5\x2f\xfd"  # no JSON starts like this
 
@@ -45,15 +49,18 @@ class Packer:
 
     def summary(self, record: Record) -> bytes:
         """Whether it is pinned can change, so the pins' table alone says."""
-        kept = {name: value for name, value in record.summary().items() if value and name != "pinned"}
+        kept = record.short_summary()
+        kept.pop("pinned", None)
         return self.compress(jsonio.dumps(kept))
 
     def pack(self, record: Record, imported: bool = False) -> Packed:
-        if all(getattr(record, name) is None for name in BODIES):
+        if record.request is None and all(getattr(record, name) is None for name in BODIES):
             return Packed(record, self.summary(record), None, {}, imported)
-        cutter = _Cutter()
-        layouts = {name: cutter.layout(body) for name in REQUESTS if (body := getattr(record, name)) is not None}
-        body = self.compress(jsonio.dumps(layouts | _in_columns(record.answer_json())))
+        cutter, stored = _Cutter(), {}
+        for name in REQUESTS:
+            if (body := getattr(record, name)) is not None:
+                stored[name] = cutter.layout(body)
+        body = self.compress(jsonio.dumps(stored | _in_columns(record)))
         return Packed(record, self.summary(record), body, cutter.parts, imported)
 
     def unpack(
@@ -77,17 +84,18 @@ class Packer:
 
 
 def _steps(numbers: list[int]) -> list[int]:
-    return [this - last for last, this in itertools.pairwise([0, *numbers])]
+    return list(map(operator.sub, numbers, [0, *numbers]))
 
 
-def _in_columns(answer: Object) -> Object:
-    """Text in one piece and times as steps: both then compress to almost nothing."""
-    if deltas := answer["deltas"]:
-        texts = [delta.pop("content", "") for delta in deltas]
-        waits = _steps([delta.pop("at", 0) for delta in deltas])
-        answer["deltas"] = {"text": "".join(texts), "lengths": list(map(len, texts)), "waits": waits, "rest": deltas}
-    if answer["raw"]:
-        answer["raw"]["times"] = _steps(answer["raw"]["times"])
+def _in_columns(record: Record) -> Object:
+    """The answer, with its text in one piece and times as steps: both then compress to almost nothing."""
+    answer: Object = {"response": record.response, "deltas": record.deltas, "raw": None}
+    if deltas := record.deltas:
+        texts, waits = [delta.content for delta in deltas], _steps([delta.at for delta in deltas])
+        rest = list(map(Delta.beside_content, deltas))
+        answer["deltas"] = {"text": "".join(texts), "lengths": list(map(len, texts)), "waits": waits, "rest": rest}
+    if record.raw:
+        answer["raw"] = record.raw.to_json() | {"times": _steps(record.raw.times)}
     return answer
 
 
@@ -121,11 +129,12 @@ class _Cutter:
 
     def layout(self, body: Any) -> list[Any]:
         """Text, and ranges of parts that commas join."""
+        if not self.parts or type(body) is not dict:
+            whole = jsonio.dumps(body)
+            if len(whole) < _SHORTEST_CUT or type(body) is not dict:
+                return [whole.decode()]
         self._layout = []
-        if type(body) is dict:
-            self._object(body, "input" if _has_items(body) else "messages")
-        else:
-            self._text(jsonio.dumps(body).decode())
+        self._object(body, "input" if _has_items(body) else "messages")
         return self._layout
 
     def _object(self, fields: Mapping[str, Any], list_key: str) -> None:

@@ -1,5 +1,6 @@
 """Reading and writing records. Synchronous; one store serves one thread at a time."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,13 +10,26 @@ from samestream.core.errors import UsageError
 from samestream.core.record import Record
 from samestream.core.repair import Flag
 from samestream.core.text import one_line
-from samestream.journal.database import Database, Unavailable, batches
+from samestream.journal.database import Database, Unavailable, batches, rows_of
 from samestream.journal.packing import Packed, Packer
 from samestream.journal.selection import Selection, column_text, tags_of
 
 _PAGE = 200
+_ROWS = 32  # of one statement; SQLite keeps a prepared one for each number
 _LAST = 2**62
 _ANSWER_PREFIX = re.compile(r"^(chatcmpl-|cmpl-|resp_|msg_)")
+
+
+def _columns(packed: Packed) -> tuple[Any, ...]:
+    record = packed.record
+    searched = record.model, record.run, tags_of(record), record.answer_hash
+    joined = "".join(searched)
+    return (
+        *(record.id, record.started, record.fingerprint, record.outcome, record.source),
+        *(searched if column_text(joined) is joined else map(column_text, searched)),
+        int(packed.imported),
+        len(packed.summary) + len(packed.body or b""),
+    )
 
 
 class Store:
@@ -45,55 +59,63 @@ class Store:
         The first pin of a key wins, unless it was made before `expired`.
         """
         with self.database.transaction():
-            fresh = [(seq, packed) for packed in batch if (seq := self._insert(packed))]
-            ids = self._share([packed for _, packed in fresh])
-            for seq, packed in fresh:
-                record, parts = packed.record, self.packer.pack_ids([ids[digest] for digest in packed.parts])
-                self._run("INSERT INTO details VALUES (?,?,?,?)", (seq, packed.summary, parts, packed.body))
-                if record.pinned:
-                    self._run(
-                        "INSERT INTO pins VALUES (?,?,?) ON CONFLICT (key)"
-                        " DO UPDATE SET seq = excluded.seq, created = excluded.created WHERE pins.created < ?",
-                        (record.pin_key, seq, record.started, expired),
-                    )
+            return sum(self._write(list(batch[at : at + _ROWS]), expired) for at in range(0, len(batch), _ROWS))
+
+    def _write(self, batch: list[Packed], expired: float) -> int:
+        """Each statement serves the whole batch: one costs a round trip, or a hand-over of the interpreter's lock."""
+        self._mark_drift([packed for packed in batch if packed.record.answer_hash and not packed.imported])
+        seqs = dict(
+            self._run(
+                "INSERT INTO exchanges"
+                " (id, started, fingerprint, outcome, source, model, run, tags, answer, imported, size)"
+                f" VALUES {rows_of(11, len(batch))} ON CONFLICT (id) DO NOTHING RETURNING id, seq",
+                list(itertools.chain.from_iterable(map(_columns, batch))),
+            )
+        )
+        fresh = [(seq, packed) for packed in batch if (seq := seqs.pop(packed.record.id, None))]
+        ids = self._share([packed for _, packed in fresh if packed.parts])
+        details: list[Any] = []
+        for seq, packed in fresh:
+            parts = self.packer.pack_ids([ids[digest] for digest in packed.parts]) if packed.parts else b"[]"
+            details += seq, packed.summary, parts, packed.body
+            if packed.record.pinned:
+                self._run(
+                    "INSERT INTO pins VALUES (?,?,?) ON CONFLICT (key)"
+                    " DO UPDATE SET seq = excluded.seq, created = excluded.created WHERE pins.created < ?",
+                    (packed.record.pin_key, seq, packed.record.started, expired),
+                )
+        if fresh:
+            self._run(f"INSERT INTO details VALUES {rows_of(4, len(fresh))}", details)
         return len(fresh)
 
-    def _insert(self, packed: Packed) -> int | None:
-        record = packed.record
-        if record.answer_hash and not packed.imported:
-            self._mark_drift(packed)
+    def _mark_drift(self, batch: list[Packed]) -> None:
+        if not batch:
+            return
+        keys = [(packed.record.fingerprint, packed.record.answer_hash.partition(":")[0] + ":%") for packed in batch]
         rows = self._run(
-            "INSERT INTO exchanges"
-            " (id, started, fingerprint, outcome, source, model, run, tags, answer, imported, size)"
-            " VALUES (?,?,?,?,?,?,?,?,?,?,?) ON CONFLICT (id) DO NOTHING RETURNING seq",
-            (
-                *(record.id, record.started, record.fingerprint, record.outcome, record.source),
-                *map(column_text, (record.model, record.run, tags_of(record), record.answer_hash)),
-                int(packed.imported),
-                len(packed.summary) + len(packed.body or b""),
-            ),
+            f"WITH asked (request, weights) AS (VALUES {rows_of(2, len(keys))})"
+            " SELECT request, weights, id, answer FROM asked JOIN exchanges ON seq = (SELECT seq FROM exchanges"
+            " WHERE fingerprint = request AND source = 'live' AND answer LIKE weights ORDER BY seq DESC LIMIT 1)",
+            list(itertools.chain.from_iterable(keys)),
         )
-        return int(rows[0][0]) if rows else None
-
-    def _mark_drift(self, packed: Packed) -> None:
-        record = packed.record
-        for earlier, answer in self._run(
-            "SELECT id, answer FROM exchanges WHERE fingerprint = ? AND source = 'live' AND answer LIKE ?"
-            " ORDER BY seq DESC LIMIT 1",
-            (record.fingerprint, record.answer_hash.partition(":")[0] + ":%"),
-        ):
-            if answer != record.answer_hash:
-                record.flags, record.drifted_from = sorted({*record.flags, Flag.drift}), earlier
+        latest = {tuple(row[:2]): row[2:] for row in rows}
+        for key, packed in zip(keys, batch, strict=True):
+            record, earlier = packed.record, latest.get(key)
+            if earlier and earlier[1] != record.answer_hash:
+                record.flags, record.drifted_from = sorted({*record.flags, Flag.drift}), earlier[0]
                 packed.summary = self.packer.summary(record)
+            latest[key] = record.id, record.answer_hash
 
     def _share(self, batch: list[Packed]) -> dict[bytes, int]:
         """Stores the parts that are new and counts the uses of all. Returns their ids."""
+        if not batch:
+            return {}
         uses = Counter(digest for packed in batch for digest in packed.parts)
         data = {digest: part for packed in batch for digest, part in packed.parts.items()}
         ids = {}
         for _, digests in batches(uses):
             for part_id, digest, total in self._run(
-                f"INSERT INTO parts (hash, uses) VALUES {','.join(['(?,?)'] * len(digests))}"
+                f"INSERT INTO parts (hash, uses) VALUES {rows_of(2, len(digests))}"
                 " ON CONFLICT (hash) DO UPDATE SET uses = parts.uses + excluded.uses RETURNING id, hash, uses",
                 [value for one in digests for value in (one, uses[one])],
             ):

@@ -1,10 +1,11 @@
 """Commits records in groups on a thread of its own, so that no token ever waits for the disk."""
 
 import asyncio
+import contextlib
 import logging
+import queue
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from samestream.config.schema import Config
 from samestream.core.log import log
 from samestream.core.record import Record
 from samestream.journal.database import Unavailable
-from samestream.journal.packing import Packed
+from samestream.journal.packing import Packed, Packer
 from samestream.journal.privacy import storable
 from samestream.journal.retention import Retention
 from samestream.journal.store import Store
@@ -21,6 +22,13 @@ _RETRY_SECONDS = 0.25
 _PRUNE_SECONDS = 60
 _CLOSING_SECONDS = 10
 _LARGEST_GROUP = 500
+_PACKED_ON_THE_LOOP = 1 << 18
+
+
+def at_once() -> asyncio.Future[None]:
+    done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+    done.set_result(None)
+    return done
 
 
 @dataclass(slots=True)
@@ -28,18 +36,19 @@ class _Entry:
     record: Record
     size: int
     settled: Callable[[bool], None] | None  # told whether it was written
+    submitted: float
+    waiter: asyncio.Future[None]
     packed: Packed | None = None
     problem: str = ""
 
 
 class Writer:
-    """`_queue` is shared with the thread. Everything else that is not the thread's own belongs to the event loop."""
+    """The thread has one group at a time, and the next one gathers meanwhile. All else belongs to the event loop."""
 
     def __init__(self, store: Store, config: Config, dropped: Callable[[], None], drifted: Callable[[], None]) -> None:
         self.healthy = True
         self.backlog = 0  # bytes
         self.stored = 0  # bytes, as of the last pruning; the thread sets it
-        self._submitted: deque[float] = deque()  # when each record that waits came
         self._store = store
         self._config = journal = config.journal
         self._pin = config.pin
@@ -49,67 +58,81 @@ class Writer:
         self._drifted = drifted
         self._dropped = dropped
         self._loop = asyncio.get_running_loop()
-        self._waiters: dict[str, asyncio.Future[None]] = {}
-        self._queue: list[_Entry] = []
-        self._changed = threading.Condition()
+        self._packer = Packer()
+        self._waiting: list[_Entry] = []  # the oldest first, including the group that the thread has
+        self._settled = asyncio.Event()
+        self._overdue: asyncio.TimerHandle | None = None
+        self._groups: queue.SimpleQueue[list[_Entry] | None] = queue.SimpleQueue()
         self._give_up_at: float | None = None
         self._thread = threading.Thread(target=self._work, name="journal", daemon=True)
         self._thread.start()
 
     @property
     def lag(self) -> float:
-        return time.monotonic() - self._submitted[0] if self._submitted else 0
+        return time.monotonic() - self._waiting[0].submitted if self._waiting else 0
 
-    def submit(self, record: Record, size: int, settled: Callable[[bool], None] | None = None) -> bool:
-        """Queues a record, unless the backlog is full. `size` is roughly the memory that it holds."""
-        entry = _Entry(record, size, settled)
+    def submit(self, record: Record, size: int, settled: Callable[[bool], None] | None = None) -> asyncio.Future[None]:
+        """Queues a record, unless the backlog is full. `size` is roughly the memory that it holds.
+
+        The result is done once the record is committed, and at once while the journal is failing.
+        """
+        entry = _Entry(record, size, settled, time.monotonic(), self._loop.create_future())
         # While commits keep up, every queued record has a client waiting on it, and that is bound enough.
-        if not self.healthy and self.backlog and self.backlog + size > self._config.max_backlog:
-            entry.problem = "the backlog is larger than journal.max_backlog"
-            self._report(entry)
-            return False
-        self.backlog += size
-        self._submitted.append(time.monotonic())
-        with self._changed:
-            self._queue.append(entry)
-            self._changed.notify()
-        return True
-
-    async def committed(self, record: Record) -> None:
-        """Waits for a record that was just submitted, but never while the journal is failing."""
         if not self.healthy:
-            return
-        waiter = self._waiters[record.id] = self._loop.create_future()
-        timer = self._loop.call_later(self._config.commit_timeout, self._failing, "a commit is taking too long")
-        try:
-            await waiter
-        finally:
-            timer.cancel()
-            del self._waiters[record.id]
+            entry.waiter.set_result(None)
+            if self.backlog and self.backlog + size > self._config.max_backlog:
+                entry.problem = "the backlog is larger than journal.max_backlog"
+                self._report(entry)
+                return entry.waiter
+        if not self._waiting:
+            self._loop.call_soon(self._hand_over)  # so that answers which end together are committed together
+        self.backlog += size
+        self._waiting.append(entry)
+        return entry.waiter
 
     async def close(self) -> None:
-        with self._changed:
-            self._give_up_at = time.monotonic() + _CLOSING_SECONDS
-            self._changed.notify()
+        self._give_up_at = time.monotonic() + _CLOSING_SECONDS
+        while self._waiting:
+            self._settled.clear()
+            await self._settled.wait()
+        self._groups.put(None)
         await asyncio.to_thread(self._thread.join)
+
+    def _hand_over(self) -> None:
+        group = self._waiting[:_LARGEST_GROUP]
+        if self.backlog < _PACKED_ON_THE_LOOP and not self._config.redact:
+            with contextlib.suppress(Exception):
+                for entry in group:
+                    entry.packed = self._packer.pack(storable(entry.record, self._config))
+        # Records that came during an outage have nobody waiting, and their age must not start another.
+        waited_for = (entry.submitted for entry in self._waiting if not entry.waiter.done())
+        now = time.monotonic()
+        patience = next(waited_for, now) + self._config.commit_timeout - now
+        self._overdue = self._loop.call_later(patience, self._failing, "a commit is taking too long")
+        self._groups.put(group)
 
     def _failing(self, reason: str) -> None:
         if self.healthy:
             log(logging.ERROR, "the journal is failing; answers no longer wait for it", reason=reason)
         self.healthy = False
-        for waiter in self._waiters.values():
-            if not waiter.done():
-                waiter.set_result(None)
+        for entry in self._waiting:
+            if not entry.waiter.done():
+                entry.waiter.set_result(None)
 
     def _settle(self, group: list[_Entry]) -> None:
+        if self._overdue:
+            self._overdue.cancel()
         if not self.healthy and not self._give_up_at:
             log(logging.INFO, "the journal works again")
         self.healthy = True
+        del self._waiting[: len(group)]
+        self._settled.set()
+        if self._waiting:
+            self._loop.call_soon(self._hand_over)
         for entry in group:
             self.backlog -= entry.size
-            self._submitted.popleft()
-            if (waiter := self._waiters.get(entry.record.id)) and not waiter.done():
-                waiter.set_result(None)
+            if not entry.waiter.done():
+                entry.waiter.set_result(None)
             self._report(entry)
 
     def _report(self, entry: _Entry) -> None:
@@ -127,16 +150,14 @@ class Writer:
     def _work(self) -> None:
         prune_at, unpruned = 0.0, 0
         while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._queue or self._give_up_at, prune_at - time.monotonic())
-                group, self._queue = self._queue[:_LARGEST_GROUP], self._queue[_LARGEST_GROUP:]
-            if group:
+            with contextlib.suppress(queue.Empty):
+                if not (group := self._groups.get(timeout=max(prune_at - time.monotonic(), 0))):
+                    self._store.close()
+                    return
                 self._commit(group)
-                self._loop.call_soon_threadsafe(self._settle, group)
                 unpruned += sum(entry.size for entry in group)
-            elif self._give_up_at:
-                self._store.close()
-                return
+                self._loop.call_soon_threadsafe(self._settle, group)
+                del group  # or the last requests would stay in memory
             if time.monotonic() >= prune_at or unpruned > (self._config.max_size or 2**62) / 20:
                 # A page at a time, between commits.
                 prune_at, unpruned = (0 if self._prune() else time.monotonic() + _PRUNE_SECONDS), 0

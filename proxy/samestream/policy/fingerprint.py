@@ -8,7 +8,7 @@ from typing import Any
 from samestream.config.packs import Common
 from samestream.config.schema import Settings, Switches
 from samestream.core.jsonio import Object, dumps, loads_exactly, map_strings
-from samestream.core.request import Request
+from samestream.core.request import INPUT, Request
 
 VERSION = "v1"
 # A schema is printed into the prompt or compiled into a grammar, so the order of its keys counts.
@@ -94,21 +94,29 @@ _ALL_ON = Switches()
 
 def canonical(request: Request, settings: Settings, common: Common) -> Object:
     """`request` is the one after rules and defaults."""
+    form: Object | None = request.memo.get(canonical)
+    if not form:
+        form = request.memo[canonical] = _without_input(request, settings, common)
+    if request.kind != "chat":
+        return form | {"params": form["params"] | {"prompt": request.prompts}}
+    call_ids: dict[str, int] = {}
+    messages = [_message(message, call_ids) for message in request.params["messages"]]
+    return form | {"params": form["params"] | {"messages": messages}}
+
+
+def _without_input(request: Request, settings: Settings, common: Common) -> Object:
     params: Object = {}
     managed = request.sampling != "untouched"
     for name in sorted(request.params):
         value = request.params[name]
-        if name == "messages" and request.kind == "chat":
-            call_ids: dict[str, int] = {}
-            params[name] = [_message(message, call_ids) for message in value]
-        elif name == "prompt" and request.kind == "completion":
-            params[name] = request.prompts
+        if name == INPUT[request.kind]:
+            params[name] = None  # it keeps its place among the keys
         elif name == "tools" and value:
             params[name] = _plain([_without(tool, "function", "strict", False) for tool in value], known=True)
         elif name == "stop":
             if request.stops:
                 params[name] = sorted(set(request.stops))
-        elif name == "seed" and request.sampling == "varied" and name in request.assumed:
+        elif name == "seed" and request.drew_seed:
             continue  # drawn for this one request; the mode stands for it
         # Under `untouched` a neutral value is not the same as none: the backend has its own defaults.
         elif name not in common.bookkeeping and not (managed and common.is_neutral(name, value)):

@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from samestream.config.load import Setup
-from samestream.config.packs import ModelPack
+from samestream.config.packs import PLAIN_MODEL, ModelPack
 from samestream.config.schema import Limits, Settings
 from samestream.core.errors import ApiError, bad_request
-from samestream.core.jsonio import Object
-from samestream.core.request import Request, Sampling
+from samestream.core.jsonio import Object, dumps
+from samestream.core.request import INPUT, Request, Sampling
 from samestream.policy.rulebook import Rulebook
 from samestream.policy.sampling import assumed_values
 from samestream.repairs.rules import TextRules
 
 _LONGEST_MODEL_NAME = 1024
+_REMEMBERED_BYTES = 1 << 19  # of JSON, over all plans
+_PLAN_OVERHEAD = 2048
 _SAMPLINGS: tuple[Sampling, ...] = typing.get_args(Sampling)
 # A client that sets one of these has asked the backend to keep the stop text.
 _KEEPS_STOP_TEXT = ("include_stop_str_in_output", "no_stop_trim")
@@ -27,6 +29,9 @@ class Plan:
     settings: Settings
     text: TextRules
     thinks: bool
+
+    def with_input(self, value: object) -> "Plan":
+        return Plan(self.request.with_input(value), self.rules, self.settings, self.text, self.thinks)
 
     def ruled_values(self) -> Object:
         request = self.request
@@ -46,11 +51,28 @@ class Policy:
         self._common = setup.packs.common
         self._limits = setup.config.limits
         self._pack_of: dict[tuple[str, str], ModelPack] = {}
+        self._plans: dict[object, Plan] = {}
+        self._remembered = 0
 
     def plan(self, asked: Request, path: str, headers: Mapping[str, str]) -> Plan:
+        """An app sends the same parameters and tools with ever new messages, so plans are made once and reused."""
         if len(asked.model) > _LONGEST_MODEL_NAME:
             raise bad_request(f"`model` is longer than {_LONGEST_MODEL_NAME} characters", "model")
-        rules = self.rulebook.matching(asked.model, path, headers)
+        rules, sampling = self.rulebook.matching(asked.model, path, headers), headers.get("x-samestream-sampling")
+        name = INPUT[asked.kind]
+        params = dumps(asked.params | {name: None})
+        key = (params, asked.kind, asked.model, asked.stream, asked.include_usage, asked.reports_stop, rules, sampling)
+        if known := self._plans.get(key):
+            return known.with_input(asked.params[name])
+        plan = self._new_plan(asked, rules, sampling)
+        if not (plan.request.drew_seed or plan.text.echoed) and len(params) < _REMEMBERED_BYTES:
+            self._remembered += len(params) + _PLAN_OVERHEAD
+            if self._remembered > _REMEMBERED_BYTES:
+                self._plans, self._remembered = {}, len(params)
+            self._plans[key] = plan.with_input(None)
+        return plan
+
+    def _new_plan(self, asked: Request, rules: tuple[int, ...], sampling: str | None) -> Plan:
         settings = self.rulebook.settings(rules)
         request = Request(asked.kind, settings.model or asked.model, {}, asked.stream, asked.include_usage)
         request.reports_stop = asked.reports_stop
@@ -59,7 +81,7 @@ class Policy:
         if rules:
             self._apply(settings, request)
         pack = self._pack(settings, asked.model)
-        request.sampling = _sampling(headers.get("x-samestream-sampling"), settings)
+        request.sampling = _sampling(sampling, settings)
         assumed = assumed_values(request.params, request.sampling, pack.sampling, self._common.seed)
         request.assumed = frozenset(assumed) - request.dropped
         request.params |= {name: value for name, value in assumed.items() if name in request.assumed}
@@ -104,7 +126,7 @@ class Policy:
             if len(self._pack_of) > 1000:
                 self._pack_of.clear()
             found = self._packs.for_model(sent) or self._packs.for_model(asked)
-            self._pack_of[sent, asked] = found or self._packs.models["generic"]
+            self._pack_of[sent, asked] = found or self._packs.models[PLAIN_MODEL]
         return self._pack_of[sent, asked]
 
 

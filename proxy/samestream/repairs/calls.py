@@ -178,7 +178,7 @@ class CallIdentity(Stage):
             call.name = (self._longer_name(call, name) or name) if call.name else name
 
     def _guess_name(self, call: _Tracked) -> None:
-        # TGI 3.0 spells the name inside the arguments.
+        # Some servers spell the name inside the arguments.
         with contextlib.suppress(KeyError, TypeError, AttributeError):
             function = call.value()["function"]  # type: ignore[index]
             call.name = str(function.pop("_name"))

@@ -17,8 +17,6 @@ def build_chain(rules: TextRules, index: int, output: Stage, progress: Progress)
     """Built from the client's end backwards; text flows through it from the bottom of this function up."""
     settings, switches, pack = rules.settings, rules.settings.repairs, rules.pack
     lifts_calls = bool(rules.tools) and switches.lift_tool_calls
-    # A token that is also a stop string is left to the stop rule, which sets the finish.
-    end_tokens = [token for token in pack.end_tokens if token and token not in rules.stops and switches.drop_end_token]
 
     stage: Stage = CallIdentity(output, progress, rules)
     if settings.reasoning == "inline":
@@ -29,7 +27,7 @@ def build_chain(rules: TextRules, index: int, output: Stage, progress: Progress)
         stage = Spacing(stage, progress, settings.trim)
     if rules.stops:
         # A stop can turn a token in mid-answer into the last one.
-        stage = Stops(EndTokens(stage, progress, end_tokens), progress, rules.stops)
+        stage = Stops(EndTokens(stage, progress, rules.end_tokens), progress, rules.stops)
     if lifts_calls:
         formats = [form for form in pack.tool_calls if form.open or not rules.constrained]
         stage = TextCalls(stage, progress, formats, rules.tools, rules.stops)
@@ -37,7 +35,7 @@ def build_chain(rules: TextRules, index: int, output: Stage, progress: Progress)
         stage = Channels(stage, progress, rules)
     elif rules.chat and switches.lift_reasoning:
         stage = Thinking(stage, progress, pack.reasoning, rules.starts_in_reasoning)
-    stage = LoopGuard(EndTokens(stage, progress, end_tokens), progress, settings.on_loop)
+    stage = LoopGuard(EndTokens(stage, progress, rules.end_tokens), progress, settings.on_loop)
     if rules.echoed:
         stage = Echo(stage, progress, rules.echoed[index // rules.n % len(rules.echoed)], output)
     return stage

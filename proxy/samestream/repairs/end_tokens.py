@@ -1,16 +1,14 @@
 """Drops end-of-turn tokens that leaked into the very end of an answer."""
 
-from collections.abc import Sequence
-
 from samestream.core.repair import Repair
-from samestream.repairs.markers import markers
+from samestream.repairs.markers import Markers
 from samestream.repairs.stage import Progress, Stage
 
 
 class EndTokens(Stage):
-    def __init__(self, after: Stage, progress: Progress, tokens: Sequence[str]) -> None:
+    def __init__(self, after: Stage, progress: Progress, tokens: Markers) -> None:
         super().__init__(after, progress)
-        self._tokens = markers(*tokens)
+        self._tokens = tokens
         self._whole: list[str] = []  # tokens that nothing but other tokens has followed yet
         self._tail = ""
 

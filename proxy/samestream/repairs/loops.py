@@ -3,6 +3,7 @@
 Text is examined at fixed offsets, so the verdict does not depend on how it was cut into chunks.
 """
 
+import bisect
 import re
 
 from samestream.config.schema import OnLoop
@@ -29,7 +30,7 @@ class Repetition:
     """Tracks how long the end of a text has been periodic."""
 
     def __init__(self) -> None:
-        self.room = _STEP  # characters until the next look
+        self.room = _LOOP[0]  # characters until the next look; no loop is shorter
         self.fresh: list[str] = []
         self._seen = ""
         self._period = 0
@@ -50,11 +51,11 @@ class Repetition:
         before = seen.rfind(seen[-_PROBE:], 0, len(seen) - 1)
         self._period = len(seen) - _PROBE - before if before >= 0 else 0
         self._run = self._period + _PROBE
-        # The run began somewhere in the last step before the probe.
-        for _ in range(_STEP if self._period else 0):
-            if self._run >= len(seen) or seen[-self._run - 1] != seen[self._period - self._run - 1]:
-                break
-            self._run += 1
+        if self._period:  # the run began before the probe, at most as far as text has come since the last look
+            end = len(seen) - self._run
+            start = max(0, end - max(len(new), _STEP))
+            earlier, later = seen[start:end], seen[start + self._period : end + self._period]
+            self._run += bisect.bisect(range(len(earlier)), False, key=lambda at: earlier[~at:] != later[~at:])
 
     def exceeds(self, limit: tuple[int, int]) -> bool:
         if not self._period or not self._reaches(limit):

@@ -6,6 +6,7 @@ from typing import Any
 
 from samestream.config.packs import ModelPack
 from samestream.config.schema import Settings
+from samestream.repairs.markers import Markers, markers
 
 
 @dataclass(slots=True)
@@ -20,3 +21,9 @@ class TextRules:
     starts_in_reasoning: bool = False
     n: int = 1
     echoed: Sequence[Any] = ()  # the prompts, if the answer repeats them
+    end_tokens: Markers = field(init=False)
+
+    def __post_init__(self) -> None:
+        # A token that is also a stop string is left to the stop rule, which sets the finish.
+        tokens = self.pack.end_tokens if self.settings.repairs.drop_end_token else ()
+        self.end_tokens = markers(*(token for token in tokens if token and token not in self.stops))

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import secrets
 import time
 
 from aiohttp import web
@@ -12,6 +11,7 @@ from samestream.config.load import Setup
 from samestream.core import jsonio
 from samestream.core.errors import ApiError, internal_error
 from samestream.core.log import log
+from samestream.core.record import new_id
 from samestream.core.text import one_line
 from samestream.exchange.client import Incoming, Outlet
 from samestream.exchange.counting import count_tokens
@@ -92,12 +92,8 @@ class App:
                 code=refusal.code,
             )
             await outlet.refuse(refusal)
-            if not request.content.is_eof():
-                outlet.response.force_close()
         finally:
             self.traffic.leave(request.protocol)
-        if not self.traffic.keeps_alive:
-            outlet.response.force_close()
         return outlet.response
 
     async def _serve(
@@ -115,17 +111,21 @@ class App:
         if len(self.traffic.busy) > limits.requests_in_flight:
             message = f"more requests are under way than limits.requests_in_flight ({limits.requests_in_flight})"
             raise ApiError(503, message, "too_many_requests_in_flight", retry_after="1")
-        async with self._bodies.read(request, self.gateway.config) as incoming.body:
+        incoming.body = await self._bodies.read(request, self.gateway.config)
+        try:
             incoming.arrived = time.monotonic()  # a slow upload is not the backend's time
             await route(incoming, outlet)
+        finally:
+            self._bodies.release(incoming.body)
 
     def _open(self, request: web.BaseRequest) -> tuple[HttpOutlet, Incoming]:
         path, headers = request.path.rstrip("/"), request.headers
         api = messages.API if messages.API.path in path else openai.CHAT
-        outlet = HttpOutlet(request, api.error_body, self.gateway.config.timeouts.slow_client)
-        given = headers.get("x-request-id", "")
-        request_id = outlet.headers["x-request-id"] = given if _SANE_ID.fullmatch(given) else secrets.token_hex(12)
-        return outlet, Incoming(request.method, path, b"", headers, request_id, request.rel_url.raw_query_string)
+        outlet = HttpOutlet(request, api.error_body, self.gateway.config.timeouts.slow_client, self.traffic)
+        given = headers.get("x-request-id")
+        request_id = outlet.headers["x-request-id"] = given if given and _SANE_ID.fullmatch(given) else new_id()
+        query = request.rel_url.raw_query_string if "?" in request.raw_path else ""
+        return outlet, Incoming(request.method, path, b"", headers, request_id, query)
 
     def _no_route(self, method: str, path: str, outlet: HttpOutlet) -> ApiError:
         if allowed := [known for known, other in (*self._routes, *self._admin.routes) if other == path]:

@@ -1,8 +1,6 @@
 """Reads request bodies within the limits on one of them, and on all together."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator
 
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
@@ -16,33 +14,43 @@ class Bodies:
     def __init__(self) -> None:
         self._in_flight = 0  # bytes that have arrived: a declared length alone reserves nothing
 
-    @contextlib.asynccontextmanager
-    async def read(self, request: web.BaseRequest, config: Config) -> AsyncIterator[bytes]:
-        """The body counts as in flight until the block ends."""
+    async def read(self, request: web.BaseRequest, config: Config) -> bytes:
+        """The body counts as in flight until it is released."""
         pieces: list[bytes] = []
+        try:
+            if "content-encoding" not in request.headers and request.content.is_eof():  # most have arrived by now
+                self._count(request.content.read_nowait(), pieces, config.limits)
+            else:
+                await self._await_rest(request, pieces, config)
+            return b"".join(pieces)
+        except BaseException as error:
+            self._in_flight -= sum(map(len, pieces))
+            pieces.clear()  # a traceback would keep them
+            if isinstance(error, web.RequestPayloadError | HttpProcessingError):
+                raise bad_request("the request body is cut short, or not in its content-encoding") from None
+            raise
+
+    def release(self, body: bytes) -> None:
+        self._in_flight -= len(body)
+
+    async def _await_rest(self, request: web.BaseRequest, pieces: list[bytes], config: Config) -> None:
+        self._check(request.content_length or 0, config.limits)
+        if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         size = 0
         try:
-            self._check(request.content_length or 0, config.limits)
-            if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
-                request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            try:
-                # Most bodies have arrived already, and need no timer.
-                async with asyncio.timeout(None if request.content.is_eof() else config.timeouts.request):
-                    while piece := await request.content.readany():
-                        pieces.append(piece)
-                        size += len(piece)
-                        self._in_flight += len(piece)
-                        self._check(size, config.limits)
-            except (web.RequestPayloadError, HttpProcessingError):
-                raise bad_request("the request body is cut short, or not in its content-encoding") from None
-            except TimeoutError:
-                message = f"the request body did not arrive within timeouts.request ({config.timeouts.request:g} s)"
-                raise ApiError(408, message, "request_timeout") from None
-            pieces = [b"".join(pieces)]
-            yield pieces[0]
-        finally:
-            self._in_flight -= size
-            pieces.clear()  # a traceback would keep them
+            async with asyncio.timeout(config.timeouts.request):
+                while piece := await request.content.readany():
+                    self._count(piece, pieces, config.limits, size)
+                    size += len(piece)
+        except TimeoutError:
+            message = f"the request body did not arrive within timeouts.request ({config.timeouts.request:g} s)"
+            raise ApiError(408, message, "request_timeout") from None
+
+    def _count(self, piece: bytes, pieces: list[bytes], limits: Limits, before: int = 0) -> None:
+        pieces.append(piece)
+        self._in_flight += len(piece)
+        self._check(before + len(piece), limits)
 
     def _check(self, size: int, limits: Limits) -> None:
         if size > limits.request_body:

@@ -1,42 +1,98 @@
-"""Writing an answer through aiohttp, with tokens going straight to the socket."""
+"""Writes an answer straight to the client's socket.
+
+aiohttp's response objects need a task switch before the first token, and a write of their own for the headers.
+"""
 
 import asyncio
 import contextlib
+import functools
+import time
 from collections.abc import Callable
+from email.utils import formatdate
+from http.client import responses
 
 from aiohttp import web
 
 from samestream.core import jsonio
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
+from samestream.server.connections import Traffic
 
 _HIGH_WATER = 1 << 16  # the transport's own: above it, `drain` waits
-_STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
+_STREAMED = "cache-control: no-cache\r\nx-accel-buffering: no\r\n"
+
+
+class _Written(web.StreamResponse):
+    """Tells aiohttp that an answer is out, and whether its connection can carry another."""
+
+    def __init__(self, reusable: bool) -> None:
+        super().__init__()
+        self._reusable = reusable
+
+    @property
+    def keep_alive(self) -> bool:
+        return self._reusable
+
+    async def prepare(self, request: web.BaseRequest) -> None: ...
+
+    async def write_eof(self, data: bytes = b"") -> None: ...
+
+
+_REUSE, _CLOSE = _Written(True), _Written(False)
+
+
+@functools.lru_cache(64)
+def _opening(status: int, second: int) -> str:
+    return f"HTTP/1.1 {status} {responses.get(status, '')}\r\ndate: {formatdate(second, usegmt=True)}\r\n"
 
 
 class HttpOutlet:
-    def __init__(self, request: web.BaseRequest, error_body: Callable[[ApiError], Object], patience: float) -> None:
+    def __init__(
+        self, request: web.BaseRequest, error_body: Callable[[ApiError], Object], patience: float, traffic: Traffic
+    ) -> None:
         self.headers: dict[str, str] = {}
         self.begun = False
-        self.response = web.StreamResponse()
         self._request = request
         self._transport = request.transport
-        self._chunked = request.version >= (1, 1)
         self._error_body = error_body
         self._patience = patience
+        self._traffic = traffic
+        self._head = b""  # it waits for the first bytes of the body
+        self._chunked = self._reusable = self._ended = False
 
-    async def begin(self, status: int, content_type: str) -> None:
+    @property
+    def response(self) -> web.StreamResponse:
+        """For the handler to return."""
+        return _REUSE if self._ended and self._reusable and self._traffic.keeps_alive else _CLOSE
+
+    def begin(self, status: int, content_type: str) -> None:
+        self._chunked = self._request.version >= (1, 1) and status != 204
+        self._compose(status, content_type, _STREAMED + "transfer-encoding: chunked\r\n" * self._chunked)
+
+    def _compose(self, status: int, content_type: str, framing: str) -> None:
+        request, headers = self._request, self.headers
+        headers["content-type"] = content_type
+        self._reusable = (
+            request.keep_alive and request.version >= (1, 1) and request.content.is_eof() and self._traffic.keeps_alive
+        )
+        if not self._reusable:
+            headers["connection"] = "close"
+        lines = "\r\n".join(map(": ".join, headers.items()))
+        if not lines.count("\r") == lines.count("\n") == len(headers) - 1:
+            raise ValueError("a header holds a line break")
+        self._head = f"{_opening(status, int(time.time()))}{framing}{lines}\r\n\r\n".encode(errors="replace")
         self.begun = True
-        self._chunked &= status != 204
-        self.response.set_status(status)
-        self.response.headers.update(self.headers | _STREAM_HEADERS | {"content-type": content_type})
-        await self.response.prepare(self._request)
 
     def write(self, data: bytes) -> bool:
+        return self._send(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+
+    def _send(self, data: bytes) -> bool:
         transport = self._transport
         if transport is None or transport.is_closing():
             return False
-        transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+        if self._head:
+            data, self._head = self._head + data, b""
+        transport.write(data)
         return transport.get_write_buffer_size() <= _HIGH_WATER
 
     async def drain(self) -> None:
@@ -56,23 +112,20 @@ class HttpOutlet:
         raise ConnectionResetError("the client has gone, or takes no more bytes")
 
     async def end(self, data: bytes) -> None:
-        await self.drain()
-        await self.response.write_eof(data)
+        if self._chunked:
+            data = b"%x\r\n%b\r\n0\r\n\r\n" % (len(data), data) if data else b"0\r\n\r\n"
+        if not self._send(data):
+            await self.drain()
+        self._ended = True
 
     async def reply(self, status: int, content_type: str, body: bytes) -> None:
-        if len(body) > _HIGH_WATER:  # written here, so that a slow client is timed and a drain waits for it
-            self.response.content_length, self._chunked = len(body), False
-            await self.begin(status, content_type)
-            self.write(body)
-            await self.end(b"")
-            return
-        self.response = web.Response(status=status, body=body, headers=self.headers | {"content-type": content_type})
+        self._compose(status, content_type, "" if status == 204 else f"content-length: {len(body)}\r\n")
+        await self.end(b"" if self._request.method == "HEAD" else body)
 
     async def refuse(self, error: ApiError) -> None:
         if self.begun:
-            if self._transport:
-                self._transport.close()  # without the end of the body, so that the client sees a failure
-            return
+            self._send(b"")
+            return  # without the end of the body, so that the client sees a failure
         if error.lasting:
             self.headers["x-should-retry"] = "false"
         if error.retry_after:

@@ -25,7 +25,7 @@ class _Nowhere:
         self.headers: dict[str, str] = {}
         self.begun = False
 
-    async def begin(self, status: int, content_type: str) -> None:
+    def begin(self, status: int, content_type: str) -> None:
         self.begun = True
 
     def write(self, data: bytes) -> bool:

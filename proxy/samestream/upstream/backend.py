@@ -5,10 +5,10 @@ import contextlib
 import logging
 import time
 from collections.abc import Coroutine, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
+from samestream.config.packs import PLAIN_DIALECT
 from samestream.config.schema import BackendConfig, Config
-from samestream.core import jsonio
 from samestream.core.errors import ApiError, bad_answer
 from samestream.core.jsonio import Object
 from samestream.core.log import log
@@ -16,14 +16,16 @@ from samestream.core.text import excerpt
 from samestream.dialects import detect
 from samestream.dialects.dialect import Dialect
 from samestream.dialects.errors import read_http_error
-from samestream.dialects.script import Script
-from samestream.upstream.call import Fetched, Message, fetch
+from samestream.dialects.script import Result, Script, Step
+from samestream.upstream.call import Message
 from samestream.upstream.connection import Origin
 from samestream.upstream.credentials import CREDENTIALS, hide_credentials
+from samestream.upstream.fetch import Fetched, fetch
+from samestream.upstream.health import watch_replicas
 from samestream.upstream.hosting import Hosting, address_of
 from samestream.upstream.pool import Pool
+from samestream.upstream.scripts import run_script
 
-Result = TypeVar("Result")
 _FORWARDED = ("traceparent", "tracestate", "x-scale-up-timeout", "x-wait-for-model", "x-use-cache", "x-hf-bill-to")
 _RELIST_SECONDS = 30
 
@@ -48,7 +50,7 @@ class Backend:
 
     def adopt(self, config: Config, dialects: Mapping[str, Dialect]) -> None:
         """Takes on the settings that all backends share, at the start and after a reload."""
-        self._common = dialects[detect.FALLBACK].common
+        self._common = dialects[PLAIN_DIALECT].common
         self._timeouts = config.timeouts
         self._quick = config.timeouts.model_copy(update={"first_output": config.timeouts.connect})
         self._most = config.limits.answer
@@ -60,39 +62,18 @@ class Backend:
         """Looks at the server early, so that the first request need not, and keeps watch over replicas."""
         self.in_background(self.list_models({}))
         if not self._checking:
-            self._checking = asyncio.create_task(self._check_health())
+            self._checking = asyncio.create_task(
+                watch_replicas(self.pool, self.config, self.hosting.sleeps, self._probe)
+            )
 
     def retire(self) -> None:
         """Requests under way go on."""
         if self._checking:
             self._checking.cancel()
 
-    async def _check_health(self) -> None:
-        while True:
-            await asyncio.sleep(self.config.health_interval)
-            await asyncio.gather(*map(self._check, filter(self._worth_checking, self.pool.replicas)))
-
-    def _worth_checking(self, origin: Origin) -> bool:
-        """Requests tell more than a check does, and some servers drop them for any other."""
-        if origin.outstanding:
-            return False
-        if len(self.pool.replicas) > 1 or "health_interval" in self.config.model_fields_set:
-            return True
-        # Checks would keep a hosted model awake, and disturb a server that others call directly.
-        return origin.ejected and not self.hosting.sleeps
-
-    async def _check(self, origin: Origin) -> None:
+    async def _probe(self, origin: Origin) -> Fetched:
         own_model = self.dialect and self.dialect.pack.own_model
-        origin.outstanding += 1
-        try:
-            message = Message("GET", own_model[0] if own_model else "/v1/models", self.headers({}))
-            status = (await fetch(origin, message, self._quick, self._most)).status
-            self.pool.report(origin, ApiError(status, "", "backend_unreachable") if status >= 500 else None)
-        except ApiError as error:
-            self.pool.report(origin, ApiError(502, error.message, "backend_unreachable"))
-        finally:
-            origin.outstanding -= 1
-            self.pool.admit()
+        return await self.tell(origin, Message("GET", own_model[0] if own_model else "/v1/models", self.headers({})))
 
     @property
     def forwards_credentials(self) -> bool:
@@ -104,7 +85,7 @@ class Backend:
     def headers(self, client: Mapping[str, str]) -> dict[str, str]:
         """The headers that this backend gets for a client's request. Nothing else crosses."""
         names = _FORWARDED + CREDENTIALS if self.forwards_credentials else _FORWARDED
-        headers = {name: client[name] for name in names if name in client}
+        headers = {name: client[name] for name in filter(client.__contains__, names)}
         if self._own_credential:
             headers["authorization"] = self._own_credential
         elif "x-api-key" in headers:  # as Anthropic's clients send it; inference servers read only the other
@@ -141,22 +122,15 @@ class Backend:
 
     async def run(self, script: Script[Result], headers: Mapping[str, str], origin: Origin | None = None) -> Result:
         """With an origin, the caller holds a turn there."""
-        try:
-            step = next(script)
-            while True:
-                message = Message(step.method, step.path, headers, step.body, step.content_type)
-                asking = self._fetch(origin, message) if origin else self.ask(message)
-                try:
-                    answer = await (_to_the_end(asking, script) if step.starts_work else asking)
-                    if answer.status >= 300:
-                        raise self.refusal(answer, headers)
-                except ApiError as error:
-                    step = script.throw(error)
-                else:
-                    step = script.send(answer.body)
-        except StopIteration as end:
-            result: Result = end.value
-            return result
+
+        async def send(step: Step) -> bytes:
+            message = Message(step.method, step.path, headers, step.body, step.content_type)
+            answer = await (self._fetch(origin, message) if origin else self.ask(message))
+            if answer.status >= 300:
+                raise self.refusal(answer, headers)
+            return answer.body
+
+        return await run_script(script, send)
 
     def refusal(self, answer: Fetched, headers: Mapping[str, str]) -> ApiError:
         error = read_http_error(answer.status, answer.body, self._common)
@@ -170,7 +144,7 @@ class Backend:
         answer = await self.ask(Message("GET", own_model[0] if own_model else "/v1/models", headers))
         if not own_model:
             return self._read_list(answer, headers)
-        described = json_of(answer)
+        described = answer.json()
         name = str((described.get(own_model[1]) if isinstance(described, dict) else None) or self.name)
         self.cards = {name: {"id": name}}
         return [{"id": name}]
@@ -191,8 +165,9 @@ class Backend:
         finally:
             turn.leave()
 
-    async def tell(self, origin: Origin, message: Message) -> None:
-        await fetch(origin, message, self._quick, self._most)
+    async def tell(self, origin: Origin, message: Message) -> Fetched:
+        """One try, with little patience."""
+        return await fetch(origin, message, self._quick, self._most)
 
     def in_background(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
         def finished(task: "asyncio.Task[Any]") -> None:
@@ -254,7 +229,7 @@ class Backend:
     def _read_list(self, answer: Fetched, headers: Mapping[str, str]) -> list[Object]:
         if answer.status >= 300:
             raise self.refusal(answer, headers)
-        listing = json_of(answer)
+        listing = answer.json()
         cards = listing.get("data") or [] if isinstance(listing, dict) else None
         if not isinstance(cards, list):
             raise bad_answer(f"the backend's model list cannot be read: {excerpt(answer.body)}")
@@ -278,31 +253,12 @@ class Backend:
             if found:
                 break
             answers.append(await self._ask_any(Message("GET", path, headers)))
-            if detect.confirms(dialect, path, json_of(answers[-1])):
+            if detect.confirms(dialect, path, answers[-1].json()):
                 found = dialect
         # A server that is loading, has no model yet or refuses this caller has not shown what it is.
         shown = (cards or answers[0].status in (404, 405)) and all(answer.status < 500 for answer in answers)
-        dialect = found or self._dialects[detect.FALLBACK]
+        dialect = found or self._dialects[PLAIN_DIALECT]
         if found or shown:
             self._use(dialect)
             log(logging.INFO, "dialect detected", backend=self.name, dialect=dialect.name)
         return dialect
-
-
-async def _to_the_end(asking: Coroutine[Any, Any, Fetched], script: Script[Any]) -> Fetched:
-    """If cancelled, still lets the script see the answer, from which it learns how to stop the work."""
-    task = asyncio.ensure_future(asking)
-    try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        with contextlib.suppress(ApiError, StopIteration, TimeoutError):
-            script.send((await asyncio.wait_for(task, 5)).body)
-        raise
-
-
-def json_of(answer: Fetched) -> Any:
-    """The value of a successful answer, or None."""
-    try:
-        return jsonio.loads(answer.body) if answer.status == 200 else None
-    except ValueError:
-        return None

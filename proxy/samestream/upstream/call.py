@@ -11,6 +11,8 @@ from samestream.config.schema import Timeouts
 from samestream.core.errors import ApiError, bad_answer, internal_error
 from samestream.upstream.connection import Connection, Origin
 
+_USER_AGENT = f"samestream/{__version__}"
+
 
 class Receiver(Protocol):
     def on_head(self, status: int, headers: Mapping[str, str]) -> None: ...
@@ -30,13 +32,13 @@ class Message:
     content_type: str = "application/json"
 
     def head(self, origin: Origin) -> bytes:
-        headers = {"host": origin.authority, "user-agent": f"samestream/{__version__}", "accept-encoding": "identity"}
+        headers = {"host": origin.authority, "user-agent": _USER_AGENT, "accept-encoding": "identity"}
         if self.body or self.method != "GET":
-            headers |= {"content-type": self.content_type, "content-length": str(len(self.body))}
+            headers["content-type"], headers["content-length"] = self.content_type, str(len(self.body))
         headers |= self.headers
-        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        lines = "\r\n".join(map(": ".join, headers.items()))
         target = origin.prefix if origin.prefix and self.path == "/" else origin.prefix + self.path
-        return f"{self.method} {target} HTTP/1.1\r\n{lines}\r\n".encode(errors="surrogateescape")
+        return f"{self.method} {target} HTTP/1.1\r\n{lines}\r\n\r\n".encode(errors="surrogateescape")
 
 
 class Call:
@@ -139,45 +141,3 @@ class Call:
             self._connecting = self._loop.create_task(self._connect())
         else:
             self._end(ApiError(502, f"the backend at {self._origin.url} {problem}", "backend_connection_lost"))
-
-
-@dataclass(slots=True)
-class Fetched:
-    status: int
-    body: bytes
-    headers: Mapping[str, str] = field(default_factory=dict)
-
-
-class _Collector:
-    def __init__(self, most: int) -> None:
-        self.result: asyncio.Future[Fetched] = asyncio.get_running_loop().create_future()
-        self._most = most
-        self._fetched = Fetched(0, b"")
-        self._body = bytearray()
-
-    def on_head(self, status: int, headers: Mapping[str, str]) -> None:
-        self._fetched = Fetched(status, b"", headers)
-
-    def on_data(self, data: bytes) -> None:
-        self._body += data
-        if len(self._body) > self._most:
-            self.on_end(bad_answer("the backend's answer is larger than limits.answer"))
-
-    def on_end(self, error: ApiError | None) -> None:
-        if self.result.done():
-            return
-        if error:
-            self.result.set_exception(error)
-        else:
-            self._fetched.body = bytes(self._body)
-            self.result.set_result(self._fetched)
-
-
-async def fetch(origin: Origin, message: Message, timeouts: Timeouts, most: int) -> Fetched:
-    """The whole answer, for the small requests that the proxy makes on its own account."""
-    collector = _Collector(most)
-    call = Call(origin, message, collector, timeouts)
-    try:
-        return await collector.result
-    finally:
-        call.cancel()

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import ssl
+import time
 import typing
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,6 +15,7 @@ from samestream.core.errors import ApiError
 from samestream.upstream.tunnel import basic_auth, open_tunnel, proxy_for
 
 _IDLE_SECONDS = 4  # most inference servers close an idle connection after five
+_LOOK_SECONDS = 1
 _LONGEST_HEAD = 1 << 17
 
 
@@ -32,6 +34,7 @@ class Connection(asyncio.Protocol):
         self._origin = origin
         self._parser = httptools.HttpResponseParser(self)
         self._timer: asyncio.TimerHandle | None = None
+        self._closes_at = 0.0
         self._reset()
 
     def _reset(self) -> None:
@@ -42,7 +45,6 @@ class Connection(asyncio.Protocol):
         self._announced = self._complete = self._keep_alive = False
 
     def send(self, head: bytes, body: bytes, listener: Listener) -> None:
-        self._close_after(None)
         self.listener = listener
         self.transport.writelines((head, body))
 
@@ -54,10 +56,20 @@ class Connection(asyncio.Protocol):
         else:
             self.transport.abort()
 
-    def _close_after(self, seconds: float | None) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer = None if seconds is None else asyncio.get_running_loop().call_later(seconds, self.transport.abort)
+    def _close_after(self, seconds: float) -> None:
+        """Unless it is in use by then. One timer serves many requests, since timers are dear."""
+        self._closes_at = time.monotonic() + seconds
+        if not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._close_if_unused)
+
+    def _close_if_unused(self) -> None:
+        self._timer = None
+        if self.listener:
+            return
+        if (left := self._closes_at - time.monotonic()) > 0:
+            self._timer = asyncio.get_running_loop().call_later(min(left + 0.001, _LOOK_SECONDS), self._close_if_unused)
+        else:
+            self.transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = typing.cast(asyncio.Transport, transport)
@@ -112,7 +124,8 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._origin.idle.pop(self, None)
-        self._close_after(None)
+        if self._timer:
+            self._timer.cancel()
         framed = "content-length" in self._headers or "transfer-encoding" in self._headers
         if self.listener and self._status and not framed and not exc:
             self.listener.read(b"", True)

@@ -11,8 +11,9 @@ from samestream.config.schema import SPACES, BackendConfig, Timeouts
 from samestream.core import jsonio
 from samestream.core.errors import ApiError
 from samestream.core.log import log
-from samestream.upstream.call import Message, fetch
+from samestream.upstream.call import Message
 from samestream.upstream.connection import Origin
+from samestream.upstream.fetch import fetch
 
 _HOSTED = re.compile(r"https://([^/]+\.(hf\.space|endpoints\.huggingface\.cloud)|router\.huggingface\.co)(/|$)")
 _WAKE_SECONDS = 600

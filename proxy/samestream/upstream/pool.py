@@ -12,7 +12,7 @@ _FAILURES_TO_EJECT = 3  # in a row; a refused connection is enough alone
 _MOST_CONVERSATIONS = 50_000
 
 
-@dataclass(slots=True, frozen=True)
+@dataclass(slots=True)
 class Wish:
     """What the pool should know about a request."""
 
@@ -35,11 +35,12 @@ class Turn:
 
     def leave(self) -> None:
         """Safe to repeat."""
-        self._pool.withdraw(self)
         if self.origin:
             self.origin.outstanding -= 1
             self.origin = None
             self._pool.admit()
+        else:
+            self._pool.withdraw(self)
 
 
 class Pool:
@@ -56,10 +57,13 @@ class Pool:
 
     def enter(self, begin: Callable[[Origin], None], wish: Wish = _ANY) -> Turn:
         """Calls `begin`, now or later, with a replica."""
+        turn = Turn(self, wish)
+        if not self._queues and (free := self._free()):
+            self._place(turn, free, begin)
+            return turn
         if self.waiting >= self._max_queue and not self._free():
             message = f"the backend `{self._name}` is busy, and its max_queue ({self._max_queue}) is full"
             raise ApiError(429, message, "queue_full", retry_after="1")
-        turn = Turn(self, wish)
         self._queues.setdefault(wish.caller, {})[turn] = begin
         self.waiting += 1
         self.admit()
@@ -78,17 +82,19 @@ class Pool:
             queue = self._queues[caller] = self._queues.pop(caller)  # to the back
             turn, begin = next(iter(queue.items()))
             self.withdraw(turn)
-            turn.origin = origin = free[0] if len(self.replicas) == 1 else self._choose(free, turn.wish)
-            origin.outstanding += 1
-            begin(origin)
+            self._place(turn, free, begin)
 
-    def usable(self) -> list[Origin]:
-        """With all ejected, all are tried: a backend's last replica is never given up."""
-        return [origin for origin in self.replicas if not origin.ejected] or self.replicas
+    def _place(self, turn: Turn, free: list[Origin], begin: Callable[[Origin], None]) -> None:
+        turn.origin = origin = free[0] if len(self.replicas) == 1 else self._choose(free, turn.wish)
+        origin.outstanding += 1
+        begin(origin)
 
     def _free(self) -> list[Origin]:
-        most = self.max_concurrency
-        return [origin for origin in self.usable() if most is None or origin.outstanding < most]
+        """With all ejected, all are tried: a backend's last replica is never given up."""
+        usable, most = self.replicas, self.max_concurrency
+        if len(usable) > 1:
+            usable = [origin for origin in usable if not origin.ejected] or usable
+        return usable if most is None else [origin for origin in usable if origin.outstanding < most]
 
     def _choose(self, free: list[Origin], wish: Wish) -> Origin:
         free = [origin for origin in free if origin not in wish.avoid] or free
