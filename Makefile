@@ -5,7 +5,7 @@ SERVERS ?=
 # Likewise, the major versions of Gradio for its scripted apps.
 GRADIO ?=
 
-.PHONY: demo test test-live test-deploy lint
+.PHONY: demo test test-live test-deploy lint bench
 
 demo: .venv/.runtime
 	$(BIN)/samestream demo
@@ -18,6 +18,9 @@ test-live: .venv/.dev
 
 test-deploy: .venv/.dev
 	$(BIN)/pytest tests/deploy
+
+bench: .venv/.dev
+	$(BIN)/python -m bench.compare
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,6 +1,8 @@
 """The docs name everything that exists, and their examples are valid."""
 
+import itertools
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -8,8 +10,12 @@ from pydantic import BaseModel
 
 from samestream.config import schema
 from samestream.config.load import load_setup
+from samestream.config.packs import load_packs
 from samestream.core.record import Record
 from samestream.core.repair import Repair
+from samestream.repairs import chain
+from tests.support import offline
+from tests.support.proxy import command_beside
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path: path.read_text() for path in (*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md")))}
@@ -52,3 +58,60 @@ def test_links_and_configurations(path, tmp_path):
 def test_every_alert():
     alerts = re.findall(r"alert: (\w+)", (ROOT / "deploy/prometheus/rules.yaml").read_text())
     assert set(re.findall(r"^\| `(\w+)`", page("monitoring"), re.MULTILINE)) == set(alerts)
+
+
+def blocks(kind, *names):
+    texts = [PAGES[ROOT / name] for name in names] or PAGES.values()
+    return [block for text in texts for block in re.findall(rf"```{kind}\n(.*?)```", text, re.DOTALL)]
+
+
+def documented_commands():
+    """Those in code blocks, and those in running text that have no placeholder."""
+    lines = [line for block in blocks("sh") + blocks("text") for line in block.splitlines()]
+    lines += re.findall(r"`(samestream [a-z]+ [^`A-Z]+)`", "".join(PAGES.values()))
+    commands = (line.removeprefix("$ ") for line in lines if line.startswith(("samestream ", "$ samestream ")))
+    return list(dict.fromkeys(tuple(shlex.split(line, comments=True)[1:]) for line in commands))
+
+
+@pytest.mark.parametrize("words", documented_commands(), ids=" ".join)
+async def test_commands(words, start, backend, spawn, journal, tmp_path, monkeypatch):
+    proxy = await start(mode="pin")
+    ids = [(await proxy.ask({"x-samestream-run": "nightly"}, seed=seed)).id for seed in (1, 2)]
+    (tmp_path / "samestream.yaml").write_text(blocks("yaml", "docs/configuration.md")[0])
+    (tmp_path / "new.yaml").write_text("rules: [{trim: true}]")
+    (tmp_path / "exchanges.jsonl").write_bytes((ROOT / "tests/formats/export-1.jsonl").read_bytes())
+    monkeypatch.setenv("SAMESTREAM_JOURNAL", journal)
+    monkeypatch.chdir(tmp_path)
+    real = dict(zip(("3f9a1c", "77b0e2"), ids, strict=True))
+    words = [backend.url if word.startswith("http://") else real.get(word, word) for word in words]
+    words = list(itertools.takewhile(lambda word: word != ">", words))
+    if "--config" in words:  # the example's backend is not there, and must not be looked for
+        example = tmp_path / "samestream.yaml"
+        example.write_text(re.sub(r"http://\S+", backend.url, example.read_text()))
+    if words[0] in ("serve", "console"):
+        running = await spawn(*words, "--port", "0", ready=r"(http://[\d.:]+)(?:/v1|/\?token)")
+        assert (await running.call("GET", "/healthz" if words[0] == "serve" else "/console.css")).status == 200
+    elif "--follow" in words:
+        await spawn(*words, ready=f"({ids[1][:12]})")
+    else:
+        result = await command_beside(*words)
+        # The scripted backend ignores seeds and stops, which `doctor` reports as faults.
+        assert result.returncode == (words[0] == "doctor") and "Traceback" not in result.stderr, result.stderr
+
+
+@pytest.mark.parametrize("example", blocks("yml"), ids=lambda example: example.split()[1])
+def test_example_packs(example, tmp_path):
+    (tmp_path / "pack.yaml").write_text(example)
+    packs = load_packs([tmp_path])
+    assert example.split()[1] in (packs.models if example.startswith("pack") else packs.dialects)
+
+
+def test_the_example_repair(monkeypatch):
+    exec(blocks("python", "CONTRIBUTING.md")[0], example := {})
+
+    def with_example(rules, index, output, progress):
+        return example["LeadingMark"](chain.build_chain(rules, index, output, progress), progress)
+
+    monkeypatch.setattr("samestream.repairs.choice.build_chain", with_example)
+    assert offline.however_cut("\ufeffa\ufeff") == offline.normalize_text(["a\ufeff"]).answer
+    assert offline.normalize_text(["\ufeffa"]).repairs - offline.normalize_text(["a"]).repairs == {Repair.trim}
