@@ -135,3 +135,32 @@ json_values = st.recursive(
 def test_fields_of_any_type_give_a_lawful_stream(delta, finish, index):
     answer = normalize([sse(chunk(delta, finish, index=index), DONE)]).answer
     assert answer.error or answer.finish_reason
+
+
+@given(st.lists(texts.filter(bool), min_size=3, max_size=8), st.sampled_from([b"\n", b"\r\n"]), requests)
+def test_several_plain_chunks_in_one_read_equal_the_general_path(pieces, line_end, request):
+    writes = [sse(chunk({"content": piece})).replace(b"\n", line_end) for piece in pieces] + [sse(DONE)]
+    halves = [half for write in writes for half in (write[:9], write[9:])]
+    together = normalize([writes[0], b"".join(writes[1:])], **request)
+    assert b"".join(together.writes) == b"".join(normalize(halves, **request).writes)
+
+
+loops = st.builds(
+    lambda unit, size: (unit * size)[:size], st.sampled_from(["ab ", "!", "x" * 70 + "y"]), st.integers(250, 1300)
+)
+
+
+@given(
+    st.tuples(texts, loops | st.just(""), texts).map("".join),
+    st.sampled_from(["stop", "length", "eos_token"]),
+    st.sampled_from([{}, {"refusal": None, "audio": None}, {"reasoning": "Hm"}]),
+    st.sampled_from([{}, {"on_loop": "stop"}, {"on_loop": "error"}, {"reasoning": "inline"}, {"trim": True}]),
+    st.sampled_from(["m", "qwen", "gpt-oss", "deepseek-r1", "mistral"]),
+)
+def test_the_short_cut_for_whole_answers_equals_the_general_path(content, finish, fields, rule, model):
+    choice = {"index": 0, "message": {"content": content} | fields, "finish_reason": finish, "stop_reason": 7}
+    reads = [json.dumps({"choices": [choice], "usage": USAGE, "system_fingerprint": "fp"}).encode()]
+    short = normalize(reads, rules=[rule], model=model)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("samestream.repairs.normalizer.leaves_alone", lambda *_: False)
+        assert short == normalize(reads, rules=[rule], model=model)

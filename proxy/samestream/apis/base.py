@@ -9,6 +9,7 @@ from typing import NoReturn
 import orjson
 
 from samestream.core import jsonio
+from samestream.core.attachments import LARGE, loads_around_attachments
 from samestream.core.errors import ApiError, bad_request
 from samestream.core.events import Delta, Ending
 from samestream.core.jsonio import Object
@@ -94,7 +95,7 @@ def _refuse(word: str) -> NoReturn:
 def read_body(data: bytes, max_depth: int) -> Object:
     try:
         try:
-            body = orjson.loads(data)
+            body = loads_around_attachments(data) if len(data) >= LARGE else orjson.loads(data)
         except orjson.JSONDecodeError:
             # JavaScript clients cut strings between the halves of an emoji, and Windows adds a BOM.
             data.decode()

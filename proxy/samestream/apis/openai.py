@@ -12,7 +12,9 @@ from samestream.core.validation import check_messages, check_parameters
 
 def parse(body: Object, kind: Kind) -> Request:
     input_name = INPUT[kind]
-    params = {name: value for name, value in body.items() if value is not None}
+    params = (
+        {name: value for name, value in body.items() if value is not None} if None in body.values() else body.copy()
+    )
     model = params.pop("model", None)
     if type(model) is not str or not model:
         raise bad_request("`model` must be a string that names a model", "model")
@@ -55,10 +57,10 @@ class _Chunks(Encoder):
     def _whole_choice(self, choice: Delta) -> Object: ...
 
     def deltas(self, deltas: list[Delta]) -> bytes:
-        return self._encode(deltas[0]) if len(deltas) == 1 else b"".join(map(self._encode, deltas))
-
-    def _encode(self, delta: Delta) -> bytes:
         """A chunk of content alone is written into the bytes of the last such chunk, if all else is the same."""
+        if len(deltas) != 1:
+            return b"".join([self.deltas([delta]) for delta in deltas])
+        delta = deltas[0]
         if delta.reasoning or delta.calls or delta.logprobs or delta.in_delta or not delta.content:
             return self._chunk_of(delta)
         index, in_choice, in_chunk, before, after = self._last
@@ -88,7 +90,8 @@ class _Chunks(Encoder):
         if usage:
             answer["usage"] = usage
         for choice in choices:
-            merged(answer, choice.in_chunk)
+            if choice.in_chunk:
+                merged(answer, choice.in_chunk)
         return answer
 
     @staticmethod

@@ -1,23 +1,26 @@
 """Gathering a stream into one delta a choice."""
 
 import hashlib
-from collections.abc import Iterable
+import itertools
 from dataclasses import replace
+from operator import attrgetter
 
 from samestream.core.events import Call, Delta, absorb_unknown, merged
 from samestream.core.jsonio import dumps
 
+_INDEX, _CONTENT, _REASONING = attrgetter("index"), attrgetter("content"), attrgetter("reasoning")
 
-def gather(deltas: Iterable[Delta]) -> list[Delta]:
+
+def gather(deltas: list[Delta]) -> list[Delta]:
     """Joins repaired deltas, finishes included. They are left as they were."""
-    by_choice: dict[int, list[Delta]] = {}
-    for delta in deltas:
-        by_choice.setdefault(delta.index, []).append(delta)
-    return [_choice(index, parts) for index, parts in sorted(by_choice.items())]
+    indexes = set(map(_INDEX, deltas))
+    if len(indexes) == 1:
+        return [_choice(indexes.pop(), deltas)]
+    return [_choice(index, list(parts)) for index, parts in itertools.groupby(sorted(deltas, key=_INDEX), _INDEX)]
 
 
 def _choice(index: int, parts: list[Delta]) -> Delta:
-    whole = Delta(index, "".join([part.content for part in parts]), "".join([part.reasoning for part in parts]))
+    whole = Delta(index, "".join(map(_CONTENT, parts)), "".join(map(_REASONING, parts)))
     pieces: dict[int | None, list[Call]] = {}
     for part in parts:
         if part.in_choice or part.in_chunk or part.in_delta:
@@ -26,10 +29,11 @@ def _choice(index: int, parts: list[Delta]) -> Delta:
             whole.logprobs = merged(whole.logprobs, part.logprobs, (list,))
         if part.reasoning and (part.reasoning_fields != ("reasoning_content",)):
             whole.reasoning_fields = part.reasoning_fields
-        for call in part.calls or ():
-            pieces.setdefault(call.index, []).append(call)
+        if part.calls:
+            for call in part.calls:
+                pieces.setdefault(call.index, []).append(call)
     whole.finish, whole.stop = parts[-1].finish, parts[-1].stop
-    whole.calls = [_call(call) for call in pieces.values()] or None
+    whole.calls = list(map(_call, pieces.values())) if pieces else None
     return whole
 
 
@@ -42,9 +46,11 @@ def _call(pieces: list[Call]) -> Call:
 
 def answer_hash(choices: list[Delta]) -> str:
     """Of what gathered choices say. Call ids and log-probabilities differ between equal answers, and are left out."""
-    said: list[object] = [
-        (one.index, one.content, one.reasoning, [(call.name, call.arguments) for call in one.calls or ()], one.finish)
-        for one in choices
-    ]
-    said += [one.in_delta["refusal"] for one in choices if one.in_delta and one.in_delta.get("refusal")]
-    return hashlib.sha256(dumps(said)).hexdigest()[:16]
+    said: list[object] = []
+    refusals = []
+    for one in choices:
+        calls = [(call.name, call.arguments) for call in one.calls] if one.calls else ()
+        said.append((one.index, one.content, one.reasoning, calls, one.finish))
+        if one.in_delta and one.in_delta.get("refusal"):
+            refusals.append(one.in_delta["refusal"])
+    return hashlib.sha256(dumps(said + refusals)).hexdigest()[:16]

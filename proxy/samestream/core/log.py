@@ -1,7 +1,9 @@
 """Log lines: readable on a terminal, JSON anywhere else. Fields are data, so no value can forge a line."""
 
 import functools
+import itertools
 import logging
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -15,14 +17,15 @@ _format: Callable[[str, str, dict[str, Any]], bytes] | None = None  # until a co
 
 
 def log(level: int, message: str, **fields: Any) -> None:
-    """Not through `logging`, whose records and locks would cost more than any other step of an exchange."""
+    """Leaves empty fields out. `logging` is not used, since it would cost more than any other step of a request."""
     if not _format:
         return
-    given = {name: value for name, value in fields.items() if value or value == 0}
+    given = dict(itertools.compress(fields.items(), fields.values()))
     try:
-        sys.stderr.buffer.write(_format(_LEVELS.get(level, "error"), message, given))
-        sys.stderr.buffer.flush()
-    except (OSError, ValueError):
+        line = _format(_LEVELS.get(level, "error"), message, given)
+        while line:
+            line = line[os.write(2, line) :]
+    except OSError:
         return  # a full disk or a closed pipe must not stop serving
 
 

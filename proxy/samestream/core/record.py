@@ -16,8 +16,13 @@ EXPORT_FORMAT = 1
 Outcome = Literal["ok", "error", "cancelled"]
 
 
+_spare_ids: list[str] = []
+
+
 def new_id() -> str:
-    return os.urandom(12).hex()
+    if not _spare_ids:  # one system call for many
+        _spare_ids.extend(os.urandom(12 * 64).hex(" ", 12).split())
+    return _spare_ids.pop()
 
 
 @dataclass(slots=True)

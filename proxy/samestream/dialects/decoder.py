@@ -1,6 +1,7 @@
 """What every backend protocol's reader has in common: framing, errors, usage, and whole answers."""
 
 import codecs
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,6 +18,8 @@ from samestream.dialects.errors import read_error, read_http_error
 from samestream.dialects.template import Template
 
 _LONGEST_ERROR = 1 << 20
+_EVENT_END = re.compile(rb"\n\r?\n")
+_BEFORE_START = codecs.BOM_UTF8 + b" \t\r\n"
 
 
 @dataclass(slots=True)
@@ -46,7 +49,7 @@ class Decoder(ABC):
         self._expected = expected
         self._common = common
         self._repairs = repairs
-        self._reader = sse.EventReader(repairs, max_event)
+        self._max_event = max_event
         self._status = 200
         self._json_lines = False
         self._streamed: bool | None = None  # told by the first bytes; content types are often wrong
@@ -55,6 +58,9 @@ class Decoder(ABC):
         self._template: Template | None = None
         self._needs_finish = False  # a whole answer is not complete just because it is whole JSON
         self._prepare()
+
+    def _begin_stream(self) -> None:
+        self._streamed, self._reader = True, sse.EventReader(self._repairs, self._max_event)
 
     def _prepare(self) -> None:  # noqa: B027
         """Sets up a protocol's own state."""
@@ -73,16 +79,13 @@ class Decoder(ABC):
         if self._template and (delta := self._template.read(data)):
             return [delta]
         if self._streamed:
-            return self._read_and_learn(data)
+            return self._read_each(data) if self.plain_chunks else self._read(data)
+        if self._streamed is None and (data := data.lstrip(_BEFORE_START)):
+            if self._json_lines or data[0] not in b"{[<":
+                self._begin_stream()
+                return self._read(data)
+            self._streamed = False
         self._body += data
-        if self._streamed is None:
-            start = data.lstrip(codecs.BOM_UTF8 + b" \t\r\n")
-            self._body[:] = start
-            if start:
-                self._streamed = self._json_lines or start[0] not in b"{[<"
-            if self._streamed:
-                self._body.clear()
-                return self._read(start)
         self.ended = self._status >= 300 and len(self._body) > _LONGEST_ERROR
         return []
 
@@ -103,12 +106,24 @@ class Decoder(ABC):
             self.failure = bad_answer("the backend's answer was empty; its log may say why")
         return deltas
 
+    def _read_each(self, data: bytes) -> list[Delta]:
+        """Event by event, so that the template still serves when a busy proxy reads several at once."""
+        deltas, start = [], 0
+        while start < len(data) and not self.ended:
+            end = found.end() if (found := _EVENT_END.search(data, start)) else len(data)
+            event, start = data[start:end], end
+            if self._template and (delta := self._template.read(event)):
+                deltas.append(delta)
+            else:
+                deltas += self._read_and_learn(event)
+        return deltas
+
     def _read_and_learn(self, data: bytes) -> list[Delta]:
         clean_start, usage, begun = self._reader.between_events and not self.spare, self.usage, len(self._seen)
         deltas = self._read(data)
         # Only a lone event that left no other trace can stand for the next one.
         alone = clean_start and len(deltas) == 1 and self._reader.between_events and b"\n" not in data.rstrip()
-        traceless = self.plain_chunks and alone and not self.ended and self.usage is usage and len(self._seen) == begun
+        traceless = alone and not self.ended and self.usage is usage and len(self._seen) == begun
         self._template = Template.of(data, deltas[0]) if traceless else None
         return deltas
 
@@ -151,7 +166,7 @@ class Decoder(ABC):
             self.failure = error
         except ValueError:
             if body.startswith(b"{") and b"}\n" in body.replace(b"\r", b""):  # JSON lines under another name
-                self._streamed = True
+                self._begin_stream()
                 return self._read(body + b"\n\n")
             if not lost:
                 self.failure = bad_answer(f"the backend's answer is not JSON: {excerpt(body)}")
@@ -188,8 +203,9 @@ def _counts(fields: Object) -> Object:
     """Without nulls and negative numbers, and with whole numbers as integers."""
     kept: Object = {}
     for key, value in fields.items():
-        if type(value) is float and value.is_integer() and key.endswith("tokens"):
-            value = int(value)
-        if value is not None and not (type(value) is int and value < 0):
+        if type(value) is int or (type(value) is float and value.is_integer() and key.endswith("tokens")):
+            if value >= 0:
+                kept[key] = int(value)
+        elif value is not None:
             kept[key] = _counts(value) if type(value) is dict else value
     return kept

@@ -1,8 +1,9 @@
 """A dialect is a pack's data, joined with the code of the protocol that the pack names."""
 
+import operator
 import secrets
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from samestream.config.packs import Common, DialectPack
@@ -13,10 +14,11 @@ from samestream.core.repair import Repair
 from samestream.core.request import Request
 from samestream.dialects.decoder import Decoder, Expected
 from samestream.dialects.openai_decoder import OpenAIDecoder
-from samestream.dialects.parameters import spell
+from samestream.dialects.parameters import Spelled, spell
 from samestream.dialects.script import Script
 
 _PATHS = {"chat": "/v1/chat/completions", "completion": "/v1/completions"}
+_ROLE = operator.itemgetter("role")
 
 
 @dataclass(slots=True)
@@ -35,8 +37,7 @@ class Outgoing:
     after: Script[None] | None = None  # and those that follow, however it ended
 
 
-@dataclass(slots=True)
-class Handling:
+class Handling(NamedTuple):
     """What the proxy's own text rules mean for the request that the backend gets."""
 
     enforces_stops: bool = True
@@ -84,33 +85,22 @@ class Dialect:
         return self._encode(request, handling, card)
 
     def _encode(self, request: Request, handling: Handling, card: Object | None) -> Outgoing:
-        pack = self.pack
+        pack, chat = self.pack, request.kind == "chat"
         ignores = pack.ignores
         if card and pack.variants:
             ignores = next((one for one in pack.variants if one.when.items() <= card.items()), pack).ignores
-        if not (spelled := request.memo.get(key := (self, *ignores))):
-            spelled = request.memo[key] = spell(request.with_input(None), pack, self.common, ignores)
-        body, injected, stops = {"model": request.model} | spelled.body, spelled.injected, request.stops
-        self._reshape(body, request)
-
-        # The backend would apply stops to the reasoning, or not tell which one it met.
-        own_stops = handling.thinks or (request.reports_stop and not pack.names_stop)
-        # A stream can be cut short; a whole answer has to be waited for.
-        stream = request.stream or (request.kind == "chat" and (handling.cuts_loops or (own_stops and "stop" in body)))
-        body.pop("stop", None)
-        withheld = handling.enforces_stops and (own_stops or (stream and not pack.stops_in_streams))
-        if stops and not withheld:
-            body["stop"] = stops[: pack.max_stops]
-        elif "stop" in injected:
-            injected = {name: value for name, value in injected.items() if name != "stop"}
-        if stream:
-            body["stream"] = True
-            if pack.stream_usage:
-                body["stream_options"] = {"include_usage": True}
-
-        choices = (1 if "n" in ignores else request.n) * (1 if request.kind == "chat" else len(request.prompts))
-        expected = Expected(request.kind == "chat", stream, request.model, choices, pack.done_needs_finish)
-        outgoing = Outgoing(_PATHS[request.kind], body, injected, spelled.ignored, expected)
+        if not (spelled := request.memo.get(key := (self, handling, *ignores))):
+            spelled = request.memo[key] = self._without_input(request.with_input(None), handling, ignores)
+        body = {"model": request.model} | spelled.body
+        choices = 1 if "n" in ignores else request.n
+        if chat:
+            body["messages"] = self.shape_messages(request.params["messages"])
+        else:
+            prompts = request.prompts
+            body["prompt"] = prompts[0] if pack.single_prompt and len(prompts) == 1 else request.params["prompt"]
+            choices *= len(prompts)
+        expected = Expected(chat, "stream" in body, request.model, choices, pack.done_needs_finish)
+        outgoing = Outgoing(_PATHS[request.kind], body, spelled.injected, spelled.ignored, expected)
         if pack.abort:
             ticket = body.setdefault(pack.abort.id_field, secrets.token_hex(16))
             path = pack.abort.path.replace("{model}", quote(request.model, safe=""))
@@ -118,13 +108,9 @@ class Dialect:
         self._in_own_protocol(outgoing, request)
         return outgoing
 
-    def _reshape(self, body: Object, request: Request) -> None:
-        pack = self.pack
-        if request.kind == "chat":
-            body["messages"] = self.shape_messages(request.params["messages"])
-        else:
-            single = pack.single_prompt and len(request.prompts) == 1
-            body["prompt"] = request.prompts[0] if single else request.params["prompt"]
+    def _without_input(self, request: Request, handling: Handling, ignores: list[str]) -> Spelled:
+        pack, spelled = self.pack, spell(request, self.pack, self.common, ignores)
+        body = spelled.body
         if type(body.get("stop_token_ids")) is int:
             body["stop_token_ids"] = [body["stop_token_ids"]]
         if pack.response_format != "openai" and "response_format" in body:
@@ -133,9 +119,25 @@ class Dialect:
             else:
                 del body["response_format"]
 
+        # The backend would apply stops to the reasoning, or not tell which one it met.
+        own_stops = handling.thinks or (request.reports_stop and not pack.names_stop)
+        # A stream can be cut short; a whole answer has to be waited for.
+        stream = request.stream or (request.kind == "chat" and (handling.cuts_loops or (own_stops and "stop" in body)))
+        body.pop("stop", None)
+        withheld = handling.enforces_stops and (own_stops or (stream and not pack.stops_in_streams))
+        if request.stops and not withheld:
+            body["stop"] = request.stops[: pack.max_stops]
+        else:
+            spelled.injected.pop("stop", None)
+        if stream:
+            body["stream"] = True
+            if pack.stream_usage:
+                body["stream_options"] = {"include_usage": True}
+        return spelled
+
     def shape_messages(self, messages: list[Object]) -> list[Object]:
         pack = self.pack
-        reshapes = pack.roles or pack.join_text_parts or pack.null_content_with_calls
+        reshapes = pack.join_text_parts or pack.null_content_with_calls or pack.roles.keys() & map(_ROLE, messages)
         return list(map(self._message, messages)) if reshapes else messages
 
     def _message(self, message: Object) -> Object:

@@ -16,9 +16,7 @@ _NO_FINISH = ("null", "none", "None")
 class OpenAIDecoder(Decoder):
     plain_chunks = True
     _envelope: tuple[Any, ...] | None = None
-
-    def _prepare(self) -> None:
-        self._spoke: set[int] = set()
+    _spoke: frozenset[int] = frozenset()  # the choices whose deltas have said something
 
     def _event(self, value: Any, suspect: bool, deltas: list[Delta]) -> None:
         if type(value) is not dict:
@@ -94,8 +92,8 @@ class OpenAIDecoder(Decoder):
         if part is not None and not self._streamed and not delta.finish:
             self._needs_finish = True  # one chunk of a stream that broke off, not a whole answer
         # Beside deltas that said something, a `message` only sums them up.
-        if type(part) is dict and any(value for key, value in part.items() if key != "role"):
-            self._spoke.add(index)
+        if type(part) is dict and index not in self._spoke and any(part[key] for key in part if key != "role"):
+            self._spoke |= {index}
         whole = message is not None and index not in self._spoke
         part = message if whole else part or {}
         if type(part) is not dict:

@@ -54,8 +54,7 @@ class Delivery:
         self._wrote = 0.0
 
     def on_deltas(self, deltas: list[Delta]) -> None:
-        # An encoder may hold things back, and an empty write would end the body.
-        if self._stream and (data := self._encoder.deltas(deltas)):
+        if self._stream and (data := self._encoder.deltas(deltas)):  # an encoder may hold things back
             self._write(data)
 
     def on_change(self) -> None:

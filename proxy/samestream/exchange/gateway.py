@@ -174,7 +174,7 @@ class Gateway:
             path=record.path,
             model=record.model[:200],
             backend=record.backend,
-            retries=record.retries or None,
+            retries=record.retries,
             source=record.source,
             outcome=record.outcome,
             status=record.status,

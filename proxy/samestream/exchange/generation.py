@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,7 +10,7 @@ from samestream.config.schema import Config
 from samestream.config.units import show_size
 from samestream.core import jsonio
 from samestream.core.errors import ApiError, internal_error
-from samestream.core.events import Delta, Ending
+from samestream.core.events import Ending
 from samestream.core.record import Raw, Record
 from samestream.core.repair import Flag
 from samestream.dialects.dialect import Dialect, Handling, Outgoing
@@ -57,8 +56,8 @@ class Generation(Source):
         self._config = config
         self._arrived = arrived
         self._most = config.limits.answer
-        self._new_pipeline = functools.partial(Pipeline, dialect, outgoing.expected, plan.text, config.limits.event)
-        self._pipeline = self._new_pipeline()
+        self._reading = dialect, outgoing.expected, plan.text, config.limits.event
+        self._pipeline = Pipeline(*self._reading)
         self._headers = backend.headers(client)
         self._raw = Raw()
         self._answer_headers: Mapping[str, str] = {}
@@ -138,7 +137,7 @@ class Generation(Source):
             wait = self._backend.hosting.wait_before_retry(raw.status, self._answer_headers, body, self.dispatched)
         if wait is None or not self._turn.origin:
             return False
-        self._call, self._raw, self._pipeline = None, Raw(), self._new_pipeline()
+        self._call, self._raw, self._pipeline = None, Raw(), Pipeline(*self._reading)
         self._timer = asyncio.get_running_loop().call_later(wait, self._send, self._turn.origin)
         return True
 
@@ -151,16 +150,18 @@ class Generation(Source):
         self._pipeline.decoder.begin(status, headers)
 
     def on_data(self, data: bytes) -> None:
-        pipeline, now = self._pipeline, int((time.monotonic() - self._arrived) * 1000)
+        pipeline, raw, now = self._pipeline, self._raw, int((time.monotonic() - self._arrived) * 1000)
         self.size += len(data)
         if self.size > self._most:
             data = data[: self._most - self.size]
-        self._raw.pieces.append(data)
-        self._raw.times.append(now)
+        raw.pieces.append(data)
+        raw.times.append(now)
         if deltas := pipeline.feed(data):
-            self._publish_at(deltas, now)
+            for delta in deltas:
+                delta.at = now
+            self._publish(deltas)
         if pipeline.ended:
-            self._raw.complete = pipeline.decoder.ended
+            raw.complete = pipeline.decoder.ended
             self._end(None, finished=pipeline.decoder.done)
         elif self.size > self._most:
             message = f"the backend's answer is larger than limits.answer ({show_size(self._most)})"
@@ -173,14 +174,9 @@ class Generation(Source):
 
     def on_end(self, error: ApiError | None) -> None:
         self._raw.complete = error is None
-        if not error and self._tries_again():
+        if not error and self._raw.status >= 400 and self._tries_again():
             return
         self._end(error, finished=not (error and error.status in (500, 504)))
-
-    def _publish_at(self, deltas: list[Delta], now: int) -> None:
-        for delta in deltas:
-            delta.at = now
-        self._publish(deltas)
 
     def _end(self, lost: ApiError | None, finished: bool) -> None:
         try:
@@ -191,7 +187,10 @@ class Generation(Source):
             self._backend.report(self.origin, ending.error)
         self._stop_backend(finished)
         if deltas:
-            self._publish_at(deltas, int((time.monotonic() - self._arrived) * 1000))
+            now = int((time.monotonic() - self._arrived) * 1000)
+            for delta in deltas:
+                delta.at = now
+            self._publish(deltas)
         if ending.error:
             ending.error.retry_after = ending.error.retry_after or self._answer_headers.get("retry-after")
             hide_credentials(self._headers, ending.error, self._raw)

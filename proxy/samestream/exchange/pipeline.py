@@ -20,20 +20,24 @@ class Pipeline:
     def feed(self, data: bytes) -> list[Delta]:
         if self.ended:
             return []
-        deltas = self.decoder.feed(data)
-        if not self.producing:
-            self.producing = any(delta.has_output for delta in deltas)
-        deltas = self.normalizer.feed(deltas)
+        if deltas := self.decoder.feed(data):
+            if not self.producing:
+                self.producing = any(delta.has_output for delta in deltas)
+            deltas = self.normalizer.feed(deltas)
         self.ended = self.decoder.ended or self.normalizer.error is not None
         return deltas
 
     def close(self, lost: ApiError | None = None) -> tuple[list[Delta], Ending]:
         """`lost` says why the bytes stopped, unless they came to their end."""
         decoder, normalizer = self.decoder, self.normalizer
-        deltas = [] if normalizer.error else normalizer.feed(decoder.close(lost is not None))
-        tails, ending = normalizer.close(decoder.done, decoder.failure, lost)
+        deltas = [] if normalizer.error else decoder.close(lost is not None)
+        sound = len(deltas) == 1 and decoder.done and not (lost or decoder.failure)
+        if not (sound and (ending := normalizer.as_it_is(deltas[0]))):
+            deltas = normalizer.feed(deltas)
+            tails, ending = normalizer.close(decoder.done, decoder.failure, lost)
+            deltas += tails
         ending.usage = decoder.usage
         if decoder.spare and ending.finishes:
             last = ending.finishes[-1]
             last.in_chunk = merged(last.in_chunk, decoder.spare)
-        return deltas + tails, ending
+        return deltas, ending

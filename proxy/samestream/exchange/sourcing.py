@@ -1,5 +1,6 @@
 """Finds the source of an exchange's answer as the mode says: a backend, a pin or a recording."""
 
+import asyncio
 import functools
 import itertools
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from dataclasses import replace
 
 from samestream.apis import openai
 from samestream.config.schema import Fallback
+from samestream.core.attachments import LARGE
 from samestream.core.jsonio import Object, dumps
 from samestream.core.pictures import names_outside_media
 from samestream.core.record import Record
@@ -48,10 +50,7 @@ class Sourcing:
         gateway, plan, record = self._gateway, self._plan, self._record
         if plan.settings.images:
             await gateway.equalize_images(plan.request, plan.settings.images)
-        form = canonical(plan.request, plan.settings, gateway.common)
-        if plan.settings.ignore:
-            record.unmasked, form = fingerprint(form), masked(form, plan.settings.ignore)
-        record.fingerprint = fingerprint(form)
+        form = await asyncio.to_thread(self._identify) if len(self._incoming.body) >= LARGE else self._identify()
         if gateway.offline:
             record.source = "journal"
             wanted = Wanted(
@@ -63,6 +62,15 @@ class Sourcing:
             await self._ask(await gateway.backend_for(plan.settings, plan.request.model, self._incoming.headers))
         if not self._leads:
             record.source = "journal"
+
+    def _identify(self) -> Object:
+        """Gives the record its fingerprint, and returns what that was taken of."""
+        plan, record = self._plan, self._record
+        form = canonical(plan.request, plan.settings, self._gateway.common)
+        if plan.settings.ignore:
+            record.unmasked, form = fingerprint(form), masked(form, plan.settings.ignore)
+        record.fingerprint = fingerprint(form)
+        return form
 
     def _release(self) -> None:
         if self._flight:
@@ -127,9 +135,9 @@ class Sourcing:
             truncated = await Truncation(plan.settings.truncate, tokenizer).apply(request)
             if plan.text.echoed:
                 plan.text = replace(plan.text, echoed=request.prompts)
-        wish = Wish(
-            record.key_name, *(_conversation(request) if len(backend.pool.replicas) > 1 else (None, False)), failed
-        )
+        wish = Wish(record.key_name, avoid=failed)
+        if len(backend.pool.replicas) > 1:
+            wish.conversation, wish.continues = _conversation(request)
         generation = Generation(plan, backend, dialect, client, self._gateway.config, self._incoming.arrived, wish)
         generation.truncated = truncated
         return generation

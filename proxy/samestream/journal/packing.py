@@ -21,6 +21,7 @@ from samestream.journal.dictionary import DICTIONARY
 # A shorter request is stored whole: it compresses to little more than the rows and index entries of its parts.
 _SHORTEST_CUT = 2048
 _SHORTEST_PART = 200  # of a top-level value; every message is a part, as a chat sends it again at each turn
+_WORTH_EFFORT = range(1 << 13, 1 << 17)  # bytes; shorter data has little to gain, and longer takes too long
 _COMPRESSED = b"\x28\xb5\x2f\xfd"  # no JSON starts like this
 
 
@@ -39,10 +40,13 @@ class Packer:
     def __init__(self) -> None:
         dictionary = zstandard.ZstdCompressionDict(DICTIONARY, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
         self._compressor = zstandard.ZstdCompressor(level=3, dict_data=dictionary)
+        self._quick_compressor = zstandard.ZstdCompressor(level=1, dict_data=dictionary)
         self._decompressor = zstandard.ZstdDecompressor(dict_data=dictionary)
 
     def compress(self, data: bytes) -> bytes:
-        return data if len(data) < 64 else self._compressor.compress(data)
+        if len(data) < 64:
+            return data
+        return (self._compressor if len(data) in _WORTH_EFFORT else self._quick_compressor).compress(data)
 
     def expand(self, data: bytes) -> bytes:
         return self._decompressor.decompress(data) if data.startswith(_COMPRESSED) else data
@@ -53,15 +57,23 @@ class Packer:
         kept.pop("pinned", None)
         return self.compress(jsonio.dumps(kept))
 
-    def pack(self, record: Record, imported: bool = False) -> Packed:
+    def pack(self, record: Record, imported: bool = False, large: bool = False) -> Packed:
+        """`large` spares finding out that its requests are too long to be stored whole."""
         if record.request is None and all(getattr(record, name) is None for name in BODIES):
             return Packed(record, self.summary(record), None, {}, imported)
-        cutter, stored = _Cutter(), {}
+        stored, cutter = _in_columns(record), _Cutter() if large else None
         for name in REQUESTS:
-            if (body := getattr(record, name)) is not None:
-                stored[name] = cutter.layout(body)
-        body = self.compress(jsonio.dumps(stored | _in_columns(record)))
-        return Packed(record, self.summary(record), body, cutter.parts, imported)
+            if (request := getattr(record, name)) is None:
+                continue
+            if type(request) is not dict or not cutter:
+                whole = jsonio.dumps(request)
+                if len(whole) < _SHORTEST_CUT or type(request) is not dict:
+                    stored[name] = [whole.decode()]
+                    continue
+            cutter = cutter or _Cutter()
+            stored[name] = cutter.layout(request)
+        body = self.compress(jsonio.dumps(stored))
+        return Packed(record, self.summary(record), body, cutter.parts if cutter else {}, imported)
 
     def unpack(
         self, summary: bytes, pinned: bool, body: bytes | None = None, parts: Sequence[bytes] | None = None
@@ -127,12 +139,8 @@ class _Cutter:
         self._by_identity: dict[int, int] = {}  # the request as sent shares most objects with the client's
         self._layout: list[Any] = []
 
-    def layout(self, body: Any) -> list[Any]:
+    def layout(self, body: Object) -> list[Any]:
         """Text, and ranges of parts that commas join."""
-        if not self.parts or type(body) is not dict:
-            whole = jsonio.dumps(body)
-            if len(whole) < _SHORTEST_CUT or type(body) is not dict:
-                return [whole.decode()]
         self._layout = []
         self._object(body, "input" if _has_items(body) else "messages")
         return self._layout

@@ -13,16 +13,17 @@ from samestream.config.schema import Config
 from samestream.core.log import log
 from samestream.core.record import Record
 from samestream.journal.database import Unavailable
-from samestream.journal.packing import Packed, Packer
+from samestream.journal.packing import Packed
 from samestream.journal.privacy import storable
 from samestream.journal.retention import Retention
 from samestream.journal.store import Store
 
+_GATHER_SECONDS = 0.005
 _RETRY_SECONDS = 0.25
 _PRUNE_SECONDS = 60
 _CLOSING_SECONDS = 10
 _LARGEST_GROUP = 500
-_PACKED_ON_THE_LOOP = 1 << 18
+_LARGE = 1 << 18
 
 
 def at_once() -> asyncio.Future[None]:
@@ -58,8 +59,8 @@ class Writer:
         self._drifted = drifted
         self._dropped = dropped
         self._loop = asyncio.get_running_loop()
-        self._packer = Packer()
         self._waiting: list[_Entry] = []  # the oldest first, including the group that the thread has
+        self._crowded = False
         self._settled = asyncio.Event()
         self._overdue: asyncio.TimerHandle | None = None
         self._groups: queue.SimpleQueue[list[_Entry] | None] = queue.SimpleQueue()
@@ -85,7 +86,7 @@ class Writer:
                 self._report(entry)
                 return entry.waiter
         if not self._waiting:
-            self._loop.call_soon(self._hand_over)  # so that answers which end together are committed together
+            self._gather()
         self.backlog += size
         self._waiting.append(entry)
         return entry.waiter
@@ -98,12 +99,12 @@ class Writer:
         self._groups.put(None)
         await asyncio.to_thread(self._thread.join)
 
+    def _gather(self) -> None:
+        """A commit costs as much as several records. While answers end in crowds, it waits a moment for more."""
+        self._loop.call_later(_GATHER_SECONDS if self._crowded else 0, self._hand_over)
+
     def _hand_over(self) -> None:
         group = self._waiting[:_LARGEST_GROUP]
-        if self.backlog < _PACKED_ON_THE_LOOP and not self._config.redact:
-            with contextlib.suppress(Exception):
-                for entry in group:
-                    entry.packed = self._packer.pack(storable(entry.record, self._config))
         # Records that came during an outage have nobody waiting, and their age must not start another.
         waited_for = (entry.submitted for entry in self._waiting if not entry.waiter.done())
         now = time.monotonic()
@@ -127,8 +128,9 @@ class Writer:
         self.healthy = True
         del self._waiting[: len(group)]
         self._settled.set()
+        self._crowded = len(group) + len(self._waiting) > 1
         if self._waiting:
-            self._loop.call_soon(self._hand_over)
+            self._gather()
         for entry in group:
             self.backlog -= entry.size
             if not entry.waiter.done():
@@ -166,7 +168,9 @@ class Writer:
         while True:
             try:
                 for entry in group:
-                    entry.packed = entry.packed or self._store.packer.pack(storable(entry.record, self._config))
+                    if not entry.packed:
+                        record = storable(entry.record, self._config)
+                        entry.packed = self._store.packer.pack(record, large=entry.size > _LARGE)
                 self._store.write([entry.packed for entry in group if entry.packed], self._pin.expired())
                 return
             except Unavailable as error:

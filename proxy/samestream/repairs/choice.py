@@ -17,11 +17,9 @@ class _Output(Stage):
 
     def __init__(self) -> None:
         self.texts: list[str] = []
+        self.content = self.texts.append  # type: ignore[assignment]
         self.thoughts: list[str] = []
         self.calls: list[Call] = []
-
-    def content(self, text: str) -> None:
-        self.texts.append(text)
 
     def reasoning(self, text: str) -> None:
         self.thoughts.append(text)
@@ -50,6 +48,7 @@ class Choice:
         self._halves: dict[str, Halves] = {}
         self._last_call: Call | None = None
         self._said_something = False
+        self._steady = False  # it has said something, and nothing waits to be joined to the next delta
         self._offset = 0
 
     def feed(self, delta: Delta) -> Delta | None:
@@ -57,7 +56,16 @@ class Choice:
         progress = self.progress
         if progress.cut:
             return None
+        text, output = delta.content, self._output
+        only_text = not (delta.reasoning or delta.calls or delta.logprobs or delta.suspect)
+        if only_text and self._steady and 0 < len(text) <= _PIECE:
+            self._chain.content(text)
+            if len(output.texts) != 1 or output.thoughts or output.calls:
+                return self._collect(delta)
+            delta.content, delta.finish = output.texts.pop(), None
+            return delta
         if delta.suspect or self._halves:
+            self._steady = False
             self._join_characters(delta)
         if delta.reasoning:
             self._chain.reasoning(delta.reasoning)
@@ -114,6 +122,7 @@ class Choice:
             self._last_call = delta.calls[-1]
         if not (delta.content or delta.has_output):
             if delta.in_choice or delta.in_chunk or delta.in_delta:
+                self._steady = False
                 self._spare = self._spare or Delta(self._index)
                 absorb_unknown(self._spare, delta)
             return None
@@ -123,6 +132,7 @@ class Choice:
             self._spare = None
         if not self._said_something:
             self._said_something = bool(delta.content.strip() or delta.calls or any((delta.in_delta or {}).values()))
+        self._steady = self._said_something and not self._halves
         return delta
 
     def _join_characters(self, delta: Delta) -> None:

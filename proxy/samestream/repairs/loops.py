@@ -66,6 +66,22 @@ class Repetition:
         return self._run >= max(limit[0], limit[1] * self._period)
 
 
+def holds_loop(text: str, at_token_limit: bool) -> bool:
+    """What `LoopGuard` would find in a whole answer."""
+    if len(text) < (_LOOP_AT_TOKEN_LIMIT if at_token_limit else _LOOP)[0]:
+        return False
+    watch, at = Repetition(), 0
+    while len(piece := text[at : at + watch.room]) == watch.room:
+        at += len(piece)
+        watch.fresh.append(piece)
+        watch.look()
+        if watch.exceeds(_LOOP):
+            return True
+    watch.fresh.append(piece)
+    watch.look()
+    return at_token_limit and watch.exceeds(_LOOP_AT_TOKEN_LIMIT)
+
+
 class LoopGuard(Stage):
     """First in the chain, so that it also sees the text that later stages hold back."""
 

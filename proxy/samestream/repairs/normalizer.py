@@ -7,6 +7,7 @@ from samestream.core.errors import ApiError
 from samestream.core.events import Delta, Ending
 from samestream.core.repair import Repair
 from samestream.core.text import one_line
+from samestream.repairs.chain import leaves_alone
 from samestream.repairs.choice import Choice
 from samestream.repairs.rules import TextRules
 from samestream.repairs.stage import Notes
@@ -40,6 +41,18 @@ class Normalizer:
                 if self.error:
                     break
         return repaired
+
+    def as_it_is(self, delta: Delta) -> Ending | None:
+        """The ending of an answer that is all in this one delta, if that is plain text and needs no repair."""
+        word = delta.finish
+        if (
+            (word in ("stop", "length") and self._finish_reasons.get(word) == word and not self._choices)
+            and not (delta.reasoning or delta.calls or delta.logprobs or delta.suspect)
+            and leaves_alone(self._rules, delta.content, word == "length")
+        ):
+            delta.finish = None
+            return Ending([Delta(delta.index, finish=word)])
+        return None
 
     def close(self, done: bool, failure: ApiError | None, lost: ApiError | None) -> tuple[list[Delta], Ending]:
         """The held tails and the ending.

@@ -31,6 +31,12 @@ class Stage:
         self.after = after
         self.progress = progress
         self.repaired = progress.notes.repairs.add
+        if type(self).content is Stage.content:
+            self.step_aside()
+
+    def step_aside(self) -> None:
+        """From now on, content goes past this stage at no cost."""
+        self.content = self.after.content  # type: ignore[method-assign]
 
     def content(self, text: str) -> None:
         self.after.content(text)

@@ -26,12 +26,12 @@ class Thinking(Stage):
     def reasoning(self, text: str) -> None:
         # The backend parses reasoning itself, so its content is the answer.
         if self._state == self._before:
-            self._step_aside()
+            self._give_up()
         self.after.reasoning(text)
 
     def close(self, complete: bool) -> None:
         if self._state == self._before and not (self._opened and self._tail):
-            self._step_aside()
+            self._give_up()
         elif held := self._edges.release() + self._tail:
             self.after.reasoning(held)
         self.after.close(complete)
@@ -49,7 +49,7 @@ class Thinking(Stage):
         elif self._opened:
             self._enter(self._tail)
         else:
-            self._step_aside()
+            self._give_up()
 
     def _enter(self, text: str) -> None:
         self.repaired(Repair.lift_reasoning)
@@ -71,10 +71,12 @@ class Thinking(Stage):
     def _behind(self, text: str) -> None:
         if text := text.lstrip():
             self._state = self.after.content
+            self.step_aside()
             self._state(text)
 
-    def _step_aside(self) -> None:
+    def _give_up(self) -> None:
         self._state = self.after.content
+        self.step_aside()
         self.emit(self._edges.release() + self._tail)
         self._tail = ""
 

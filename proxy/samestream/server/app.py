@@ -119,12 +119,13 @@ class App:
             self._bodies.release(incoming.body)
 
     def _open(self, request: web.BaseRequest) -> tuple[HttpOutlet, Incoming]:
-        path, headers = request.path.rstrip("/"), request.headers
+        target, headers = request.raw_path, request.headers
+        plain = target in APIS  # which spares parsing it as a URL
+        path, query = (target, "") if plain else (request.path.rstrip("/"), request.rel_url.raw_query_string)
         api = messages.API if messages.API.path in path else openai.CHAT
         outlet = HttpOutlet(request, api.error_body, self.gateway.config.timeouts.slow_client, self.traffic)
         given = headers.get("x-request-id")
         request_id = outlet.headers["x-request-id"] = given if given and _SANE_ID.fullmatch(given) else new_id()
-        query = request.rel_url.raw_query_string if "?" in request.raw_path else ""
         return outlet, Incoming(request.method, path, b"", headers, request_id, query)
 
     def _no_route(self, method: str, path: str, outlet: HttpOutlet) -> ApiError:

@@ -7,6 +7,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 
 from samestream.config.schema import Config, Limits
 from samestream.config.units import show_size
+from samestream.core.attachments import LARGE
 from samestream.core.errors import ApiError, bad_request
 
 
@@ -22,6 +23,8 @@ class Bodies:
                 self._count(request.content.read_nowait(), pieces, config.limits)
             else:
                 await self._await_rest(request, pieces, config)
+            if len(pieces) > 1 and sum(map(len, pieces)) >= LARGE:
+                return await asyncio.to_thread(b"".join, tuple(pieces))
             return b"".join(pieces)
         except BaseException as error:
             self._in_flight -= sum(map(len, pieces))

@@ -19,6 +19,7 @@ from samestream.core.jsonio import Object
 from samestream.server.connections import Traffic
 
 _HIGH_WATER = 1 << 16  # the transport's own: above it, `drain` waits
+_LAST_CHUNK = b"0\r\n\r\n"
 _STREAMED = "cache-control: no-cache\r\nx-accel-buffering: no\r\n"
 
 
@@ -83,10 +84,9 @@ class HttpOutlet:
         self._head = f"{_opening(status, int(time.time()))}{framing}{lines}\r\n\r\n".encode(errors="replace")
         self.begun = True
 
-    def write(self, data: bytes) -> bool:
-        return self._send(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
-
-    def _send(self, data: bytes) -> bool:
+    def write(self, data: bytes, last: bool = False) -> bool:
+        if self._chunked:
+            data = b"%x\r\n%b\r\n%b" % (len(data), data, _LAST_CHUNK if last else b"") if data else _LAST_CHUNK * last
         transport = self._transport
         if transport is None or transport.is_closing():
             return False
@@ -112,9 +112,7 @@ class HttpOutlet:
         raise ConnectionResetError("the client has gone, or takes no more bytes")
 
     async def end(self, data: bytes) -> None:
-        if self._chunked:
-            data = b"%x\r\n%b\r\n0\r\n\r\n" % (len(data), data) if data else b"0\r\n\r\n"
-        if not self._send(data):
+        if not self.write(data, last=True):
             await self.drain()
         self._ended = True
 
@@ -124,7 +122,7 @@ class HttpOutlet:
 
     async def refuse(self, error: ApiError) -> None:
         if self.begun:
-            self._send(b"")
+            self.write(b"")
             return  # without the end of the body, so that the client sees a failure
         if error.lasting:
             self.headers["x-should-retry"] = "false"

@@ -116,7 +116,7 @@ class Backend:
 
     async def surveyed(self, client: Mapping[str, str]) -> Dialect:
         """The dialect, fitted to what the server offers right now: an app may be replaced at any time."""
-        dialect = await self.identify(client)
+        dialect = (self._located and self.dialect) or await self.identify(client)
         script = dialect.survey(self.config.mapping)
         return await self.run(script, self.headers(client)) if script else dialect
 

@@ -41,6 +41,9 @@ class Message:
         return f"{self.method} {target} HTTP/1.1\r\n{lines}\r\n\r\n".encode(errors="surrogateescape")
 
 
+_SENT = Message("", "")
+
+
 class Call:
     def __init__(self, origin: Origin, message: Message, receiver: Receiver, timeouts: Timeouts) -> None:
         self.producing = False  # set by the receiver at the first output: from then on, silence is timed
@@ -117,6 +120,7 @@ class Call:
     # What the connection reports.
 
     def head(self, status: int, headers: dict[str, str]) -> None:
+        self._message = _SENT  # a stream may last for minutes, and its request is not needed again
         if headers.get("content-encoding", "identity").lower() != "identity":
             self._end(bad_answer(f"the backend at {self._origin.url} compressed its answer though asked not to"))
         elif self._receiver:

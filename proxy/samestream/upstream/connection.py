@@ -16,6 +16,7 @@ from samestream.upstream.tunnel import basic_auth, open_tunnel, proxy_for
 
 _IDLE_SECONDS = 4  # most inference servers close an idle connection after five
 _LOOK_SECONDS = 1
+_JOINED = 1 << 15
 _LONGEST_HEAD = 1 << 17
 
 
@@ -32,6 +33,8 @@ class Connection(asyncio.Protocol):
         self.listener: Listener | None = None
         self.reused = False
         self._origin = origin
+        self._body: list[bytes] = []
+        self.on_body = self._body.append  # a callback of the parser, like those at the end
         self._parser = httptools.HttpResponseParser(self)
         self._timer: asyncio.TimerHandle | None = None
         self._closes_at = 0.0
@@ -39,14 +42,16 @@ class Connection(asyncio.Protocol):
 
     def _reset(self) -> None:
         self._headers: dict[str, str] = {}
-        self._body: list[bytes] = []
         self._head_bytes = 0
         self._status = 0
         self._announced = self._complete = self._keep_alive = False
 
     def send(self, head: bytes, body: bytes, listener: Listener) -> None:
         self.listener = listener
-        self.transport.writelines((head, body))
+        if len(body) < _JOINED:  # uvloop has a quicker way for a single buffer
+            self.transport.write(head + body)
+        else:
+            self.transport.writelines((head, body))
 
     def let_go(self, linger: bool) -> None:
         """Nobody listens any more. A lingering connection is reused if its answer ends within a second."""
@@ -82,12 +87,12 @@ class Connection(asyncio.Protocol):
             problem = "did not answer in valid HTTP"
         if not self._announced:
             problem = self._announce(len(data)) or problem
-        listener, body, complete = self.listener, self._body, self._complete
-        self._body = []
+        listener, body, complete = self.listener, b"".join(self._body), self._complete
+        self._body.clear()
         if complete:
             self._finish(reusable=not problem)
         if listener and (body or complete):
-            listener.read(b"".join(body), complete)
+            listener.read(body, complete)
         if problem and not complete:
             self._fail(problem)
 
@@ -147,9 +152,6 @@ class Connection(asyncio.Protocol):
         if (status := self._parser.get_status_code()) >= 200:
             self._status = status
             self._keep_alive = self._parser.should_keep_alive()
-
-    def on_body(self, data: bytes) -> None:
-        self._body.append(data)
 
     def on_message_complete(self) -> None:
         self._complete = bool(self._status)
