@@ -11,7 +11,7 @@ demo: .venv/.runtime
 	$(BIN)/samestream demo
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 test-live: .venv/.dev
 	LIVE_SERVERS="$(SERVERS)" GRADIO="$(GRADIO)" $(BIN)/pytest tests/live

@@ -60,7 +60,7 @@ class Choice:
         only_text = not (delta.reasoning or delta.calls or delta.logprobs or delta.suspect)
         if only_text and self._steady and 0 < len(text) <= _PIECE:
             self._chain.content(text)
-            if len(output.texts) != 1 or output.thoughts or output.calls:
+            if len(output.texts) != 1 or not output.texts[0] or output.thoughts or output.calls:
                 return self._collect(delta)
             delta.content, delta.finish = output.texts.pop(), None
             return delta
