@@ -144,3 +144,10 @@ async def test_follow(proxy, spawn):
     second = await proxy.ask()
     await eventually(lambda: second.id in following.log.read_text())
     assert [json.loads(line)["id"] for line in following.log.read_text().splitlines()] == [first.id, second.id]
+
+
+async def test_a_row_that_cannot_be_pruned_does_not_stop_the_journal(store, start):
+    add(store, "old", started=1)
+    store.database.run("UPDATE details SET parts = ?", [b"\x28\xb5\x2f\xfd damaged"])
+    proxy = await start()
+    assert proxy.record(await proxy.ask()).outcome == "ok"

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from samestream.config.load import load_setup
+from samestream.config.packs import load_packs
 from samestream.core.errors import UsageError
 from tests.support.backend import DONE, chunk, says, sse, text
 from tests.support.offline import PACKS, however_cut, normalize, outgoing, tools
@@ -172,3 +173,16 @@ def test_a_mistake_in_a_pack_names_its_line(configure, tmp_path, pack, message):
 
 def test_half_a_channel_marker_is_text_however_it_is_cut():
     assert however_cut("<|chan<|message|>a", model="gpt-oss").content == "<|chan<|message|>a"
+
+
+@pytest.mark.parametrize(
+    ("line", "problem"),
+    [
+        ("parameters: {prompt: {send_as: inputs}}", "`prompt` is the input"),
+        ("protocol: olama", "did you mean `ollama`"),
+    ],
+)
+def test_a_dialect_that_could_not_work_is_refused(tmp_path, line, problem):
+    (tmp_path / "mine.yaml").write_text(f"dialect: mine\n{line}")
+    with pytest.raises(UsageError, match=problem):
+        load_packs([tmp_path])

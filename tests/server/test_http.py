@@ -1,7 +1,10 @@
 """The framing of answers, which the proxy writes itself."""
 
 import asyncio
+import itertools
 import json
+import re
+import socket
 
 import pytest
 
@@ -43,3 +46,16 @@ async def test_http_1_0_gets_a_stream_without_chunks(proxy, headers):
 async def test_an_offer_to_upgrade_is_passed_over(proxy):
     offer = "connection: Upgrade, HTTP2-Settings, close\r\nupgrade: h2c\r\nhttp2-settings: AA\r\n"  # as Java makes it
     assert '"content":"Hello"' in await until_closed(proxy, post(headers=offer))
+
+
+async def test_http_1_0_may_keep_a_connection_for_whole_answers(proxy):
+    answers = await until_closed(proxy, post("1.0", "connection: keep-alive\r\n") + post("1.0"))
+    assert re.findall("connection: (.*)\r", answers) == ["keep-alive", "close"]
+
+
+async def test_a_client_that_hangs_up_at_once_is_no_error(start, caplog):
+    proxy = await start(admin_listen="127.0.0.1:0")
+    for url, path in itertools.product((proxy.url, proxy.server.admin_url), ("/nope", "/healthz")):
+        with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2]))) as client:
+            client.sendall(f"GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n".encode())
+    assert (await proxy.ask()).status == 200 and caplog.records == []

@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 
 from samestream.config.fields import Count, Parameters, Regex, Section, Texts
 from samestream.config.yamlfile import Document, suggestion
+from samestream.core.request import INPUT
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the packs inside the package; a checkout has them at its root.
@@ -104,6 +105,12 @@ class DialectPack(Section):
     inputs: dict[str, Texts] = Field(default_factory=dict)
     placeholders: Texts = Field(default_factory=list)
     tokenizer: Tokenizer = Field(default_factory=Tokenizer)
+
+    @model_validator(mode="after")
+    def _leaves_the_input(self) -> Self:
+        if taken := {*self.parameters, *self.json_strings} & {*INPUT.values()}:
+            raise ValueError(f"`{min(taken)}` is the input, not a parameter; only a protocol can reshape it")
+        return self
 
     @functools.cached_property
     def nests(self) -> set[str]:

@@ -21,7 +21,7 @@ class Incoming:
 
 
 class Outlet(Protocol):
-    """The way back to a client. Its coroutines raise ConnectionError once the client has gone."""
+    """The way back to a client. Except for `refuse`, its coroutines raise ConnectionError once the client has gone."""
 
     headers: dict[str, str]  # of the answer, whichever way it ends
     begun: bool

@@ -195,6 +195,7 @@ class Writer:
             if self._retention.prune(self._store):
                 return True
             self.stored = self._store.database.size()
-        except Unavailable as error:
-            log(logging.WARNING, "old exchanges could not be deleted", reason=str(error))
+        except Exception as error:  # a damaged row must not end this thread
+            reason = str(error) if isinstance(error, Unavailable) else type(error).__name__
+            log(logging.WARNING, "old exchanges could not be deleted", reason=reason)
         return False

@@ -58,6 +58,8 @@ class App:
             await route(incoming, outlet)
         except ApiError as error:
             await outlet.refuse(error)
+        except ConnectionError:
+            pass  # a probe that gave up
         finally:
             self.admin_busy.discard(request.protocol)
         return outlet.response

@@ -68,16 +68,17 @@ class HttpOutlet:
 
     def begin(self, status: int, content_type: str) -> None:
         self._chunked = self._request.version >= (1, 1) and status != 204
-        self._compose(status, content_type, _STREAMED + "transfer-encoding: chunked\r\n" * self._chunked)
+        framing = _STREAMED + "transfer-encoding: chunked\r\n" * self._chunked
+        self._compose(status, content_type, framing, delimited=self._chunked)
 
-    def _compose(self, status: int, content_type: str, framing: str) -> None:
+    def _compose(self, status: int, content_type: str, framing: str, delimited: bool = True) -> None:
         request, headers = self._request, self.headers
         headers["content-type"] = content_type
-        self._reusable = (
-            request.keep_alive and request.version >= (1, 1) and request.content.is_eof() and self._traffic.keeps_alive
-        )
+        self._reusable = delimited and request.keep_alive and request.content.is_eof() and self._traffic.keeps_alive
         if not self._reusable:
             headers["connection"] = "close"
+        elif request.version < (1, 1):
+            headers["connection"] = "keep-alive"
         lines = "\r\n".join(map(": ".join, headers.items()))
         if not lines.count("\r") == lines.count("\n") == len(headers) - 1:
             raise ValueError("a header holds a line break")
@@ -128,4 +129,5 @@ class HttpOutlet:
             self.headers["x-should-retry"] = "false"
         if error.retry_after:
             self.headers["retry-after"] = error.retry_after
-        await self.reply(error.status, "application/json", jsonio.dumps(self._error_body(error)))
+        with contextlib.suppress(ConnectionError):
+            await self.reply(error.status, "application/json", jsonio.dumps(self._error_body(error)))
