@@ -49,13 +49,14 @@ def _samestream(upstream: str, port: int, folder: Path) -> list:
 def _vllm_router(upstream: str, port: int, folder: Path) -> list:
     program = python_environment("vllm-router", "vllm-router") / "bin/vllm-router"
     metrics = ["--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()]
-    return [program, "--worker-urls", upstream, "--host", "127.0.0.1", "--port", port, "--log-level", "warn", *metrics]
+    return [program, "--worker-urls", upstream, "--host", "127.0.0.1", "--port", port, "--log-level", "error", *metrics]
 
 
 def _litellm(upstream: str, port: int, folder: Path) -> list:
     program = python_environment("litellm", "litellm[proxy]") / "bin/litellm"
     model = {"model_name": "m", "litellm_params": {"model": "hosted_vllm/m", "api_base": f"{upstream}/v1"}}
-    (folder / "config.yaml").write_text(json.dumps({"model_list": [model], "litellm_settings": {"telemetry": False}}))
+    settings = {"litellm_settings": {"telemetry": False}, "general_settings": {"master_key": traffic.KEY}}
+    (folder / "config.yaml").write_text(json.dumps({"model_list": [model]} | settings))
     return [program, "--config", folder / "config.yaml", "--host", "127.0.0.1", "--port", port]
 
 

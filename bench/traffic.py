@@ -6,6 +6,7 @@ import itertools
 import pydoc_data.topics
 import random
 import re
+import secrets
 import time
 from dataclasses import dataclass, field
 
@@ -15,6 +16,7 @@ import orjson
 # Ordinary prose with some text beyond ASCII, which costs a JSON parser more.
 PROSE = " ".join(" ".join(pydoc_data.topics.topics.values()).split())
 WORDS = re.findall(r"[A-Za-z]+", PROSE)
+KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM does not start without one, so every proxy is sent it
 _ASKED = re.compile(rb"Question (\d+)\.")
 _MARK = re.compile(rb"\[(\d+):(\d+)\]")
 _numbers = itertools.count(1)
@@ -81,9 +83,10 @@ class Backend(asyncio.Protocol):
 
     def on_message_complete(self):
         asked, self._tail = _ASKED.search(self._tail), b""
-        if not asked or not (question := _open.get(int(asked[1]))):
-            models = {"object": "list", "data": [{"id": "m", "object": "model", "owned_by": "vllm"}]}
-            self._whole(models if self._url.endswith(b"/models") else {})
+        if self._url in (b"/v1/models", b"/health"):
+            self._whole({"object": "list", "data": [{"id": "m", "object": "model", "owned_by": "vllm"}]})
+        elif self._url != b"/v1/chat/completions" or not asked or not (question := _open.get(int(asked[1]))):
+            self._transport.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
         elif question.workload.tokens:
             self._transport.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n")
             self._transport.write(b"transfer-encoding: chunked\r\n\r\n")
@@ -138,6 +141,7 @@ class _Client(asyncio.Protocol):
         self._question, self._pending = question, b""
         self.ended.clear()
         head = b"POST /v1/chat/completions HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-type: application/json\r\n"
+        head += b"authorization: Bearer %b\r\n" % KEY.encode()
         question.asked = time.perf_counter()
         self.transport.writelines([head + b"content-length: %d\r\n\r\n" % len(body), body])
 
