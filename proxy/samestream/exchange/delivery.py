@@ -1,36 +1,15 @@
 """Brings a source's output to one client, straight from the read that produced it."""
 
-import asyncio
 import time
 from collections.abc import Callable
 
 from samestream.apis.base import Encoder
+from samestream.core.bell import Bell
 from samestream.core.events import Delta
 from samestream.exchange.client import Outlet
 from samestream.exchange.source import Source
 
 EVENT_STREAM = "text/event-stream"
-
-
-class Bell:
-    """Wakes one task from a callback. Cheaper than an Event under a timeout."""
-
-    def __init__(self) -> None:
-        self._waiter: asyncio.Future[None] | None = None
-
-    def ring(self) -> None:
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
-
-    async def wait(self, timeout: float | None = None) -> None:
-        loop = asyncio.get_running_loop()
-        self._waiter = loop.create_future()
-        timer = None if timeout is None else loop.call_later(timeout, self.ring)
-        try:
-            await self._waiter
-        finally:
-            if timer:
-                timer.cancel()
 
 
 class Delivery:
@@ -77,6 +56,7 @@ class Delivery:
                 else:
                     self._write(self._encoder.keep_alive())
         finally:
+            self._bell.ring()  # which stops its timer
             source.detach(self)
 
     def _until_keep_alive(self) -> float:

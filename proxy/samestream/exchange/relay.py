@@ -8,11 +8,11 @@ from urllib.parse import quote
 
 from samestream.apis.base import read_body
 from samestream.core import jsonio
+from samestream.core.bell import Bell
 from samestream.core.errors import ApiError
 from samestream.core.record import Raw, Record
 from samestream.dialects.errors import read_http_error
 from samestream.exchange.client import Incoming, Outlet
-from samestream.exchange.delivery import Bell
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.offline import Offline, Wanted
 from samestream.exchange.routes import RECORDED

@@ -1,1 +1,1 @@
-"""The aiohttp application."""
+"""The HTTP server."""

@@ -11,7 +11,7 @@ from samestream.core import jsonio
 from samestream.core.errors import bad_request
 from samestream.exchange.client import Incoming, Outlet
 from samestream.exchange.gateway import Gateway
-from samestream.server.connections import Traffic
+from samestream.server.traffic import Traffic
 
 Route = Callable[[Incoming, Outlet], Awaitable[None]]
 

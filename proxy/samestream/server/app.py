@@ -4,8 +4,6 @@ import logging
 import re
 import time
 
-from aiohttp import web
-
 from samestream.apis import APIS, messages, openai
 from samestream.config.load import Setup
 from samestream.core import jsonio
@@ -24,8 +22,10 @@ from samestream.exchange.routes import RELAYED
 from samestream.server.access import Access
 from samestream.server.admin import Admin, Route
 from samestream.server.bodies import Bodies
-from samestream.server.connections import Traffic
+from samestream.server.inbound import Inbound
 from samestream.server.outlet import HttpOutlet
+from samestream.server.requests import HttpRequest
+from samestream.server.traffic import Traffic
 
 _SANE_ID = re.compile(r"[\w.:/=+@-]{1,128}", re.ASCII)
 _MODEL = "/v1/models/"
@@ -36,7 +36,6 @@ class App:
     def __init__(self, gateway: Gateway) -> None:
         self.gateway = gateway
         self.traffic = Traffic()
-        self.admin_busy: set[object] = set()
         self._bodies = Bodies()
         self._access = Access(gateway.config)
         self._admin = Admin(lambda: self.gateway, self.traffic)
@@ -49,10 +48,11 @@ class App:
         }
         self._open_routes = self._admin.routes | {("GET", "/v1/cluster/auth"): self._cluster_auth}  # they need no key
 
-    async def handle_admin(self, request: web.BaseRequest) -> web.StreamResponse:
-        outlet, incoming = self._open(request)
-        self.admin_busy.add(request.protocol)
+    async def handle_admin(self, connection: Inbound, request: HttpRequest) -> bool:
+        outlet, incoming = self._open(connection, request)
         try:
+            if request.fault:
+                raise request.fault
             if not (route := self._admin.own_routes.get((request.method, incoming.path))):
                 raise ApiError(404, "this listener serves /healthz, /readyz, /metrics and /idle", "unknown_route")
             await route(incoming, outlet)
@@ -60,25 +60,24 @@ class App:
             await outlet.refuse(error)
         except ConnectionError:
             pass  # a probe that gave up
-        finally:
-            self.admin_busy.discard(request.protocol)
-        return outlet.response
+        return outlet.reusable
 
     def reconfigure(self, setup: Setup) -> None:
         self.gateway, self._access = self.gateway.reconfigured(setup), Access(setup.config)
 
-    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        outlet, incoming = self._open(request)
+    async def handle(self, connection: Inbound, request: HttpRequest) -> bool:
+        outlet, incoming = self._open(connection, request)
         key = (request.method, _MODEL if incoming.path.startswith(_MODEL) else incoming.path)
-        self.traffic.busy.add(request.protocol)
         try:
+            if request.fault:
+                raise request.fault
             self._access.admit(request.headers, outlet.headers)
             if route := self._open_routes.get(key):
                 await route(incoming, outlet)
             elif request.method == "OPTIONS" and "access-control-allow-methods" in outlet.headers:
                 await outlet.reply(204, _JSON, b"")
             else:
-                await self._serve(request, key, incoming, outlet)
+                await self._serve(connection, request, key, incoming, outlet)
         except ConnectionError:
             pass  # the exchange has recorded that its client left
         except Exception as error:
@@ -94,12 +93,10 @@ class App:
                 code=refusal.code,
             )
             await outlet.refuse(refusal)
-        finally:
-            self.traffic.leave(request.protocol)
-        return outlet.response
+        return outlet.reusable
 
     async def _serve(
-        self, request: web.BaseRequest, key: tuple[str, str], incoming: Incoming, outlet: HttpOutlet
+        self, connection: Inbound, request: HttpRequest, key: tuple[str, str], incoming: Incoming, outlet: HttpOutlet
     ) -> None:
         limits = self.gateway.config.limits
         incoming.key_name = self._access.key_name(request.headers)
@@ -113,19 +110,18 @@ class App:
         if len(self.traffic.busy) > limits.requests_in_flight:
             message = f"more requests are under way than limits.requests_in_flight ({limits.requests_in_flight})"
             raise ApiError(503, message, "too_many_requests_in_flight", retry_after="1")
-        incoming.body = await self._bodies.read(request, self.gateway.config)
+        incoming.body = await self._bodies.read(connection, request, self.gateway.config)
         try:
             incoming.arrived = time.monotonic()  # a slow upload is not the backend's time
             await route(incoming, outlet)
         finally:
             self._bodies.release(incoming.body)
 
-    def _open(self, request: web.BaseRequest) -> tuple[HttpOutlet, Incoming]:
-        target, headers = request.raw_path, request.headers
-        plain = target in APIS  # which spares parsing it as a URL
-        path, query = (target, "") if plain else (request.path.rstrip("/"), request.rel_url.raw_query_string)
+    def _open(self, connection: Inbound, request: HttpRequest) -> tuple[HttpOutlet, Incoming]:
+        target, headers = request.target, request.headers
+        path, query = (target, "") if target in APIS else request.path_and_query()
         api = messages.API if messages.API.path in path else openai.CHAT
-        outlet = HttpOutlet(request, api.error_body, self.gateway.config.timeouts.slow_client, self.traffic)
+        outlet = HttpOutlet(connection, request, api.error_body, self.gateway.config.timeouts.slow_client)
         given = headers.get("x-request-id")
         request_id = outlet.headers["x-request-id"] = given if given and _SANE_ID.fullmatch(given) else new_id()
         return outlet, Incoming(request.method, path, b"", headers, request_id, query)

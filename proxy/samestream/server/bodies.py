@@ -1,66 +1,86 @@
 """Reads request bodies within the limits on one of them, and on all together."""
 
 import asyncio
-
-from aiohttp import web
-from aiohttp.http_exceptions import HttpProcessingError
+import time
+from collections.abc import AsyncIterator
 
 from samestream.config.schema import Config, Limits
 from samestream.config.units import show_size
 from samestream.core.attachments import LARGE
-from samestream.core.errors import ApiError, bad_request
+from samestream.core.errors import ApiError
+from samestream.server.encodings import COMPRESSED, expand
+from samestream.server.inbound import Inbound
+from samestream.server.requests import HttpRequest
 
 
 class Bodies:
+    """A body counts as in flight until it is released."""
+
     def __init__(self) -> None:
         self._in_flight = 0  # bytes that have arrived: a declared length alone reserves nothing
 
-    async def read(self, request: web.BaseRequest, config: Config) -> bytes:
-        """The body counts as in flight until it is released."""
-        pieces: list[bytes] = []
-        try:
-            if "content-encoding" not in request.headers and request.content.is_eof():  # most have arrived by now
-                self._count(request.content.read_nowait(), pieces, config.limits)
-            else:
-                await self._await_rest(request, pieces, config)
-            if len(pieces) > 1 and sum(map(len, pieces)) >= LARGE:
-                return await asyncio.to_thread(b"".join, tuple(pieces))
-            return b"".join(pieces)
-        except BaseException as error:
-            self._in_flight -= sum(map(len, pieces))
-            pieces.clear()  # a traceback would keep them
-            if isinstance(error, web.RequestPayloadError | HttpProcessingError):
-                raise bad_request("the request body is cut short, or not in its content-encoding") from None
-            raise
+    async def read(self, connection: Inbound, request: HttpRequest, config: Config) -> bytes:
+        limits = config.limits
+        if request.complete:  # as most are by now
+            body = connection.take_body(request)
+            self._check(len(body), len(body), limits)
+            self._in_flight += len(body)
+        else:
+            self._check(int(request.headers.get("content-length", 0)), 0, limits)
+            body = await self._collect(_arriving(connection, request, config.timeouts.request), limits)
+        if (encoding := request.headers.get("content-encoding")) and encoding.lower() in COMPRESSED:
+            try:
+                return await self._collect(_expanding(body, encoding.lower()), limits)
+            finally:
+                self.release(body)
+        return body
 
     def release(self, body: bytes) -> None:
         self._in_flight -= len(body)
 
-    async def _await_rest(self, request: web.BaseRequest, pieces: list[bytes], config: Config) -> None:
-        self._check(request.content_length or 0, config.limits)
-        if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
-            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        size = 0
+    async def _collect(self, source: AsyncIterator[bytes], limits: Limits) -> bytes:
+        pieces, size = [], 0
         try:
-            async with asyncio.timeout(config.timeouts.request):
-                while piece := await request.content.readany():
-                    self._count(piece, pieces, config.limits, size)
-                    size += len(piece)
-        except TimeoutError:
-            message = f"the request body did not arrive within timeouts.request ({config.timeouts.request:g} s)"
-            raise ApiError(408, message, "request_timeout") from None
+            async for piece in source:
+                self._check(size + len(piece), len(piece), limits)
+                pieces.append(piece)
+                size += len(piece)
+                self._in_flight += len(piece)
+            return await asyncio.to_thread(b"".join, tuple(pieces)) if size >= LARGE else b"".join(pieces)
+        except BaseException:
+            self._in_flight -= size
+            pieces.clear()  # a traceback would keep them
+            raise
 
-    def _count(self, piece: bytes, pieces: list[bytes], limits: Limits, before: int = 0) -> None:
-        pieces.append(piece)
-        self._in_flight += len(piece)
-        self._check(before + len(piece), limits)
-
-    def _check(self, size: int, limits: Limits) -> None:
+    def _check(self, size: int, more: int, limits: Limits) -> None:
+        """Of a body of `size`, `more` is not yet counted as in flight."""
         if size > limits.request_body:
             message = f"the request body is larger than limits.request_body ({show_size(limits.request_body)})"
             raise ApiError(413, message, "request_too_large")
-        if size and self._in_flight > limits.bodies_in_flight:
+        if size and self._in_flight + more > limits.bodies_in_flight:
             message = (
                 f"the requests under way hold more than limits.bodies_in_flight ({show_size(limits.bodies_in_flight)})"
             )
             raise ApiError(503, message, "too_many_bytes_in_flight", retry_after="1")
+
+
+async def _arriving(connection: Inbound, request: HttpRequest, patience: float) -> AsyncIterator[bytes]:
+    if request.headers.get("expect", "").lower() == "100-continue" and not connection.transport.is_closing():
+        connection.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    deadline = time.monotonic() + patience
+    while True:
+        yield connection.take_body(request)
+        if request.complete:
+            return
+        if request.fault:
+            raise request.fault
+        if (left := deadline - time.monotonic()) <= 0:
+            message = f"the request body did not arrive within timeouts.request ({patience:g} s)"
+            raise ApiError(408, message, "request_timeout")
+        await connection.bell.wait(left + 0.001)
+
+
+async def _expanding(body: bytes, encoding: str) -> AsyncIterator[bytes]:
+    for piece in expand(body, encoding):
+        yield piece
+        await asyncio.sleep(0)  # other streams go on meanwhile

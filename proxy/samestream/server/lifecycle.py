@@ -3,28 +3,25 @@
 import asyncio
 import contextlib
 import logging
-import os
 import resource
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-
-from aiohttp import web
+from typing import Any
 
 from samestream.config.load import Setup
 from samestream.config.schema import JournalConfig
 from samestream.config.units import show_seconds, show_size
-from samestream.core.errors import UsageError
 from samestream.core.log import log
 from samestream.exchange.gateway import Gateway
 from samestream.journal.database import describe
 from samestream.journal.places import is_export
 from samestream.server.access import refuse_open_relay
 from samestream.server.app import App
-from samestream.server.connections import close_idlers
+from samestream.server.listener import serving
 from samestream.server.reload import keep_current
-
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+from samestream.server.traffic import Traffic
 
 
 @dataclass(frozen=True)
@@ -34,24 +31,11 @@ class Running:
     admin_url: str | None
 
 
-@contextlib.asynccontextmanager
-async def listening(handler: Handler | web.Server, host: str, port: int) -> AsyncIterator[str]:
-    """Yields the URL. Handlers that still run at the end are cancelled."""
-    runner = web.ServerRunner(handler if isinstance(handler, web.Server) else _server(handler), shutdown_timeout=0.25)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, host, port, backlog=4096).start()
-        except OSError as error:
-            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-            raise UsageError(f"cannot listen on {host}:{port}: {reason}") from None
-        yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
+def listening(handler: Callable[[Any], Awaitable[Any]], host: str, port: int) -> AbstractAsyncContextManager[str]:
+    """Serves an aiohttp handler, for the console and the demo. Yields the URL."""
+    from samestream.server.site import aiohttp_site  # `serve` starts a fifth sooner without aiohttp
 
-
-def _server(handler: Handler) -> web.Server:
-    return web.Server(handler, handler_cancellation=True, access_log=None)
+    return aiohttp_site(handler, host, port)
 
 
 @contextlib.asynccontextmanager
@@ -61,14 +45,13 @@ async def running(setup: Setup) -> AsyncIterator[Running]:
     async with contextlib.AsyncExitStack() as stack:
         app, admin_url = App(Gateway(setup)), None
         stack.push_async_callback(lambda: app.gateway.close())  # whichever it is by then
-        main, admin = _server(app.handle), _server(app.handle_admin)
-        app.traffic.server = main
+        admin, patience = Traffic(), lambda: app.gateway.config.timeouts.request
         if config.admin_listen:
-            admin_url = await stack.enter_async_context(listening(admin, *config.admin_listen))
-        url = await stack.enter_async_context(listening(main, config.host, config.port))
+            admin_url = await stack.enter_async_context(serving(app.handle_admin, admin, *config.admin_listen))
+        url = await stack.enter_async_context(serving(app.handle, app.traffic, config.host, config.port))
         for chore in (
-            close_idlers(main, app.traffic.busy, lambda: app.gateway.config.timeouts.request),
-            close_idlers(admin, app.admin_busy, lambda: app.gateway.config.timeouts.request),
+            app.traffic.close_idlers(patience),
+            admin.close_idlers(patience),
             app.gateway.metrics.sample_loop_lag(),
         ):
             stack.callback(asyncio.create_task(chore).cancel)

@@ -1,9 +1,5 @@
-"""Writes an answer straight to the client's socket.
+"""Writes an HTTP answer straight to the client's socket."""
 
-aiohttp's response objects need a task switch before the first token, and a write of their own for the headers.
-"""
-
-import asyncio
 import contextlib
 import functools
 import time
@@ -11,35 +7,14 @@ from collections.abc import Callable
 from email.utils import formatdate
 from http.client import responses
 
-from aiohttp import web
-
 from samestream.core import jsonio
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
-from samestream.server.connections import Traffic
+from samestream.server.inbound import Inbound
+from samestream.server.requests import HttpRequest
 
-_HIGH_WATER = 1 << 16  # the transport's own: above it, `drain` waits
 _LAST_CHUNK = b"0\r\n\r\n"
 _STREAMED = "cache-control: no-cache\r\nx-accel-buffering: no\r\n"
-
-
-class _Written(web.StreamResponse):
-    """Tells aiohttp that an answer is out, and whether its connection can carry another."""
-
-    def __init__(self, reusable: bool) -> None:
-        super().__init__()
-        self._reusable = reusable
-
-    @property
-    def keep_alive(self) -> bool:
-        return self._reusable
-
-    async def prepare(self, request: web.BaseRequest) -> None: ...
-
-    async def write_eof(self, data: bytes = b"") -> None: ...
-
-
-_REUSE, _CLOSE = _Written(True), _Written(False)
 
 
 @functools.lru_cache(64)
@@ -49,35 +24,34 @@ def _opening(status: int, second: int) -> str:
 
 class HttpOutlet:
     def __init__(
-        self, request: web.BaseRequest, error_body: Callable[[ApiError], Object], patience: float, traffic: Traffic
+        self, connection: Inbound, request: HttpRequest, error_body: Callable[[ApiError], Object], patience: float
     ) -> None:
         self.headers: dict[str, str] = {}
         self.begun = False
+        self._connection = connection
         self._request = request
-        self._transport = request.transport
         self._error_body = error_body
         self._patience = patience
-        self._traffic = traffic
         self._head = b""  # it waits for the first bytes of the body
         self._chunked = self._reusable = self._ended = False
 
     @property
-    def response(self) -> web.StreamResponse:
-        """For the handler to return."""
-        return _REUSE if self._ended and self._reusable and self._traffic.keeps_alive else _CLOSE
+    def reusable(self) -> bool:
+        """Whether the connection can carry another request."""
+        return self._ended and self._reusable and self._connection.traffic.keeps_alive
 
     def begin(self, status: int, content_type: str) -> None:
-        self._chunked = self._request.version >= (1, 1) and status != 204
+        self._chunked = not self._request.old_version and status != 204
         framing = _STREAMED + "transfer-encoding: chunked\r\n" * self._chunked
         self._compose(status, content_type, framing, delimited=self._chunked)
 
     def _compose(self, status: int, content_type: str, framing: str, delimited: bool = True) -> None:
         request, headers = self._request, self.headers
         headers["content-type"] = content_type
-        self._reusable = delimited and request.keep_alive and request.content.is_eof() and self._traffic.keeps_alive
+        self._reusable = delimited and request.keep_alive and request.complete and self._connection.traffic.keeps_alive
         if not self._reusable:
             headers["connection"] = "close"
-        elif request.version < (1, 1):
+        elif request.old_version:
             headers["connection"] = "keep-alive"
         lines = "\r\n".join(map(": ".join, headers.items()))
         if not lines.count("\r") == lines.count("\n") == len(headers) - 1:
@@ -88,27 +62,26 @@ class HttpOutlet:
     def write(self, data: bytes, last: bool = False) -> bool:
         if self._chunked:
             data = b"%x\r\n%b\r\n%b" % (len(data), data, _LAST_CHUNK if last else b"") if data else _LAST_CHUNK * last
-        transport = self._transport
-        if transport is None or transport.is_closing():
+        connection = self._connection
+        if connection.transport.is_closing():
             return False
         if self._head:
             data, self._head = self._head + data, b""
-        transport.write(data)
-        return transport.get_write_buffer_size() <= _HIGH_WATER
+        connection.transport.write(data)
+        return not connection.congested
 
     async def drain(self) -> None:
-        transport = self._transport
-        while transport and not transport.is_closing():
-            before = transport.get_write_buffer_size()
-            if before <= _HIGH_WATER:
+        connection, transport = self._connection, self._connection.transport
+        waiting, deadline = 0, 0.0
+        while not transport.is_closing():
+            if not connection.congested:
                 return
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._patience):
-                    # Shielded, since aiohttp cannot wait again once its own wait has been cancelled.
-                    await asyncio.shield(self._request.writer.drain())
-                    await asyncio.sleep(0)
-                continue
-            if transport.get_write_buffer_size() >= before:
+            now, before, waiting = time.monotonic(), waiting, transport.get_write_buffer_size()
+            if waiting < before or not deadline:
+                deadline = now + self._patience
+            if now < deadline:
+                await connection.bell.wait(deadline - now + 0.001)
+            else:
                 transport.abort()
         raise ConnectionResetError("the client has gone, or takes no more bytes")
 
