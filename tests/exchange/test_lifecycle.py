@@ -215,7 +215,9 @@ async def test_retry_after_crosses(proxy, backend):
 
 async def test_llama_cpp_python_gets_one_request_at_a_time(start, backend):
     proxy = await start(main={"dialect": "llama-cpp-python", "max_queue": 1})
-    pool = proxy.server.app.gateway.backends["main"].pool
+    main = proxy.server.app.gateway.backends["main"]
+    pool = main.pool
+    await eventually(lambda: main.cards)  # or asking for them would take the queue's one place
     first, request = await asking(proxy, backend)
     second = asyncio.create_task(proxy.ask())
     await eventually(lambda: pool.waiting)

@@ -55,12 +55,11 @@ class Delta:
     def to_json(self) -> Object:
         """Only what differs from a blank delta, to keep the journal small."""
         main = {"at": self.at, "index": self.index, "content": self.content}
-        return {name: value for name, value in main.items() if value} | self.beside_content()
+        return {name: value for name, value in main.items() if value} | self._beside_content()
 
-    def beside_content(self) -> Object:
-        """`to_json` without `at` and `content`, which are all that most deltas have."""
+    def _beside_content(self) -> Object:
         values = _rare_values(self)
-        stored: Object = dict(itertools.compress(zip(_RARE, values, strict=True), values)) if any(values) else {}
+        stored: Object = dict(itertools.compress(zip(_RARE, values, strict=True), values))
         if self.reasoning and self.reasoning_fields != ("reasoning_content",):
             stored["reasoning_fields"] = self.reasoning_fields
         if self.calls:
@@ -82,6 +81,23 @@ _RARE = ("index", "reasoning", "logprobs", "finish", "stop", "in_delta", "in_cho
 _STORED = ("at", "content", *_RARE)
 _rare_values = operator.attrgetter(*_RARE)
 _STORED_OF_CALL = ("index", "id", "name", "arguments", "legacy", "extra")
+
+
+def beside_content(deltas: list[Delta]) -> list[Object]:
+    """Of each, `to_json` without `at` and `content`, which are all that most deltas have."""
+    return [
+        one._beside_content()
+        if one.index
+        or one.reasoning
+        or one.calls
+        or one.logprobs
+        or one.finish
+        or one.in_delta
+        or one.in_choice
+        or one.in_chunk
+        else {}
+        for one in deltas
+    ]
 
 
 @dataclass(slots=True)

@@ -46,6 +46,7 @@ class Decoder(ABC):
         self.reported_failure = False  # so the backend has stopped by itself
         self.usage: Object | None = None
         self.spare: Object | None = None  # unknown fields of chunks that had no choice
+        self.template: Template | None = None  # reads an event like the last, in place of `feed`
         self._expected = expected
         self._common = common
         self._repairs = repairs
@@ -55,7 +56,6 @@ class Decoder(ABC):
         self._streamed: bool | None = None  # told by the first bytes; content types are often wrong
         self._body = bytearray()
         self._seen: set[int] = set()  # the choices that have begun
-        self._template: Template | None = None
         self._needs_finish = False  # a whole answer is not complete just because it is whole JSON
         self._prepare()
 
@@ -76,8 +76,6 @@ class Decoder(ABC):
             self._streamed = False
 
     def feed(self, data: bytes) -> list[Delta]:
-        if self._template and (delta := self._template.read(data)):
-            return [delta]
         if self._streamed:
             return self._read_each(data) if self.plain_chunks else self._read(data)
         if self._streamed is None and (data := data.lstrip(_BEFORE_START)):
@@ -112,7 +110,7 @@ class Decoder(ABC):
         while start < len(data) and not self.ended:
             end = found.end() if (found := _EVENT_END.search(data, start)) else len(data)
             event, start = data[start:end], end
-            if self._template and (delta := self._template.read(event)):
+            if self.template and (delta := self.template.read(event)):
                 deltas.append(delta)
             else:
                 deltas += self._read_and_learn(event)
@@ -124,7 +122,7 @@ class Decoder(ABC):
         # Only a lone event that left no other trace can stand for the next one.
         alone = clean_start and len(deltas) == 1 and self._reader.between_events and b"\n" not in data.rstrip()
         traceless = alone and not self.ended and self.usage is usage and len(self._seen) == begun
-        self._template = Template.of(data, deltas[0]) if traceless else None
+        self.template = Template.of(data, deltas[0]) if traceless else None
         return deltas
 
     def _read(self, data: bytes | None) -> list[Delta]:

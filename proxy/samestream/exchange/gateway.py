@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from samestream.config.load import Setup
 from samestream.config.schema import Images, Settings
 from samestream.core.errors import ApiError, UsageError
-from samestream.core.log import log
+from samestream.core.log import Lines
 from samestream.core.record import Record, new_id
 from samestream.core.request import Request
 from samestream.core.text import one_line
@@ -44,6 +44,7 @@ class Gateway:
         self.offline: Offline | None = None
         self.earlier: Earlier | None = None
         self._secret = b""
+        self._log = Lines(asyncio.get_running_loop().call_soon)
         self.listed: list[str] | None = None  # the models in the list that was recorded last
         self._reader: Reader | None = None
         if config.journal.url:
@@ -165,25 +166,24 @@ class Gateway:
         self.metrics.observe(record, route, confirmed, backend.name if backend else "none")
         if self.offline or (self.pins and record.sampling):
             self.metrics.looked_up(bool(record.recording) if self.offline else record.source == "journal")
-        log(
-            logging.WARNING if record.error or record.flags else logging.INFO,
-            "exchange",
-            id=record.id,
-            request_id=record.request_id,
-            key=record.key_name,
-            path=record.path,
-            model=record.model[:200],
-            backend=record.backend,
-            retries=record.retries,
-            source=record.source,
-            outcome=record.outcome,
-            status=record.status,
-            code=record.error and record.error["code"],
-            seconds=record.timings["total"],
-            repairs=record.repairs,
-            flags=record.flags,
-            advice=record.advice,
-        )
+        fields = {
+            "id": record.id,
+            "request_id": record.request_id,
+            "key": record.key_name,
+            "path": record.path,
+            "model": record.model[:200],
+            "backend": record.backend,
+            "retries": record.retries,
+            "source": record.source,
+            "outcome": record.outcome,
+            "status": record.status,
+            "code": record.error and record.error["code"],
+            "seconds": record.timings["total"],
+            "repairs": record.repairs,
+            "flags": record.flags,
+            "advice": record.advice,
+        }
+        self._log.add(logging.WARNING if record.error or record.flags else logging.INFO, "exchange", fields)
 
     def keep(self, record: Record, size: int, settled: Callable[[bool], None] | None = None) -> Awaitable[None]:
         """Hands a record to the journal. Await the result before an answer ends, so that a client who sees the end

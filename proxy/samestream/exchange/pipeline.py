@@ -1,5 +1,7 @@
 """A backend's bytes in, repaired deltas out. No I/O, so it also runs on recorded bytes."""
 
+from operator import attrgetter
+
 from samestream.core.errors import ApiError
 from samestream.core.events import Delta, Ending, merged
 from samestream.dialects.decoder import Expected
@@ -7,6 +9,8 @@ from samestream.dialects.dialect import Dialect
 from samestream.repairs.normalizer import Normalizer
 from samestream.repairs.rules import TextRules
 from samestream.repairs.stage import Notes
+
+_HAS_OUTPUT = attrgetter("has_output")
 
 
 class Pipeline:
@@ -20,10 +24,18 @@ class Pipeline:
     def feed(self, data: bytes) -> list[Delta]:
         if self.ended:
             return []
-        if deltas := self.decoder.feed(data):
-            if not self.producing:
-                self.producing = any(delta.has_output for delta in deltas)
-            deltas = self.normalizer.feed(deltas)
+        template = self.decoder.template
+        if not (template and (delta := template.read(data))):
+            deltas = self.decoder.feed(data)
+            self.producing = self.producing or any(map(_HAS_OUTPUT, deltas))
+            deltas = self.normalizer.feed(deltas) if deltas else deltas
+        elif delta.content and (choice := self.normalizer.choices[delta.index]).steady:  # as for most tokens
+            deltas = [delta] if choice.feed_text(delta) else []
+            if not choice.progress.cut:
+                return deltas
+            self.normalizer.end(delta, choice, None)
+        else:
+            deltas = self.normalizer.feed([delta])
         self.ended = self.decoder.ended or self.normalizer.error is not None
         return deltas
 

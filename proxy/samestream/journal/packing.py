@@ -13,7 +13,7 @@ from typing import Any
 import zstandard
 
 from samestream.core import jsonio
-from samestream.core.events import Delta
+from samestream.core.events import beside_content
 from samestream.core.jsonio import Object
 from samestream.core.record import BODIES, REQUESTS, Record
 from samestream.journal.dictionary import DICTIONARY
@@ -41,12 +41,13 @@ class Packer:
         dictionary = zstandard.ZstdCompressionDict(DICTIONARY, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
         self._compressor = zstandard.ZstdCompressor(level=3, dict_data=dictionary)
         self._quick_compressor = zstandard.ZstdCompressor(level=1, dict_data=dictionary)
+        self._long_compressor = zstandard.ZstdCompressor(level=1)  # there, the dictionary costs a third more time
         self._decompressor = zstandard.ZstdDecompressor(dict_data=dictionary)
 
     def compress(self, data: bytes) -> bytes:
-        if len(data) < 64:
-            return data
-        return (self._compressor if len(data) in _WORTH_EFFORT else self._quick_compressor).compress(data)
+        if len(data) < _WORTH_EFFORT.start:
+            return data if len(data) < 64 else self._quick_compressor.compress(data)
+        return (self._compressor if len(data) in _WORTH_EFFORT else self._long_compressor).compress(data)
 
     def expand(self, data: bytes) -> bytes:
         return self._decompressor.decompress(data) if data.startswith(_COMPRESSED) else data
@@ -104,7 +105,7 @@ def _in_columns(record: Record) -> Object:
     answer: Object = {"response": record.response, "deltas": record.deltas, "raw": None}
     if deltas := record.deltas:
         texts, waits = [delta.content for delta in deltas], _steps([delta.at for delta in deltas])
-        rest = list(map(Delta.beside_content, deltas))
+        rest = beside_content(deltas)
         answer["deltas"] = {"text": "".join(texts), "lengths": list(map(len, texts)), "waits": waits, "rest": rest}
     if record.raw:
         answer["raw"] = record.raw.to_json() | {"times": _steps(record.raw.times)}

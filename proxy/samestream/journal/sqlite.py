@@ -62,6 +62,8 @@ class Sqlite(Database):
         # A commit survives the process, though not a power cut: waiting for the disk would delay every answer's end.
         self.run("PRAGMA synchronous = NORMAL")
         self.run("PRAGMA journal_size_limit = 4194304")
+        # Or an insert of many rows would make a temporary file, to be able to undo itself.
+        self.run("PRAGMA temp_store = MEMORY")
 
     def _is_blank(self) -> bool:
         # SQLite takes a file of one byte for an empty database.

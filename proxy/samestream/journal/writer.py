@@ -6,7 +6,7 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 
 from samestream.config.schema import Config
@@ -18,7 +18,7 @@ from samestream.journal.privacy import storable
 from samestream.journal.retention import Retention
 from samestream.journal.store import Store
 
-_GATHER_SECONDS = 0.005
+_GATHER_SECONDS = 0.01
 _RETRY_SECONDS = 0.25
 _PRUNE_SECONDS = 60
 _CLOSING_SECONDS = 10
@@ -50,6 +50,7 @@ class Writer:
         self.healthy = True
         self.backlog = 0  # bytes
         self.stored = 0  # bytes, as of the last pruning; the thread sets it
+        self.under_way: Sized = ()  # the requests that may yet add to a group; a server sets it
         self._store = store
         self._config = journal = config.journal
         self._pin = config.pin
@@ -61,6 +62,7 @@ class Writer:
         self._loop = asyncio.get_running_loop()
         self._waiting: list[_Entry] = []  # the oldest first, including the group that the thread has
         self._crowded = False
+        self._gathering: asyncio.TimerHandle | None = None
         self._settled = asyncio.Event()
         self._overdue: asyncio.TimerHandle | None = None
         self._groups: queue.SimpleQueue[list[_Entry] | None] = queue.SimpleQueue()
@@ -85,10 +87,13 @@ class Writer:
                 entry.problem = "the backlog is larger than journal.max_backlog"
                 self._report(entry)
                 return entry.waiter
-        if not self._waiting:
-            self._gather()
         self.backlog += size
         self._waiting.append(entry)
+        if len(self._waiting) == 1:
+            self._gather()
+        elif self._gathering and len(self._waiting) >= len(self.under_way):
+            self._gathering.cancel()
+            self._hand_over()
         return entry.waiter
 
     async def close(self) -> None:
@@ -101,10 +106,13 @@ class Writer:
 
     def _gather(self) -> None:
         """A commit costs as much as several records. While answers end in crowds, it waits a moment for more."""
-        self._loop.call_later(_GATHER_SECONDS if self._crowded else 0, self._hand_over)
+        if self._crowded and len(self._waiting) < len(self.under_way):
+            self._gathering = self._loop.call_later(_GATHER_SECONDS, self._hand_over)
+        else:
+            self._loop.call_soon(self._hand_over)
 
     def _hand_over(self) -> None:
-        group = self._waiting[:_LARGEST_GROUP]
+        group, self._gathering = self._waiting[:_LARGEST_GROUP], None
         # Records that came during an outage have nobody waiting, and their age must not start another.
         waited_for = (entry.submitted for entry in self._waiting if not entry.waiter.done())
         now = time.monotonic()

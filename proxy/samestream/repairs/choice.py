@@ -39,6 +39,7 @@ class _Output(Stage):
 class Choice:
     def __init__(self, index: int, rules: TextRules, notes: Notes) -> None:
         self.progress = Progress(notes)
+        self.steady = False  # it has said something, has not ended, and nothing waits to be joined to the next delta
         self._rules = rules
         self._repaired = notes.repairs.add
         self._output = _Output()
@@ -48,7 +49,6 @@ class Choice:
         self._halves: dict[str, Halves] = {}
         self._last_call: Call | None = None
         self._said_something = False
-        self._steady = False  # it has said something, and nothing waits to be joined to the next delta
         self._offset = 0
 
     def feed(self, delta: Delta) -> Delta | None:
@@ -56,16 +56,11 @@ class Choice:
         progress = self.progress
         if progress.cut:
             return None
-        text, output = delta.content, self._output
-        only_text = not (delta.reasoning or delta.calls or delta.logprobs or delta.suspect)
-        if only_text and self._steady and 0 < len(text) <= _PIECE:
-            self._chain.content(text)
-            if len(output.texts) != 1 or not output.texts[0] or output.thoughts or output.calls:
-                return self._collect(delta)
-            delta.content, delta.finish = output.texts.pop(), None
-            return delta
+        only_text = not (delta.reasoning or delta.calls or delta.logprobs or delta.suspect or delta.finish)
+        if only_text and self.steady and 0 < len(delta.content) <= _PIECE:
+            return self.feed_text(delta)
         if delta.suspect or self._halves:
-            self._steady = False
+            self.steady = False
             self._join_characters(delta)
         if delta.reasoning:
             self._chain.reasoning(delta.reasoning)
@@ -81,6 +76,16 @@ class Choice:
         if delta.logprobs:
             self._shape_logprobs(delta, delta.logprobs)
         return self._collect(delta)
+
+    def feed_text(self, delta: Delta) -> Delta | None:
+        """`feed` for a short piece of content and nothing else, while the choice is steady."""
+        output = self._output
+        self._chain.content(delta.content)
+        delta.content = "".join(output.texts)
+        if not delta.content or output.thoughts or output.calls:
+            return self._collect(delta)
+        output.texts.clear()
+        return delta
 
     def close(self, complete: bool) -> Delta | None:
         """Whatever was still held."""
@@ -122,7 +127,7 @@ class Choice:
             self._last_call = delta.calls[-1]
         if not (delta.content or delta.has_output):
             if delta.in_choice or delta.in_chunk or delta.in_delta:
-                self._steady = False
+                self.steady = False
                 self._spare = self._spare or Delta(self._index)
                 absorb_unknown(self._spare, delta)
             return None
@@ -132,7 +137,7 @@ class Choice:
             self._spare = None
         if not self._said_something:
             self._said_something = bool(delta.content.strip() or delta.calls or any((delta.in_delta or {}).values()))
-        self._steady = self._said_something and not self._halves
+        self.steady = self._said_something and not (self._halves or self.progress.finish)
         return delta
 
     def _join_characters(self, delta: Delta) -> None:

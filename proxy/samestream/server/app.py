@@ -36,6 +36,8 @@ class App:
     def __init__(self, gateway: Gateway) -> None:
         self.gateway = gateway
         self.traffic = Traffic()
+        if gateway.writer:
+            gateway.writer.under_way = self.traffic.busy
         self._bodies = Bodies()
         self._access = Access(gateway.config)
         self._admin = Admin(lambda: self.gateway, self.traffic)
