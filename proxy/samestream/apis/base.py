@@ -76,7 +76,10 @@ class Api:
 
 
 def event_json(value: object) -> bytes:
-    data = jsonio.dumps(value)
+    try:
+        data = orjson.dumps(value)  # which spares each token a call
+    except orjson.JSONEncodeError:
+        data = jsonio.dumps(value)
     if not data.isascii():
         # Legal in JSON, but clients that split with str.splitlines() would break the event there.
         data = data.replace(b"\xe2\x80\xa8", rb"\u2028").replace(b"\xe2\x80\xa9", rb"\u2029")

@@ -18,7 +18,7 @@ def _is_whole(value: Any) -> bool:
 
 
 def _list_of(kind: type, value: Any) -> bool:
-    return type(value) is list and all(type(item) is kind for item in value)
+    return type(value) is list and {kind}.issuperset(map(type, value))
 
 
 def _is_prompt(value: Any) -> bool:

@@ -181,7 +181,8 @@ class Decoder(ABC):
 
     def _count(self, usage: Object) -> None:
         """Counts come from the backend or not at all."""
-        usage = _counts(usage)
+        if set(map(type, usage.values())) != {int} or min(usage.values()) < 0:
+            usage = _counts(usage)
         prompt, completion = usage.get("prompt_tokens"), usage.get("completion_tokens")
         if not (type(prompt) is int and type(completion) is int and 0 <= prompt < 2**40 and 0 <= completion < 2**40):
             self._repairs.add(Repair.fix_usage)

@@ -16,13 +16,14 @@ _LONGEST = 2048
 
 
 class Template:
-    __slots__ = ("_after", "_before", "_model", "_text")
+    __slots__ = ("_after", "_before", "_is_content", "_model", "_text")
 
     def __init__(self, before: bytes, after: bytes, model: Delta) -> None:
         self._before = before  # up to and with the text's opening quote
         self._after = after  # from its closing quote
         self._text = slice(len(before) - 1, 1 - len(after))
-        self._model = (model.index, bool(model.content), model.reasoning_fields, model.in_choice, model.in_chunk)
+        self._is_content = bool(model.content)
+        self._model = (model.index, model.reasoning_fields, model.in_choice, model.in_chunk)
 
     @classmethod
     def of(cls, data: bytes, delta: Delta) -> Self | None:
@@ -36,13 +37,16 @@ class Template:
         start, end = found[0].span(1)
         return cls(data[: start + 1], data[end - 1 :], delta)
 
-    def read(self, data: bytes) -> Delta | None:
+    def read(self, data: bytes, at: int = 0) -> Delta | None:
         if not (data.startswith(self._before) and data.endswith(self._after) and len(data) <= _LONGEST):
             return None
         try:
             text = orjson.loads(data[self._text])
         except orjson.JSONDecodeError:
             return None
-        index, is_content, fields, in_choice, in_chunk = self._model
-        content, reasoning = (text, "") if is_content else ("", text)
-        return Delta(index, content, reasoning, None, None, None, fields, None, in_choice, in_chunk) if text else None
+        if not text:
+            return None
+        index, fields, in_choice, in_chunk = self._model
+        if self._is_content:
+            return Delta(index, text, "", None, None, None, fields, None, in_choice, in_chunk, False, at)
+        return Delta(index, "", text, None, None, None, fields, None, in_choice, in_chunk, False, at)

@@ -1,5 +1,6 @@
 """Brings a source's output to one client, straight from the read that produced it."""
 
+import asyncio
 import time
 from collections.abc import Callable
 
@@ -14,18 +15,11 @@ EVENT_STREAM = "text/event-stream"
 
 class Delivery:
     def __init__(
-        self,
-        source: Source,
-        encoder: Encoder,
-        outlet: Outlet,
-        stream: bool,
-        keep_alive: float,
-        before_headers: Callable[[], None],
+        self, source: Source, encoder: Encoder, outlet: Outlet, keep_alive: float, before_headers: Callable[[], None]
     ) -> None:
         self._source = source
         self._encoder = encoder
         self._outlet = outlet
-        self._stream = stream
         self._keep_alive = keep_alive
         self._before_headers = before_headers
         self._bell = Bell()
@@ -33,7 +27,7 @@ class Delivery:
         self._wrote = 0.0
 
     def on_deltas(self, deltas: list[Delta]) -> None:
-        if self._stream and (data := self._encoder.deltas(deltas)):  # an encoder may hold things back
+        if data := self._encoder.deltas(deltas):  # an encoder may hold things back
             self._write(data)
 
     def on_change(self) -> None:
@@ -49,8 +43,6 @@ class Delivery:
                     await self._outlet.drain()
                     self._behind = False
                     source.resume()
-                elif not self._stream:
-                    await self._bell.wait()
                 elif (wait := self._until_keep_alive()) > 0:
                     await self._bell.wait(wait + 0.001)
                 else:
@@ -72,3 +64,26 @@ class Delivery:
             self._behind = True
             self._source.pause()
             self._bell.ring()
+
+
+class Wait:
+    """In place of a delivery, for a client who gets the answer whole."""
+
+    def __init__(self, source: Source, loop: asyncio.AbstractEventLoop) -> None:
+        self._source = source
+        self._ended: asyncio.Future[None] = loop.create_future()
+
+    def on_deltas(self, deltas: list[Delta]) -> None:
+        """The source keeps them."""
+
+    def on_change(self) -> None:
+        if not self._ended.done():
+            self._ended.set_result(None)
+
+    async def run(self) -> None:
+        self._source.attach(self)
+        try:
+            if not self._source.ending:
+                await self._ended
+        finally:
+            self._source.detach(self)

@@ -14,7 +14,7 @@ from samestream.core.answer import answer_hash, gather
 from samestream.core.errors import ApiError, internal_error
 from samestream.core.events import Delta, Ending
 from samestream.exchange.client import Incoming, Outlet
-from samestream.exchange.delivery import EVENT_STREAM, Delivery
+from samestream.exchange.delivery import EVENT_STREAM, Delivery, Wait
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.intake import Intake
 from samestream.exchange.sourcing import Sourcing
@@ -42,11 +42,12 @@ class Exchange:
     async def run(self) -> None:
         try:
             await self._sourcing.open()
-            source, keep_alive = self._sourcing.source, self._gateway.config.timeouts.keep_alive
-            delivery = Delivery(
-                source, self._encoder, self._outlet, self._plan.request.stream, keep_alive, self._before_stream
-            )
-            await delivery.run()
+            source = self._sourcing.source
+            if self._plan.request.stream:
+                keep_alive = self._gateway.config.timeouts.keep_alive
+                await Delivery(source, self._encoder, self._outlet, keep_alive, self._introduce).run()
+            else:
+                await Wait(source, self._gateway.loop).run()
             ending = source.ending or Ending()
             if self._api.translate and ending.finishes:
                 objection = self._encoder.objection(gather(source.deltas + ending.finishes))
@@ -58,18 +59,17 @@ class Exchange:
         except Exception as error:
             ending = Ending(error=error if isinstance(error, ApiError) else internal_error())
         self._introduce()
-        if not self._outlet.begun:
-            self._set_headers()
         await self._close_record(ending)
         await self._send_ending(ending)
 
-    def _before_stream(self) -> None:
-        """As late as possible: a retry can change the backend."""
-        self._introduce()
-        self._set_headers()
-
-    def _set_headers(self) -> None:
+    def _introduce(self) -> None:
+        """Tells the record and the headers who answers. As late as possible: a retry can change the backend."""
         record, headers = self._record, self._outlet.headers
+        self._sourcing.source.introduce(record)
+        if self._intake.ignored:
+            record.ignored = list(dict.fromkeys(self._intake.ignored + record.ignored))
+        if self._outlet.begun:
+            return
         headers["x-samestream-id"], headers["x-samestream-source"] = record.id, record.source
         if record.fingerprint:
             headers["x-samestream-fingerprint"] = record.fingerprint
@@ -83,18 +83,13 @@ class Exchange:
         if record.truncated:
             headers["x-samestream-truncated"] = _names(f"{key}={value}" for key, value in record.truncated.items())
 
-    def _introduce(self) -> None:
-        self._sourcing.source.introduce(self._record)
-        if self._intake.ignored:
-            self._record.ignored = list(dict.fromkeys(self._intake.ignored + self._record.ignored))
-
     def _close_record(self, ending: Ending | None) -> Awaitable[None]:
         """Without an ending, the client has left."""
         record, sourcing, source = self._record, self._sourcing, self._sourcing.source
         settled = sourcing.close(ended=ending is not None and ending is source.ending)
-        record.timings["total"] = round(time.monotonic() - self._arrived, 6)
+        record.timings["total"] = round((time.monotonic() - self._arrived) * 1e6) / 1e6
         if source.first_output:  # one who joins a shared answer gets what there is at once
-            record.timings["first_output"] = round(max(source.first_output - self._arrived, 0), 6)
+            record.timings["first_output"] = round(max(source.first_output - self._arrived, 0) * 1e6) / 1e6
         record.deltas = source.deltas + (ending.finishes if ending else [])
         record.usage = ending.usage if ending else None
         if choices := gather(record.deltas):
@@ -106,8 +101,7 @@ class Exchange:
             record.outcome, record.error = "error", ending.error.to_json()
             record.status = 200 if self._outlet.begun else ending.error.status
         elif record.source == "live" and sourcing.repeatable:
-            weights = zlib.crc32(f"{record.backend}\0{record.revision}".encode())
-            record.answer_hash = f"{weights:x}:{answer_hash(choices)}"
+            record.answer_hash = f"{_weights(record.backend, record.revision)}:{answer_hash(choices)}"
         if record.source == "journal":
             record.deltas = None  # the recording has them
         self._gateway.report(record, self._plan.request.model)
@@ -115,23 +109,27 @@ class Exchange:
             self._gateway.earlier.remember(record)
         return self._gateway.keep(record, 3 * len(self._incoming.body) + 4 * source.size, settled)
 
-    async def _send_ending(self, ending: Ending) -> None:
+    def _send_ending(self, ending: Ending) -> Awaitable[None]:
         outlet = self._outlet
         if ending.error and not outlet.begun:
             # Text that came before the failure has no other way to a client that does not stream.
             ending.error.partial = self._whole()
-            await outlet.refuse(ending.error)
-        elif self._plan.request.stream:
-            if not outlet.begun:
-                outlet.begin(200, EVENT_STREAM)
-            await outlet.end(self._encoder.end(ending))
-        else:
-            await outlet.reply(200, "application/json", jsonio.dumps(self._whole()))
+            return outlet.refuse(ending.error)
+        if not self._plan.request.stream:
+            return outlet.reply(200, "application/json", jsonio.dumps(self._whole()))
+        if not outlet.begun:
+            outlet.begin(200, EVENT_STREAM)
+        return outlet.end(self._encoder.end(ending))
 
     def _whole(self) -> jsonio.Object | None:
         if self._api.translate and self._choices:
             return self._encoder.whole(self._choices, self._record.usage)
         return self._record.response or None
+
+
+@functools.lru_cache(256)
+def _weights(backend: str, revision: str) -> str:
+    return format(zlib.crc32(f"{backend}\0{revision}".encode()), "x")
 
 
 @functools.lru_cache(256)

@@ -33,6 +33,7 @@ _RECORD_OVERHEAD = 4096  # bytes of memory, roughly
 
 class Gateway:
     def __init__(self, setup: Setup) -> None:
+        self.loop = asyncio.get_running_loop()  # asking costs a system call
         self.metrics = Metrics()
         self.backends: dict[str, Backend] = {}
         self._configure(setup)
@@ -44,7 +45,7 @@ class Gateway:
         self.offline: Offline | None = None
         self.earlier: Earlier | None = None
         self._secret = b""
-        self._log = Lines(asyncio.get_running_loop().call_soon)
+        self._log = Lines(self.loop.call_soon)
         self.listed: list[str] | None = None  # the models in the list that was recorded last
         self._reader: Reader | None = None
         if config.journal.url:

@@ -30,8 +30,11 @@ _GRACE_SECONDS = 0.25
 
 
 def encode(plan: Plan, dialect: Dialect, card: jsonio.Object | None = None) -> Outgoing:
-    enforces_stops = bool(plan.text.stops) and not plan.text.echoed
-    return dialect.encode(plan.request, Handling(enforces_stops, plan.thinks, plan.settings.on_loop != "flag"), card)
+    memo = plan.request.memo
+    if Handling not in memo:
+        enforces_stops = bool(plan.text.stops) and not plan.text.echoed
+        memo[Handling] = Handling(enforces_stops, plan.thinks, plan.settings.on_loop != "flag")
+    return dialect.encode(plan.request, memo[Handling], card)
 
 
 class Generation(Source):
@@ -83,12 +86,13 @@ class Generation(Source):
         if not self.ending:  # it still grows, if other callers share this answer
             raw = replace(raw, pieces=raw.pieces[:], times=raw.times[:])
         record.sent, record.raw = self.outgoing.body, raw if raw.status else None
-        record.repairs = sorted(notes.repairs)
-        record.flags = sorted(notes.flags | {Flag.truncated_prompt} if self.truncated else notes.flags)
-        if Flag.nan_logits in notes.flags:
-            record.advice = NAN_ADVICE
+        if notes.repairs:
+            record.repairs = sorted(notes.repairs)
+        if notes.flags or self.truncated:
+            record.flags = sorted(notes.flags | {Flag.truncated_prompt} if self.truncated else notes.flags)
+            record.advice = NAN_ADVICE if Flag.nan_logits in notes.flags else ""
         if self.dispatched:
-            record.timings["queued"] = round(self.dispatched - self._arrived, 6)
+            record.timings["queued"] = round((self.dispatched - self._arrived) * 1e6) / 1e6
 
     def cancel(self) -> None:
         self._stop_backend()
@@ -142,35 +146,37 @@ class Generation(Source):
         return True
 
     def on_head(self, status: int, headers: Mapping[str, str]) -> None:
-        self._raw.status, self._raw.content_type, self._answer_headers = (
-            status,
-            headers.get("content-type", ""),
-            headers,
-        )
+        self._raw.status, self._raw.content_type = status, headers.get("content-type", "")
+        self._answer_headers = headers
         self._pipeline.decoder.begin(status, headers)
 
-    def on_data(self, data: bytes) -> None:
-        pipeline, raw, now = self._pipeline, self._raw, int((time.monotonic() - self._arrived) * 1000)
+    @property
+    def producing(self) -> bool:
+        return self._pipeline.producing
+
+    def on_data(self, data: bytes, now: float) -> None:
         self.size += len(data)
-        if self.size > self._most:
+        if too_large := self.size > self._most:
             data = data[: self._most - self.size]
-        raw.pieces.append(data)
-        raw.times.append(now)
-        if deltas := pipeline.feed(data):
-            for delta in deltas:
-                delta.at = now
+        at = int((now - self._arrived) * 1000)
+        self._raw.pieces.append(data)
+        self._raw.times.append(at)
+        if deltas := self._pipeline.feed(data, at):
             self._publish(deltas)
+        if self._pipeline.satisfied or too_large:
+            self._wind_up()
+
+    def _wind_up(self) -> None:
+        pipeline = self._pipeline
         if pipeline.ended:
-            raw.complete = pipeline.decoder.ended
+            self._raw.complete = pipeline.decoder.ended
             self._end(None, finished=pipeline.decoder.done)
         elif self.size > self._most:
             message = f"the backend's answer is larger than limits.answer ({show_size(self._most)})"
             self._end(ApiError(502, message, "answer_too_large"), finished=False)
-        elif self._call:
-            self._call.producing = pipeline.producing
-            if pipeline.normalizer.settled and not self._timer:
-                enough = ApiError(502, "cut short")  # never shown: every choice has ended
-                self._timer = asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._end, enough, False)
+        elif self._call and not self._timer:
+            enough = ApiError(502, "cut short")  # never shown: every choice has ended
+            self._timer = asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._end, enough, False)
 
     def on_end(self, error: ApiError | None) -> None:
         self._raw.complete = error is None

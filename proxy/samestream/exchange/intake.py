@@ -27,22 +27,23 @@ async def take_in(gateway: Gateway, api: Api, incoming: Incoming) -> Intake:
     """Raises ApiError for a request that is too malformed to become an exchange."""
     body = read_body(incoming.body, gateway.config.limits.json_depth)
     record = gateway.open_record(incoming)
-    translation = await _translate(gateway, api, incoming, body, record) if api.translate else Translation(body)
-    plain = translation.chat
+    translation = await _translate(gateway, api, incoming, body, record) if api.translate else None
+    plain = translation.chat if translation else body
     asked = meant = openai.parse(plain, api.kind)
     if asked.model == PLACEHOLDER and (model := await only_model(gateway, api.path, incoming.headers)):
         plain, meant = plain | {"model": model}, replace(asked, model=model)
-    if translation.thinking is not None and "chat_template_kwargs" not in meant.params:
-        switch = gateway.policy.thinking_switch(meant.model, translation.thinking, api.path, incoming.headers)
-        if switch:
-            plain["chat_template_kwargs"] = meant.params["chat_template_kwargs"] = switch
-    meant.reports_stop = translation.reports_stop
+    if translation:
+        meant.reports_stop = translation.reports_stop
+        if translation.thinking is not None and "chat_template_kwargs" not in meant.params:
+            switch = gateway.policy.thinking_switch(meant.model, translation.thinking, api.path, incoming.headers)
+            if switch:
+                plain["chat_template_kwargs"] = meant.params["chat_template_kwargs"] = switch
     plan = gateway.policy.plan(meant, api.path, incoming.headers)
     record.request, record.resolved = body, None if plain is body else plain
     record.model, record.preview = asked.model, _preview(asked)
     if plan.rules:
         record.rules, record.ruled, record.text_rules = list(plan.rules), plan.ruled_values(), plan.text_settings()
-    return Intake(record, asked, plan, translation.ignored)
+    return Intake(record, asked, plan, translation.ignored if translation else [])
 
 
 async def _translate(gateway: Gateway, api: Api, incoming: Incoming, body: Object, record: Record) -> Translation:

@@ -1,7 +1,5 @@
 """A backend's bytes in, repaired deltas out. No I/O, so it also runs on recorded bytes."""
 
-from operator import attrgetter
-
 from samestream.core.errors import ApiError
 from samestream.core.events import Delta, Ending, merged
 from samestream.dialects.decoder import Expected
@@ -9,8 +7,6 @@ from samestream.dialects.dialect import Dialect
 from samestream.repairs.normalizer import Normalizer
 from samestream.repairs.rules import TextRules
 from samestream.repairs.stage import Notes
-
-_HAS_OUTPUT = attrgetter("has_output")
 
 
 class Pipeline:
@@ -20,23 +16,28 @@ class Pipeline:
         self.normalizer = Normalizer(rules, self.notes, dialect.finish_reasons, expected.choices)
         self.producing = False  # the backend has sent output, though it may all be held back
         self.ended = False  # no more bytes are needed
+        self.satisfied = False  # at most the usage is
 
-    def feed(self, data: bytes) -> list[Delta]:
+    def feed(self, data: bytes, at: int = 0) -> list[Delta]:
+        """`at` is the time of the read."""
         if self.ended:
             return []
-        template = self.decoder.template
-        if not (template and (delta := template.read(data))):
-            deltas = self.decoder.feed(data)
-            self.producing = self.producing or any(map(_HAS_OUTPUT, deltas))
-            deltas = self.normalizer.feed(deltas) if deltas else deltas
-        elif delta.content and (choice := self.normalizer.choices[delta.index]).steady:  # as for most tokens
+        template, normalizer = self.decoder.template, self.normalizer
+        if not (template and (delta := template.read(data, at))):
+            if deltas := self.decoder.feed(data):
+                for delta in deltas:
+                    delta.at = at
+                    self.producing = self.producing or delta.has_output
+                deltas = normalizer.feed(deltas)
+        elif delta.content and (choice := normalizer.choices[delta.index]).steady:  # as for most tokens
             deltas = [delta] if choice.feed_text(delta) else []
             if not choice.progress.cut:
                 return deltas
-            self.normalizer.end(delta, choice, None)
+            normalizer.end(delta, choice, None)
         else:
-            deltas = self.normalizer.feed([delta])
-        self.ended = self.decoder.ended or self.normalizer.error is not None
+            deltas = normalizer.feed([delta])
+        self.ended = self.decoder.ended or normalizer.error is not None
+        self.satisfied = self.ended or normalizer.settled
         return deltas
 
     def close(self, lost: ApiError | None = None) -> tuple[list[Delta], Ending]:

@@ -162,23 +162,25 @@ class Relay:
     def _dispatch(self, origin: Origin) -> None:
         self._call = Call(origin, self._message, self, self._gateway.config.timeouts)
 
+    @property
+    def producing(self) -> bool:
+        return self._size > 0
+
     def on_head(self, status: int, headers: Mapping[str, str]) -> None:
         self._raw.status, self._raw.content_type = status, headers.get("content-type", "")
         self._outlet.headers |= {name: headers[name] for name in _RETURNED if name in headers}
 
-    def on_data(self, data: bytes) -> None:
+    def on_data(self, data: bytes, now: float) -> None:
         failed = self._raw.status >= 300
         self._size += len(data)
         if self._keep or failed:
             self._raw.pieces.append(data)
-            self._raw.times.append(int((time.monotonic() - self._arrived) * 1000))
+            self._raw.times.append(int((now - self._arrived) * 1000))
         if not failed:
             self._unsent.append(data)
-        if self._call:
-            self._call.producing = True
-            if self._size > (_LONGEST_ERROR if failed else self._gateway.config.limits.answer):
-                self._call.cancel()
-                self.on_end(ApiError(502, "the backend's answer is larger than limits.answer", "answer_too_large"))
+        if self._call and self._size > (_LONGEST_ERROR if failed else self._gateway.config.limits.answer):
+            self._call.cancel()
+            self.on_end(ApiError(502, "the backend's answer is larger than limits.answer", "answer_too_large"))
         self._bell.ring()
 
     def on_end(self, error: ApiError | None) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 
 from samestream.apis import openai
@@ -17,7 +17,7 @@ from samestream.exchange.client import Incoming
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.generation import Generation
 from samestream.exchange.offline import Wanted
-from samestream.exchange.pins import Flight
+from samestream.exchange.pins import Flight, Pins
 from samestream.exchange.recording import Recording
 from samestream.exchange.retrying import Retrying
 from samestream.exchange.source import Source
@@ -29,10 +29,12 @@ from samestream.upstream.backend import Backend
 from samestream.upstream.connection import Origin
 from samestream.upstream.pool import Wish
 
+_NOTHING = Source()  # what an exchange has until it is open
+
 
 class Sourcing:
     def __init__(self, gateway: Gateway, plan: Plan, incoming: Incoming, record: Record) -> None:
-        self.source = Source()
+        self.source = _NOTHING
         self._gateway = gateway
         self._plan = plan
         self._incoming = incoming
@@ -58,10 +60,12 @@ class Sourcing:
             )
             paced = gateway.config.offline.pace == "recorded"
             self.source = Recording(await gateway.offline.next_outcome(wanted), gateway.common, paced)
-        else:
-            await self._ask(await gateway.backend_for(plan.settings, plan.request.model, self._incoming.headers))
-        if not self._leads:
-            record.source = "journal"
+            return
+        backend = await gateway.backend_for(plan.settings, plan.request.model, self._incoming.headers)
+        record.backend, record.revision = backend.name, backend.config.revision
+        self.source = await (
+            self._join(gateway.pins, backend) if gateway.pins and self.repeatable else self._ask(backend)
+        )
 
     def _identify(self) -> Object:
         """Gives the record its fingerprint, and returns what that was taken of."""
@@ -97,27 +101,29 @@ class Sourcing:
             record.raw, record.repairs = None, []  # they are counted and kept once
         return settled
 
-    async def _ask(self, backend: Backend) -> None:
-        record, pins = self._record, self._gateway.pins
-        record.backend, record.revision = backend.name, backend.config.revision
-        if pins and self.repeatable:
-            record.caller = self._gateway.caller(self._incoming.headers)
-            self._flight, self._leads = pins.flight(record, lambda: self._generate(backend))
-            self.source = await self._flight.join()
-        else:
-            self.source = await self._generate(backend)
+    async def _join(self, pins: Pins, backend: Backend) -> Source:
+        record = self._record
+        record.caller = self._gateway.caller(self._incoming.headers)
+        self._flight, self._leads = pins.flight(record, lambda: self._ask(backend))
+        source = await self._flight.join()
+        if not self._leads:
+            record.source = "journal"
+        return source
 
-    async def _generate(self, backend: Backend) -> Source:
+    def _ask(self, backend: Backend) -> Awaitable[Source]:
+        return (
+            self._retrying(backend) if backend.retries or backend.config.fallback else self._attempt(None, backend, ())
+        )
+
+    async def _retrying(self, backend: Backend) -> Source:
         fallback = backend.config.fallback
-        if not (backend.retries or fallback):
-            return await self._attempt(None, backend, set())
         return Retrying(
             backend,
             self._gateway.backends[fallback.backend] if fallback else None,
             functools.partial(self._attempt, fallback),
         )
 
-    async def _attempt(self, fallback: Fallback | None, backend: Backend, failed: set[Origin]) -> Generation:
+    async def _attempt(self, fallback: Fallback | None, backend: Backend, failed: Collection[Origin]) -> Generation:
         record, client = self._record, self._incoming.headers
         model = fallback.model if fallback and fallback.backend == backend.name else None
         plan, request = self._plan, self._plan.request
@@ -135,7 +141,7 @@ class Sourcing:
             truncated = await Truncation(plan.settings.truncate, tokenizer).apply(request)
             if plan.text.echoed:
                 plan.text = replace(plan.text, echoed=request.prompts)
-        wish = Wish(record.key_name, avoid=failed)
+        wish = Wish(record.key_name, failed)
         if len(backend.pool.replicas) > 1:
             wish.conversation, wish.continues = _conversation(request)
         generation = Generation(plan, backend, dialect, client, self._gateway.config, self._incoming.arrived, wish)

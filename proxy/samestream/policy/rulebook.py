@@ -46,6 +46,8 @@ class Rulebook:
 
     def matching(self, model: str, path: str, headers: Mapping[str, str]) -> tuple[int, ...]:
         """The positions of the rules that apply. `headers` is looked up by lower-case names."""
+        if not self._rules:
+            return ()
         return tuple(number for number, rule in enumerate(self._rules) if _matches(rule.match, model, path, headers))
 
     def settings_for(self, model: str, path: str, headers: Mapping[str, str]) -> Settings:

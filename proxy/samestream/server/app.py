@@ -79,32 +79,41 @@ class App:
             elif request.method == "OPTIONS" and "access-control-allow-methods" in outlet.headers:
                 await outlet.reply(204, _JSON, b"")
             else:
-                await self._serve(connection, request, key, incoming, outlet)
+                route = self._route(key, incoming, outlet)
+                incoming.body = await self._bodies.read(connection, request, self.gateway.config)
+                try:
+                    incoming.arrived = time.monotonic()  # a slow upload is not the backend's time
+                    await route(incoming, outlet)
+                finally:
+                    self._bodies.release(incoming.body)
         except ConnectionError:
             pass  # the exchange has recorded that its client left
         except Exception as error:
-            refusal = error if isinstance(error, ApiError) else internal_error()
-            route_name = key[1] if key in self._routes else "other"
-            self.gateway.metrics.refused(route_name, refusal.status)
-            log(
-                logging.INFO,
-                "refused",
-                request_id=incoming.request_id,
-                route=route_name,
-                status=refusal.status,
-                code=refusal.code,
-            )
-            await outlet.refuse(refusal)
+            await outlet.refuse(self._refusal(error, key, incoming))
         return outlet.reusable
 
-    async def _serve(
-        self, connection: Inbound, request: HttpRequest, key: tuple[str, str], incoming: Incoming, outlet: HttpOutlet
-    ) -> None:
+    def _refusal(self, error: Exception, key: tuple[str, str], incoming: Incoming) -> ApiError:
+        """Counts and logs it."""
+        refusal = error if isinstance(error, ApiError) else internal_error()
+        route = key[1] if key in self._routes else "other"
+        self.gateway.metrics.refused(route, refusal.status)
+        log(
+            logging.INFO,
+            "refused",
+            request_id=incoming.request_id,
+            route=route,
+            status=refusal.status,
+            code=refusal.code,
+        )
+        return refusal
+
+    def _route(self, key: tuple[str, str], incoming: Incoming, outlet: HttpOutlet) -> Route:
+        """Raises ApiError unless this caller may use it now."""
         limits = self.gateway.config.limits
-        incoming.key_name = self._access.key_name(request.headers)
+        incoming.key_name = self._access.key_name(incoming.headers)
         if not (route := self._routes.get(key)):
-            path = self._access.passes_through(request.method, incoming.path)
-            if not path or (request.method, path) in self._routes:  # no way round the rules and the journal
+            path = self._access.passes_through(incoming.method, incoming.path)
+            if not path or (incoming.method, path) in self._routes:  # no way round the rules and the journal
                 raise self._no_route(*key, outlet)
             route, incoming.path = self._relay, path
         if self.traffic.closed:
@@ -112,12 +121,7 @@ class App:
         if len(self.traffic.busy) > limits.requests_in_flight:
             message = f"more requests are under way than limits.requests_in_flight ({limits.requests_in_flight})"
             raise ApiError(503, message, "too_many_requests_in_flight", retry_after="1")
-        incoming.body = await self._bodies.read(connection, request, self.gateway.config)
-        try:
-            incoming.arrived = time.monotonic()  # a slow upload is not the backend's time
-            await route(incoming, outlet)
-        finally:
-            self._bodies.release(incoming.body)
+        return route
 
     def _open(self, connection: Inbound, request: HttpRequest) -> tuple[HttpOutlet, Incoming]:
         target, headers = request.target, request.headers

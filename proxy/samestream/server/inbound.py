@@ -80,7 +80,8 @@ class Inbound(asyncio.Protocol):
                 self.answered += 1
                 if reusable:
                     queue.popleft()
-                    self._read_on()
+                    if self._ahead:
+                        self._read_on()
         finally:
             self._close(still_sending=len(queue) > 1 or bool(queue and not queue[0].complete))
 

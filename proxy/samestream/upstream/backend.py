@@ -75,17 +75,13 @@ class Backend:
         own_model = self.dialect and self.dialect.pack.own_model
         return await self.tell(origin, Message("GET", own_model[0] if own_model else "/v1/models", self.headers({})))
 
-    @property
-    def forwards_credentials(self) -> bool:
-        usual = not self.hosting.is_space and (not self.dialect or self.dialect.pack.forward_auth)
-        if self._own_credential or self._proxy_has_keys:
-            return False
-        return usual if self.config.forward_auth is None else self.config.forward_auth
-
     def headers(self, client: Mapping[str, str]) -> dict[str, str]:
         """The headers that this backend gets for a client's request. Nothing else crosses."""
-        names = _FORWARDED + CREDENTIALS if self.forwards_credentials else _FORWARDED
-        headers = {name: client[name] for name in filter(client.__contains__, names)}
+        headers = (
+            {}
+            if self._crossing.isdisjoint(client)
+            else {name: client[name] for name in client if name in self._crossing}
+        )
         if self._own_credential:
             headers["authorization"] = self._own_credential
         elif "x-api-key" in headers:  # as Anthropic's clients send it; inference servers read only the other
@@ -192,7 +188,11 @@ class Backend:
         self.pool.close()
 
     def _use(self, dialect: Dialect | None) -> None:
-        self.dialect = dialect
+        self.dialect, wanted = dialect, self.config.forward_auth
+        if wanted is None:
+            wanted = not self.hosting.is_space and (not dialect or dialect.pack.forward_auth)
+        self.forwards_credentials = wanted and not (self._own_credential or self._proxy_has_keys)
+        self._crossing = frozenset(_FORWARDED + CREDENTIALS if self.forwards_credentials else _FORWARDED)
         if dialect:
             self.pool.max_concurrency = self.config.max_concurrency or dialect.pack.max_concurrency
         else:

@@ -15,9 +15,13 @@ _USER_AGENT = f"samestream/{__version__}"
 
 
 class Receiver(Protocol):
+    @property
+    def producing(self) -> bool:
+        """Whether there has been output: from then on, silence is timed."""
+
     def on_head(self, status: int, headers: Mapping[str, str]) -> None: ...
 
-    def on_data(self, data: bytes) -> None: ...
+    def on_data(self, data: bytes, now: float) -> None: ...
 
     def on_end(self, error: ApiError | None) -> None:
         """Comes once, unless the call is cancelled first."""
@@ -46,7 +50,6 @@ _SENT = Message("", "")
 
 class Call:
     def __init__(self, origin: Origin, message: Message, receiver: Receiver, timeouts: Timeouts) -> None:
-        self.producing = False  # set by the receiver at the first output: from then on, silence is timed
         self._origin = origin
         self._message = message
         self._receiver: Receiver | None = receiver
@@ -55,12 +58,10 @@ class Call:
         self._connecting: asyncio.Task[None] | None = None
         self._paused = False
         self._began = self._heard = time.monotonic()
-        self._loop = asyncio.get_running_loop()
-        self._timer = self._loop.call_later(min(timeouts.first_output, timeouts.silence), self._check_time)
         if connection := origin.take_idle():
             self._send(connection)
         else:
-            self._connecting = self._loop.create_task(self._connect())
+            self._connecting = asyncio.create_task(self._connect())
 
     def pause(self) -> None:
         if self._connection and not self._paused:
@@ -75,7 +76,6 @@ class Call:
     def cancel(self, linger: bool = False) -> None:
         """Closes the connection, which is how most servers are told to stop."""
         self._receiver = None
-        self._timer.cancel()
         if self._connecting:
             self._connecting.cancel()
         if self._connection:
@@ -83,6 +83,8 @@ class Call:
         self._connection = self._connecting = None
 
     async def _connect(self) -> None:
+        left = self._began + self._timeouts.first_output - time.monotonic()
+        timer = asyncio.get_running_loop().call_later(left + 0.001, self.check_time)
         try:
             connection = await self._origin.connect(self._timeouts.connect)
         except ApiError as error:
@@ -91,12 +93,15 @@ class Call:
         else:
             self._connecting = None
             self._send(connection)
+        finally:
+            timer.cancel()
 
     def _send(self, connection: Connection) -> None:
         if connection.transport.is_closing():
             self.lost("closed the connection without an answer", untouched=False)
         else:
             self._connection = connection
+            connection.look_by(self._began + min(self._timeouts.first_output, self._timeouts.silence))
             connection.send(self._message.head(self._origin), self._message.body, self)
 
     def _end(self, error: ApiError | None) -> None:
@@ -105,19 +110,19 @@ class Call:
         if receiver:
             receiver.on_end(error)
 
-    def _check_time(self) -> None:
+    # What the connection reports.
+
+    def check_time(self) -> None:
         now, timeouts = time.monotonic(), self._timeouts
-        if self.producing:
+        if self._receiver and self._receiver.producing:
             name, limit, since = "silence", timeouts.silence, now if self._paused else self._heard
         else:
             name, limit, since = "first_output", timeouts.first_output, self._began
-        if (left := since + limit - now) > 0:
-            self._timer = self._loop.call_later(min(left, timeouts.silence) + 0.001, self._check_time)
-        else:
+        if now >= since + limit:
             message = f"the backend at {self._origin.url} gave no output within timeouts.{name} ({limit:g} s)"
             self._end(ApiError(504, message, f"{name}_timeout"))
-
-    # What the connection reports.
+        elif self._connection:
+            self._connection.look_by(min(since + limit, now + timeouts.silence))
 
     def head(self, status: int, headers: dict[str, str]) -> None:
         self._message = _SENT  # a stream may last for minutes, and its request is not needed again
@@ -132,7 +137,7 @@ class Call:
             self._connection = None
         try:
             if data and self._receiver:
-                self._receiver.on_data(data)
+                self._receiver.on_data(data, self._heard)
         except Exception:
             self._end(internal_error())
         if complete:
@@ -142,6 +147,6 @@ class Call:
         stale = untouched and self._connection and self._connection.reused
         self._connection = None
         if stale:
-            self._connecting = self._loop.create_task(self._connect())
+            self._connecting = asyncio.create_task(self._connect())
         else:
             self._end(ApiError(502, f"the backend at {self._origin.url} {problem}", "backend_connection_lost"))

@@ -1,6 +1,7 @@
 """Kept-alive HTTP/1.1 connections that hand each read to a callback, with no task in between."""
 
 import asyncio
+import math
 import os
 import ssl
 import time
@@ -15,7 +16,6 @@ from samestream.core.errors import ApiError
 from samestream.upstream.tunnel import basic_auth, open_tunnel, proxy_for
 
 _IDLE_SECONDS = 4  # most inference servers close an idle connection after five
-_LOOK_SECONDS = 1
 _JOINED = 1 << 15
 _LONGEST_HEAD = 1 << 17
 
@@ -24,6 +24,7 @@ class Listener(Protocol):
     def head(self, status: int, headers: dict[str, str]) -> None: ...
     def read(self, data: bytes, complete: bool) -> None: ...
     def lost(self, problem: str, untouched: bool) -> None: ...
+    def check_time(self) -> None: ...
 
 
 class Connection(asyncio.Protocol):
@@ -34,16 +35,17 @@ class Connection(asyncio.Protocol):
         self.reused = False
         self._origin = origin
         self._body: list[bytes] = []
-        self.on_body = self._body.append  # a callback of the parser, like those at the end
+        self._fields: dict[bytes, bytes] = {}
+        self.on_body, self.on_header = self._body.append, self._fields.__setitem__  # callbacks, like those at the end
         self._parser = httptools.HttpResponseParser(self)
         self._timer: asyncio.TimerHandle | None = None
+        self._looks_at = math.inf
         self._closes_at = 0.0
         self._reset()
 
     def _reset(self) -> None:
-        self._headers: dict[str, str] = {}
-        self._head_bytes = 0
-        self._status = 0
+        self._fields.clear()
+        self._head_bytes = self._status = 0
         self._announced = self._complete = self._keep_alive = False
 
     def send(self, head: bytes, body: bytes, listener: Listener) -> None:
@@ -61,18 +63,25 @@ class Connection(asyncio.Protocol):
         else:
             self.transport.abort()
 
-    def _close_after(self, seconds: float) -> None:
-        """Unless it is in use by then. One timer serves many requests, since timers are dear."""
-        self._closes_at = time.monotonic() + seconds
-        if not self._timer:
-            self._timer = asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._close_if_unused)
+    def look_by(self, when: float) -> None:
+        """The listener, if there is one, checks the time by then. One timer serves many requests: timers are dear."""
+        if when < self._looks_at:
+            if self._timer:
+                self._timer.cancel()
+            self._looks_at = when
+            self._timer = asyncio.get_running_loop().call_later(when - time.monotonic() + 0.001, self._look)
 
-    def _close_if_unused(self) -> None:
-        self._timer = None
+    def _close_after(self, seconds: float) -> None:
+        """Unless it is in use by then."""
+        self._closes_at = time.monotonic() + seconds
+        self.look_by(self._closes_at)
+
+    def _look(self) -> None:
+        self._timer, self._looks_at = None, math.inf
         if self.listener:
-            return
-        if (left := self._closes_at - time.monotonic()) > 0:
-            self._timer = asyncio.get_running_loop().call_later(min(left + 0.001, _LOOK_SECONDS), self._close_if_unused)
+            self.listener.check_time()
+        elif time.monotonic() < self._closes_at:
+            self.look_by(self._closes_at)
         else:
             self.transport.abort()
 
@@ -87,6 +96,9 @@ class Connection(asyncio.Protocol):
             problem = "did not answer in valid HTTP"
         if not self._announced:
             problem = self._announce(len(data)) or problem
+        elif len(self._body) == 1 and self.listener and not (self._complete or problem):  # as for most tokens
+            self.listener.read(self._body.pop(), False)
+            return
         listener, body, complete = self.listener, b"".join(self._body), self._complete
         self._body.clear()
         if complete:
@@ -103,7 +115,8 @@ class Connection(asyncio.Protocol):
         if self._status:
             self._announced = True
             if self.listener:
-                self.listener.head(self._status, self._headers)
+                headers = {name.lower().decode("latin-1"): one.decode("latin-1") for name, one in self._fields.items()}
+                self.listener.head(self._status, headers)
         elif self._head_bytes > _LONGEST_HEAD:
             return "sent endless headers"
         return None
@@ -131,7 +144,7 @@ class Connection(asyncio.Protocol):
         self._origin.idle.pop(self, None)
         if self._timer:
             self._timer.cancel()
-        framed = "content-length" in self._headers or "transfer-encoding" in self._headers
+        framed = not {b"content-length", b"transfer-encoding"}.isdisjoint(map(bytes.lower, self._fields))
         if self.listener and self._status and not framed and not exc:
             self.listener.read(b"", True)
         else:
@@ -144,9 +157,6 @@ class Connection(asyncio.Protocol):
     def on_message_begin(self) -> None:
         if self._complete:
             raise ValueError("a second answer to one request")
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers[name.decode("latin-1").lower()] = value.decode("latin-1")
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) >= 200:

@@ -27,6 +27,8 @@ class Fetched:
 
 
 class _Collector:
+    producing = False  # all of it has to come within timeouts.first_output
+
     def __init__(self, most: int) -> None:
         self.result: asyncio.Future[Fetched] = asyncio.get_running_loop().create_future()
         self._most = most
@@ -36,7 +38,7 @@ class _Collector:
     def on_head(self, status: int, headers: Mapping[str, str]) -> None:
         self._fetched = Fetched(status, b"", headers)
 
-    def on_data(self, data: bytes) -> None:
+    def on_data(self, data: bytes, now: float) -> None:
         self._body += data
         if len(self._body) > self._most:
             self.on_end(bad_answer("the backend's answer is larger than limits.answer"))

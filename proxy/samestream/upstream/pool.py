@@ -17,9 +17,9 @@ class Wish:
     """What the pool should know about a request."""
 
     caller: str = ""
+    avoid: Collection[Origin] = ()  # those that failed it already
     conversation: int | None = None  # a hash of how it began
     continues: bool = False  # it has had turns before, so some replica has its prefix cached
-    avoid: Collection[Origin] = ()  # those that failed it already
 
 
 _ANY = Wish()
@@ -38,7 +38,8 @@ class Turn:
         if self.origin:
             self.origin.outstanding -= 1
             self.origin = None
-            self._pool.admit()
+            if self._pool.waiting:
+                self._pool.admit()
         else:
             self._pool.withdraw(self)
 
