@@ -141,7 +141,7 @@ async def _replay(
         rule.model_copy(update={"backend": None} | ({"model": None} if new_model else {}))
         for rule in setup.config.rules
     ]
-    label = label or f"replay-{time.strftime('%Y%m%d-%H%M%S')}-{new_id()[:4]}"
+    label = label or f"replay-{time.strftime('%Y%m%d-%H%M%S')}-{new_id()[-4:]}"
     report = Report(f"Replay on {name}", label if where else None)
     async with local_proxy(setup, {name: own}, rules, where) as gateway:
         try:

@@ -20,8 +20,10 @@ _spare_ids: list[str] = []
 
 
 def new_id() -> str:
+    """24 hex digits. A run of ids shares its first three, so that a commit dirties one page of their index."""
     if not _spare_ids:  # one system call for many
-        _spare_ids.extend(os.urandom(12 * 64).hex(" ", 12).split())
+        first, *others = os.urandom(12 * 65).hex(" ", 12).split()
+        _spare_ids.extend([first[:3] + other[3:] for other in others])
     return _spare_ids.pop()
 
 
