@@ -29,7 +29,7 @@ def command(**flags: str | None) -> None:
     """
     log_to_stderr()
     sys.setswitchinterval(0.001)  # the longest that the journal's thread can delay a token
-    bytes(8 << 20)  # once it has freed a block this large, glibc stops mapping fresh pages for every long prompt
+    bytes(16 << 20)  # having freed such a block, glibc keeps up to twice as much, and long prompts need no fresh pages
     gc.freeze()
     gc.set_threshold(20_000)  # streams make many small objects and hardly any cycles
     uvloop.run(serve(lambda: load_setup(flags)))
