@@ -1,15 +1,15 @@
 """However the bytes or the text are cut, the answer is the same; and our own output needs no repair."""
 
-import itertools
 import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from samestream.repairs.choice import Choice
 from tests.conformance.cases import CASES
 from tests.support.backend import DONE, USAGE, chunk, sse
-from tests.support.offline import normalize, normalize_text, tools
+from tests.support.offline import cut, normalize, normalize_text, tools
 
 PLAYABLE = [case for case in CASES if case["status"] == 200]
 WORDS = ["a", " ", "\n", "é", "😀", "\u2028", '"', "\\", "<", "EN", "D", "END", "<think>", "</think>", "<|im_end|>"]
@@ -48,11 +48,6 @@ events = st.lists(
     | st.sampled_from([chunk() | {"choices": [], "usage": USAGE}, "null"]),
     max_size=10,
 ).flatmap(lambda body: st.sampled_from([body, [*body, DONE], [*body, DONE], [*body, {"error": "No"}], [*body, "{"]]))
-
-
-def cut(data, whole):
-    places = data.draw(st.sets(st.integers(0, len(whole)), max_size=30))
-    return [whole[start:end] for start, end in itertools.pairwise(sorted({0, len(whole), *places}))]
 
 
 def options_of(case):
@@ -164,3 +159,16 @@ def test_the_short_cut_for_whole_answers_equals_the_general_path(content, finish
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("samestream.repairs.normalizer.leaves_alone", lambda *_: False)
         assert short == normalize(reads, rules=[rule], model=model)
+
+
+@given(
+    st.lists(st.sampled_from(WORDS) | loops, max_size=25),
+    requests,
+    st.sampled_from([{}, {"on_loop": "stop"}, {"on_loop": "error"}, {"trim": True}]),
+)
+def test_the_short_cut_for_a_steady_choice_equals_the_general_path(pieces, request, rule):
+    writes = [sse(chunk({"content": piece})) for piece in ["Well", ",", *pieces]] + [sse(chunk(finish="stop"), DONE)]
+    short = normalize(writes, **request | {"rules": [rule]})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Choice, "steady", property(lambda _: False, lambda *_: None), raising=False)
+        assert short == normalize(writes, **request | {"rules": [rule]})

@@ -117,11 +117,7 @@ async def test_the_model_stops_only_after_the_last_answer(start_pod, backend, se
     asking = asyncio.create_task(proxy.ask())
     request = await backend.next()
     hook = asyncio.ensure_future(get(session, pod.spec["containers"][0]["lifecycle"]["preStop"]))
-
-    async def sheds():
-        return (await proxy.call("GET", "/healthz")).headers.get("connection") == "close"
-
-    await eventually(sheds)
+    await eventually(proxy.sheds)
     assert not hook.done()
     await request.stream(*says("Done"))
     assert (await asking).answer.content == "Done"

@@ -146,6 +146,15 @@ async def test_timeouts(start, backend, events, status, code):
     await asyncio.wait_for(request.closed.wait(), 10)
 
 
+async def test_a_reused_connection_times_each_request_from_its_own_start(start, backend):
+    proxy = await start(timeouts={"first_output": 0.5})
+    await proxy.ask()
+    await asyncio.sleep(0.3)  # so that the first request's deadline falls within the second
+    task, _ = await asking(proxy, backend)
+    record = proxy.record(await task)
+    assert record.error["code"] == "first_output_timeout" and record.timings["total"] >= 0.5
+
+
 @pytest.mark.parametrize("limit", ["event", "answer"])
 async def test_size_limits_name_themselves(start, backend, limit):
     backend.plays(*says("a", "x" * 5000))

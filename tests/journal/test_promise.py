@@ -7,6 +7,7 @@ import os
 import aiohttp
 import pytest
 
+from samestream.core.record import Record
 from samestream.journal.places import open_store
 from tests.support.backend import DONE, USAGE, says, sse, text
 from tests.support.proxy import eventually
@@ -65,6 +66,16 @@ async def test_tokens_do_not_wait_for_a_commit_but_the_finish_does(start):
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(response.content.readany(), 0.2)
     assert (await response.read()).endswith(sse(DONE)) and len(proxy.records()) == 1
+
+
+async def test_a_group_is_committed_as_soon_as_no_request_can_join_it(proxy, monkeypatch):
+    monkeypatch.setattr("samestream.journal.writer._GATHER_SECONDS", 20)
+    writer = proxy.server.app.gateway.writer
+    writer.under_way = "ab"
+    await asyncio.gather(*(writer.submit(Record(name), 1) for name in "ab"))  # so it expects a crowd
+    first = writer.submit(Record("c"), 1)
+    assert not (await asyncio.wait([first], timeout=0.1))[0]
+    await asyncio.wait_for(asyncio.gather(first, writer.submit(Record("d"), 1)), 10)
 
 
 async def test_a_locked_journal_bounds_its_backlog_and_counts_exactly(start):

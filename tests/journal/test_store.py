@@ -2,13 +2,14 @@ import contextlib
 import json
 import os
 import random
+import re
 import time
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from samestream.core.record import Record
+from samestream.core.record import Record, new_id
 from samestream.journal.packing import Packer
 from samestream.journal.places import open_store
 from samestream.journal.retention import Retention
@@ -29,6 +30,18 @@ def test_any_request_comes_back_as_it_was(request, other):
     packed = packer.pack(Record("id", request=request, sent=sent))
     record = packer.unpack(packed.summary, False, packed.body, list(packed.parts.values()))
     assert json.dumps([record.request, record.sent]) == json.dumps([request, sent])
+
+
+@pytest.mark.parametrize("size", [10, 1000, 10_000, 200_000])
+def test_data_of_any_size_expands_again(size):
+    data = json.dumps(list(range(size))).encode()[:size]
+    assert Packer().expand(Packer().compress(data)) == data
+
+
+def test_ids_are_distinct_and_come_in_runs():
+    made = [new_id() for _ in range(6400)]
+    assert len({one[:16] for one in made}) == 6400 and 50 < len({one[:3] for one in made}) <= 101
+    assert all(re.fullmatch("[0-9a-f]{24}", one) for one in made)
 
 
 @pytest.fixture

@@ -81,18 +81,14 @@ async def test_idle_waits_for_requests_and_sheds_connections(start, backend, ses
     asking = asyncio.create_task(proxy.ask())
     request = await backend.next()
     idle = asyncio.ensure_future(session.get(f"{proxy.server.admin_url}/idle"))
-
-    async def sheds():
-        return (await proxy.call("GET", "/healthz")).headers.get("connection") == "close"
-
-    await eventually(sheds)
+    await eventually(proxy.sheds)
     assert not idle.done()
     await request.stream(*says("Hi"))
     assert (await asking).answer.content == "Hi"
     assert (await idle).status == 200
     assert await reader.read() == b""
     writer.close()
-    assert not await sheds()
+    assert not await proxy.sheds()
 
 
 async def test_idle_gives_up_and_refuses_nonsense(start, session):

@@ -1,12 +1,14 @@
-"""The framing of answers, which the proxy writes itself."""
+"""HTTP itself, which the proxy reads and writes without a framework."""
 
 import asyncio
+import contextlib
 import itertools
 import json
 import re
 import socket
 
 import pytest
+import zstandard
 
 from tests.support.offline import body_of
 
@@ -17,8 +19,12 @@ def post(version="1.1", headers="", **fields):
     return f"{head}content-length: {len(body)}\r\n\r\n{body}"
 
 
+def connect(proxy):
+    return asyncio.open_connection("127.0.0.1", int(proxy.url.rpartition(":")[2]))
+
+
 async def until_closed(proxy, sent):
-    reader, writer = await asyncio.open_connection("127.0.0.1", int(proxy.url.rpartition(":")[2]))
+    reader, writer = await connect(proxy)
     writer.write(sent.encode())
     try:
         return (await asyncio.wait_for(reader.read(), 10)).decode()
@@ -59,3 +65,52 @@ async def test_a_client_that_hangs_up_at_once_is_no_error(start, caplog):
         with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2]))) as client:
             client.sendall(f"GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n".encode())
     assert (await proxy.ask()).status == 200 and caplog.records == []
+
+
+async def test_a_client_that_expects_leave_to_continue_gets_it(proxy):
+    head, _, body = post(headers="expect: 100-Continue\r\nconnection: close\r\n").partition("\r\n\r\n")
+    reader, writer = await connect(proxy)
+    with contextlib.closing(writer):
+        writer.write(f"{head}\r\n\r\n".encode())
+        assert await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 10) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        writer.write(body.encode())
+        assert b'"content":"Hello"' in await asyncio.wait_for(reader.read(), 10)
+
+
+async def test_a_client_that_sends_all_before_it_reads_sees_an_early_refusal(start):
+    proxy = await start(limits={"request_body": "1KB"})
+    reader, writer = await connect(proxy)
+    with contextlib.closing(writer):
+        writer.write(post(user="a" * 20_000_000).encode())
+        await asyncio.wait_for(writer.drain(), 10)
+        assert b"limits.request_body" in await asyncio.wait_for(reader.read(), 10)
+
+
+@pytest.mark.parametrize("target", ["http://localhost/v1/models", "/v1/%6Dodels/?a=1", "/v1/models#top"])
+async def test_other_spellings_of_a_path(proxy, target):
+    sent = f"GET {target} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n"
+    assert '"object":"list"' in await until_closed(proxy, sent)
+
+
+@pytest.mark.parametrize(
+    ("sent", "status", "cause"),
+    [
+        ("\x16\x03\x01 a TLS greeting", 400, "not valid HTTP"),
+        (post(headers="transfer-encoding: chunked\r\n"), 400, "not valid HTTP"),
+        (post(headers="content-length: 1\r\n"), 400, "not valid HTTP"),
+        ("POST /v1/completions HTTP/1.1\r\nhost: localhost\r\ntransfer-encoding: chunked\r\n\r\nzz\r\n", 400, "valid"),
+        (post(headers=f"cookie: {'a' * 70_000}\r\n"), 431, "longer than 65536 bytes"),
+    ],
+    ids=["TLS", "two framings", "two lengths", "a bad chunk", "a long head"],
+)
+async def test_broken_http_is_refused_after_what_came_before_it(proxy, backend, sent, status, cause):
+    _, good, bad = (await until_closed(proxy, post() + sent)).split("HTTP/1.1 ")
+    assert good.startswith("200 OK") and bad.startswith(str(status)) and len(backend.posts) == 1
+    assert cause in json.loads(bad.partition("\r\n\r\n")[2])["error"]["message"]
+
+
+@pytest.mark.parametrize(("encoding", "cause"), [("ZSTD", None), ("gzip", "not in its"), ("br", "use gzip")])
+async def test_a_compressed_body(proxy, encoding, cause):
+    data = zstandard.compress(json.dumps(body_of()).encode())
+    reply = await proxy.call("POST", "/v1/chat/completions", data=data, headers={"content-encoding": encoding})
+    assert cause in reply.json["error"]["message"] if cause else reply.status == 200

@@ -1,8 +1,11 @@
 """The proxy's synchronous core, without sockets."""
 
 import functools
+import itertools
 import json
 from dataclasses import dataclass
+
+from hypothesis import strategies as st
 
 from samestream.apis import openai
 from samestream.config.load import Setup
@@ -73,3 +76,9 @@ def however_cut(whole, **options):
     first, *others = (normalize_text(pieces, **options).answer for pieces in cuts)
     assert others == [first, first]
     return first
+
+
+def cut(data, whole):
+    """At places that Hypothesis draws."""
+    places = data.draw(st.sets(st.integers(0, len(whole)), max_size=30))
+    return [whole[start:end] for start, end in itertools.pairwise(sorted({0, len(whole), *places}))]

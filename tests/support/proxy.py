@@ -58,6 +58,9 @@ class Proxy:
         samples = (sample for family in families for sample in family.samples if sample.name == f"samestream_{name}")
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
+    async def sheds(self):
+        return (await self.call("GET", "/healthz")).headers.get("connection") == "close"
+
     def records(self):
         with contextlib.closing(open_store(self.journal)) as store:
             return list(store.select(Selection(), bodies=True))

@@ -204,6 +204,5 @@ def prompt_keys(record: Record) -> tuple[bytes, bytes]:
     request = record.asked or {}
     if "messages" not in request:
         return (dumps(request.get("prompt", request.get("input"))),) * 2
-    return dumps([(one.get("role"), one.get("content")) for one in request["messages"]]), dumps(
-        text_of(request["messages"][-1])
-    )
+    messages = request["messages"]
+    return dumps([(one.get("role"), one.get("content")) for one in messages]), dumps(text_of(messages[-1]))

@@ -56,6 +56,7 @@ class Database(ABC):
     """One connection, for one thread at a time."""
 
     where: str  # fit to show
+    like_in_any_case: str  # the operator; `lower()` would double the time of a scan
 
     @abstractmethod
     def run(self, statement: str, values: Sequence[Any] = ()) -> list[Any]: ...

@@ -62,17 +62,17 @@ class Packer:
         """`large` spares finding out that its requests are too long to be stored whole."""
         if record.request is None and all(getattr(record, name) is None for name in BODIES):
             return Packed(record, self.summary(record), None, {}, imported)
-        stored, cutter = _in_columns(record), _Cutter() if large else None
+        stored, cutter = _in_columns(record), None
         for name in REQUESTS:
             if (request := getattr(record, name)) is None:
                 continue
-            if type(request) is not dict or not cutter:
-                whole = jsonio.dumps(request)
-                if len(whole) < _SHORTEST_CUT or type(request) is not dict:
-                    stored[name] = [whole.decode()]
-                    continue
-            cutter = cutter or _Cutter()
-            stored[name] = cutter.layout(request)
+            if type(request) is not dict:
+                stored[name] = [jsonio.dumps(request).decode()]
+            elif not large and len(whole := jsonio.dumps(request)) < _SHORTEST_CUT:
+                stored[name] = [whole.decode()]
+            else:
+                cutter, large = cutter or _Cutter(), True
+                stored[name] = cutter.layout(request)
         body = self.compress(jsonio.dumps(stored))
         return Packed(record, self.summary(record), body, cutter.parts if cutter else {}, imported)
 

@@ -26,6 +26,8 @@ _ROW_OVERHEAD = 400  # bytes for headers and index entries, roughly
 
 
 class Postgres(Database):
+    like_in_any_case = "ILIKE"
+
     def __init__(self, url: str, create: bool) -> None:
         self.where = describe(url)
         try:

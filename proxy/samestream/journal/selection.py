@@ -48,9 +48,9 @@ class Selection:
             wanted in text.casefold() for text in _strings([record.request, record.response, record.error])
         )
 
-    def sql(self) -> tuple[str, list[Any]]:
+    def sql(self, like_in_any_case: str) -> tuple[str, list[Any]]:
         tests = [
-            ("lower(model) LIKE lower(?) ESCAPE '!'", self.model and _like(self.model)),
+            (f"model {like_in_any_case} ? ESCAPE '!'", self.model and _like(self.model)),
             # Adding 0 keeps the planner on the order of `seq`, which needs no sorting.
             ("started + 0 >= ?", self.since),
             ("started + 0 < ?", self.until),

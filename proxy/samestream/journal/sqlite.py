@@ -16,6 +16,8 @@ _TYPES = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "key": "INTEGER PRIMARY
 
 
 class Sqlite(Database):
+    like_in_any_case = "LIKE"
+
     def __init__(self, where: str, create: bool) -> None:
         self.where = where
         if sqlite3.sqlite_version_info < (3, 35):

@@ -134,7 +134,7 @@ class Store:
         self, selection: Selection, bodies: bool, newest_first: bool = False, after: int = 0, upto: int = _LAST
     ) -> Iterator[tuple[int, Record]]:
         """In the order of commits. Reads a page at a time, so that memory stays flat and no lock is held long."""
-        condition, values = selection.sql()
+        condition, values = selection.sql(self.database.like_in_any_case)
         order = "DESC" if newest_first else "ASC"
         query = (
             f"SELECT seq FROM exchanges WHERE seq > ? AND seq <= ? AND {condition} ORDER BY seq {order} LIMIT {_PAGE}"
