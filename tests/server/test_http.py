@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import json
 import re
@@ -10,7 +11,9 @@ import socket
 import pytest
 import zstandard
 
+from samestream.server.requests import HttpRequest, RequestReader
 from tests.support.offline import body_of
+from tests.support.proxy import eventually
 
 
 def post(version="1.1", headers="", **fields):
@@ -114,3 +117,20 @@ async def test_a_compressed_body(proxy, encoding, cause):
     data = zstandard.compress(json.dumps(body_of()).encode())
     reply = await proxy.call("POST", "/v1/chat/completions", data=data, headers={"content-encoding": encoding})
     assert cause in reply.json["error"]["message"] if cause else reply.status == 200
+
+
+async def test_refused_heads_are_freed_without_the_collector(proxy):
+    gc.collect()
+    gc.disable()
+    try:
+        for sent in (post(headers=f"cookie: {'a' * 70_000}\r\n"), "nonsense\r\n"):
+            await until_closed(proxy, sent)
+        await eventually(lambda: not proxy.server.app.traffic.connections)
+        assert not [one for one in gc.get_objects() if type(one) in (RequestReader, HttpRequest)]
+    finally:
+        gc.enable()
+
+
+async def test_a_path_that_is_no_utf_8_stays_as_it_was_spelled(proxy):
+    sent = "GET /v1/%ff HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n"
+    assert "no route GET /v1/%ff" in await until_closed(proxy, sent)

@@ -1,5 +1,8 @@
 import asyncio
 import contextlib
+import gzip
+import json
+import random
 import re
 import sys
 import zlib
@@ -9,6 +12,7 @@ import pytest
 
 from tests.exchange.test_lifecycle import asking, raw_client
 from tests.support.backend import says, sse, text
+from tests.support.offline import body_of
 
 CHAT = "/v1/chat/completions"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -64,6 +68,13 @@ async def test_limits_on_what_is_in_flight(start, backend, limit, value):
     await task
     backend.plays(*says("Two"))
     assert (await proxy.ask()).status == 200
+
+
+async def test_a_compressed_body_is_in_flight_once(start):
+    proxy = await start(limits={"bodies_in_flight": 12_000})
+    for size, status in ((5000, 200), (7000, 503), (5000, 200)):
+        data = gzip.compress(json.dumps(body_of(user=random.Random(1).randbytes(size).hex())).encode())
+        assert (await proxy.call("POST", CHAT, data=data, headers={"content-encoding": "gzip"})).status == status
 
 
 @pytest.mark.parametrize(

@@ -95,9 +95,22 @@ PACKERS = [
 
 
 @given(st.sampled_from(PACKERS), st.lists(st.integers(0, 20_000), min_size=1, max_size=3))
-def test_compressed_members_are_joined_and_a_cut_one_is_refused(packer, sizes):
+def test_compressed_members_are_joined_and_a_damaged_one_is_refused(packer, sizes):
     (encoding, pack), members = packer, [random.Random(size).randbytes(size) * 3 for size in sizes]
     packed = b"".join(map(pack, members))
     assert b"".join(expand(packed, encoding)) == b"".join(members)
     with pytest.raises(ApiError, match="cut short"):
-        list(expand(packed[:-1], encoding))
+        list(expand(packed[:-1] + b"?" * 9 * (encoding == "gzip"), encoding))
+
+
+def test_gzip_may_be_unfinished_or_padded():
+    packer = zlib.compressobj(wbits=31)
+    for data in (packer.compress(b"Hi") + packer.flush(zlib.Z_SYNC_FLUSH), gzip.compress(b"Hi") + b"\r\n\0"):
+        assert b"".join(expand(data, "gzip")) == b"Hi"
+
+
+@pytest.mark.parametrize(("encoding", "pack"), PACKERS)
+def test_empty_members_cannot_go_on_without_end(encoding, pack):
+    assert b"".join(expand(pack(b"a") * 4096, encoding)) == b"a" * 4096
+    with pytest.raises(ApiError, match="more than 4096 pieces"):
+        list(expand(pack(b"") * 100_000, encoding))

@@ -29,28 +29,28 @@ class Bodies:
             self._check(int(request.headers.get("content-length", 0)), 0, limits)
             body = await self._collect(_arriving(connection, request, config.timeouts.request), limits)
         if (encoding := request.headers.get("content-encoding")) and encoding.lower() in COMPRESSED:
-            try:
-                return await self._collect(_expanding(body, encoding.lower()), limits)
-            finally:
-                self.release(body)
+            return await self._collect(_expanding(body, encoding.lower()), limits, counted=len(body))
         return body
 
     def release(self, body: bytes) -> None:
         self._in_flight -= len(body)
 
-    async def _collect(self, source: AsyncIterator[bytes], limits: Limits) -> bytes:
+    async def _collect(self, source: AsyncIterator[bytes], limits: Limits, counted: int = 0) -> bytes:
+        """The result takes the place of `counted` bytes that are in flight already."""
         pieces, size = [], 0
         try:
             async for piece in source:
-                self._check(size + len(piece), len(piece), limits)
-                pieces.append(piece)
                 size += len(piece)
-                self._in_flight += len(piece)
-            return await asyncio.to_thread(b"".join, tuple(pieces)) if size >= LARGE else b"".join(pieces)
-        except BaseException:
-            self._in_flight -= size
+                self._check(size, more := max(size - counted, 0), limits)
+                pieces.append(piece)
+                counted += more
+                self._in_flight += more
+            body = await asyncio.to_thread(b"".join, tuple(pieces)) if size >= LARGE else b"".join(pieces)
+            self._in_flight += size
+            return body
+        finally:
+            self._in_flight -= counted
             pieces.clear()  # a traceback would keep them
-            raise
 
     def _check(self, size: int, more: int, limits: Limits) -> None:
         """Of a body of `size`, `more` is not yet counted as in flight."""

@@ -1,5 +1,6 @@
 """Expands a compressed request body a piece at a time, so that a limit can stop it."""
 
+import re
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +12,8 @@ from samestream.core.errors import bad_request
 # The bytes that are expanded in one step. They become 8 MB at most.
 _STEPS = {"gzip": 1 << 13, "deflate": 1 << 13, "zstd": 1 << 8}
 COMPRESSED = (*_STEPS, "br")
+_MOST_MEMBERS = 4096  # empty ones cost time, and no limit on size would end them
+_PADDING = re.compile(rb"[\0\s]*+")
 
 
 def _expander(encoding: str, first_byte: int) -> Any:
@@ -25,13 +28,16 @@ def expand(data: bytes, encoding: str) -> Iterator[bytes]:
         raise bad_request(f"the content-encoding `{encoding}` cannot be read; use {', '.join(_STEPS)} or none")
     at, step = 0, _STEPS[encoding]
     try:
-        while at < len(data):  # several members may follow each other
+        for _ in range(_MOST_MEMBERS + 1):
+            if _PADDING.fullmatch(data, at):
+                return
             expander = _expander(encoding, data[at])
-            while not expander.eof:
-                if at == len(data):
-                    raise EOFError
+            while at < len(data) and not expander.eof:
                 yield expander.decompress(data[at : at + step])
                 at = min(at + step, len(data))
+            if not expander.eof and encoding != "gzip":  # some clients flush gzip, but never finish it
+                raise EOFError
             at -= len(expander.unused_data)
     except (EOFError, zlib.error, zstandard.ZstdError):
         raise bad_request("the request body is cut short, or not in its content-encoding") from None
+    raise bad_request(f"the request body was compressed in more than {_MOST_MEMBERS} pieces")

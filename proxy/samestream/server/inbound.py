@@ -87,7 +87,8 @@ class Inbound(asyncio.Protocol):
 
     def _close(self, still_sending: bool) -> None:
         self._reader.close()
-        self._reader.queue.clear()
+        while self._reader.queue:
+            self._reader.queue.pop().fault = None  # once raised, its traceback refers back to the request
         if still_sending and not self.transport.is_closing():
             # Closing on unread bytes would reset the connection, and the client might never see its answer.
             self._read_on()

@@ -1,6 +1,7 @@
 """A client's bytes in, HTTP requests out. No I/O."""
 
 import collections
+import contextlib
 from dataclasses import dataclass
 from urllib.parse import unquote
 
@@ -27,7 +28,9 @@ class HttpRequest:
         path, _, query = self.target.partition("#")[0].partition("?")
         if not path.startswith("/"):  # a whole URL, as a forward proxy gets it
             path = "/" + path.partition("//")[2].partition("/")[2]
-        return unquote(path).rstrip("/"), query
+        with contextlib.suppress(UnicodeDecodeError):
+            path = unquote(path, errors="strict")
+        return path.rstrip("/"), query
 
 
 class RequestReader:
@@ -50,8 +53,7 @@ class RequestReader:
             except httptools.HttpParserUpgrade as offer:
                 data = self._pass_over_upgrade() + data[offer.args[0] :]
             except httptools.HttpParserError as error:
-                own = error.__context__
-                self._fail(own if isinstance(own, ApiError) else bad_request(f"the request is not valid HTTP: {error}"))
+                self._fail(bad_request(f"the request is not valid HTTP: {error}"))
             else:
                 if self._fruitless > 2 * LONGEST_HEAD:
                     self._fail(_too_long())
@@ -60,8 +62,13 @@ class RequestReader:
     def close(self) -> None:
         """All later bytes are dropped."""
         self._parser = None  # it refers back to this reader
+        self._target.clear()
+        self._fields.clear()
 
     def _fail(self, fault: ApiError) -> None:
+        """The first fault counts."""
+        if not self._parser:
+            return
         if self._open:
             self._open.fault = fault
         else:
@@ -88,9 +95,11 @@ class RequestReader:
         # One pass over all of them costs less than a call for each.
         head = b"\n".join([b"".join(self._target), *map(bytes.lower, fields), *map(bytes.rstrip, fields.values())])
         if len(head) > LONGEST_HEAD:
-            raise _too_long()
-        if len(self.queue) >= _MOST_QUEUED:
-            raise ApiError(429, f"more than {_MOST_QUEUED} requests wait on this connection", "too_many_pipelined")
+            self._fail(_too_long())
+        elif len(self.queue) >= _MOST_QUEUED:
+            self._fail(ApiError(429, f"more than {_MOST_QUEUED} requests wait on one connection", "too_many_pipelined"))
+        if not self._parser:
+            raise ValueError("only an exception stops the parser")
         lines, count = head.decode(errors="surrogateescape").split("\n"), len(fields)
         headers = dict(zip(lines[count:0:-1], lines[:count:-1], strict=True))
         method, old_version = parser.get_method().decode(), parser.get_http_version() < "1.1"
