@@ -109,3 +109,9 @@ def test_an_empty_piece_is_no_call():
 def test_equal_calls_side_by_side_are_two():
     call = {"function": {"name": "f", "arguments": A}}
     assert normalize([sse(chunk({"tool_calls": [call, call]}), DONE)]).answer.calls == [("f", A)] * 2
+
+
+def test_calls_that_interleave_within_a_chunk_leave_it_with_each_index_once():
+    pieces = [(0, "f", '{"a":'), (1, "g", '{"b":'), (0, _, "1}"), (1, _, "2}")]
+    calls = [{"index": index, "function": {"name": name, "arguments": text}} for index, name, text in pieces]
+    assert normalize([sse(chunk({"tool_calls": calls}), DONE)]).answer.calls == [("f", A), ("g", B)]

@@ -54,6 +54,8 @@ def _add(state, choice, part):
         entries = logprobs.get("content") if isinstance(logprobs.get("content"), list) else []
         tokens = logprobs.get("tokens") or [entry.get("token") for entry in entries if isinstance(entry, dict)]
         state.logprobs += tokens if isinstance(tokens, list) else []
+    indexes = [call["index"] for call in part.get("tool_calls", ()) if "index" in call]
+    assert len(indexes) == len(set(indexes))
     for position, call in enumerate(part.get("tool_calls", ())):
         index, function = call.get("index", position), call["function"]
         assert isinstance(function["arguments"], str)

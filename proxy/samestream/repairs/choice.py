@@ -19,18 +19,15 @@ class _Output(Stage):
         self.texts: list[str] = []
         self.content = self.texts.append  # type: ignore[assignment]
         self.thoughts: list[str] = []
-        self.calls: list[Call] = []
+        self.calls: dict[int | None, Call] = {}  # by index, since clients expect each once in a chunk
 
     def reasoning(self, text: str) -> None:
         self.thoughts.append(text)
 
     def call(self, piece: Call) -> None:
-        # Clients expect each index once in a chunk.
-        if self.calls and (last := self.calls[-1]).index == piece.index:
-            last.arguments += piece.arguments
-            last.extra = merged(last.extra, piece.extra)
-        else:
-            self.calls.append(piece)
+        if (earlier := self.calls.setdefault(piece.index, piece)) is not piece:
+            earlier.arguments += piece.arguments
+            earlier.extra = merged(earlier.extra, piece.extra)
 
     def close(self, complete: bool) -> None:
         """Holds nothing back."""
@@ -123,7 +120,7 @@ class Choice:
                 delta.reasoning_fields = (self._rules.settings.reasoning,)
         delta.calls = None
         if output.calls:
-            delta.calls, output.calls = output.calls, []
+            delta.calls, output.calls = list(output.calls.values()), {}
             self._last_call = delta.calls[-1]
         if not (delta.content or delta.has_output):
             if delta.in_choice or delta.in_chunk or delta.in_delta:
