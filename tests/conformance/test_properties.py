@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from samestream.repairs.choice import Choice
@@ -87,6 +87,8 @@ def test_any_text_cut_anywhere(whole, request, finish, data):
 @given(events, requests)
 def test_our_own_output_needs_no_repair_of_its_form(events, request):
     once = normalize([sse(event) for event in events], **request)
+    # A call that the token limit left empty stays so, though text after that finish may still hit a stop.
+    assume("cut_stop" not in once.repairs or all(arguments for _, arguments in once.answer.calls))
     # Text rules are left out here: lifting one block or call can lay another bare.
     rules = [
         {
