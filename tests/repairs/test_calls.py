@@ -115,3 +115,17 @@ def test_calls_that_interleave_within_a_chunk_leave_it_with_each_index_once():
     pieces = [(0, "f", '{"a":'), (1, "g", '{"b":'), (0, _, "1}"), (1, _, "2}")]
     calls = [{"index": index, "function": {"name": name, "arguments": text}} for index, name, text in pieces]
     assert normalize([sse(chunk({"tool_calls": calls}), DONE)]).answer.calls == [("f", A), ("g", B)]
+
+
+@pytest.mark.parametrize("index", [0, 1])
+@pytest.mark.parametrize("more", ["", "\n", "{}", "resent"])
+@pytest.mark.parametrize("head", [B, '{"b'])
+def test_a_call_that_came_complete_beside_another_keeps_its_index(index, more, head):
+    def piece(index, arguments, name=None):
+        return {"index": index, "function": {"name": name, "arguments": arguments}}
+
+    later = piece(index, [A, B][index] if more == "resent" else more)
+    rest = piece(1, B.removeprefix(head))
+    deltas = [[piece(0, A, "f"), piece(1, head, "f")], *([[rest], [later]] if index else [[later], [rest]])]
+    answer = normalize([sse(*(chunk({"tool_calls": calls}) for calls in deltas), DONE)], tools=tools("f")).answer
+    assert [(name, arguments.rstrip()) for name, arguments in answer.calls] == [("f", A), ("f", B)]

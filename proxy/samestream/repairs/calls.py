@@ -87,6 +87,8 @@ class CallIdentity(Stage):
         if not piece.whole:
             for label in ((piece.index, piece.id), (piece.index, None), (None, piece.id)):
                 self._by_label[label] = call
+        elif piece.index is not None:
+            self._by_label.setdefault((piece.index, None), call)
         if piece.name:
             call.reopened = call.scanner.complete
             self._name(call, piece.name)
@@ -127,8 +129,9 @@ class CallIdentity(Stage):
         labels = ((piece.index, piece.id), (None, piece.id), (piece.index, None))
         known = (self._by_label.get(label) for label in labels if label != (None, None))
         call = next(filter(None, known), self._calls[-1])
-        if call.first.whole:
-            return None
+        if call.first.whole:  # only a nameless piece under its own labels can be more of it
+            same = piece.index is not None and piece.index == call.first.index and piece.id in (None, call.first.id)
+            return call if same and not piece.name else None
         new_id = bool(piece.id and call.first.id and self._by_label.get((None, piece.id)) is not call)
         new_index = None not in (piece.index, call.first.index) and (
             self._by_label.get((piece.index, None)) is not call and piece.index != call.first.index
