@@ -85,19 +85,7 @@ _STORED_OF_CALL = ("index", "id", "name", "arguments", "legacy", "extra")
 
 def beside_content(deltas: list[Delta]) -> list[Object]:
     """Of each, `to_json` without `at` and `content`, which are all that most deltas have."""
-    return [
-        one._beside_content()
-        if one.index
-        or one.reasoning
-        or one.calls
-        or one.logprobs
-        or one.finish
-        or one.in_delta
-        or one.in_choice
-        or one.in_chunk
-        else {}
-        for one in deltas
-    ]
+    return [one._beside_content() if one.calls or any(_rare_values(one)) else {} for one in deltas]
 
 
 @dataclass(slots=True)
