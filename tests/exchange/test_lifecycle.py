@@ -21,7 +21,7 @@ async def asking(proxy, backend, **fields):
 
 
 async def raw_client(proxy, version="1.1", **fields):
-    reader, writer = await asyncio.open_connection(*proxy.url.removeprefix("http://").split(":"))
+    reader, writer = await proxy.connect()
     body = json.dumps(body_of(**fields))
     head = f"POST /v1/chat/completions HTTP/{version}\r\nhost: localhost\r\ncontent-length: {len(body)}\r\n\r\n"
     writer.write((head + body).encode())

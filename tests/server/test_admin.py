@@ -77,7 +77,7 @@ async def test_event_loop_lag(proxy):
 async def test_idle_waits_for_requests_and_sheds_connections(start, backend, session):
     backend.script = None
     proxy = await start(admin_listen="127.0.0.1:0")
-    reader, writer = await asyncio.open_connection(*proxy.url.removeprefix("http://").split(":"))
+    reader, writer = await proxy.connect()
     asking = asyncio.create_task(proxy.ask())
     request = await backend.next()
     idle = asyncio.ensure_future(session.get(f"{proxy.server.admin_url}/idle"))

@@ -22,12 +22,8 @@ def post(version="1.1", headers="", **fields):
     return f"{head}content-length: {len(body)}\r\n\r\n{body}"
 
 
-def connect(proxy):
-    return asyncio.open_connection("127.0.0.1", int(proxy.url.rpartition(":")[2]))
-
-
 async def until_closed(proxy, sent):
-    reader, writer = await connect(proxy)
+    reader, writer = await proxy.connect()
     writer.write(sent.encode())
     try:
         return (await asyncio.wait_for(reader.read(), 10)).decode()
@@ -72,7 +68,7 @@ async def test_a_client_that_hangs_up_at_once_is_no_error(start, caplog):
 
 async def test_a_client_that_expects_leave_to_continue_gets_it(proxy):
     head, _, body = post(headers="expect: 100-Continue\r\nconnection: close\r\n").partition("\r\n\r\n")
-    reader, writer = await connect(proxy)
+    reader, writer = await proxy.connect()
     with contextlib.closing(writer):
         writer.write(f"{head}\r\n\r\n".encode())
         assert await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 10) == b"HTTP/1.1 100 Continue\r\n\r\n"
@@ -82,7 +78,7 @@ async def test_a_client_that_expects_leave_to_continue_gets_it(proxy):
 
 async def test_a_client_that_sends_all_before_it_reads_sees_an_early_refusal(start):
     proxy = await start(limits={"request_body": "1KB"})
-    reader, writer = await connect(proxy)
+    reader, writer = await proxy.connect()
     with contextlib.closing(writer):
         writer.write(post(user="a" * 20_000_000).encode())
         await asyncio.wait_for(writer.drain(), 10)

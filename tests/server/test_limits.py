@@ -88,7 +88,7 @@ async def test_a_compressed_body_is_in_flight_once(start):
 )
 async def test_a_request_that_drips_cannot_hold_a_connection(start, sent, answer):
     proxy = await start(timeouts={"request": 0.2})
-    reader, writer = await asyncio.open_connection(*proxy.url.removeprefix("http://").split(":"))
+    reader, writer = await proxy.connect()
     writer.write(sent)
 
     async def drip():

@@ -58,6 +58,9 @@ class Proxy:
         samples = (sample for family in families for sample in family.samples if sample.name == f"samestream_{name}")
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
+    def connect(self):
+        return asyncio.open_connection(*self.url.removeprefix("http://").split(":"))
+
     async def sheds(self):
         return (await self.call("GET", "/healthz")).headers.get("connection") == "close"
 
