@@ -53,12 +53,17 @@ class Normalized:
     flags: set
 
 
-def normalize(reads, dialect="openai", rules=(), **fields):
+def parts_of(dialect="openai", rules=(), **fields):
+    """The pipeline and the encoder for a streamed request, and its body."""
     body = body_of(stream=True, **fields)
     api = openai.COMPLETIONS if "prompt" in fields else openai.CHAT
     plan, chosen = plan_of(rules, **body), dialect_named(dialect, PACKS)
     pipeline = Pipeline(chosen, encode(plan, chosen).expected, plan.text, 1 << 24)
-    encoder = api.encoder(openai.parse(body, api.kind), "1", 1, body)
+    return pipeline, api.encoder(openai.parse(body, api.kind), "1", 1, body), body
+
+
+def normalize(reads, dialect="openai", **options):
+    pipeline, encoder, body = parts_of(dialect, **options)
     writes = [encoder.deltas(pipeline.feed(read)) for read in reads]
     tails, ending = pipeline.close()
     writes.append(encoder.deltas(tails) + encoder.end(ending))

@@ -16,6 +16,8 @@ from samestream.core.jsonio import Object
 from samestream.core.record import Record
 from samestream.core.request import Kind, Request
 
+Frame = tuple[bytes, bytes]  # what stands before and after the `event_json` of a chunk's content
+
 
 class Encoder(ABC):
     """Writes one answer to one client."""
@@ -44,6 +46,10 @@ class Encoder(ABC):
     @abstractmethod
     def whole(self, choices: list[Delta], usage: Object | None) -> Object:
         """The answer that is not streamed, from gathered choices."""
+
+    def frame(self, delta: Delta) -> Frame | None:
+        """For a delta of text alone: the same bytes as for the last, if writing it takes no more than that."""
+        return None
 
     def objection(self, choices: list[Delta]) -> ApiError | None:
         """Why this protocol cannot carry a finished answer, if it cannot."""

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 
-from samestream.apis.base import Api, Encoder, event_json
+from samestream.apis.base import Api, Encoder, Frame, event_json
 from samestream.core.errors import ApiError, bad_request
 from samestream.core.events import Call, Delta, Ending, merged
 from samestream.core.jsonio import Object
@@ -48,7 +48,7 @@ class _Chunks(Encoder):
             "created": self._created,
             "model": self._request.model,
         }
-        self._last: tuple[int, Object | None, Object | None, bytes, bytes] = (-1, None, None, b"", b"")
+        self._last: tuple[int, Object | None, Object | None, Frame | None] = (-1, None, None, None)
 
     @abstractmethod
     def _chunk_of(self, delta: Delta) -> bytes: ...
@@ -63,15 +63,19 @@ class _Chunks(Encoder):
         delta = deltas[0]
         if delta.reasoning or delta.calls or delta.logprobs or delta.in_delta or not delta.content:
             return self._chunk_of(delta)
-        index, in_choice, in_chunk, before, after = self._last
-        if index == delta.index and in_choice is delta.in_choice and in_chunk is delta.in_chunk:
-            return before + event_json(delta.content) + after
-        chunk = self._chunk_of(delta)
         text = event_json(delta.content)
+        if frame := self.frame(delta):
+            return text.join(frame)
+        chunk = self._chunk_of(delta)
         if chunk.count(b"\n\n") == 1 and chunk.find(text) == chunk.rfind(text):
             before, _, after = chunk.partition(text)
-            self._last = (delta.index, delta.in_choice, delta.in_chunk, before, after)
+            self._last = (delta.index, delta.in_choice, delta.in_chunk, (before, after))
         return chunk
+
+    def frame(self, delta: Delta) -> Frame | None:
+        index, in_choice, in_chunk, frame = self._last
+        same = index == delta.index and in_choice is delta.in_choice and in_chunk is delta.in_chunk
+        return frame if same and delta.content else None
 
     def end(self, ending: Ending) -> bytes:
         if ending.error:

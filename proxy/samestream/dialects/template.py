@@ -37,15 +37,20 @@ class Template:
         start, end = found[0].span(1)
         return cls(data[: start + 1], data[end - 1 :], delta)
 
-    def read(self, data: bytes, at: int = 0) -> Delta | None:
+    def text(self, data: bytes) -> str:
+        """Empty unless `data` is such an event."""
         if not (data.startswith(self._before) and data.endswith(self._after) and len(data) <= _LONGEST):
-            return None
+            return ""
         try:
-            text = orjson.loads(data[self._text])
+            text: str = orjson.loads(data[self._text])
         except orjson.JSONDecodeError:
-            return None
-        if not text:
-            return None
+            return ""
+        return text
+
+    def read(self, data: bytes, at: int = 0) -> Delta | None:
+        return self.delta(text, at) if (text := self.text(data)) else None
+
+    def delta(self, text: str, at: int = 0) -> Delta:
         index, fields, in_choice, in_chunk = self._model
         if self._is_content:
             return Delta(index, text, "", None, None, None, fields, None, in_choice, in_chunk, False, at)

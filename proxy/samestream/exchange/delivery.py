@@ -18,7 +18,7 @@ class Delivery:
         self, source: Source, encoder: Encoder, outlet: Outlet, keep_alive: float, before_headers: Callable[[], None]
     ) -> None:
         self._source = source
-        self._encoder = encoder
+        self.encoder = encoder
         self._outlet = outlet
         self._keep_alive = keep_alive
         self._before_headers = before_headers
@@ -27,8 +27,8 @@ class Delivery:
         self._wrote = 0.0
 
     def on_deltas(self, deltas: list[Delta]) -> None:
-        if data := self._encoder.deltas(deltas):  # an encoder may hold things back
-            self._write(data)
+        if data := self.encoder.deltas(deltas):  # an encoder may hold things back
+            self.write(data)
 
     def on_change(self) -> None:
         self._bell.ring()
@@ -46,7 +46,7 @@ class Delivery:
                 elif (wait := self._until_keep_alive()) > 0:
                     await self._bell.wait(wait + 0.001)
                 else:
-                    self._write(self._encoder.keep_alive())
+                    self.write(self.encoder.keep_alive())
         finally:
             self._bell.ring()  # which stops its timer
             source.detach(self)
@@ -55,7 +55,7 @@ class Delivery:
         now = time.monotonic()
         return (self._wrote or self._source.dispatched or now) + self._keep_alive - now
 
-    def _write(self, data: bytes) -> None:
+    def write(self, data: bytes) -> None:
         if not self._wrote:
             self._before_headers()
             self._outlet.begin(200, EVENT_STREAM)

@@ -15,8 +15,10 @@ from samestream.core.record import Raw, Record
 from samestream.core.repair import Flag
 from samestream.dialects.dialect import Dialect, Handling, Outgoing
 from samestream.dialects.script import Script
+from samestream.exchange.delivery import Delivery
+from samestream.exchange.lane import Lane
 from samestream.exchange.pipeline import Pipeline
-from samestream.exchange.source import Source
+from samestream.exchange.source import Listener, Source
 from samestream.policy.plan import Plan
 from samestream.repairs.loops import NAN_ADVICE
 from samestream.upstream.backend import Backend
@@ -63,11 +65,20 @@ class Generation(Source):
         self._pipeline = Pipeline(*self._reading)
         self._headers = backend.headers(client)
         self._raw = Raw()
+        self._lane: Lane | None = None
         self._answer_headers: Mapping[str, str] = {}
         self._call: Call | None = None
         self._preparing: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None  # the wait before another try, or the grace after a stop hit
         self._turn = backend.pool.enter(self._dispatch, wish)
+
+    def attach(self, listener: Listener) -> None:
+        self._close_lane()
+        super().attach(listener)
+
+    def detach(self, listener: Listener) -> None:
+        super().detach(listener)
+        self._close_lane()
 
     @property
     def worth_joining(self) -> bool:
@@ -156,15 +167,26 @@ class Generation(Source):
 
     def on_data(self, data: bytes, now: float) -> None:
         self.size += len(data)
+        at = int((now - self._arrived) * 1000)
+        if self._lane:
+            if self._lane.carry(data, at):
+                return
+            self._close_lane()
         if too_large := self.size > self._most:
             data = data[: self._most - self.size]
-        at = int((now - self._arrived) * 1000)
         self._raw.pieces.append(data)
         self._raw.times.append(at)
         if deltas := self._pipeline.feed(data, at):
             self._publish(deltas)
         if self._pipeline.satisfied or too_large:
             self._wind_up()
+        elif deltas and len(self._listeners) == 1 and isinstance(client := self._listeners[0], Delivery):
+            self._lane = Lane.open(self._pipeline, client.encoder, client.write, self._most - self.size)
+
+    def _close_lane(self) -> None:
+        lane, self._lane = self._lane, None
+        if lane:
+            self.deltas += lane.close(self._raw)
 
     def _wind_up(self) -> None:
         pipeline = self._pipeline
@@ -186,6 +208,7 @@ class Generation(Source):
 
     def _end(self, lost: ApiError | None, finished: bool) -> None:
         try:
+            self._close_lane()
             deltas, ending = self._pipeline.close(lost)
         except Exception:
             deltas, ending = [], Ending(error=internal_error())

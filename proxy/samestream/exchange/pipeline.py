@@ -23,19 +23,13 @@ class Pipeline:
         if self.ended:
             return []
         template, normalizer = self.decoder.template, self.normalizer
-        if not (template and (delta := template.read(data, at))):
-            if deltas := self.decoder.feed(data):
-                for delta in deltas:
-                    delta.at = at
-                    self.producing = self.producing or delta.has_output
-                deltas = normalizer.feed(deltas)
-        elif delta.content and (choice := normalizer.choices[delta.index]).steady:  # as for most tokens
-            deltas = [delta] if choice.feed_text(delta) else []
-            if not choice.progress.cut:
-                return deltas
-            normalizer.end(delta, choice, None)
-        else:
+        if template and (delta := template.read(data, at)):
             deltas = normalizer.feed([delta])
+        elif deltas := self.decoder.feed(data):
+            for delta in deltas:
+                delta.at = at
+                self.producing = self.producing or delta.has_output
+            deltas = normalizer.feed(deltas)
         self.ended = self.decoder.ended or normalizer.error is not None
         self.satisfied = self.ended or normalizer.settled
         return deltas

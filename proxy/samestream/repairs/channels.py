@@ -50,6 +50,7 @@ class Channels(Stage):
         plausible = any(start[: len(one)] == one[: len(start)] for one in _STARTS)
         if not plausible or len(heading) > _LONGEST_HEADER + (0 if found else len(_MESSAGE)):
             self._state = self._plain
+            self.step_aside()
             return text
         if not found:
             self._tail = text

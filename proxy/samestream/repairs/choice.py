@@ -1,5 +1,7 @@
 """One choice of an answer: takes its deltas apart, runs them down the chain and puts them together again."""
 
+import re
+
 from samestream.core.events import Call, Delta, absorb_unknown, merged
 from samestream.core.repair import Flag, Repair
 from samestream.repairs import logprobs
@@ -55,7 +57,7 @@ class Choice:
             return None
         only_text = not (delta.reasoning or delta.calls or delta.logprobs or delta.suspect or delta.finish)
         if only_text and self.steady and 0 < len(delta.content) <= _PIECE:
-            return self.feed_text(delta)
+            return self._feed_text(delta)
         if delta.suspect or self._halves:
             self.steady = False
             self._join_characters(delta)
@@ -74,7 +76,16 @@ class Choice:
             self._shape_logprobs(delta, delta.logprobs)
         return self._collect(delta)
 
-    def feed_text(self, delta: Delta) -> Delta | None:
+    def trigger(self) -> re.Pattern[str] | None:
+        """Content in which this is not found would leave as it came. None if no such thing can be said now."""
+        patterns, stage = [], self._chain
+        while self.steady and (pattern := stage.trigger()) is not None:
+            patterns.append(pattern)
+            if (stage := stage.after) is self._output:
+                return re.compile("|".join(filter(None, patterns)) or "(?!)")
+        return None
+
+    def _feed_text(self, delta: Delta) -> Delta | None:
         """`feed` for a short piece of content and nothing else, while the choice is steady."""
         output = self._output
         self._chain.content(delta.content)

@@ -12,6 +12,9 @@ class EndTokens(Stage):
         self._whole: list[str] = []  # tokens that nothing but other tokens has followed yet
         self._tail = ""
 
+    def trigger(self) -> str | None:
+        return None if self._whole or self._tail else self._tokens.beginning
+
     def content(self, text: str) -> None:
         if not (self._whole or self._tail or self._tokens.may_begin(text)):
             self.after.content(text)

@@ -91,6 +91,9 @@ class LoopGuard(Stage):
         self._content = Repetition()
         self._reasoning = Repetition()
 
+    def trigger(self) -> str | None:
+        return "" if self._on_loop == "flag" else None
+
     def content(self, text: str) -> None:
         watch = self._content
         if len(text) < watch.room:

@@ -11,7 +11,8 @@ class Markers:
         self._longest = max(map(len, strings), default=1)
         # Most pieces of text hold no marker's first two characters, and need no further look.
         starts = {re.escape(string[:2]) for string in strings} | {re.escape(string[0]) + r"\Z" for string in strings}
-        self.may_begin = re.compile("|".join(sorted(starts)) or "(?!)").search
+        self.beginning = "|".join(sorted(starts)) or "(?!)"
+        self.may_begin = re.compile(self.beginning).search
 
     def find(self, text: str) -> tuple[int, str] | None:
         """The marker that ends first, as one character at a time would find it; of those, the longest."""
@@ -42,6 +43,9 @@ class Edges:
         self._at_start = at_start
         self._held: list[str] = []
         self.dropped = False
+
+    def trigger(self) -> str | None:
+        return None if self._at_start or self._held else r"\s\Z"
 
     def feed(self, text: str) -> str:
         if self._at_start:

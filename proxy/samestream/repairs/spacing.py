@@ -12,6 +12,9 @@ class Spacing(Stage):
         self._trim = trim
         self._edges = Edges(at_start=trim)
 
+    def trigger(self) -> str | None:
+        return self._edges.trigger()
+
     def content(self, text: str) -> None:
         self.emit(self._edges.feed(text))
 

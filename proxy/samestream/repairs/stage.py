@@ -27,6 +27,8 @@ class Progress:
 
 
 class Stage:
+    _aside = False
+
     def __init__(self, after: "Stage", progress: Progress) -> None:
         self.after = after
         self.progress = progress
@@ -37,6 +39,11 @@ class Stage:
     def step_aside(self) -> None:
         """From now on, content goes past this stage at no cost."""
         self.content = self.after.content  # type: ignore[method-assign]
+        self._aside = True
+
+    def trigger(self) -> str | None:
+        """A pattern for the pieces of content that it would now change or hold. None if that may be any."""
+        return "" if self._aside else None
 
     def content(self, text: str) -> None:
         self.after.content(text)

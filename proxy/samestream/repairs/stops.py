@@ -15,6 +15,9 @@ class Stops(Stage):
         self._tail = ""
         self._hit = False
 
+    def trigger(self) -> str | None:
+        return None if self._hit or self._tail else self._stops.beginning
+
     def content(self, text: str) -> None:
         if self._hit:
             return

@@ -38,6 +38,9 @@ class TextCalls(Stage):
         self._tail = ""
         self._block: _Block | None = self._open("")
 
+    def trigger(self) -> str | None:
+        return None if self._block or self._tail else self._openers.beginning
+
     def content(self, text: str) -> None:
         while text:
             if not (block := self._block):
