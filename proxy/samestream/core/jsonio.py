@@ -72,6 +72,11 @@ def nests_deeper(value: object, limit: int, source: bytes) -> bool:
     return True
 
 
+def listed(value: object, kind: type = object) -> list[Any]:
+    """The items of this kind, for a value that ought to be a list of them."""
+    return [item for item in value if isinstance(item, kind)] if isinstance(value, list) else []
+
+
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     """A copy with every string value changed."""
     if isinstance(value, dict):

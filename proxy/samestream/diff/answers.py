@@ -5,7 +5,7 @@ import typing
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from samestream.core.jsonio import Object, canonical
+from samestream.core.jsonio import Object, canonical, listed
 from samestream.core.record import Record
 from samestream.core.repair import Flag
 from samestream.diff.fields import common_start
@@ -58,9 +58,6 @@ def _choice(choice: Object) -> Said:
 
 def _tokens(logprobs: Object) -> list[Token]:
     """Log-probabilities pass through as backends send them, so nothing about their shape is certain."""
-
-    def listed(value: Any, kind: type = object) -> list[Any]:
-        return [item for item in value if isinstance(item, kind)] if isinstance(value, list) else []
 
     def token(text: Any, value: Any, rivals: Any) -> Token:
         pairs = (

@@ -75,12 +75,8 @@ def _failure(seen: Evidence) -> Cause | None:
 
 def _same(seen: Evidence) -> Cause | None:
     if seen.parting.verdict == "logprobs":
-        return (
-            "logprobs",
-            (
-                "The text is the same but its log-probabilities differ, as they do with another precision, "
-                "engine or batch."
-            ),
+        return "logprobs", (
+            "The text is the same but its log-probabilities differ, as they do with another precision, engine or batch."
         )
     return ("none", "The answers are the same.") if seen.parting.verdict == "identical" else None
 
@@ -175,22 +171,16 @@ def _hidden_default(seen: Evidence) -> Cause | None:
         if record.sampling != "untouched":
             continue
         if "temperature" not in asked:
-            return (
-                "hidden_default",
-                (
-                    f"{name} set no temperature under `sampling: untouched`, so its backend's hidden default "
-                    "applied, which is usually to sample."
-                ),
+            return "hidden_default", (
+                f"{name} set no temperature under `sampling: untouched`, so its backend's hidden default "
+                "applied, which is usually to sample."
             )
         both_alike = seen.a.sampling == seen.b.sampling and seen.a.dialect == seen.b.dialect
         for knob, value in pack.hidden_defaults.items() if pack and not both_alike else ():
             if knob not in asked:
-                return (
-                    "hidden_default",
-                    (
-                        f"{name} left {knob} to {record.dialect}, whose hidden default is known to be {value}; "
-                        "`sampling: deterministic` switches it off."
-                    ),
+                return "hidden_default", (
+                    f"{name} left {knob} to {record.dialect}, whose hidden default is known to be {value}; "
+                    "`sampling: deterministic` switches it off."
                 )
     return None
 
@@ -216,12 +206,9 @@ def _near_tie(seen: Evidence) -> Cause | None:
     if not (fork := seen.parting.fork) or not fork.near_tie:
         return None
     tokens = f"{_quoted(fork.a)} and {_quoted(fork.b)}"
-    return (
-        "near_tie",
-        (
-            f"A near tie between the tokens {tokens} (log-probabilities {fork.gap:g} apart), which batching or "
-            "rounding can flip; only `mode: pin` rules it out."
-        ),
+    return "near_tie", (
+        f"A near tie between the tokens {tokens} (log-probabilities {fork.gap:g} apart), which batching or "
+        "rounding can flip; only `mode: pin` rules it out."
     )
 
 
@@ -229,12 +216,9 @@ def _weaker_signs(seen: Evidence) -> Cause | None:
     if found := seen.of_kind("text_rules"):
         return "text_rules", f"Other text rules applied (A: {found.a}; B: {found.b})."
     if found := seen.of_kind("prompt_tokens"):
-        return (
-            "template",
-            (
-                f"The same input made {found.a} prompt tokens in A and {found.b} in B, so the chat template or "
-                "the tokenizer differs."
-            ),
+        return "template", (
+            f"The same input made {found.a} prompt tokens in A and {found.b} in B, so the chat template or "
+            "the tokenizer differs."
         )
     if found := seen.of_kind("model"):
         return "model", f"They were asked of different models (A: {found.a}; B: {found.b})."
@@ -244,12 +228,9 @@ def _weaker_signs(seen: Evidence) -> Cause | None:
         if record.sampling == "untouched" and not parameters(record, seen.packs).keys() >= {*_PENALTIES}
     ]
     if untouched and (seen.of_kind("sampling") or seen.of_kind("backend")):
-        return (
-            "hidden_default",
-            (
-                f"Perhaps a hidden default, since {' and '.join(untouched)} left the penalties to the backend; "
-                "`samestream doctor` can tell."
-            ),
+        return "hidden_default", (
+            f"Perhaps a hidden default, since {' and '.join(untouched)} left the penalties to the backend; "
+            "`samestream doctor` can tell."
         )
     return None
 

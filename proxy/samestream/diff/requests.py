@@ -152,24 +152,18 @@ def _message(where: str, a: Object, b: Object) -> Iterator[Finding]:
         if one != other:
             yield from _pictures(f"the image in {where}", one, other)
     yield from _texts(where, text_of(a), text_of(b))
-    rest = [
-        message
-        | {
-            "content": [
-                _other_fields(part) for part in sorted(message["content"], key=lambda part: str(part.get("type")))
-            ]
-        }
-        for message in (a, b)
-    ]
-    for side in rest:
-        side["content"] = [part for part in side["content"] if part]
-    for difference in differences(rest[0], rest[1], where):
+    for difference in differences(_beside_text_and_pictures(a), _beside_text_and_pictures(b), where):
         if "order of keys" not in difference.path:
             yield Finding("message", difference.path, *difference.sides())
 
 
+def _beside_text_and_pictures(message: Object) -> Object:
+    """Its other fields and those of its parts, such as `detail` or audio."""
+    parts = sorted(message["content"], key=lambda part: str(part.get("type")))
+    return message | {"content": list(filter(None, map(_other_fields, parts)))}
+
+
 def _other_fields(part: Object) -> Object:
-    """What a part holds besides its text or its picture, such as `detail` or audio."""
     inner = part.get("image_url")
     fields = part | (inner if isinstance(inner, dict) else {})
     return {key: value for key, value in fields.items() if key not in ("type", "text", "image_url", "url")}

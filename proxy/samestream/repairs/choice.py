@@ -2,37 +2,16 @@
 
 import re
 
-from samestream.core.events import Call, Delta, absorb_unknown, merged
+from samestream.core.events import Call, Delta, absorb_unknown
 from samestream.core.repair import Flag, Repair
 from samestream.repairs import logprobs
 from samestream.repairs.chain import build_chain
 from samestream.repairs.characters import Halves
 from samestream.repairs.rules import TextRules
-from samestream.repairs.stage import Notes, Progress, Stage
+from samestream.repairs.stage import Notes, Output, Progress
 
 # Stages slice what they are given. Bounded pieces keep their cost linear for an answer that comes whole.
 _PIECE = 2048
-
-
-class _Output(Stage):
-    """The end of the chain."""
-
-    def __init__(self) -> None:
-        self.texts: list[str] = []
-        self.content = self.texts.append  # type: ignore[assignment]
-        self.thoughts: list[str] = []
-        self.calls: dict[int | None, Call] = {}  # by index, since clients expect each once in a chunk
-
-    def reasoning(self, text: str) -> None:
-        self.thoughts.append(text)
-
-    def call(self, piece: Call) -> None:
-        if (earlier := self.calls.setdefault(piece.index, piece)) is not piece:
-            earlier.arguments += piece.arguments
-            earlier.extra = merged(earlier.extra, piece.extra)
-
-    def close(self, complete: bool) -> None:
-        """Holds nothing back."""
 
 
 class Choice:
@@ -41,7 +20,7 @@ class Choice:
         self.steady = False  # it has said something, has not ended, and nothing waits to be joined to the next delta
         self._rules = rules
         self._repaired = notes.repairs.add
-        self._output = _Output()
+        self._output = Output()
         self._chain = build_chain(rules, index, self._output, self.progress)
         self._index = index
         self._spare: Delta | None = None  # the unknown fields of dropped deltas

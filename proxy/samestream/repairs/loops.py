@@ -9,7 +9,7 @@ import re
 from samestream.config.schema import OnLoop
 from samestream.core.errors import ApiError
 from samestream.core.repair import Flag, Repair
-from samestream.repairs.stage import Progress, Stage
+from samestream.repairs.stage import Notes, Output, Progress, Stage
 
 _STEP = 100  # characters between two looks
 _PROBE = 200  # this much must have occurred before for a run to begin
@@ -66,22 +66,6 @@ class Repetition:
         return self._run >= max(limit[0], limit[1] * self._period)
 
 
-def holds_loop(text: str, at_token_limit: bool) -> bool:
-    """What `LoopGuard` would find in a whole answer."""
-    if len(text) < (_LOOP_AT_TOKEN_LIMIT if at_token_limit else _LOOP)[0]:
-        return False
-    watch, at = Repetition(), 0
-    while len(piece := text[at : at + watch.room]) == watch.room:
-        at += len(piece)
-        watch.fresh.append(piece)
-        watch.look()
-        if watch.exceeds(_LOOP):
-            return True
-    watch.fresh.append(piece)
-    watch.look()
-    return at_token_limit and watch.exceeds(_LOOP_AT_TOKEN_LIMIT)
-
-
 class LoopGuard(Stage):
     """First in the chain, so that it also sees the text that later stages hold back."""
 
@@ -116,8 +100,9 @@ class LoopGuard(Stage):
 
     def _examine(self, watch: Repetition, text: str) -> None:
         forward = self.after.content if watch is self._content else self.after.reasoning
-        while text and not self.progress.cut:
-            piece, text = text[: watch.room], text[watch.room :]
+        at = 0
+        while (piece := text[at : at + watch.room]) and not self.progress.cut:
+            at += len(piece)
             watch.fresh.append(piece)
             watch.room -= len(piece)
             forward(piece)
@@ -142,6 +127,17 @@ class LoopGuard(Stage):
         self.after.close(False)
         self.progress.cut = self.progress.cut or "length"
         self.repaired(Repair.cut_loop)
+
+
+def holds_loop(text: str, at_token_limit: bool) -> bool:
+    """Whether the guard would flag this whole answer."""
+    if len(text) < (_LOOP_AT_TOKEN_LIMIT if at_token_limit else _LOOP)[0]:
+        return False
+    progress = Progress(Notes(), finish="length" if at_token_limit else None)
+    guard = LoopGuard(Output(), progress, "flag")
+    guard.content(text)
+    guard.close(True)
+    return bool(progress.notes.flags)
 
 
 def _is_row(unit: str) -> bool:

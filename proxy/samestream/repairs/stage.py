@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from samestream.core.errors import ApiError
-from samestream.core.events import Call
+from samestream.core.events import Call, merged
 from samestream.core.repair import Flag, Repair
 
 
@@ -61,3 +61,24 @@ class Stage:
     def emit(self, text: str) -> None:
         if text:
             self.after.content(text)
+
+
+class Output(Stage):
+    """The end of the chain."""
+
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+        self.content = self.texts.append  # type: ignore[assignment]
+        self.thoughts: list[str] = []
+        self.calls: dict[int | None, Call] = {}  # by index, since clients expect each once in a chunk
+
+    def reasoning(self, text: str) -> None:
+        self.thoughts.append(text)
+
+    def call(self, piece: Call) -> None:
+        if (earlier := self.calls.setdefault(piece.index, piece)) is not piece:
+            earlier.arguments += piece.arguments
+            earlier.extra = merged(earlier.extra, piece.extra)
+
+    def close(self, complete: bool) -> None:
+        """Holds nothing back."""

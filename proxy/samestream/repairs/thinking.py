@@ -20,6 +20,10 @@ class Thinking(Stage):
         self._tail = ""
         self._state: Callable[[str], None] = self._before
 
+    def step_aside(self) -> None:
+        super().step_aside()
+        self._state = self.after.content  # an earlier stage may still call the old `content`
+
     def content(self, text: str) -> None:
         self._state(text)
 
@@ -70,12 +74,10 @@ class Thinking(Stage):
 
     def _behind(self, text: str) -> None:
         if text := text.lstrip():
-            self._state = self.after.content
             self.step_aside()
-            self._state(text)
+            self.emit(text)
 
     def _give_up(self) -> None:
-        self._state = self.after.content
         self.step_aside()
         self.emit(self._edges.release() + self._tail)
         self._tail = ""

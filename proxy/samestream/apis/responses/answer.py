@@ -9,7 +9,7 @@ from samestream.apis.responses.history import item_id
 from samestream.apis.responses.tools import Toolbox, custom_input
 from samestream.core.errors import ApiError
 from samestream.core.events import Delta, Ending
-from samestream.core.jsonio import Object
+from samestream.core.jsonio import Object, listed
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 # A block's content part: its type, and the field that holds its text.
@@ -47,10 +47,10 @@ def _logprobs(entries: list[Object]) -> list[Object]:
         token = str(entry.get("token", ""))
         return {"token": token, "logprob": entry.get("logprob"), "bytes": entry.get("bytes") or list(token.encode())}
 
-    def objects(values: object) -> list[Object]:
-        return [value for value in values if type(value) is dict] if type(values) is list else []
-
-    return [plain(one) | {"top_logprobs": [*map(plain, objects(one.get("top_logprobs")))]} for one in objects(entries)]
+    return [
+        plain(one) | {"top_logprobs": [*map(plain, listed(one.get("top_logprobs"), dict))]}
+        for one in listed(entries, dict)
+    ]
 
 
 def _part(block: Block, filled: bool) -> Object:

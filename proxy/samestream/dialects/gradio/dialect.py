@@ -1,31 +1,30 @@
-"""Runs a request as a chain of calls in a session of its own, as a browser tab would."""
+"""Surveys an app, and plans the calls that make it answer a request."""
 
 import contextlib
-import secrets
-from typing import Any
 
 import yaml
 
 from samestream.config.packs import Common, DialectPack
 from samestream.config.schema import AppMapping
-from samestream.core import jsonio
 from samestream.core.errors import ApiError, bad_answer
 from samestream.core.jsonio import Object
 from samestream.core.request import Request
 from samestream.dialects.decoder import Expected
 from samestream.dialects.dialect import Dialect, Handling, Outgoing
 from samestream.dialects.gradio.app import App, Link, Slot
-from samestream.dialects.gradio.decoder import GradioDecoder, job_failure
+from samestream.dialects.gradio.decoder import GradioDecoder
 from samestream.dialects.gradio.inputs import (
     CONVERSATION,
-    Knobs,
     Turn,
     assign_roles,
     history_for,
     turns_of,
     unsupported,
+    variable_in,
 )
-from samestream.dialects.script import Script, Step, fetch_json
+from samestream.dialects.gradio.knobs import Knobs
+from samestream.dialects.gradio.session import Session
+from samestream.dialects.script import Script, fetch_json
 
 
 class Gradio(Dialect):
@@ -68,10 +67,10 @@ class _Surveyed(Gradio):
         *history, last = (turn for turn in turns if turn.role != "system")
         chain = self._chain(bool(history))
         slots = {
-            self.common.aliases.get(value[1:], value[1:]): link.endpoint.inputs[at]
+            self.common.aliases.get(name, name): link.endpoint.inputs[at]
             for link in chain
             for at, value in link.mapped.items()
-            if isinstance(value, str) and value.startswith("$")
+            if (name := variable_in(value)) is not None
         }
         knobs = Knobs(request, {name: slot for name, slot in slots.items() if name not in CONVERSATION}, self.common)
         values = knobs.values | self._conversation(turns, history, last, slots)
@@ -93,7 +92,7 @@ class _Surveyed(Gradio):
             knobs.ignored,
             Expected(request.kind == "chat", stream, request.model, 1, sent=body),
         )
-        session = _Session(self._app, values, outgoing)
+        session = Session(self._app, values, outgoing)
         answering = next(at for at, link in enumerate(chain) if link.output is not None)
         outgoing.before = session.start(turns, chain[: answering + 1])
         outgoing.after = session.run(chain[answering + 1 :]) if chain[answering + 1 :] else None
@@ -150,82 +149,3 @@ def _answers_in_chatbot(chain: list[Link]) -> bool:
 def _describe(slot: Slot) -> str:
     span = f" {slot.props['minimum']} to {slot.props['maximum']}" if slot.kind == "slider" else ""
     return f"{name}: {slot.kind}{span}" if (name := slot.name or slot.label) else slot.kind + span
-
-
-class _Session:
-    def __init__(self, app: App, values: Object, outgoing: Outgoing) -> None:
-        self._prefix = app.prefix
-        self._values = values
-        self._outgoing = outgoing
-        self._hash = secrets.token_hex(12)
-        self._shown: dict[int, Any] = {}  # what the page's components would hold by now
-
-    def start(self, turns: list[Turn], chain: list[Link]) -> Script[None]:
-        for turn in turns:
-            for file, (extension, data) in zip(turn.files, turn.pictures, strict=True):
-                file |= {
-                    "path": (yield from self._upload(extension, data)),
-                    "orig_name": f"image.{extension}",
-                    "mime_type": f"image/{extension}",
-                }
-        yield from self.run(chain[:-1])
-        self._outgoing.method, self._outgoing.path = "GET", (yield from self._join(chain[-1]))
-
-    def run(self, chain: list[Link]) -> Script[None]:
-        for link in chain:
-            if link.endpoint.queued:
-                data = _result((yield Step("GET", (yield from self._join(link)))))
-            else:
-                data = (yield from fetch_json(f"{self._prefix}/run/predict", self._call(link))).get("data", ())
-            for slot, value in zip(link.endpoint.outputs, data, strict=False):
-                if not (isinstance(value, dict) and value.get("__type__") == "update"):
-                    self._shown[slot.component] = value
-                elif "value" in value:
-                    self._shown[slot.component] = value["value"]
-
-    def _upload(self, extension: str, data: bytes) -> Script[str]:
-        boundary = secrets.token_hex(16)
-        head = f'--{boundary}\r\ncontent-disposition: form-data; name="files"; filename="image.{extension}"\r\n\r\n'
-        form = head.encode() + data + f"\r\n--{boundary}--\r\n".encode()
-        answer = yield Step("POST", f"{self._prefix}/upload", form, f"multipart/form-data; boundary={boundary}")
-        try:
-            return str(jsonio.loads(answer)[0])
-        except (ValueError, LookupError, TypeError):
-            raise bad_answer("the Gradio app did not accept an uploaded image") from None
-
-    def _call(self, link: Link) -> Object:
-        data = []
-        for at, slot in enumerate(link.endpoint.inputs):
-            value = self._shown.get(slot.component, slot.props.get("value"))
-            if at in link.mapped:
-                mapped = link.mapped[at]
-                value = (
-                    self._values.get(mapped[1:], value)
-                    if isinstance(mapped, str) and mapped.startswith("$")
-                    else mapped
-                )
-            self._shown[slot.component] = value
-            data.append(None if slot.kind == "state" else "" if value is None and slot.kind == "textbox" else value)
-        if link.output is not None or not self._outgoing.path:  # later calls come after the record has closed
-            self._outgoing.body["calls"].append({"endpoint": link.endpoint.name or link.endpoint.index, "data": data})
-        return {"data": data, "fn_index": link.endpoint.index, "session_hash": self._hash}
-
-    def _join(self, link: Link) -> Script[str]:
-        """Queues a job, and returns the path of its stream."""
-        joined = yield from fetch_json(f"{self._prefix}/queue/join", self._call(link), starts_work=True)
-        if not isinstance(joined, dict) or "event_id" not in joined:
-            raise bad_answer("the Gradio app did not queue the job")
-        job = {"session_hash": self._hash, "fn_index": link.endpoint.index, "event_id": joined["event_id"]}
-        self._outgoing.abort = f"{self._prefix}/cancel", job
-        return f"{self._prefix}/queue/data?session_hash={self._hash}"
-
-
-def _result(stream: bytes) -> list[Any]:
-    for line in stream.splitlines():
-        with contextlib.suppress(ValueError, AttributeError):
-            message = jsonio.loads(line.removeprefix(b"data:"))
-            if failure := job_failure(message):
-                raise failure
-            if message.get("msg") == "process_completed":
-                return list(message["output"]["data"])
-    raise bad_answer("the Gradio app ended a call of the chain without a result")

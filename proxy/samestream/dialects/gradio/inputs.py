@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from samestream.config.packs import Common, DialectPack
+from samestream.config.packs import DialectPack
 from samestream.core.errors import ApiError, bad_request
 from samestream.core.jsonio import Object
 from samestream.core.pictures import inline_bytes, url_of
@@ -17,6 +17,11 @@ _NUMBERS = ("slider", "number", "radio", "dropdown")
 
 def unsupported(problem: str) -> ApiError:
     return ApiError(400, problem, "unsupported_input", param="messages")
+
+
+def variable_in(mapped: Any) -> str | None:
+    """`name` for `$name`. Any other value in a mapping is a constant."""
+    return mapped[1:] if isinstance(mapped, str) and mapped.startswith("$") else None
 
 
 @dataclass
@@ -102,61 +107,3 @@ def assign_roles(chain: list[Link], pack: DialectPack) -> None:
             if at in link.mapped:
                 filled.add(slot.component)
         filled.update(slot.component for slot in link.endpoint.outputs)
-
-
-class Knobs:
-    """A request's sampler values, as near as an app's sliders allow."""
-
-    def __init__(self, request: Request, slots: dict[str, Slot], common: Common) -> None:
-        self.values: Object = {}
-        self.injected: Object = {}
-        self._slots = slots
-        params, managed = request.params, request.sampling != "untouched"
-        wanted = {name: params[name] for name in slots if name in params}
-        for name, slot in slots.items() if managed else ():
-            if name not in params and name not in request.dropped:
-                neutral = slot.props.get("maximum") if name == "max_tokens" else (common.neutral.get(name) or [None])[0]
-                wanted[name] = (not request.greedy) if name == "do_sample" else neutral
-        if "top_k" in wanted and wanted["top_k"] is not None and wanted["top_k"] <= 0:
-            wanted["top_k"] = 0 if self._within("top_k", 0) == 0 else slots["top_k"].props.get("maximum")
-        greedy = request.greedy and self._make_greedy(wanted, params)
-        self.values = {name: self._within(name, value) for name, value in wanted.items() if value is not None}
-        added = request.assumed | request.ruled
-        self.injected = {name: value for name, value in self.values.items() if name not in params or name in added}
-        met = {name for name, value in self.values.items() if value == wanted[name]} | (
-            {"temperature", "seed"} if greedy else set()
-        )
-        idle = {
-            "messages",
-            "prompt",
-            "stop",
-            *common.bookkeeping,
-            *(["seed"] if request.greedy and "seed" in added else []),
-        }
-        self.ignored = [
-            request.spelling.get(name, name)
-            for name, value in params.items()
-            if name not in met and name not in idle and not common.is_neutral(name, value)
-        ]
-
-    def _make_greedy(self, wanted: Object, params: Object) -> bool:
-        """Most temperature sliders stop at 0.1, and a lower value is an error."""
-        if wanted.get("do_sample") is False or ("temperature" in wanted and self._within("temperature", 0) == 0):
-            return True
-        if "top_k" in self._slots and self._within("top_k", 1) == 1:
-            wanted["top_k"] = 1
-            return True
-        if "top_p" in self._slots and "top_p" not in params:
-            wanted["top_p"] = self._within("top_p", 0.01)  # nearly greedy
-        return False
-
-    def _within(self, name: str, value: Any) -> Any:
-        slot = self._slots[name]
-        if type(value) not in (int, float):
-            return value
-        if choices := [one[-1] if isinstance(one, list) else one for one in slot.props.get("choices") or ()]:
-            return next((one for one in choices if str(one) == f"{value:g}"), slot.props.get("value"))
-        for bound, pick in (("minimum", max), ("maximum", min)):
-            if slot.props.get(bound) is not None:
-                value = pick(value, slot.props[bound])
-        return value
