@@ -1,9 +1,12 @@
 """Tokens that take the lane reach the client, the journal and later callers just as all others do."""
 
 import asyncio
+import functools
 import json
 import re
+from unittest import mock
 
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -31,7 +34,7 @@ def run(reads, lanes, **options):
         deltas += lane.close(raw) if lane else []
         deltas += (fresh := pipeline.feed(read, at))
         writes.append(encoder.deltas(fresh))
-        going_on = lanes and fresh and not pipeline.satisfied
+        going_on = lanes and pipeline.repeating and not pipeline.satisfied
         lane = Lane.open(pipeline, encoder, writes.append, 1 << 20) if going_on else None
     deltas += lane.close(raw) if lane else []
     tails, ending = pipeline.close()
@@ -51,6 +54,8 @@ options = st.fixed_dictionaries(
         "stop": st.sampled_from([["END"], ["\n", "aEND"]]),
         "tools": st.just(tools("f")),
         "rules": st.sampled_from([[{"trim": True}], [{"on_loop": "stop"}], [{"reasoning": "inline"}]]),
+        "n": st.just(2),
+        "prompt": st.just("Hi"),
         "stream_options": st.just({"include_usage": True}),
     },
 )
@@ -71,8 +76,13 @@ def test_the_lane_equals_the_general_path(runs, options):
 
 def test_plain_text_takes_the_lane_unless_a_stage_has_to_see_all_of_it():
     reads = [sse(text(word)) for word in WORDS]
-    assert run(reads, True)[1] == run(reads, True, tools=tools("f"), stop="END")[1] == 6
+    assert run(reads, True)[1] == run(reads, True, tools=tools("f"), stop="END")[1] == 5
     assert [run(reads, True, rules=[rule])[1] for rule in ({"on_loop": "stop"}, {"reasoning": "inline"})] == [0, 0]
+
+
+@pytest.fixture(params=[0, 1], ids=["direct", "retrying"])
+def start(start, request):
+    return functools.partial(start, main={"retries": request.param})
 
 
 async def in_step(proxy, backend, words):
@@ -88,9 +98,11 @@ async def in_step(proxy, backend, words):
 
 
 async def test_a_client_that_leaves_has_all_that_it_got_recorded(proxy, backend):
-    response, _ = await in_step(proxy, backend, WORDS)
+    with mock.patch.object(Lane, "carry", autospec=True, side_effect=Lane.carry) as carry:
+        response, _ = await in_step(proxy, backend, WORDS)
     response.close()
     (record,) = await eventually(proxy.records)
+    assert carry.call_count == 5
     assert (record.outcome, [delta.content for delta in record.deltas]) == ("cancelled", WORDS)
     assert record.raw.pieces == [sse(text(word)) for word in WORDS]
     assert record.raw.times == [delta.at for delta in record.deltas]

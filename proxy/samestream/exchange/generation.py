@@ -18,7 +18,7 @@ from samestream.dialects.script import Script
 from samestream.exchange.delivery import Delivery
 from samestream.exchange.lane import Lane
 from samestream.exchange.pipeline import Pipeline
-from samestream.exchange.source import Listener, Source
+from samestream.exchange.source import Source
 from samestream.policy.plan import Plan
 from samestream.repairs.loops import NAN_ADVICE
 from samestream.upstream.backend import Backend
@@ -71,14 +71,6 @@ class Generation(Source):
         self._preparing: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None  # the wait before another try, or the grace after a stop hit
         self._turn = backend.pool.enter(self._dispatch, wish)
-
-    def attach(self, listener: Listener) -> None:
-        self._close_lane()
-        super().attach(listener)
-
-    def detach(self, listener: Listener) -> None:
-        super().detach(listener)
-        self._close_lane()
 
     @property
     def worth_joining(self) -> bool:
@@ -171,7 +163,7 @@ class Generation(Source):
         if self._lane:
             if self._lane.carry(data, at):
                 return
-            self._close_lane()
+            self.close_lane()
         if too_large := self.size > self._most:
             data = data[: self._most - self.size]
         self._raw.pieces.append(data)
@@ -180,10 +172,10 @@ class Generation(Source):
             self._publish(deltas)
         if self._pipeline.satisfied or too_large:
             self._wind_up()
-        elif deltas and len(self._listeners) == 1 and isinstance(client := self._listeners[0], Delivery):
+        elif self._pipeline.repeating and isinstance(client := self.lone_client(), Delivery):
             self._lane = Lane.open(self._pipeline, client.encoder, client.write, self._most - self.size)
 
-    def _close_lane(self) -> None:
+    def close_lane(self) -> None:
         lane, self._lane = self._lane, None
         if lane:
             self.deltas += lane.close(self._raw)
@@ -208,7 +200,7 @@ class Generation(Source):
 
     def _end(self, lost: ApiError | None, finished: bool) -> None:
         try:
-            self._close_lane()
+            self.close_lane()
             deltas, ending = self._pipeline.close(lost)
         except Exception:
             deltas, ending = [], Ending(error=internal_error())

@@ -15,6 +15,7 @@ class Pipeline:
         self.decoder = dialect.decoder(expected, self.notes.repairs, max_event)
         self.normalizer = Normalizer(rules, self.notes, dialect.finish_reasons, expected.choices)
         self.producing = False  # the backend has sent output, though it may all be held back
+        self.repeating = False  # the last read was one event like that before it
         self.ended = False  # no more bytes are needed
         self.satisfied = False  # at most the usage is
 
@@ -23,7 +24,9 @@ class Pipeline:
         if self.ended:
             return []
         template, normalizer = self.decoder.template, self.normalizer
-        if template and (delta := template.read(data, at)):
+        delta = template.read(data, at) if template else None
+        self.repeating = delta is not None
+        if delta:
             deltas = normalizer.feed([delta])
         elif deltas := self.decoder.feed(data):
             for delta in deltas:

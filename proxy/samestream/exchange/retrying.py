@@ -87,6 +87,10 @@ class Retrying(Source):
         if self._current:
             self._current.resume()
 
+    def close_lane(self) -> None:
+        if self._current:
+            self._current.close_lane()
+
     async def _try(self, wait: float) -> None:
         if wait:
             await asyncio.sleep(wait)
@@ -101,7 +105,10 @@ class Retrying(Source):
             self._current.attach(self)
 
     def on_deltas(self, deltas: list[Delta]) -> None:
-        self._publish(deltas)
+        if self._current:  # its output is final; the list is shared because a lane adds to it later
+            self.deltas, self.first_output = self._current.deltas, self._current.first_output
+        for listener in self._listeners:
+            listener.on_deltas(deltas)
 
     def on_change(self) -> None:
         if self._current and self._current.ending:

@@ -24,6 +24,7 @@ class Source:
         self._listeners: list[Listener] = []
 
     def attach(self, listener: Listener) -> None:
+        self.close_lane()
         self._listeners.append(listener)
         if len(self._listeners) > 1:
             self.resume()  # one slow client must not hold up the others
@@ -32,7 +33,16 @@ class Source:
 
     def detach(self, listener: Listener) -> None:
         self._listeners.remove(listener)
+        self.close_lane()
         self.resume()
+
+    def lone_client(self) -> Listener | None:
+        """Its only listener, looking through a source that relays it."""
+        listener = self._listeners[0] if len(self._listeners) == 1 else None
+        return listener.lone_client() if isinstance(listener, Source) else listener
+
+    def close_lane(self) -> None:
+        """Brings `deltas` up to date with what a lone client has been sent."""
 
     @property
     def worth_joining(self) -> bool:

@@ -28,6 +28,7 @@ class Choice:
         self._last_call: Call | None = None
         self._said_something = False
         self._offset = 0
+        self._trigger: re.Pattern[str] | None = None
 
     def feed(self, delta: Delta) -> Delta | None:
         """Repairs `delta` in place. Returns it, unless nothing of it is left to send."""
@@ -61,7 +62,10 @@ class Choice:
         while self.steady and (pattern := stage.trigger()) is not None:
             patterns.append(pattern)
             if (stage := stage.after) is self._output:
-                return re.compile("|".join(filter(None, patterns)) or "(?!)")
+                joined = "|".join(filter(None, patterns)) or "(?!)"
+                if not self._trigger or self._trigger.pattern != joined:  # many stop strings would overrun re's cache
+                    self._trigger = re.compile(joined)
+                return self._trigger
         return None
 
     def _feed_text(self, delta: Delta) -> Delta | None:
