@@ -6,7 +6,7 @@ A property test holds the lane equal to the general path.
 
 import re
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 from samestream.apis.base import Encoder, Frame, event_json
 from samestream.core.events import Delta
@@ -32,7 +32,7 @@ class Lane:
         self._frame = frame
         self._write = write
         self._room = min(room, _LONGEST)
-        self._carried: list[tuple[bytes, str, int]] = []
+        self._carried: list[Any] = []  # read, text, time, read, ...: freed tuples would pin pages of memory
 
     @classmethod
     def open(cls, pipeline: Pipeline, encoder: Encoder, write: Write, room: int) -> Self | None:
@@ -49,14 +49,14 @@ class Lane:
         if self._room < 0 or not (text := self._template.text(data)) or self._trigger.search(text):
             return False
         self._write(event_json(text).join(self._frame))
-        self._carried.append((data, text, at))
+        self._carried += data, text, at
         return True
 
     def close(self, raw: Raw) -> list[Delta]:
         """Adds its reads to `raw`, and returns what the client was sent."""
         if not self._carried:
             return []
-        reads, texts, times = zip(*self._carried, strict=True)
+        reads, texts, times = (self._carried[start::3] for start in range(3))
         raw.pieces += reads
         raw.times += times
         self._pipeline.normalizer.feed([self._template.delta("".join(texts))])  # the loop guard has to see it
