@@ -1,22 +1,16 @@
 """Brings log-probabilities into the shape that the route has at OpenAI."""
 
-from typing import Any
-
-from samestream.core.jsonio import NO_PROBABILITY, Object
-
-
-def _entries(value: Any) -> list[Object]:
-    return [entry for entry in value if isinstance(entry, dict)] if isinstance(value, list) else []
+from samestream.core.jsonio import NO_PROBABILITY, Object, listed
 
 
 def complete_for_chat(logprobs: Object) -> bool:
     """Fills in what typed clients require. Returns whether an entry lacked something."""
     logprobs.setdefault("refusal", None)
     lacking = False
-    for token in _entries(logprobs.setdefault("content", None)):
+    for token in listed(logprobs.setdefault("content", None), dict):
         if token.get("top_logprobs") is None:
             token["top_logprobs"], lacking = [], True
-        for entry in (token, *_entries(token["top_logprobs"])):
+        for entry in (token, *listed(token["top_logprobs"], dict)):
             if entry.get("logprob") is None:  # how some servers write NaN
                 entry["logprob"], lacking = NO_PROBABILITY, True
             if "bytes" not in entry:
@@ -27,11 +21,11 @@ def complete_for_chat(logprobs: Object) -> bool:
 def as_completion(logprobs: Object, offset: int) -> tuple[Object, int]:
     """The completions shape of chat-shaped values, and the offset at which the next token starts."""
     shaped: Object = {"tokens": [], "token_logprobs": [], "top_logprobs": [], "text_offset": []}
-    for entry in _entries(logprobs["content"]):
+    for entry in listed(logprobs["content"], dict):
         token = str(entry.get("token", ""))
         shaped["tokens"].append(token)
         shaped["token_logprobs"].append(entry.get("logprob"))
-        rivals = _entries(entry.get("top_logprobs"))
+        rivals = listed(entry.get("top_logprobs"), dict)
         shaped["top_logprobs"].append({str(rival.get("token")): rival.get("logprob") for rival in rivals})
         shaped["text_offset"].append(offset)
         offset += len(token)
