@@ -13,6 +13,7 @@ import numpy
 import safetensors
 
 CONTEXT = 2048  # small, so that an over-long prompt is cheap
+FILES = ("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
 
 # The model's own template, extended to show tools and earlier calls.
 TEMPLATE = (
@@ -88,11 +89,8 @@ def write_gguf(source, config, target):
 
 def main(folder):
     source = folder / "smol"
-    huggingface_hub.snapshot_download(
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
-        local_dir=source,
-        allow_patterns=["*.json", "*.txt", "model.safetensors"],
-    )
+    for name in FILES:  # by name, because not every mirror of the hub can list a repository
+        huggingface_hub.hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", name, local_dir=source)
     config = update_json(source / "config.json", max_position_embeddings=CONTEXT, torch_dtype="float32")
     update_json(source / "tokenizer_config.json", chat_template=TEMPLATE)
     write_gguf(source, config, folder / "smol-f32.gguf")
