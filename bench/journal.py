@@ -25,9 +25,10 @@ from playwright.async_api import async_playwright
 from samestream.config.load import load_setup
 from samestream.console.app import console_running
 from samestream.core.record import Record
-from samestream.journal.places import open_store
+from samestream.journal.opening import open_store
 from samestream.journal.selection import Selection
-from samestream.server.lifecycle import listening, running
+from samestream.server.lifecycle import running
+from samestream.server.listener import listening
 
 PROSE = " ".join(" ".join(pydoc_data.topics.topics.values()).split())
 TURNS = 100

@@ -9,9 +9,8 @@ from samestream.apis.openai import CHAT, parse
 from samestream.config.load import load_setup
 from samestream.core.answer import gather
 from samestream.dialects.dialect import Dialect
-from samestream.exchange.generation import encode
-from samestream.exchange.pipeline import Pipeline
 from samestream.policy.plan import Policy
+from samestream.stream.pipeline import Pipeline, encode
 
 SETUP = load_setup({"upstream": "http://unused"})
 REQUEST = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "stream": True, "stop": ["a" * 999 + "b"]}
@@ -63,7 +62,7 @@ def cost(reads: list[bytes]) -> float:
     began, seen = time.process_time(), []
     for read in [*reads, b"data: [DONE]\n\n"]:
         seen += (deltas := pipeline.feed(read))
-        encoder.deltas(deltas)
+        encoder.encode(deltas)
     tails, ending = pipeline.close()
     assert not ending.error, ending.error
     gather(seen + tails)

@@ -19,7 +19,7 @@ import aiohttp
 import uvloop
 from aiohttp import web
 
-from samestream.server.lifecycle import listening
+from samestream.server.listener import listening
 
 CHUNKS = [{"choices": [{"index": 0, "delta": {"content": f" word{at}"}}]} for at in range(10)]
 STREAM = b"".join(b"data: %b\n\n" % json.dumps(chunk).encode() for chunk in CHUNKS)

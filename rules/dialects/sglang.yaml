@@ -4,4 +4,4 @@ detect:
   owned_by: sglang
   probes: {/get_model_info: model_path}  # not /health, which generates a token
 abort: {id_field: rid, path: /abort_request}
-names_stop: true
+max_stops: null

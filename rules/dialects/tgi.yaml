@@ -10,10 +10,13 @@ parameters:
   presence_penalty: {send_as: []}
   repetition_penalty: {neutral: omit, send_as: presence_penalty, add: -2}
   logit_bias: {send_as: []}  # typed as an array, so OpenAI's object is refused
+variants:
+  # Its completions route has no presence_penalty, and takes the real name.
+  - {kind: completion, parameters: {repetition_penalty: {neutral: omit}}}
 ignores: [n, top_k, min_p, typical_p, tfs_z, mirostat, repeat_last_n, stop_token_ids]
 roles: {developer: system}
 join_text_parts: true
-null_content_with_calls: true  # a message with any content, even "", loses its tool calls
+null_content_with_calls: true  # a message with any content, even "", loses its tool calls, so the two are sent apart
 response_format: value
 max_stops: 4
 scores_prompts: false

@@ -15,3 +15,4 @@ tokenizer:
   chat: {path: /tokenize, answer: tokens}
   takes_ids: true
 names_stop: true
+max_stops: 4  # more get a 400

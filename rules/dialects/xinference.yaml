@@ -13,6 +13,18 @@ ignores: [n, seed, logprobs, frequency_penalty, presence_penalty, min_p, typical
 variants:
   - {when: {model_engine: llama.cpp}, ignores: [n, repetition_penalty, tfs_z]}
   - {when: {model_engine: vLLM}, ignores: [n, typical_p, tfs_z, mirostat, repeat_last_n]}
+  # This engine gives SGLang every field of the request as a sampling parameter, and an unknown one gets a 500.
+  - when: {model_engine: SGLang}
+    ignores: [n]
+    abort: false  # it would need a `request_id`
+    parameters:
+      top_k: {neutral: -1, omit_when_greedy: true}  # 0 is refused
+      seed: &unknown {send_as: []}
+      request_id: *unknown
+      typical_p: *unknown
+      tfs_z: *unknown
+      mirostat: *unknown
+      repeat_last_n: *unknown
 hidden_defaults: {repetition_penalty: 1.1}
 roles: {developer: system}
 join_text_parts: true

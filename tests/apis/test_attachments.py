@@ -4,7 +4,6 @@ import orjson
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
 from samestream.core.attachments import LARGE, loads_around_attachments
 
 texts = st.lists(st.sampled_from(["data:", "abcdefgh", '"', "\\", "é", "/", "\n"]), max_size=5).map("".join)

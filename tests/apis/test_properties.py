@@ -66,7 +66,7 @@ def test_nothing_is_lost_however_it_is_interleaved(answer, finish):
 
     def stream(api):
         encoder = api.encoder(Request("chat", "m", {}), "0" * 24, 1, {})
-        return b"".join([*(encoder.deltas([delta]) for delta in deltas), encoder.keep_alive(), encoder.end(ending)])
+        return b"".join([*(encoder.encode([delta]) for delta in deltas), encoder.keep_alive(), encoder.end(ending)])
 
     items = read_response(stream(responses.API))["output"]
     as_blocks = [(item["type"], item.get("arguments") or item["content"][0]["text"]) for item in items]

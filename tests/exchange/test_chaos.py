@@ -65,7 +65,7 @@ async def test_chaos(start, backend, own):
 
     backend.script = misbehave
     proxy = await start(main=own)
-    await eventually(lambda: proxy.server.app.gateway.backends["main"].cards)
+    await eventually(lambda: proxy.server.app.gateway.backends["main"].models)
     assert not proxy.records()  # which also opens what SQLite keeps open for readers
     pool, descriptors, tasks = (
         proxy.server.app.gateway.backends["main"].pool,

@@ -181,7 +181,7 @@ async def test_an_unreachable_backend_is_named_without_its_password(start, backe
 
 
 async def test_connections_are_reused_and_a_stale_one_is_retried_once(proxy, backend):
-    await eventually(lambda: proxy.server.app.gateway.backends["main"].cards)
+    await eventually(lambda: proxy.server.app.gateway.backends["main"].models)
     await proxy.ask()
     await proxy.ask()
     assert backend.connections == 1
@@ -226,7 +226,7 @@ async def test_llama_cpp_python_gets_one_request_at_a_time(start, backend):
     proxy = await start(main={"dialect": "llama-cpp-python", "max_queue": 1})
     main = proxy.server.app.gateway.backends["main"]
     pool = main.pool
-    await eventually(lambda: main.cards)  # or asking for them would take the queue's one place
+    await eventually(lambda: main.models)  # or asking for them would take the queue's one place
     first, request = await asking(proxy, backend)
     second = asyncio.create_task(proxy.ask())
     await eventually(lambda: pool.waiting)

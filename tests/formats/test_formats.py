@@ -11,7 +11,7 @@ import pytest
 
 from samestream.core.errors import UsageError
 from samestream.journal.exports import read_export
-from samestream.journal.places import open_store
+from samestream.journal.opening import open_store
 from samestream.journal.selection import Selection
 from tests.policy.test_fingerprint import of
 from tests.support.proxy import command

@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 
 from samestream.core.record import Record
-from samestream.journal.places import open_store
+from samestream.journal.opening import open_store
 from tests.support.backend import DONE, USAGE, says, sse, text
 from tests.support.proxy import eventually
 

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samestream.core.record import Record, new_id
+from samestream.journal.opening import open_store
 from samestream.journal.packing import Packer
-from samestream.journal.places import open_store
 from samestream.journal.retention import Retention
 from samestream.journal.selection import Selection
 from tests.support.backend import says, text

@@ -10,8 +10,8 @@ import socket
 
 import pytest
 import zstandard
-
 from samestream.server.requests import HttpRequest, RequestReader
+
 from tests.support.offline import body_of
 from tests.support.proxy import eventually
 

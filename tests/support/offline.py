@@ -12,9 +12,8 @@ from samestream.config.load import Setup
 from samestream.config.packs import load_packs
 from samestream.config.schema import Config
 from samestream.dialects.protocols import dialect_named
-from samestream.exchange.generation import encode
-from samestream.exchange.pipeline import Pipeline
 from samestream.policy.plan import Policy
+from samestream.stream.pipeline import Pipeline, encode
 from tests.support.backend import DONE, chunk, sse, text
 from tests.support.grammar import Answer, read_stream
 
@@ -64,9 +63,9 @@ def parts_of(dialect="openai", rules=(), **fields):
 
 def normalize(reads, dialect="openai", **options):
     pipeline, encoder, body = parts_of(dialect, **options)
-    writes = [encoder.deltas(pipeline.feed(read)) for read in reads]
+    writes = [encoder.encode(pipeline.feed(read)) for read in reads]
     tails, ending = pipeline.close()
-    writes.append(encoder.deltas(tails) + encoder.end(ending))
+    writes.append(encoder.encode(tails) + encoder.end(ending))
     return Normalized(writes, read_stream(b"".join(writes), body), pipeline.notes.repairs, pipeline.notes.flags)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from samestream.journal.places import open_store
+from samestream.journal.opening import open_store
 from samestream.journal.selection import Selection
 from tests.support.grammar import read_answer
 from tests.support.offline import body_of

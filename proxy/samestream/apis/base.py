@@ -1,26 +1,26 @@
 """What a client protocol provides, and the reading of a request body that all of them share."""
 
-import math
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NoReturn
 
 import orjson
 
 from samestream.core import jsonio
-from samestream.core.attachments import LARGE, loads_around_attachments
 from samestream.core.errors import ApiError, bad_request
-from samestream.core.events import Delta, Ending
+from samestream.core.events import Delta, Ending, Output, TokenKind
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
 from samestream.core.request import Kind, Request
 
-Frame = tuple[bytes, bytes]  # what stands before and after the `event_json` of a chunk's content
+MARK = secrets.token_hex(16)  # stands for a token's text, to find that text's place in an event
 
 
 class Encoder(ABC):
     """Writes one answer to one client."""
+
+    _counts_tokens = False
 
     def __init__(self, request: Request, exchange_id: str, created: int, body: Object) -> None:
         """`body` is the request as the client wrote it."""
@@ -28,17 +28,46 @@ class Encoder(ABC):
         self._id = exchange_id
         self._created = created
         self._body = body
+        self._kind: TokenKind | None = None
+        self._frame: list[bytes] = []  # the bytes around the text of a token of that kind
         self._prepare()
+
+    def encode(self, output: Output) -> bytes:
+        events = []
+        for item in output:
+            if isinstance(item, Delta):
+                events.append(self._delta(item))
+            elif item[0] is self._kind:
+                text = item[1]
+                if self._counts_tokens:
+                    self._count_token(text)
+                events.append((orjson.dumps(text) if text.isascii() else event_json(text)).join(self._frame))
+            else:
+                events.append(self._delta(item[0].delta(item[1])))
+                self._frame = self._marked_event(item[0]).split(event_json(MARK))
+                self._kind = item[0] if len(self._frame) > 1 else None
+        return b"".join(events)
 
     @abstractmethod
     def _prepare(self) -> None:
         """Sets up a protocol's own state."""
 
     @abstractmethod
-    def deltas(self, deltas: list[Delta]) -> bytes: ...
+    def _delta(self, delta: Delta) -> bytes: ...
+
+    @abstractmethod
+    def _marked_event(self, kind: TokenKind) -> bytes:
+        """The event for one more token like the last, with MARK as its text. Empty if that takes more than an event."""
+
+    def _count_token(self, text: str) -> None:  # noqa: B027
+        """Updates a protocol's own state before a token is written into the frame."""
 
     @abstractmethod
     def end(self, ending: Ending) -> bytes: ...
+
+    @abstractmethod
+    def failure(self, error: ApiError) -> bytes:
+        """The error event alone, without what the encoder still holds."""
 
     @abstractmethod
     def keep_alive(self) -> bytes: ...
@@ -47,11 +76,7 @@ class Encoder(ABC):
     def whole(self, choices: list[Delta], usage: Object | None) -> Object:
         """The answer that is not streamed, from gathered choices."""
 
-    def frame(self, delta: Delta) -> Frame | None:
-        """For a delta of text alone: the same bytes as for the last, if writing it takes no more than that."""
-        return None
-
-    def objection(self, choices: list[Delta]) -> ApiError | None:
+    def check(self, choices: list[Delta]) -> ApiError | None:
         """Why this protocol cannot carry a finished answer, if it cannot."""
         return None
 
@@ -62,7 +87,7 @@ class Translation:
 
     chat: Object
     ignored: list[str] = field(default_factory=list)
-    thinking: bool | None = None  # the client's wish; only a model's pack knows the switch
+    thinking: bool | None = None  # what the client asked for; only a model's pack knows the switch
     reports_stop: bool = False  # the answer has to name the stop string that ended it
 
     def ignore(self, *names: str) -> None:
@@ -82,10 +107,7 @@ class Api:
 
 
 def event_json(value: object) -> bytes:
-    try:
-        data = orjson.dumps(value)  # which spares each token a call
-    except orjson.JSONEncodeError:
-        data = jsonio.dumps(value)
+    data = jsonio.dumps(value)
     if not data.isascii():
         # Legal in JSON, but clients that split with str.splitlines() would break the event there.
         data = data.replace(b"\xe2\x80\xa8", rb"\u2028").replace(b"\xe2\x80\xa9", rb"\u2029")
@@ -97,22 +119,15 @@ def named_event(name: str, fields: Object) -> bytes:
     return b"event: %b\ndata: %b\n\n" % (name.encode(), event_json({"type": name} | fields))
 
 
-def _refuse(word: str) -> NoReturn:
-    raise ValueError(f"{word} is not a finite number")
-
-
 def read_body(data: bytes, max_depth: int) -> Object:
     try:
         try:
-            body = loads_around_attachments(data) if len(data) >= LARGE else orjson.loads(data)
-        except orjson.JSONDecodeError:
-            # JavaScript clients cut strings between the halves of an emoji, and Windows adds a BOM.
-            data.decode()
-            lenient = jsonio.loads_leniently(
-                data.removeprefix(b"\xef\xbb\xbf"),
-                lambda text: float(text) if math.isfinite(float(text)) else _refuse(text),
-            )
-            body = lenient if jsonio.nests_deeper(lenient, max_depth, data) else orjson.loads(jsonio.dumps(lenient))
+            body = jsonio.loads(data, "nothing")
+        except ValueError:
+            body = jsonio.loads(data, "text")
+            if not jsonio.nests_deeper(body, max_depth, data):
+                # JavaScript clients cut strings between the halves of an emoji. Writing replaces such halves.
+                body = jsonio.loads(jsonio.dumps(body))
     except ValueError as error:
         if "deep" not in str(error):
             raise bad_request(f"the request body is not valid JSON: {error}") from None

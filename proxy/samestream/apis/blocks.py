@@ -4,8 +4,8 @@ from abc import abstractmethod
 from dataclasses import dataclass, field
 from typing import Literal
 
-from samestream.apis.base import Encoder
-from samestream.core.events import Call, Delta
+from samestream.apis.base import MARK, Encoder
+from samestream.core.events import Call, Delta, TokenKind
 from samestream.core.jsonio import Object
 from samestream.repairs.jsonscan import JsonScanner
 
@@ -20,7 +20,22 @@ class Block:
     call: Call  # its first piece, with the id and the name
     parts: list[str] = field(default_factory=list)
     logprobs: list[Object] = field(default_factory=list)
-    scanner: JsonScanner = field(default_factory=JsonScanner)
+    unsent: list[str] = field(default_factory=list)
+    _scanner: JsonScanner = field(default_factory=JsonScanner)
+    _scanned: int = 0
+
+    def add(self, text: str) -> None:
+        self.parts.append(text)
+        self.unsent.append(text)
+
+    @property
+    def complete(self) -> bool:
+        """False for a call whose arguments are not whole JSON yet."""
+        if self.kind != "call":
+            return True
+        self._scanner.feed("".join(self.parts[self._scanned :]))
+        self._scanned = len(self.parts)
+        return self._scanner.complete
 
     @property
     def text(self) -> str:
@@ -32,7 +47,7 @@ class Blocks:
 
     def __init__(self, deltas: list[Delta] | None = None) -> None:
         self.all: list[Block] = []
-        self._calls: dict[int | None, Block] = {}
+        self.calls: dict[int | None, Block] = {}
         self._logprobs: list[Object] = []  # of text that is still held back
         self.add(deltas or [])
 
@@ -43,19 +58,18 @@ class Blocks:
             if delta.logprobs and type(tokens := delta.logprobs.get("content")) is list:
                 self._logprobs += tokens
             if delta.reasoning:
-                self._last("reasoning").parts.append(delta.reasoning)
+                self._last("reasoning").add(delta.reasoning)
             if delta.content:
                 block = self._last("text")
-                block.parts.append(delta.content)
+                block.add(delta.content)
                 block.logprobs += self._logprobs
                 self._logprobs.clear()
             if delta.in_delta and (refusal := delta.in_delta.get("refusal")):
-                self._last("refusal").parts.append(str(refusal))
+                self._last("refusal").add(str(refusal))
             for piece in delta.calls or ():
-                if piece.index not in self._calls:
-                    self._calls[piece.index] = self._new("call", piece)
-                self._calls[piece.index].parts.append(piece.arguments)
-                self._calls[piece.index].scanner.feed(piece.arguments)
+                if piece.index not in self.calls:
+                    self.calls[piece.index] = self._new("call", piece)
+                self.calls[piece.index].add(piece.arguments)
 
     def at_least_one(self) -> list[Block]:
         """Clients take the first block without looking, so an empty answer is an empty text."""
@@ -72,11 +86,13 @@ class Blocks:
 class BlockEncoder(Encoder):
     """Backends interleave calls. What comes while a call's arguments are unfinished waits for their end."""
 
+    _counts_tokens = True
+
     def _prepare(self) -> None:
         self._blocks = Blocks()
         self._started = False
         self._current = 0
-        self._sent: int | None = None  # of the current block's parts, once that is open
+        self._opened = False  # the current block
 
     @abstractmethod
     def _start(self) -> bytes: ...
@@ -90,9 +106,23 @@ class BlockEncoder(Encoder):
     @abstractmethod
     def _close(self, block: Block, whole: bool) -> bytes: ...
 
-    def deltas(self, deltas: list[Delta]) -> bytes:
-        self._blocks.add(deltas)
+    def _delta(self, delta: Delta) -> bytes:
+        count = len(self._blocks.all)
+        self._blocks.add([delta])
+        if len(self._blocks.all) != count or delta.logprobs:
+            self._kind = None
         return self._advance(ended=False)
+
+    def _marked_event(self, kind: TokenKind) -> bytes:
+        blocks, calls = self._blocks.all, kind.model.calls
+        if kind.model.index or self._current != len(blocks) - 1:
+            return b""
+        if calls and self._blocks.calls[calls[0].index] is not blocks[-1]:
+            return b""
+        return self._grow(blocks[-1], MARK)
+
+    def _count_token(self, text: str) -> None:
+        self._blocks.all[-1].parts.append(text)
 
     def _advance(self, ended: bool) -> bytes:
         """All that can be written. The last block stays open."""
@@ -100,16 +130,16 @@ class BlockEncoder(Encoder):
         self._started, blocks = True, self._blocks.all
         while self._current < len(blocks):
             block = blocks[self._current]
-            if self._sent is None:
+            if not self._opened:
+                self._opened = True
                 events.append(self._open(block))
-            if text := "".join(block.parts[self._sent :]):
+            if text := "".join(block.unsent):
                 events.append(self._grow(block, text))
-            self._sent = len(block.parts)
-            whole = block.kind != "call" or block.scanner.complete
-            if block is blocks[-1] or not (whole or ended):
+            block.unsent.clear()
+            if block is blocks[-1] or not (block.complete or ended):
                 break
-            events.append(self._close(block, whole))
-            self._current, self._sent = self._current + 1, None
+            events.append(self._close(block, block.complete))
+            self._current, self._opened = self._current + 1, False
         return b"".join(events)
 
     def _close_all(self, whole: bool) -> bytes:

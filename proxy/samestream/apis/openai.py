@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 
-from samestream.apis.base import Api, Encoder, Frame, event_json
+from samestream.apis.base import MARK, Api, Encoder, event_json
 from samestream.core.errors import ApiError, bad_request
-from samestream.core.events import Call, Delta, Ending, merged
+from samestream.core.events import Call, Delta, Ending, TokenKind, merged
 from samestream.core.jsonio import Object
 from samestream.core.request import INPUT, Kind, Request
 from samestream.core.validation import check_messages, check_parameters
@@ -48,39 +48,20 @@ class _Chunks(Encoder):
             "created": self._created,
             "model": self._request.model,
         }
-        self._last: tuple[int, Object | None, Object | None, Frame | None] = (-1, None, None, None)
-
-    @abstractmethod
-    def _chunk_of(self, delta: Delta) -> bytes: ...
 
     @abstractmethod
     def _whole_choice(self, choice: Delta) -> Object: ...
 
-    def deltas(self, deltas: list[Delta]) -> bytes:
-        """A chunk of content alone is written into the bytes of the last such chunk, if all else is the same."""
-        if len(deltas) != 1:
-            return b"".join([self.deltas([delta]) for delta in deltas])
-        delta = deltas[0]
-        if delta.reasoning or delta.calls or delta.logprobs or delta.in_delta or not delta.content:
-            return self._chunk_of(delta)
-        text = event_json(delta.content)
-        if frame := self.frame(delta):
-            return text.join(frame)
-        chunk = self._chunk_of(delta)
-        if chunk.count(b"\n\n") == 1 and chunk.find(text) == chunk.rfind(text):
-            before, _, after = chunk.partition(text)
-            self._last = (delta.index, delta.in_choice, delta.in_chunk, (before, after))
-        return chunk
+    def _marked_event(self, kind: TokenKind) -> bytes:
+        return self._delta(kind.delta(MARK))
 
-    def frame(self, delta: Delta) -> Frame | None:
-        index, in_choice, in_chunk, frame = self._last
-        same = index == delta.index and in_choice is delta.in_choice and in_chunk is delta.in_chunk
-        return frame if same and delta.content else None
+    def failure(self, error: ApiError) -> bytes:
+        return event({"error": error.body()})
 
     def end(self, ending: Ending) -> bytes:
         if ending.error:
-            return event({"error": ending.error.body()})
-        closing = self.deltas(ending.finishes)
+            return self.failure(ending.error)
+        closing = b"".join(map(self._delta, ending.finishes))
         if ending.usage and self._request.include_usage:
             unknown = ending.finishes[-1].in_chunk or {}
             closing += event(self._envelope | {"choices": [], "usage": ending.usage} | unknown)
@@ -117,7 +98,7 @@ class ChatEncoder(_Chunks):
         super()._prepare()
         self._begun: set[int] = set()
 
-    def _chunk_of(self, delta: Delta) -> bytes:
+    def _delta(self, delta: Delta) -> bytes:
         chunk = self._chunk(delta, "delta", _fields(delta, streamed=True))
         if delta.index in self._begun:
             return chunk
@@ -156,7 +137,7 @@ def _tool_call(call: Call, streamed: bool) -> Object:
 class CompletionEncoder(_Chunks):
     id_prefix, chunk_object, whole_object = "cmpl-", "text_completion", "text_completion"
 
-    def _chunk_of(self, delta: Delta) -> bytes:
+    def _delta(self, delta: Delta) -> bytes:
         return self._chunk(delta, "text", delta.content)
 
     def _whole_choice(self, choice: Delta) -> Object:

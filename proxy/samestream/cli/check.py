@@ -11,10 +11,10 @@ from samestream.core.errors import ApiError, UsageError
 from samestream.core.jsonio import Object
 from samestream.core.text import json_text, printable
 from samestream.dialects.protocols import dialect_named
-from samestream.exchange.generation import encode
 from samestream.policy.plan import Policy
 from samestream.server.access import refuse_open_relay
 from samestream.server.lifecycle import describe_journal
+from samestream.stream.pipeline import encode
 from samestream.tools.local import local_proxy
 from samestream.upstream.connection import Origin
 
@@ -64,7 +64,9 @@ async def _survey(setup: Setup, name: str) -> str:
     own = setup.config.backends[name].model_copy(update={"wake_timeout": 0})
     async with local_proxy(setup, {name: own}, [], None) as gateway:
         try:
-            dialect = await asyncio.wait_for(gateway.backends[name].surveyed({}), setup.config.timeouts.connect)
+            async with asyncio.timeout(setup.config.timeouts.connect):
+                backend = gateway.backends[name]
+                dialect = await backend.surveyed(await backend.identify({}), backend.credentials.headers({}))
         except (ApiError, TimeoutError) as error:
             return f"It could not be examined: {str(error) or 'it is too slow'}"
     try:

@@ -13,7 +13,8 @@ from samestream.config.schema import Config
 from samestream.console.app import console_running
 from samestream.core.errors import UsageError
 from samestream.core.text import json_text
-from samestream.server.lifecycle import interrupted, listening, running
+from samestream.server.lifecycle import interrupted, running
+from samestream.server.listener import listening
 from samestream.tools.demo import show_faults
 from samestream.tools.playback import Playback
 

@@ -12,7 +12,7 @@ from samestream.config.flags import default_journal, flagged_journal, given
 from samestream.core.errors import UsageError
 from samestream.core.repair import Flag, Repair
 from samestream.journal.database import Unavailable
-from samestream.journal.places import is_export, open_store
+from samestream.journal.opening import is_export, open_store
 from samestream.journal.selection import Selection
 from samestream.journal.store import Store
 

@@ -17,7 +17,7 @@ from samestream.core.errors import UsageError
 from samestream.core.record import Record
 from samestream.core.text import json_text, printable
 from samestream.journal.exports import read_export
-from samestream.journal.places import import_records
+from samestream.journal.opening import import_records
 from samestream.journal.privacy import storable
 from samestream.journal.retention import Retention
 from samestream.journal.selection import Selection

@@ -20,7 +20,7 @@ from samestream.core.record import Record, new_id
 from samestream.core.request import Sampling
 from samestream.core.text import one_line
 from samestream.diff.comparison import comparable
-from samestream.journal.places import is_export
+from samestream.journal.opening import is_export
 from samestream.journal.selection import Selection
 from samestream.journal.store import Store
 from samestream.policy.plan import Policy

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
 from samestream.config import units
-from samestream.config.flags import is_off
+from samestream.config.flags import expand_home, is_off
 from samestream.config.yamlfile import Substituted, Switch, plain_value
 
 
@@ -40,7 +40,7 @@ def _json_value(value: Any, key: str = "") -> Any:
 
 
 def _beside_file(path: Path, info: ValidationInfo) -> Path:
-    return Path(info.context or "") / path.expanduser()
+    return Path(info.context or "") / expand_home(path)
 
 
 def _compiled(value: object) -> object:

@@ -60,7 +60,7 @@ class TokenizerRoute(Section):
     also: Parameters = Field(default_factory=dict)
 
 
-class Tokenizer(Section):
+class TokenizerRoutes(Section):
     encode: TokenizerRoute | None = None
     decode: TokenizerRoute | None = None
     chat: TokenizerRoute | None = None
@@ -68,8 +68,18 @@ class Tokenizer(Section):
 
 
 class Variant(Section):
-    when: Parameters
-    ignores: Texts
+    """What differs for some of a server's models or routes."""
+
+    when: Parameters = Field(default_factory=dict)
+    kind: Literal["chat", "completion"] | None = None
+    ignores: Texts | None = None
+    parameters: dict[str, Parameter] = Field(default_factory=dict)
+    abort: bool = True
+
+    def applies(self, kind: str, entry: dict[str, Any]) -> bool:
+        """`entry` is the model's, in the server's list. Servers spell an engine's name as the user typed it."""
+        listed = all(str(entry.get(name)).lower() == str(value).lower() for name, value in self.when.items())
+        return listed and self.kind in (None, kind)
 
 
 class DialectPack(Section):
@@ -104,7 +114,7 @@ class DialectPack(Section):
     own_model: tuple[str, str] | None = None  # where a server without a model list names its one model: path, field
     inputs: dict[str, Texts] = Field(default_factory=dict)
     placeholders: Texts = Field(default_factory=list)
-    tokenizer: Tokenizer = Field(default_factory=Tokenizer)
+    tokenizer: TokenizerRoutes = Field(default_factory=TokenizerRoutes)
 
     @model_validator(mode="after")
     def _leaves_the_input(self) -> Self:
@@ -117,6 +127,12 @@ class DialectPack(Section):
         """The fields that hold other parameters."""
         names = (name for spec in self.parameters.values() for name in spec.send_as or ())
         return {name.partition(".")[0] for name in names if "." in name} | {*self.json_strings}
+
+    def varied(self, variant: Variant) -> Self:
+        changes: dict[str, Any] = {"parameters": self.parameters | variant.parameters, "variants": []}
+        changes["ignores"] = self.ignores if variant.ignores is None else variant.ignores
+        changes["abort"] = self.abort if variant.abort else None
+        return self.model_validate({name: getattr(self, name) for name in type(self).model_fields} | changes)
 
     def cannot_truncate(self) -> str:
         needed = "route that counts a chat's tokens" if self.tokenizer.encode else "tokenizer route"
@@ -180,8 +196,8 @@ class Packs:
         return self.models[max(matches)[-1]] if matches else None
 
 
-def _documents(place: Path) -> list[Document]:
-    files = sorted([*place.glob("*.yaml"), *place.glob("*.yml")]) if place.is_dir() else [place]
+def _documents(path: Path) -> list[Document]:
+    files = sorted([*path.glob("*.yaml"), *path.glob("*.yml")]) if path.is_dir() else [path]
     return [Document(file) for file in files]
 
 
@@ -228,10 +244,10 @@ def _bundled() -> tuple[Common, dict[str, Document], dict[str, Document]]:
     )
 
 
-def load_packs(places: Iterable[Path] = ()) -> Packs:
+def load_packs(paths: Iterable[Path] = ()) -> Packs:
     """The bundled packs, and the user's own from these files and folders."""
     common, dialects, models = _bundled()
-    own = [document for place in places for document in _documents(place)]
+    own = [document for path in paths for document in _documents(path)]
     for document in own:
         if not {"dialect", "pack"} & document.data.keys():
             raise document.mistake((), "a pack starts with `pack: NAME` or `dialect: NAME`")

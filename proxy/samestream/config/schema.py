@@ -30,7 +30,8 @@ from samestream.config.fields import (
     Size,
     Texts,
 )
-from samestream.config.flags import default_journal, journal_place
+from samestream.config.flags import default_journal, journal_location
+from samestream.core.jsonio import encoding_of
 from samestream.core.request import Sampling
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
@@ -75,7 +76,8 @@ def _secret(value: Any, info: ValidationInfo) -> str:
     if isinstance(value, dict) and value.keys() == {"file"}:
         path = Path(info.context or "") / str(value["file"])
         try:
-            secret = FromFile(_header_value(path.read_text(encoding="utf-8-sig")))
+            data = path.read_bytes()
+            secret = FromFile(_header_value(data.decode(encoding_of(data))))
         except (OSError, UnicodeError) as error:
             raise ValueError(f"{path} cannot be read: {getattr(error, 'strerror', 'it is not UTF-8')}") from None
         secret.path = path
@@ -212,8 +214,8 @@ class JournalConfig(Section):
 
     @field_validator("url", mode="before")
     @classmethod
-    def _place(cls, where: object, info: ValidationInfo) -> str | None:
-        return journal_place(where, info.context or Path())
+    def _location(cls, where: object, info: ValidationInfo) -> str | None:
+        return journal_location(where, info.context or Path())
 
 
 class Pin(Section):
@@ -276,6 +278,19 @@ class Auth(Section):
     keys: Annotated[dict[str, Annotated[Secret, AfterValidator(_not_empty)]], BeforeValidator(_named_keys)] = Field(
         default_factory=dict, repr=False
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_empty_keys(cls, data: Any) -> Any:
+        """Unlike other settings, `keys` counts as present when all its lines are commented out."""
+        if not isinstance(data, dict):
+            return data
+        return {name: {"keys": {}, "open": False}.get(name) if value is None else value for name, value in data.items()}
+
+    @property
+    def required(self) -> bool:
+        """An empty `keys` lets no one in."""
+        return "keys" in self.model_fields_set
 
     @field_validator("keys")
     @classmethod

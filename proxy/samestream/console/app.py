@@ -12,10 +12,10 @@ from samestream.console.pages import STATIC, render
 from samestream.console.views import Views
 from samestream.core.errors import UsageError
 from samestream.journal.database import Unavailable
-from samestream.journal.places import open_store
+from samestream.journal.opening import open_store
 from samestream.journal.reader import Reader
 from samestream.server.access import host_of, is_loopback
-from samestream.server.lifecycle import listening
+from samestream.server.listener import listening
 
 _HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; "

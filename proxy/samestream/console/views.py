@@ -22,10 +22,10 @@ from samestream.core.text import json_text
 from samestream.diff.answers import said
 from samestream.diff.comparison import comparable, compare, compare_runs
 from samestream.diff.pictures import picture_at
-from samestream.exchange.lookup import exchange_to_compare, run_to_compare
-from samestream.exchange.rerun import Rerun
+from samestream.journal.lookup import exchange_to_compare, run_to_compare
 from samestream.journal.selection import Selection
 from samestream.journal.store import Store
+from samestream.stream.rerun import Rerun
 
 Query = MultiMapping[str]
 _FILTERS = ("text", "model", "run", "outcome", "tag", "since")
@@ -100,7 +100,7 @@ class Views:
     def _steps(rerun: Rerun) -> list[Object]:
         steps = []
         for step in itertools.islice(rerun.steps(), _MOST_STEPS):
-            written = rerun.encoder.deltas(step.deltas) + (rerun.encoder.end(step.ending) if step.ending else b"")
+            written = rerun.encoder.encode([*step.deltas]) + (rerun.encoder.end(step.ending) if step.ending else b"")
             chunks = [_brief(event) for event in written.split(b"\n\n") if event]
             steps.append(
                 {"at": step.at, "raw": step.raw and _brief(step.raw), "chunks": chunks, "repairs": step.repairs}

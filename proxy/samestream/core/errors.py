@@ -2,16 +2,31 @@
 
 import logging
 import traceback
-from typing import Any, Self
+from enum import Enum, auto
+from typing import Any, Literal, Self
 
 from samestream.core.log import log
 
+Party = Literal["client", "backend", "proxy"]
+
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-# Failures on our side or the backend's that the same request would meet again.
-_LASTING = (
+# The same request would meet these failures again.
+_PERMANENT = (
     *("internal_error", "degenerate_output", "event_too_large", "answer_too_large"),
     *("invalid_tool_arguments", "backend_redirect", "backend_paused"),
 )
+# The same backend would refuse again, or it has taken too long already.
+_NEED_ANOTHER_BACKEND = ("queue_full", "quota_exceeded", "first_output_timeout", "backend_paused")
+
+
+class Retry(Enum):
+    """Which further attempt may help. `upstream/attempts.py` decides whether it is made."""
+
+    now = auto()  # on the same replica, with a new connection
+    after_waking = auto()  # on the same replica, once its model has started
+    after_backoff = auto()  # on any replica, or on another backend
+    other_backend = auto()
+    never = auto()
 
 
 class ApiError(Exception):
@@ -25,19 +40,32 @@ class ApiError(Exception):
         *,
         param: str | None = None,
         retry_after: str | None = None,
+        fault: Party | None = None,
+        retry: Retry | None = None,
     ) -> None:
+        """`fault` and `retry` follow from the status and the code, unless they are given."""
         super().__init__(message)
         self.status = status
         self.message = message
         self.code = code
         self.param = param
         self.retry_after = retry_after
+        # 501 means that the client asked for something that the server does not offer.
+        self.fault: Party = fault or ("backend" if status == 429 or (status >= 500 and status != 501) else "client")
+        self.retry = retry or self.usual_retry()
         self.partial: dict[str, Any] | None = None  # the answer as far as it came
 
     @property
-    def lasting(self) -> bool:
-        """Whether sending the same request to the same backend again is in vain."""
-        return self.code in _LASTING or (self.status not in (408, 409, 429) and self.status < 500) or self.status == 501
+    def permanent(self) -> bool:
+        """Whether a client's own retry would be in vain."""
+        return (
+            self.code in _PERMANENT or self.status == 501 or (self.status < 500 and self.status not in (408, 409, 429))
+        )
+
+    def usual_retry(self) -> Retry:
+        if self.code in _NEED_ANOTHER_BACKEND:
+            return Retry.other_backend
+        return Retry.after_backoff if self.status in (429, 500, 502, 503, 504) and not self.permanent else Retry.never
 
     def body(self) -> dict[str, Any]:
         kind = _TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "server_error")
@@ -59,10 +87,17 @@ def bad_answer(message: str) -> ApiError:
     return ApiError(502, message, "bad_backend_answer")
 
 
-def internal_error() -> ApiError:
-    """Logs the exception being handled. A fault of ours must end its exchange, not leave the client waiting."""
-    log(logging.ERROR, "internal error", exception=traceback.format_exc())
-    return ApiError(500, "samestream failed on this request; its log says why", "internal_error")
+def unavailable(message: str, code: str) -> ApiError:
+    """The proxy itself cannot serve the request at the moment."""
+    return ApiError(503, message, code, retry_after="1", fault="proxy")
+
+
+def as_api_error(error: Exception) -> ApiError:
+    """Any other exception is a bug of ours. It is logged, and ends its exchange so that no client waits."""
+    if isinstance(error, ApiError):
+        return error
+    log(logging.ERROR, "internal error", exception="".join(traceback.format_exception(error)))
+    return ApiError(500, "samestream failed on this request; its log says why", "internal_error", fault="proxy")
 
 
 class UsageError(Exception):

@@ -3,7 +3,7 @@
 import itertools
 import operator
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
@@ -86,6 +86,40 @@ _STORED_OF_CALL = ("index", "id", "name", "arguments", "legacy", "extra")
 def beside_content(deltas: list[Delta]) -> list[Object]:
     """Of each, `to_json` without `at` and `content`, which are all that most deltas have."""
     return [one._beside_content() if one.calls or any(_rare_values(one)) else {} for one in deltas]
+
+
+Channel = Literal["content", "reasoning", "arguments"]
+
+
+@dataclass(slots=True, eq=False)
+class TokenKind:
+    """What a row of deltas has in common, if they differ only in their text."""
+
+    channel: Channel
+    model: Delta  # one such delta, whose own text does not matter
+
+    def delta(self, text: str, at: int = 0) -> Delta:
+        model = self.model
+        delta = Delta(
+            model.index, "", "", None, None, None, model.reasoning_fields, None, model.in_choice, model.in_chunk
+        )
+        delta.at = at
+        if self.channel == "content":
+            delta.content = text
+        elif self.channel == "reasoning":
+            delta.reasoning = text
+        else:
+            delta.calls = [Call(call.index, call.id, None, text, legacy=call.legacy) for call in model.calls or ()]
+        return delta
+
+
+# A delta of text alone, in the form that costs least: its kind, its text and its time.
+Token = tuple[TokenKind, str, int]
+Output = list[Delta | Token]
+
+
+def as_deltas(output: Output) -> list[Delta]:
+    return [item if isinstance(item, Delta) else item[0].delta(item[1], item[2]) for item in output]
 
 
 @dataclass(slots=True)

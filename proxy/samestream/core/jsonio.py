@@ -1,47 +1,73 @@
-"""JSON through orjson, with a second parser for what orjson refuses: NaN, lone surrogates, bad UTF-8."""
+"""The one place where JSON is read and written: by orjson, or by the standard library for what orjson refuses."""
 
+import functools
 import json
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NoReturn
 
 import orjson
 
+from samestream.core import slices
+
 Object = dict[str, Any]
+# What a reader accepts beyond strict JSON.
+# `text`: a byte order mark, control characters and lone surrogates, as clients send them.
+# `anything`: also NaN and bytes that are not UTF-8, as servers send them. Such bytes become U+DC80 to U+DCFF.
+Tolerance = Literal["nothing", "text", "anything"]
 
 # OpenAI's stand-in for a log-probability that is not a finite number.
 NO_PROBABILITY = -9999.0
 _QUICK_TO_COUNT = 8192
 
 
-def _finite(text: str) -> float:
-    number = float(text)
-    if math.isfinite(number):
-        return number
-    return -NO_PROBABILITY if number > 0 else NO_PROBABILITY
+def encoding_of(start: bytes) -> str:
+    """The codec for text that starts with these bytes. It removes a byte order mark."""
+    return json.detect_encoding(start)
 
 
-def loads_leniently(data: bytes, number: Callable[[str], float] = _finite) -> Any:
-    """Parses what orjson refused. Strings may hold lone surrogates; bad bytes become U+DC80 to U+DCFF."""
+def loads(data: bytes, tolerate: Tolerance = "anything") -> Any:
+    """Raises ValueError."""
+    if len(data) >= slices.HUGE and encoding_of(data) == "utf-8":
+        return slices.SliceReader(data, functools.partial(_loads, tolerate=tolerate)).read()
+    return _loads(data, tolerate)
+
+
+def _loads(data: bytes, tolerate: Tolerance) -> Any:
     try:
-        text = data.decode(errors="surrogateescape")
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:
+        if tolerate == "nothing":
+            raise
+    text = data.decode(encoding_of(data), "strict" if tolerate == "text" else "surrogateescape")
+    number = functools.partial(_finite, tolerate)
+    try:
         return json.loads(text, parse_constant=number, parse_float=number, strict=False)
     except RecursionError:
         raise ValueError("nested too deeply") from None
 
 
-def loads(data: bytes) -> Any:
-    try:
-        return orjson.loads(data)
-    except orjson.JSONDecodeError:
-        return loads_leniently(data)
+def _finite(tolerate: Tolerance, text: str) -> float:
+    if math.isfinite(number := float(text)):
+        return number
+    if tolerate != "anything":
+        _refuse(text)
+    return -NO_PROBABILITY if number > 0 else NO_PROBABILITY
 
 
-def loads_exactly(text: str) -> Any:
-    """Strict JSON with every digit of its integers, which orjson would round. None for anything else."""
+def _refuse(word: str) -> NoReturn:
+    raise ValueError(f"{word} is not a finite number")
+
+
+# For the JSON that models write: the value at a position of a text, and where it ends. Integers keep every digit.
+value_at = json.JSONDecoder(parse_constant=_refuse).raw_decode
+
+
+def arguments_value(text: str) -> Any:
+    """The value of a tool call's arguments, or None unless they are strict JSON."""
     try:
-        orjson.loads(text)
-        return json.loads(text)
+        loads(text.encode(), "nothing")
+        return value_at(text.lstrip())[0]
     except (ValueError, RecursionError):
         return None
 
@@ -53,6 +79,12 @@ def well_formed(text: str) -> str:
 
 def dumps(value: object) -> bytes:
     """Strict JSON in valid UTF-8."""
+    if slices.wanted.get():
+        return b"".join(slices.write(value, _dumps))
+    return _dumps(value)
+
+
+def _dumps(value: object) -> bytes:
     try:
         return orjson.dumps(value)
     except orjson.JSONEncodeError:
@@ -75,6 +107,14 @@ def nests_deeper(value: object, limit: int, source: bytes) -> bool:
 def listed(value: object, kind: type = object) -> list[Any]:
     """The items of this kind, for a value that ought to be a list of them."""
     return [item for item in value if isinstance(item, kind)] if isinstance(value, list) else []
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(item)
+    elif isinstance(value, str):
+        yield value
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:

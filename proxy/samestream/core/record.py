@@ -4,10 +4,12 @@ import base64
 import hashlib
 import itertools
 import operator
-import os
+import secrets
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
 
+from samestream.core import slices
+from samestream.core.errors import ApiError
 from samestream.core.events import Delta
 from samestream.core.jsonio import Object, dumps
 from samestream.core.request import Kind
@@ -15,16 +17,12 @@ from samestream.core.request import Kind
 EXPORT_FORMAT = 1
 Outcome = Literal["ok", "error", "cancelled"]
 
-
-_spare_ids: list[str] = []
+_id_prefixes = (prefix for _ in itertools.count() for prefix in [secrets.token_hex(2)[:3]] * 64)
 
 
 def new_id() -> str:
-    """24 hex digits. A run of ids shares its first three, so that a commit dirties one page of their index."""
-    if not _spare_ids:  # one system call for many
-        first, *others = os.urandom(12 * 65).hex(" ", 12).split()
-        _spare_ids.extend([first[:3] + other[3:] for other in others])
-    return _spare_ids.pop()
+    """24 hex digits. A run of 64 ids shares its first three, so that a commit changes one page of their index."""
+    return next(_id_prefixes) + secrets.token_hex(11)[1:]
 
 
 @dataclass(slots=True)
@@ -40,7 +38,7 @@ class Raw:
     def to_json(self) -> Object:
         data = b"".join(self.pieces)
         try:
-            body = {"text": data.decode()}
+            body: Object = {"text": slices.LongText(data) if slices.wanted.get() else data.decode()}
         except UnicodeDecodeError:
             body = {"base64": base64.b64encode(data).decode()}
         head = {"status": self.status, "content_type": self.content_type, "complete": self.complete}
@@ -115,6 +113,10 @@ class Record:
     @property
     def pin_key(self) -> str:
         return hashlib.sha256(dumps([self.fingerprint, self.backend, self.revision, self.caller])).hexdigest()[:32]
+
+    def failure(self) -> ApiError:
+        """What a client gets when this exchange is repeated and has no answer."""
+        return ApiError.from_json(self.error or {"status": 502, "message": f"the recording {self.id} has no answer"})
 
     def without_bodies(self) -> Self:
         return replace(self, request=None, resolved=None, sent=None, raw=None, deltas=None, response=None)

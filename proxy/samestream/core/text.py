@@ -33,7 +33,7 @@ def excerpt(data: bytes) -> str:
 def json_text(value: Any, indent: bool = False) -> str:
     """JSON in which no character can act on a terminal."""
     data = jsonio.dumps(value)
-    text = (orjson.dumps(orjson.loads(data), option=orjson.OPT_INDENT_2) if indent else data).decode()
+    text = (orjson.dumps(jsonio.loads(data), option=orjson.OPT_INDENT_2) if indent else data).decode()
     return printable(text, lambda character: f"\\u{ord(character):04x}")
 
 

@@ -15,10 +15,9 @@ from samestream.core.repair import Repair
 from samestream.core.text import excerpt
 from samestream.dialects import sse
 from samestream.dialects.errors import read_error, read_http_error
-from samestream.dialects.template import Template
 
 _LONGEST_ERROR = 1 << 20
-_EVENT_END = re.compile(rb"\n\r?\n")
+_EVENT = re.compile(rb"(?!\Z)(?:[^\n]++|\n(?!\r?\n))*+(?:\n\r?\n)?")
 _BEFORE_START = codecs.BOM_UTF8 + b" \t\r\n"
 
 
@@ -46,7 +45,7 @@ class Decoder(ABC):
         self.reported_failure = False  # so the backend has stopped by itself
         self.usage: Object | None = None
         self.spare: Object | None = None  # unknown fields of chunks that had no choice
-        self.template: Template | None = None  # reads an event like the last, in place of `feed`
+        self.repeatable = False  # the last read was one event that gave one delta and changed nothing else
         self._expected = expected
         self._common = common
         self._repairs = repairs
@@ -54,7 +53,8 @@ class Decoder(ABC):
         self._status = 200
         self._json_lines = False
         self._streamed: bool | None = None  # told by the first bytes; content types are often wrong
-        self._body = bytearray()
+        self._body: list[bytes] = []
+        self._size = 0
         self._seen: set[int] = set()  # the choices that have begun
         self._needs_finish = False  # a whole answer is not complete just because it is whole JSON
         self._prepare()
@@ -75,24 +75,34 @@ class Decoder(ABC):
         if status >= 300:
             self._streamed = False
 
+    def split(self, data: bytes) -> list[bytes]:
+        """Cuts a read after each event, so that the short cut for tokens also serves when several come at once."""
+        return _EVENT.findall(data) if self._streamed and self.plain_chunks else [data]
+
     def feed(self, data: bytes) -> list[Delta]:
         if self._streamed:
-            return self._read_each(data) if self.plain_chunks else self._read(data)
+            clean_start, usage, begun = self._reader.between_events and not self.spare, self.usage, len(self._seen)
+            deltas = self._read(data)
+            alone = clean_start and len(deltas) == 1 and self._reader.between_events and b"\n" not in data.rstrip()
+            unchanged = not self.ended and self.usage is usage and len(self._seen) == begun
+            self.repeatable = self.plain_chunks and alone and unchanged
+            return deltas
         if self._streamed is None and (data := data.lstrip(_BEFORE_START)):
             if self._json_lines or data[0] not in b"{[<":
                 self._begin_stream()
                 return self._read(data)
             self._streamed = False
-        self._body += data
-        self.ended = self._status >= 300 and len(self._body) > _LONGEST_ERROR
+        self._body.append(data)
+        self._size += len(data)
+        self.ended = self._status >= 300 and self._size > _LONGEST_ERROR
         return []
 
     def close(self, lost: bool) -> list[Delta]:
         deltas: list[Delta] = []
         if self._status >= 300:
-            self.failure = read_http_error(self._status, bytes(self._body), self._common)
+            self.failure = read_http_error(self._status, b"".join(self._body), self._common)
         elif self._streamed is False:
-            deltas = self._read_whole(bytes(self._body), lost)
+            deltas = self._read_whole(b"".join(self._body), lost)
         elif self._streamed and not self.ended:
             deltas = self._read(None)
             if not (self.ended or lost):
@@ -102,27 +112,6 @@ class Decoder(ABC):
                 self._repairs.add(Repair.convert_form)
         elif self._streamed is None and not lost:
             self.failure = bad_answer("the backend's answer was empty; its log may say why")
-        return deltas
-
-    def _read_each(self, data: bytes) -> list[Delta]:
-        """Event by event, so that the template still serves when a busy proxy reads several at once."""
-        deltas, start = [], 0
-        while start < len(data) and not self.ended:
-            end = found.end() if (found := _EVENT_END.search(data, start)) else len(data)
-            event, start = data[start:end], end
-            if self.template and (delta := self.template.read(event)):
-                deltas.append(delta)
-            else:
-                deltas += self._read_and_learn(event)
-        return deltas
-
-    def _read_and_learn(self, data: bytes) -> list[Delta]:
-        clean_start, usage, begun = self._reader.between_events and not self.spare, self.usage, len(self._seen)
-        deltas = self._read(data)
-        # Only a lone event that left no other trace can stand for the next one.
-        alone = clean_start and len(deltas) == 1 and self._reader.between_events and b"\n" not in data.rstrip()
-        traceless = alone and not self.ended and self.usage is usage and len(self._seen) == begun
-        self.template = Template.of(data, deltas[0]) if traceless else None
         return deltas
 
     def _read(self, data: bytes | None) -> list[Delta]:

@@ -7,8 +7,8 @@ from samestream.core.jsonio import Object
 from samestream.dialects.dialect import Dialect
 
 
-def by_owner(dialects: Iterable[Dialect], cards: Iterable[Object]) -> Dialect | None:
-    owners = [card.get("owned_by") for card in cards]
+def by_owner(dialects: Iterable[Dialect], entries: Iterable[Object]) -> Dialect | None:
+    owners = [entry.get("owned_by") for entry in entries]
     return next((one for one in dialects if any(owner in one.pack.detect.owned_by for owner in owners)), None)
 
 

@@ -18,6 +18,7 @@ from samestream.dialects.parameters import Spelled, spell
 from samestream.dialects.script import Script
 
 _PATHS = {"chat": "/v1/chat/completions", "completion": "/v1/completions"}
+_NESTING = 2  # each level makes the expression four times as long
 _ROLE = operator.itemgetter("role")
 
 
@@ -61,6 +62,7 @@ class Dialect:
         self.pack = pack
         self.common = common
         self.finish_reasons: dict[str, str] = {**common.finish_reasons, **pack.finish_reasons}
+        self._variants = [(variant, type(self)(pack.varied(variant), common)) for variant in pack.variants]
 
     def decoder(self, expected: Expected, repairs: set[Repair], max_event: int) -> Decoder:
         return self.decoder_type(expected, self.common, repairs, max_event)
@@ -76,23 +78,23 @@ class Dialect:
     def _in_own_protocol(self, outgoing: Outgoing, request: Request) -> None:
         """Reshapes a request whose parameters have their names already. Other requests share the body's values."""
 
-    def encode(self, request: Request, handling: Handling, card: Object | None = None) -> Outgoing:
-        """`card` is the model's entry in the backend's list, if it has one."""
+    def encode(self, request: Request, handling: Handling, entry: Object | None = None) -> Outgoing:
+        """`entry` is the model's in the backend's list, if it has one."""
         pack, params = self.pack, request.params
         if params.get("echo") and params.get("logprobs", False) is not False and not pack.scores_prompts:
             message = f"`echo` with `logprobs` is refused: {self.name} gives wrong scores for a prompt, or none"
             raise ApiError(400, message, "unsupported_parameter", param="echo")
-        return self._encode(request, handling, card)
+        for variant, dialect in self._variants:
+            if variant.applies(request.kind, entry or {}):
+                return dialect._encode(request, handling)
+        return self._encode(request, handling)
 
-    def _encode(self, request: Request, handling: Handling, card: Object | None) -> Outgoing:
+    def _encode(self, request: Request, handling: Handling) -> Outgoing:
         pack, chat = self.pack, request.kind == "chat"
-        ignores = pack.ignores
-        if card and pack.variants:
-            ignores = next((one for one in pack.variants if one.when.items() <= card.items()), pack).ignores
-        if not (spelled := request.memo.get(key := (self, handling, *ignores))):
-            spelled = request.memo[key] = self._without_input(request.with_input(None), handling, ignores)
+        if not (spelled := request.memo.get(key := (self, handling))):
+            spelled = request.memo[key] = self._without_input(request.with_input(None), handling)
         body = {"model": request.model} | spelled.body
-        choices = 1 if "n" in ignores else request.n
+        choices = 1 if "n" in pack.ignores else request.n
         if chat:
             body["messages"] = self.shape_messages(request.params["messages"])
         else:
@@ -102,14 +104,14 @@ class Dialect:
         expected = Expected(chat, "stream" in body, request.model, choices, pack.done_needs_finish)
         outgoing = Outgoing(_PATHS[request.kind], body, spelled.injected, spelled.ignored, expected)
         if pack.abort:
-            ticket = body.setdefault(pack.abort.id_field, secrets.token_hex(16))
+            request_id = body.setdefault(pack.abort.id_field, secrets.token_hex(16))
             path = pack.abort.path.replace("{model}", quote(request.model, safe=""))
-            outgoing.abort = path.replace("{id}", quote(str(ticket), safe="")), {pack.abort.id_field: ticket}
+            outgoing.abort = path.replace("{id}", quote(str(request_id), safe="")), {pack.abort.id_field: request_id}
         self._in_own_protocol(outgoing, request)
         return outgoing
 
-    def _without_input(self, request: Request, handling: Handling, ignores: list[str]) -> Spelled:
-        pack, spelled = self.pack, spell(request, self.pack, self.common, ignores)
+    def _without_input(self, request: Request, handling: Handling) -> Spelled:
+        pack, spelled = self.pack, spell(request, self.pack, self.common)
         body = spelled.body
         if type(body.get("stop_token_ids")) is int:
             body["stop_token_ids"] = [body["stop_token_ids"]]
@@ -127,6 +129,8 @@ class Dialect:
         withheld = handling.enforces_stops and (own_stops or (stream and not pack.stops_in_streams))
         if request.stops and not withheld:
             body["stop"] = request.stops[: pack.max_stops]
+            if len(body["stop"]) < len(request.stops) and not handling.enforces_stops:
+                spelled.ignored.append("stop")
         else:
             spelled.injected.pop("stop", None)
         if stream:
@@ -138,22 +142,37 @@ class Dialect:
     def shape_messages(self, messages: list[Object]) -> list[Object]:
         pack = self.pack
         reshapes = pack.join_text_parts or pack.null_content_with_calls or pack.roles.keys() & map(_ROLE, messages)
-        return list(map(self._message, messages)) if reshapes else messages
+        return [shaped for message in messages for shaped in self._message(message)] if reshapes else messages
 
-    def _message(self, message: Object) -> Object:
+    def _message(self, message: Object) -> list[Object]:
         pack, content = self.pack, message.get("content")
         if message["role"] in pack.roles:
             message = message | {"role": pack.roles[message["role"]]}
         if pack.join_text_parts and type(content) is list and all(map(_is_text_part, content)):
             content = "\n".join(part["text"] for part in content)  # as vLLM and llama-server join them
             message = message | {"content": content}
-        if pack.null_content_with_calls and not content and message.get("tool_calls"):
-            message = {key: value for key, value in message.items() if key != "content"}
-        return message
+        if pack.null_content_with_calls and message.get("tool_calls"):
+            calls = {key: value for key, value in message.items() if key != "content"}
+            return [{"role": message["role"], "content": content}, calls] if content else [calls]
+        return [message]
 
 
 def _is_text_part(part: Object) -> bool:
     return part.get("type") == "text" and type(part.get("text")) is str
+
+
+def _any_object(depth: int) -> str:
+    """A regular expression for a JSON object, whose values hold lists and objects down to this depth."""
+    string = r'"([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
+    scalar = value = rf"{string}|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?|true|false|null"
+
+    def several(item: str) -> str:
+        return f" ?({item}(, ?{item})*)? ?"
+
+    for _ in range(depth + 1):
+        whole = r"\{" + several(f"{string}: ?({value})") + r"\}"
+        value = rf"{scalar}|{whole}|\[{several(f'({value})')}\]"
+    return whole
 
 
 def _response_format(wanted: Object, style: str) -> Any:
@@ -166,4 +185,7 @@ def _response_format(wanted: Object, style: str) -> Any:
         schema = {"type": "object"}
     else:
         return wanted
+    if style == "value" and schema == {"type": "object"}:
+        # TGI refuses a schema without `properties`, and with empty ones the model can write only `{}`.
+        return {"type": "regex", "value": _any_object(_NESTING)}
     return {"type": "json", "value": schema} if style == "value" else {"type": "json_object", "schema": schema}

@@ -1,6 +1,5 @@
 """Spells a request's parameters the way one server accepts them, as its pack says."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,7 +30,7 @@ class Spelled:
         return True
 
 
-def spell(request: Request, pack: DialectPack, common: Common, ignores: Collection[str]) -> Spelled:
+def spell(request: Request, pack: DialectPack, common: Common) -> Spelled:
     spelled = Spelled()
     params = dict(request.params)
     settled = set(request.dropped)  # those that get no default
@@ -60,7 +59,7 @@ def spell(request: Request, pack: DialectPack, common: Common, ignores: Collecti
         else:
             names = [name] if spec.send_as is None else spec.send_as
             sent = sum(spelled.put(one, _in_range(value, spec), added) for one in names) > 0
-        if (name in ignores or not sent) and not is_neutral and not (assumed and request.greedy):
+        if (name in pack.ignores or not sent) and not is_neutral and not (assumed and request.greedy):
             spelled.ignored.append(request.spelling.get(name, name))
 
     managed = request.sampling != "untouched"

@@ -3,8 +3,6 @@
 import re
 from typing import Any
 
-import orjson
-
 from samestream.config.units import show_size
 from samestream.core import jsonio
 from samestream.core.errors import ApiError, bad_answer
@@ -13,8 +11,10 @@ from samestream.core.text import excerpt
 
 DONE = object()
 _DEEPEST = 200  # which leaves room for a record around it, within what orjson writes
-_FAILURE_FIELDS = (b"error", b"fatal", b"panic", b"exception")  # the first is old llama.cpp's
-_FIELD = re.compile(rb"([a-z_-]*):[ ]?(.*)|data|event|id|retry", re.DOTALL)
+# A field of any name, with or without a value. Other lines are JSON, or a sentence that reports an error.
+_FIELD = re.compile(rb'([^\s:"{}\[\]<]*+)(?::[ ]?(.*))?', re.DOTALL)
+# Unknown fields are ignored, except for these. Old llama.cpp sends `error:`, and a crash may print `RuntimeError:`.
+_FAILURE_FIELD = re.compile(rb"(?i:error|fatal|panic|exception)|[\w.]+(?:Error|Exception)")
 
 # An event's name, its value, and whether its strings may hold halves of characters.
 Event = tuple[bytes, Any, bool]
@@ -22,9 +22,9 @@ Event = tuple[bytes, Any, bool]
 
 def parse(data: bytes, repairs: set[Repair]) -> tuple[Any, bool]:
     try:
-        value, suspect = orjson.loads(data), False
-    except orjson.JSONDecodeError:
-        value, suspect = jsonio.loads_leniently(data), True
+        value, suspect = jsonio.loads(data, "nothing"), False
+    except ValueError:
+        value, suspect = jsonio.loads(data), True
         repairs.add(Repair.fix_json)
     if len(data) > 2 * _DEEPEST and jsonio.nests_deeper(value, _DEEPEST, data):
         raise bad_answer(f"the backend sent JSON that is nested more than {_DEEPEST} deep")
@@ -78,22 +78,22 @@ class EventReader:
     def _check_size(self, more: int) -> None:
         if self._size + more > self._max_event:
             message = f"one event from the backend is larger than limits.event ({show_size(self._max_event)})"
-            raise ApiError(502, message, "event_too_large")
+            raise ApiError(502, message, "event_too_large", fault="proxy")
 
     def _line(self, line: bytes, events: list[Event]) -> None:
         self._check_size(len(line))
         if line.startswith(b"data: "):
             self._data(line[6:], events)
-        elif not (field := _FIELD.fullmatch(line)):  # JSON lines, or an error in plain text
+        elif not (field := _FIELD.fullmatch(line)):
             self._repairs.add(Repair.fix_framing)
             self._data(line, events)
         elif field[1] == b"event":
-            self._name = field[2].strip()
-        elif field[1] == b"data" or field[1] in _FAILURE_FIELDS:
+            self._name = (field[2] or b"").strip()
+        elif field[1] == b"data" or _FAILURE_FIELD.fullmatch(field[1]):
             self._repairs.add(Repair.fix_framing)
             if field[1] != b"data":
                 self._name = b"error"
-            self._data(field[2], events)
+            self._data(field[2] or b"", events)
 
     def _data(self, data: bytes, events: list[Event]) -> None:
         if not self._lines and (not data.strip() or self._whole(data, events)):

@@ -1,4 +1,4 @@
-"""A client, as an exchange sees it. The server provides these."""
+"""A client, as an exchange sees it. The server and the tools each provide one."""
 
 import time
 from collections.abc import Mapping
@@ -17,17 +17,19 @@ class Incoming:
     request_id: str = ""
     query: str = ""
     key_name: str = ""
+    route: str = ""  # for metrics; empty unless it is one of the proxy's own routes
+    replay_of: str = ""  # the recorded exchange that a tool is sending again
     arrived: float = field(default_factory=time.monotonic)
 
 
-class Outlet(Protocol):
-    """The way back to a client. Except for `refuse`, its coroutines raise ConnectionError once the client has gone."""
+class Responder(Protocol):
+    """Sends the response. Except for `send_error`, its coroutines raise ConnectionError once the client has gone."""
 
-    headers: dict[str, str]  # of the answer, whichever way it ends
+    headers: dict[str, str]  # of the response, whichever way it ends
     begun: bool
 
-    def begin(self, status: int, content_type: str) -> None:
-        """Starts a streamed answer. Its headers go out with the first write."""
+    async def begin(self, status: int, content_type: str) -> None:
+        """Sends the headers of a streamed response."""
 
     def write(self, data: bytes) -> bool:
         """Writes at once. Returns False when the client has fallen behind, so that `drain` is due."""
@@ -36,8 +38,8 @@ class Outlet(Protocol):
 
     async def end(self, data: bytes) -> None: ...
 
-    async def reply(self, status: int, content_type: str, body: bytes) -> None:
-        """Sends an answer that is not streamed."""
+    async def send(self, status: int, content_type: str, body: bytes) -> None:
+        """Sends a response that is not streamed."""
 
-    async def refuse(self, error: ApiError) -> None:
-        """Sends an error as an HTTP status or, once the answer has begun, breaks the connection."""
+    async def send_error(self, error: ApiError) -> None:
+        """Sends an error as an HTTP status or, once the response has begun, breaks the connection."""

@@ -1,62 +1,63 @@
 """/v1/messages/count_tokens. Counts are recorded, so that they can be given offline too."""
 
 import time
+from typing import Any
 
 from samestream.apis import messages
 from samestream.core import jsonio
 from samestream.core.errors import ApiError
+from samestream.core.events import Ending
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
-from samestream.exchange.client import Incoming, Outlet
-from samestream.exchange.gateway import Gateway
-from samestream.exchange.intake import take_in
-from samestream.exchange.offline import Offline, Wanted
-from samestream.exchange.tokenizer import Tokenizer
-from samestream.policy.fingerprint import fingerprint, masked, relay_form
-from samestream.policy.plan import Plan
+from samestream.exchange.answer import Answer, AnswerJob
+from samestream.exchange.generation import Generation
+from samestream.exchange.operation import Conclusion, Operation, Parsed
+from samestream.policy.fingerprint import masked, relay_form
+from samestream.upstream.attempts import Attempts
+from samestream.upstream.tokenizer import RemoteTokenizer
 
 
-async def count_tokens(gateway: Gateway, incoming: Incoming, outlet: Outlet) -> None:
-    intake = await take_in(gateway, messages.API, incoming)
-    record, plan = intake.record, intake.plan
+class TokenCount(Operation):
+    """Its output is one item: the response."""
 
-    def form_of(one: Record) -> tuple[Object, bool]:
-        return masked(relay_form(one.path, one.resolved, gateway.common), plan.settings.ignore), False
+    async def parse(self) -> Parsed:
+        self.chat = Generation(self.gateway, self.incoming, messages.API)
+        self.parsed = await self.chat.parse()
+        self.parsed.sampling, self.parsed.ignored = "", []  # nothing is generated
+        return self.parsed
 
-    form, failure = form_of(record)[0], None
-    record.fingerprint = fingerprint(form)
-    try:
-        if gateway.offline:
-            wanted = Wanted(record.path, record.fingerprint, form, form_of, plan.settings.backend, record.key_name)
-            await _repeat(gateway.offline, wanted, record)
-        else:
-            record.response = {"input_tokens": await _count(gateway, plan, incoming, record)}
-    except ApiError as error:
-        failure, record.outcome, record.status, record.error = error, "error", error.status, error.to_json()
-    record.timings["total"] = round(time.monotonic() - incoming.arrived, 6)
-    outlet.headers |= {"x-samestream-id": record.id, "x-samestream-source": record.source}
-    gateway.report(record, plan.request.model)
-    await gateway.keep(record, 3 * len(incoming.body))
-    await (outlet.refuse(failure) if failure else outlet.reply(200, "application/json", jsonio.dumps(record.response)))
+    def _form_of(self, recorded: Record) -> tuple[Object, bool]:
+        form = relay_form(self.incoming.path, recorded.resolved, self.gateway.common)
+        return masked(form, self.parsed.settings.ignore), False
 
+    def replay(self, recording: Record) -> tuple[list[Any], Ending]:
+        return ([], Ending(error=recording.failure())) if recording.error else ([recording.response], Ending())
 
-async def _repeat(offline: Offline, wanted: Wanted, record: Record) -> None:
-    record.source = "journal"
-    played = await offline.next_outcome(wanted)
-    record.recording, record.response = played.id, played.response
-    if played.error:
-        raise ApiError.from_json(played.error)
+    def job(self, answer: Answer) -> AnswerJob:
+        return _CountJob(answer, self.chat)
+
+    def _conclude(self, output: list[Any], ending: Ending | None, begun: bool) -> Conclusion:
+        response = output[0] if output else None
+        return Conclusion(ending.error if ending else None, jsonio.dumps(response), response=response)
 
 
-async def _count(gateway: Gateway, plan: Plan, incoming: Incoming, record: Record) -> int:
-    request, client = plan.request, incoming.headers
-    backend = await gateway.backend_for(plan.settings, request.model, client)
-    record.backend = backend.name
-    dialect = await backend.identify(client)
-    record.dialect = dialect.name
-    if not dialect.pack.tokenizer.chat:
-        message = f"tokens cannot be counted: the dialect `{dialect.name}` has no route that counts a chat's"
-        raise ApiError(400, message, "count_unsupported")
-    if plan.settings.images:
-        await gateway.equalize_images(request, plan.settings.images)
-    return await Tokenizer(backend, dialect, client, request.model, "count_tokens").count_chat(request.params)
+class _CountJob(AnswerJob):
+    def __init__(self, answer: Answer, chat: Generation) -> None:
+        super().__init__(answer)
+        self._chat = chat
+
+    async def begin(self, attempts: Attempts) -> None:
+        plan, client = self._chat.plan, self._chat.incoming.headers
+        dialect = await attempts.backend.identify(client)
+        self.dialect = dialect.name
+        if not dialect.pack.tokenizer.chat:
+            message = f"tokens cannot be counted: the dialect `{dialect.name}` has no route that counts a chat's"
+            raise ApiError(400, message, "count_unsupported")
+        if plan.settings.images:
+            await self._chat.gateway.equalize_images(plan.request, plan.settings.images)
+        self._tokenizer = RemoteTokenizer(attempts.backend, dialect, client, plan.request.model, "count_tokens")
+
+    async def send(self, new_connection: bool) -> Ending:
+        count = await self._tokenizer.count_chat(self._chat.plan.request.params)
+        self.answer.publish([{"input_tokens": count}], time.monotonic())
+        return Ending()

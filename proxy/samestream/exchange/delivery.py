@@ -1,89 +1,105 @@
-"""Brings a source's output to one client, straight from the read that produced it."""
+"""Streams an answer to one client."""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import Any
 
-from samestream.apis.base import Encoder
-from samestream.core.bell import Bell
-from samestream.core.events import Delta
-from samestream.exchange.client import Outlet
-from samestream.exchange.source import Source
+from samestream.core.tasks import offload
+from samestream.exchange.answer import Answer
+from samestream.exchange.client import Responder
+from samestream.exchange.operation import Operation
 
-EVENT_STREAM = "text/event-stream"
+_SLICE = 256  # items of output that are written before other streams get their turn
 
 
 class Delivery:
+    """While the client keeps up, output goes to it straight from the backend's read, with no task switch.
+
+    The handler's task does the rest: it sends the headers, keep-alives, and output that had to wait.
+    """
+
     def __init__(
-        self, source: Source, encoder: Encoder, outlet: Outlet, keep_alive: float, before_headers: Callable[[], None]
+        self, answer: Answer, operation: Operation, client: Responder, begin: Callable[[], Awaitable[None]]
     ) -> None:
-        self._source = source
-        self.encoder = encoder
-        self._outlet = outlet
-        self._keep_alive = keep_alive
-        self._before_headers = before_headers
-        self._bell = Bell()
+        self._answer = answer
+        self._operation = operation
+        self._encode = operation.encode
+        self._client = client
+        self._begin = begin
+        self._direct = False
+        self._backlog = answer.output[:]
         self._behind = False
+        self._failure: Exception | None = None
         self._wrote = 0.0
+        self._changed = asyncio.Event()
 
-    def on_deltas(self, deltas: list[Delta]) -> None:
-        if data := self.encoder.deltas(deltas):  # an encoder may hold things back
-            self.write(data)
+    def on_output(self, output: list[Any], now: float) -> None:
+        if not self._direct:
+            self._backlog += output
+            self._changed.set()
+            return
+        try:
+            if data := self._encode(output):  # an encoder may hold things back
+                self._wrote = now
+                self._behind = not self._client.write(data)
+        except Exception as error:  # it must end this client's stream, and no other's
+            self._failure = error
+        if self._behind or self._failure:
+            self._direct = False
+            self._changed.set()
 
-    def on_change(self) -> None:
-        self._bell.ring()
+    def on_ending(self) -> None:
+        self._changed.set()
 
     async def run(self) -> None:
-        """Returns when the source has ended and all its output is on its way. The ending itself is not sent."""
-        source = self._source
-        source.attach(self)
+        """Returns when the answer has ended and all its output is on its way."""
+        answer = self._answer
+        answer.subscribers.append(self)
         try:
-            while not source.ending:
+            while self._backlog or self._failure or not answer.ending:
+                self._direct = False
+                if self._failure:
+                    raise self._failure
                 if self._behind:
-                    await self._outlet.drain()
+                    answer.pause(True)
+                    await self._client.drain()
                     self._behind = False
-                    source.resume()
-                elif (wait := self._until_keep_alive()) > 0:
-                    await self._bell.wait(wait + 0.001)
+                    answer.pause(False)
+                elif self._backlog:
+                    await self._send_slice()
                 else:
-                    self.write(self.encoder.keep_alive())
+                    await self._wait()
         finally:
-            self._bell.ring()  # which stops its timer
-            source.detach(self)
+            answer.subscribers.remove(self)
+            answer.pause(False)
 
-    def _until_keep_alive(self) -> float:
-        now = time.monotonic()
-        return (self._wrote or self._source.dispatched or now) + self._keep_alive - now
+    async def _send_slice(self) -> None:
+        output, self._backlog[:_SLICE] = self._backlog[:_SLICE], []
+        # A few items may be a whole answer of megabytes, which a backend sent unstreamed.
+        size = self._answer.size * len(output) // len(self._answer.output) if self._answer.output else 0
+        await self._send(await offload(size, self._encode, output))
+        if self._backlog:
+            await asyncio.sleep(0)
 
-    def write(self, data: bytes) -> None:
-        if not self._wrote:
-            self._before_headers()
-            self._outlet.begin(200, EVENT_STREAM)
-        self._wrote = time.monotonic()
-        if not self._outlet.write(data) and not self._behind:
-            self._behind = True
-            self._source.pause()
-            self._bell.ring()
+    async def _send(self, data: bytes) -> None:
+        if data:
+            if not self._client.begun:
+                await self._begin()
+            self._wrote = time.monotonic()
+            self._behind = not self._client.write(data)
 
-
-class Wait:
-    """In place of a delivery, for a client who gets the answer whole."""
-
-    def __init__(self, source: Source, loop: asyncio.AbstractEventLoop) -> None:
-        self._source = source
-        self._ended: asyncio.Future[None] = loop.create_future()
-
-    def on_deltas(self, deltas: list[Delta]) -> None:
-        """The source keeps them."""
-
-    def on_change(self) -> None:
-        if not self._ended.done():
-            self._ended.set_result(None)
-
-    async def run(self) -> None:
-        self._source.attach(self)
-        try:
-            if not self._source.ending:
-                await self._ended
-        finally:
-            self._source.detach(self)
+    async def _wait(self) -> None:
+        """Waits until there is something to do, or sends a keep-alive. Those begin once a replica has the request."""
+        keep_alive, patience, now = self._operation.keep_alive, None, time.monotonic()
+        if keep_alive:
+            since = self._wrote or self._answer.dispatched or now
+            if (patience := since + self._operation.gateway.config.timeouts.keep_alive - now) <= 0:
+                return await self._send(keep_alive())
+        self._changed.clear()
+        self._direct = self._client.begun
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(patience and patience + 0.001):
+                await self._changed.wait()
+        return None

@@ -1,144 +1,242 @@
-"""One generation request, from its body to its record."""
+"""The life of one request, in four phases: prepare, find the answer, deliver, finish.
+
+Generation, relayed routes and the tools all run through it. What differs between routes is in their `Operation`.
+This is the only code that fills in a `Record`; the other parts return values.
+"""
 
 import asyncio
-import functools
 import time
 import zlib
 from collections.abc import Awaitable, Iterable
 from urllib.parse import quote
 
-from samestream.apis.base import Api, Encoder
-from samestream.apis.openai import BY_KIND
-from samestream.core import jsonio
-from samestream.core.answer import answer_hash, gather
-from samestream.core.errors import ApiError, internal_error
-from samestream.core.events import Delta, Ending
-from samestream.exchange.client import Incoming, Outlet
-from samestream.exchange.delivery import EVENT_STREAM, Delivery, Wait
-from samestream.exchange.gateway import Gateway
-from samestream.exchange.intake import Intake
-from samestream.exchange.sourcing import Sourcing
+from samestream.core.errors import as_api_error
+from samestream.core.events import Ending
+from samestream.core.record import Record
+from samestream.core.tasks import LARGE, offload
+from samestream.exchange.answer import Answer
+from samestream.exchange.client import Responder
+from samestream.exchange.delivery import Delivery
+from samestream.exchange.operation import Conclusion, Operation
+from samestream.upstream.attempts import Attempts
+from samestream.upstream.backend import Backend
+
+_RECORD_OVERHEAD = 4096  # bytes of memory, roughly
 
 
 class Exchange:
-    def __init__(self, gateway: Gateway, api: Api, incoming: Incoming, intake: Intake, outlet: Outlet) -> None:
-        self._arrived = incoming.arrived
-        self._gateway = gateway
-        self._api = api
-        self._incoming = incoming
-        self._intake = intake
-        self._outlet = outlet
-        self._plan = intake.plan
-        self._record = record = intake.record
-        record.sampling = intake.plan.request.sampling
-        self._encoder = self._encoder_of(api)
-        self._choices: list[Delta] = []
-        self._sourcing = Sourcing(gateway, intake.plan, incoming, record)
-
-    def _encoder_of(self, api: Api) -> Encoder:
-        record = self._record
-        return api.encoder(self._intake.asked, record.id, int(record.started), record.request)
+    def __init__(self, operation: Operation, client: Responder) -> None:
+        self._operation = operation
+        self._gateway = operation.gateway
+        self._incoming = incoming = operation.incoming
+        self._client = client
+        self._accepted = False  # the request is well-formed, so it will be recorded
+        self._answer: Answer | None = None
+        self._joined = False  # it shares an answer that another request began
+        self.record = Record(operation.id, operation.started, incoming.path, request_id=incoming.request_id)
 
     async def run(self) -> None:
         try:
-            await self._sourcing.open()
-            source = self._sourcing.source
-            if self._plan.request.stream:
-                keep_alive = self._gateway.config.timeouts.keep_alive
-                await Delivery(source, self._encoder, self._outlet, keep_alive, self._introduce).run()
-            else:
-                await Wait(source, self._gateway.loop).run()
-            ending = source.ending or Ending()
-            if self._api.translate and ending.finishes:
-                objection = self._encoder.objection(gather(source.deltas + ending.finishes))
-                ending = Ending(usage=ending.usage, error=objection) if objection else ending
+            await self._prepare()
+            self._answer = await self._find_answer()
+            ending = await self._deliver(self._answer)
         except (asyncio.CancelledError, ConnectionError):
-            self._introduce()
-            self._close_record(None)
+            await self._finish(None)
             raise
         except Exception as error:
-            ending = Ending(error=error if isinstance(error, ApiError) else internal_error())
-        self._introduce()
-        await self._close_record(ending)
-        await self._send_ending(ending)
+            ending = Ending(error=as_api_error(error))
+        await self._finish(ending)
 
-    def _introduce(self) -> None:
-        """Tells the record and the headers who answers. As late as possible: a retry can change the backend."""
-        record, headers = self._record, self._outlet.headers
-        self._sourcing.source.introduce(record)
-        if self._intake.ignored:
-            record.ignored = list(dict.fromkeys(self._intake.ignored + record.ignored))
-        if self._outlet.begun:
+    # 1. Prepare: parse the request, apply rules and defaults, and take the fingerprint.
+
+    async def _prepare(self) -> None:
+        record, incoming = self.record, self._incoming
+        self._gateway.require_journal()
+        parsed = await self._operation.parse()
+        self._accepted = True
+        record.run = incoming.headers.get("x-samestream-run", "")[:200]
+        record.key_name, record.caller, record.replay_of = incoming.key_name, parsed.caller, incoming.replay_of
+        record.request, record.resolved, record.sent = parsed.body, parsed.resolved, parsed.sent
+        record.model, record.preview, record.sampling = parsed.model, parsed.preview, parsed.sampling
+        record.rules, record.ruled, record.text_rules = list(parsed.rules), parsed.ruled, parsed.text_rules
+        record.ignored = parsed.ignored
+        record.fingerprint, record.unmasked = await self._operation.fingerprints()
+
+    # 2. Find the answer: in the journal, in an equal request under way, or at a backend.
+
+    async def _find_answer(self) -> Answer:
+        gateway, operation, record, parsed = self._gateway, self._operation, self.record, self._operation.parsed
+        if gateway.offline:
+            record.source = "journal"
+            return Answer(self._from_recording)
+        backend = await gateway.router.backend_for(
+            parsed.settings.backend, parsed.backend_model, self._incoming.headers
+        )
+        record.backend, record.revision = backend.name, backend.config.revision
+        if not (gateway.pins and operation.repeatable):
+            return Answer(lambda answer: self._from_backend(answer, backend), keeps_output=operation.keeps_output)
+        record.caller = gateway.caller(self._incoming.headers)
+        if (shared := gateway.shared_answers.get(key := record.pin_key)) and shared.joinable:
+            self._joined, record.source = True, "journal"
+            return shared.join()
+        return Answer(lambda answer: self._from_pin(answer, backend, key)).share(gateway.shared_answers, key)
+
+    async def _from_recording(self, answer: Answer) -> Ending:
+        gateway = self._gateway
+        assert gateway.offline
+        recording = await gateway.offline.next_outcome(self._operation.recording_query(self.record.fingerprint))
+        return await answer.play(recording, self._operation.replay, paced=gateway.config.offline.pace == "recorded")
+
+    async def _from_pin(self, answer: Answer, backend: Backend, key: str) -> Ending:
+        assert self._gateway.pins
+        if pinned := await self._gateway.pins.find(key):
+            return await answer.play(pinned, self._operation.replay, paced=False)
+        return await self._from_backend(answer, backend)
+
+    def _from_backend(self, answer: Answer, backend: Backend) -> Awaitable[Ending]:
+        """`Attempts` decides on reconnecting, waiting for a model to wake, retrying and falling back."""
+        gateway, operation, parsed = self._gateway, self._operation, self._operation.parsed
+        named = backend.config.fallback if operation.falls_back else None
+        fallback = gateway.backends[named.backend] if named else None
+        relocate = gateway.router.relocator(parsed.settings.backend, parsed.backend_model, self._incoming.headers)
+        answer.attempts, answer.job = Attempts(backend, backend.retries, fallback, relocate), operation.job(answer)
+        return answer.attempts.run(answer.job)
+
+    # 3. Deliver: stream the answer, or wait for all of it. Its ending is left to the next phase.
+
+    async def _deliver(self, answer: Answer) -> Ending:
+        if self._operation.streamed:
+            await Delivery(answer, self._operation, self._client, self._begin_stream).run()
+        return answer.ending or await answer.wait()
+
+    async def _begin_stream(self) -> None:
+        self._note_origin()
+        self._set_headers()
+        status, content_type, more = self._operation.head(self._answer.job if self._answer else None)
+        self._client.headers |= more
+        await self._client.begin(status, content_type)
+
+    def _note_origin(self) -> None:
+        """Records where the answer comes from. It is done late, because a retry can change the backend."""
+        record, answer = self.record, self._answer
+        if answer and (played := answer.recording):
+            record.source, record.recording = "journal", played.id
+            record.backend, record.dialect, record.truncated = played.backend, played.dialect, played.truncated
+            record.injected, ignored = played.injected, played.ignored
+        elif answer and (job := answer.job) and (attempts := answer.attempts):
+            record.backend, record.revision = attempts.backend.name, attempts.backend.config.revision
+            record.retries = attempts.retries
+            record.fallback_from = attempts.fallback_from.name if attempts.fallback_from else ""
+            record.dialect, record.truncated = job.dialect, job.truncated
+            record.injected, ignored = job.injected, job.ignored
+        else:
             return
-        headers["x-samestream-id"], headers["x-samestream-source"] = record.id, record.source
-        if record.fingerprint:
-            headers["x-samestream-fingerprint"] = record.fingerprint
-        headers |= _naming(record.backend, record.dialect, tuple(record.injected))
-        if record.ignored:
-            headers["x-samestream-ignored"] = _names(record.ignored)
-        if record.recording:
-            headers["x-samestream-recording"] = record.recording
-        if record.fallback_from:
-            headers["x-samestream-fallback"] = _names([record.backend])
-        if record.truncated:
-            headers["x-samestream-truncated"] = _names(f"{key}={value}" for key, value in record.truncated.items())
+        record.ignored = list(dict.fromkeys(self._operation.parsed.ignored + ignored))
 
-    def _close_record(self, ending: Ending | None) -> Awaitable[None]:
-        """Without an ending, the client has left."""
-        record, sourcing, source = self._record, self._sourcing, self._sourcing.source
-        settled = sourcing.close(ended=ending is not None and ending is source.ending)
-        record.timings["total"] = round((time.monotonic() - self._arrived) * 1e6) / 1e6
-        if source.first_output:  # one who joins a shared answer gets what there is at once
-            record.timings["first_output"] = round(max(source.first_output - self._arrived, 0) * 1e6) / 1e6
-        record.deltas = source.deltas + (ending.finishes if ending else [])
-        record.usage = ending.usage if ending else None
-        if choices := gather(record.deltas):
-            plain = self._encoder_of(BY_KIND[self._api.kind]) if self._api.translate else self._encoder
-            self._choices, record.response = choices, plain.whole(choices, record.usage)
+    def _set_headers(self) -> None:
+        record = self.record
+        if not self._operation.recorded:
+            return
+        values = {
+            "x-samestream-id": record.id,
+            "x-samestream-source": record.source,
+            "x-samestream-fingerprint": record.fingerprint,
+            "x-samestream-recording": record.recording,
+            "x-samestream-backend": (backend := _header_list([record.backend])),
+            "x-samestream-fallback": record.fallback_from and backend,
+            "x-samestream-dialect": _header_list([record.dialect]),
+            "x-samestream-injected": _header_list(record.injected),
+            "x-samestream-ignored": _header_list(record.ignored),
+        }
+        if record.truncated:
+            values["x-samestream-truncated"] = _header_list(f"{key}={one}" for key, one in record.truncated.items())
+        self._client.headers |= {name: value for name, value in values.items() if value}
+
+    # 4. Finish: close the record, count it, commit it, and only then send the ending.
+
+    async def _finish(self, ending: Ending | None) -> None:
+        """Every request gets here. Without an ending, its client has left."""
+        gateway, operation, client, answer = self._gateway, self._operation, self._client, self._answer
+        if not self._accepted:
+            if ending and ending.error:
+                gateway.report_refusal(self._incoming, ending.error)
+                await client.send_error(ending.error)
+            return
+        if answer and not answer.ending:
+            await answer.cancel_unless_shared()  # first, so that the text that it held back is recorded too
+        self._note_origin()
+        self._set_headers()
+        size = 3 * len(self._incoming.body) + 4 * (answer.size if answer else 0) + _RECORD_OVERHEAD
+        output = answer.output[:] if answer else []  # it still grows, if other callers share the answer
+        end = await offload(answer.size if answer else 0, operation.conclude, output, ending, client.begun)
+        self._close_record(ending, end)
+        gateway.report(self.record, operation, end.error)
+        committed = await self._commit(size)
+        if not ending:
+            return
+        if committed:
+            await committed
+        if end.error and not (client.begun and end.data):
+            end.error.partial = end.partial
+            await client.send_error(end.error)
+        elif not operation.streamed:
+            await client.send(200, "application/json", end.data)
+        else:
+            if not client.begun:
+                await self._begin_stream()
+            await client.end(end.data)
+
+    def _close_record(self, ending: Ending | None, end: Conclusion) -> None:
+        record, answer, arrived = self.record, self._answer, self._incoming.arrived
+        record.deltas, record.response, record.usage = end.deltas, end.response, ending.usage if ending else None
+        record.timings["total"] = round(time.monotonic() - arrived, 6)
+        if answer and answer.first_output:  # one who joins a shared answer gets what there is at once
+            record.timings["first_output"] = round(max(answer.first_output - arrived, 0), 6)
         if not ending:
             record.outcome, record.status = "cancelled", 499
-        elif ending.error:
-            record.outcome, record.error = "error", ending.error.to_json()
-            record.status = 200 if self._outlet.begun else ending.error.status
-        elif record.source == "live" and sourcing.repeatable:
-            record.answer_hash = f"{_weights(record.backend, record.revision)}:{answer_hash(choices)}"
+        elif end.error:
+            record.outcome, record.error = "error", end.error.to_json()
+            record.status = 200 if end.data and self._client.begun else end.error.status
+        if answer and answer.job:
+            self._note_backend_answer(answer, saw_ending=ending is not None and ending is answer.ending, end=end)
         if record.source == "journal":
             record.deltas = None  # the recording has them
-        self._gateway.report(record, self._plan.request.model)
-        if self._api.refers_to and self._gateway.earlier and not self._gateway.writer:
-            self._gateway.earlier.remember(record)
-        return self._gateway.keep(record, 3 * len(self._incoming.body) + 4 * source.size, settled)
 
-    def _send_ending(self, ending: Ending) -> Awaitable[None]:
-        outlet = self._outlet
-        if ending.error and not outlet.begun:
-            # Text that came before the failure has no other way to a client that does not stream.
-            ending.error.partial = self._whole()
-            return outlet.refuse(ending.error)
-        if not self._plan.request.stream:
-            return outlet.reply(200, "application/json", jsonio.dumps(self._whole()))
-        if not outlet.begun:
-            outlet.begin(200, EVENT_STREAM)
-        return outlet.end(self._encoder.end(ending))
+    def _note_backend_answer(self, answer: Answer, saw_ending: bool, end: Conclusion) -> None:
+        """Of the callers who share an answer, the first to see it end records it as the backend's, and pins it."""
+        record, job = self.record, answer.job
+        assert job
+        claims = saw_ending and not answer.claimed and end.error is (answer.ending and answer.ending.error)
+        record.source = "live" if claims or not (self._joined or answer.claimed) else "journal"
+        answer.claimed |= claims
+        record.pinned = claims and answer.shared and answer.pinnable
+        record.sent = record.sent if job.sent is None else job.sent
+        record.flags, record.advice = job.flags()
+        if job.dispatched:
+            record.timings["queued"] = round(max(job.dispatched - self._incoming.arrived, 0), 6)
+        if record.source == "live":  # the raw answer is kept once, and its repairs are counted once
+            record.raw, record.repairs = job.raw_so_far(), job.repairs()
+            if end.answer_hash:
+                weights = zlib.crc32(f"{record.backend}\0{record.revision}".encode())
+                record.answer_hash = f"{weights:x}:{end.answer_hash}"
 
-    def _whole(self) -> jsonio.Object | None:
-        if self._api.translate and self._choices:
-            return self._encoder.whole(self._choices, self._record.usage)
-        return self._record.response or None
+    async def _commit(self, size: int) -> "asyncio.Future[None] | None":
+        """Hands the record to the journal. The result is done once a client who sees the ending can find it there."""
+        record, answer, gateway, committed = self.record, self._answer, self._gateway, None
+        # Equal requests go on sharing a pinned answer until they can find it in the journal.
+        holds_answer = answer.leave if answer and record.pinned else None
+        if gateway.writer and self._operation.recorded:
+            # A large record is packed here, so that it does not hold up other answers' commits.
+            packed = await offload(size, gateway.writer.pack, record, size) if size >= 16 * LARGE else None
+            committed = gateway.writer.submit(record, size, holds_answer, packed)
+        elif gateway.history and self._operation.referable:
+            gateway.history.remember(record)
+        if answer and not holds_answer:
+            answer.leave()
+        return committed
 
 
-@functools.lru_cache(256)
-def _weights(backend: str, revision: str) -> str:
-    return format(zlib.crc32(f"{backend}\0{revision}".encode()), "x")
-
-
-@functools.lru_cache(256)
-def _naming(backend: str, dialect: str, injected: tuple[str, ...]) -> dict[str, str]:
-    named = {"backend": [backend], "dialect": [dialect], "injected": list(injected)}
-    return {f"x-samestream-{kind}": value for kind, names in named.items() if (value := _names(names))}
-
-
-def _names(names: Iterable[str]) -> str:
+def _header_list(names: Iterable[str]) -> str:
     """Clients choose these names, so they are made safe for a header."""
     listed = ",".join(names)
     return listed if listed.isascii() and listed.isprintable() and len(listed) < 2000 else quote(listed, ",")[:2000]

@@ -1,250 +1,237 @@
-"""An answer that a backend is producing: each read runs through the pipeline and on to the listeners."""
+"""Chat, completions, Responses and Messages."""
 
-import asyncio
 import contextlib
-import time
-from collections.abc import Mapping
+import itertools
+from collections.abc import Coroutine
 from dataclasses import replace
+from typing import Any
 
-from samestream.config.schema import Config
-from samestream.config.units import show_size
+from samestream.apis import openai
+from samestream.apis.base import Api, Encoder, read_body
 from samestream.core import jsonio
-from samestream.core.errors import ApiError, internal_error
-from samestream.core.events import Ending
-from samestream.core.record import Raw, Record
+from samestream.core.answer import answer_hash, gather
+from samestream.core.errors import ApiError, Retry, as_api_error
+from samestream.core.events import Ending, as_deltas
+from samestream.core.jsonio import Object
+from samestream.core.pictures import names_outside_media
+from samestream.core.record import Record
 from samestream.core.repair import Flag
-from samestream.dialects.dialect import Dialect, Handling, Outgoing
-from samestream.dialects.script import Script
-from samestream.exchange.delivery import Delivery
-from samestream.exchange.lane import Lane
-from samestream.exchange.pipeline import Pipeline
-from samestream.exchange.source import Source
+from samestream.core.request import Request
+from samestream.core.tasks import offload
+from samestream.dialects.dialect import Dialect, Outgoing
+from samestream.exchange.answer import Answer, AnswerJob
+from samestream.exchange.client import Incoming
+from samestream.exchange.forwarding import Forwarding
+from samestream.exchange.gateway import Gateway
+from samestream.exchange.models import PLACEHOLDER, only_model
+from samestream.exchange.operation import Conclusion, Operation, Parsed
+from samestream.policy.fingerprint import canonical, fingerprint, masked
 from samestream.policy.plan import Plan
 from samestream.repairs.loops import NAN_ADVICE
-from samestream.upstream.backend import Backend
-from samestream.upstream.call import Call, Message
+from samestream.stream.pipeline import Pipeline, encode
+from samestream.stream.recorded import recorded_answer
+from samestream.upstream.attempts import Attempts
+from samestream.upstream.call import Message
 from samestream.upstream.connection import Origin
-from samestream.upstream.credentials import hide_credentials
-from samestream.upstream.pool import Wish
+from samestream.upstream.pool import Placement
+from samestream.upstream.tokenizer import RemoteTokenizer
+from samestream.upstream.truncation import Truncation
 
-# After a stop hit, a backend that is about to end anyway gets this long to send its usage.
-_GRACE_SECONDS = 0.25
-
-
-def encode(plan: Plan, dialect: Dialect, card: jsonio.Object | None = None) -> Outgoing:
-    memo = plan.request.memo
-    if Handling not in memo:
-        enforces_stops = bool(plan.text.stops) and not plan.text.echoed
-        memo[Handling] = Handling(enforces_stops, plan.thinks, plan.settings.on_loop != "flag")
-    return dialect.encode(plan.request, memo[Handling], card)
+_PREVIEW = 80
 
 
-class Generation(Source):
-    live = True
+class Generation(Operation):
+    falls_back = True
+    plan: Plan
 
-    def __init__(
-        self,
-        plan: Plan,
-        backend: Backend,
-        dialect: Dialect,
-        client: Mapping[str, str],
-        config: Config,
-        arrived: float,
-        wish: Wish,
-    ) -> None:
-        super().__init__()
-        self.outgoing = outgoing = encode(plan, dialect, backend.cards.get(plan.request.model))
-        self.truncated: jsonio.Object | None = None
-        self.origin: Origin | None = None
-        self._dialect = dialect.name
-        self._backend = backend
-        self._config = config
-        self._arrived = arrived
-        self._most = config.limits.answer
-        self._reading = dialect, outgoing.expected, plan.text, config.limits.event
-        self._pipeline = Pipeline(*self._reading)
-        self._headers = backend.headers(client)
-        self._raw = Raw()
-        self._lane: Lane | None = None
-        self._answer_headers: Mapping[str, str] = {}
-        self._call: Call | None = None
-        self._preparing: asyncio.Task[None] | None = None
-        self._timer: asyncio.TimerHandle | None = None  # the wait before another try, or the grace after a stop hit
-        self._turn = backend.pool.enter(self._dispatch, wish)
+    def __init__(self, gateway: Gateway, incoming: Incoming, api: Api) -> None:
+        super().__init__(gateway, incoming)
+        self._api, self.referable = api, bool(api.refers_to)
 
-    @property
-    def worth_joining(self) -> bool:
-        if not (ending := self.ending):
-            return True
-        lacks_choices = len(ending.finishes) < self.outgoing.expected.choices and not self._pipeline.decoder.done
-        return not (ending.error or self._pipeline.notes.flags or lacks_choices)
+    async def parse(self) -> Parsed:
+        gateway, api, headers, size = self.gateway, self._api, self.incoming.headers, len(self.incoming.body)
+        chat = body = await offload(size, read_body, self.incoming.body, gateway.config.limits.json_depth)
+        caller, translation = gateway.caller(headers) if api.refers_to else "", None
+        if api.translate:
+            earlier = {}
+            if api.refers_to and gateway.history and (wanted := api.refers_to(body)):
+                earlier = await gateway.history.find(wanted, api.path, self.incoming.key_name, caller)
+            translation = await offload(size, api.translate, body, earlier)
+            chat = translation.chat
+        self._asked = meant = openai.parse(chat, api.kind)
+        if meant.model == PLACEHOLDER and (model := await only_model(gateway, api.path, headers)):
+            chat, meant = chat | {"model": model}, replace(meant, model=model)
+        if translation:
+            meant.reports_stop = translation.reports_stop
+            wants_switch = translation.thinking is not None and "chat_template_kwargs" not in meant.params
+            thinking = bool(translation.thinking)
+            if wants_switch and (switch := gateway.policy.thinking_switch(meant.model, thinking, api.path, headers)):
+                chat["chat_template_kwargs"] = meant.params["chat_template_kwargs"] = switch
+        self.plan = plan = await offload(size, gateway.policy.plan, meant, api.path, headers)
+        request = plan.request
+        self.parsed = parsed = Parsed(body, self._asked.model, request.model, plan.rules, plan.settings)
+        parsed.resolved, parsed.caller = None if chat is body else chat, caller
+        parsed.preview, parsed.sampling = _preview(self._asked), request.sampling
+        parsed.ignored = translation.ignored if translation else []
+        if plan.rules:
+            parsed.ruled, parsed.text_rules = plan.ruled_values(), plan.text_settings()
+        self._encoder = self._new_encoder(api)
+        self.streamed, self.encode, self.keep_alive = request.stream, self._encoder.encode, self._encoder.keep_alive
+        return parsed
 
-    def introduce(self, record: Record) -> None:
-        record.dialect, record.truncated = self._dialect, self.truncated
-        record.injected, record.ignored = self.outgoing.injected, self.outgoing.ignored
+    def _new_encoder(self, api: Api) -> Encoder:
+        return api.encoder(self._asked, self.id, int(self.started), self.parsed.body)
 
-    def describe(self, record: Record) -> None:
-        notes = self._pipeline.notes
-        raw = self._raw
-        if not self.ending:  # it still grows, if other callers share this answer
-            raw = replace(raw, pieces=raw.pieces[:], times=raw.times[:])
-        record.sent, record.raw = self.outgoing.body, raw if raw.status else None
-        if notes.repairs:
-            record.repairs = sorted(notes.repairs)
-        if notes.flags or self.truncated:
-            record.flags = sorted(notes.flags | {Flag.truncated_prompt} if self.truncated else notes.flags)
-            record.advice = NAN_ADVICE if Flag.nan_logits in notes.flags else ""
-        if self.dispatched:
-            record.timings["queued"] = round((self.dispatched - self._arrived) * 1e6) / 1e6
+    async def fingerprints(self) -> tuple[str, str]:
+        request = self.plan.request
+        if self.plan.settings.images:  # first, so that one picture has one fingerprint however it was sent
+            await self.gateway.equalize_images(request, self.plan.settings.images)
+        self.repeatable = not (request.drew_seed or names_outside_media(request.params.get("messages", ())))
+        return await super().fingerprints()
 
-    def cancel(self) -> None:
-        self._stop_backend()
-        # Text that was held back belongs in the journal too.
-        self.deltas += self._pipeline.close(ApiError(499, "cancelled"))[0]
+    def _fingerprints(self) -> tuple[str, str]:
+        settings = self.plan.settings
+        form = canonical(self.plan.request, settings, self.gateway.common)
+        self._form = masked(form, settings.ignore)
+        return fingerprint(self._form), fingerprint(form) if settings.ignore else ""
 
-    def pause(self) -> None:
-        if self._call and len(self._listeners) == 1:
-            self._call.pause()
+    def _form_of(self, recorded: Record) -> tuple[Object, bool]:
+        asked = openai.parse(recorded.asked, recorded.kind)
+        plan = self.gateway.policy.plan(asked, self.incoming.path, self.incoming.headers)
+        form = canonical(plan.request, plan.settings, self.gateway.common)
+        return masked(form, plan.settings.ignore), fingerprint(form) == (recorded.unmasked or recorded.fingerprint)
 
-    def resume(self) -> None:
-        if self._call:
-            self._call.resume()
+    def replay(self, recording: Record) -> tuple[list[Any], Ending]:
+        return recorded_answer(recording, self.gateway.common)
 
-    def _dispatch(self, origin: Origin) -> None:
-        self.dispatched, self.origin = time.monotonic(), origin
-        if self.outgoing.before:
-            self._preparing = asyncio.create_task(self._prepare(self.outgoing.before, origin))
+    def job(self, answer: Answer) -> AnswerJob:
+        return _GenerationJob(answer, self.incoming, self.plan, self.gateway.config.limits.event)
+
+    def _conclude(self, output: list[Any], ending: Ending | None, begun: bool) -> Conclusion:
+        deltas, encoder = as_deltas(output), self._encoder
+        choices = gather(deltas + ending.finishes if ending else deltas)
+        if ending and ending.finishes and (error := encoder.check(choices)):
+            ending, choices = Ending(usage=ending.usage, error=error), gather(deltas)
+        end = Conclusion(ending.error if ending else None, deltas=deltas + ending.finishes if ending else deltas)
+        whole, usage = None, ending.usage if ending else None
+        if choices:  # the journal keeps every answer in OpenAI's protocol
+            plain = self._new_encoder(openai.BY_KIND[self._api.kind]) if self._api.translate else encoder
+            whole = end.response = plain.whole(choices, usage)
+        if not ending:
+            return end
+        if self.repeatable and not end.error:
+            end.answer_hash = answer_hash(choices)
+        if self.streamed and (begun or not end.error):
+            try:
+                end.data = encoder.end(ending)
+            except Exception as error:
+                end.error, end.answer_hash = as_api_error(error), ""
+                end.data = encoder.failure(end.error)
+            return end
+        if choices and self._api.translate:
+            whole = encoder.whole(choices, usage)
+        if end.error:
+            end.partial = whole  # text that came before the failure has no other way to a client that does not stream
         else:
-            self._send(origin)
+            end.data = jsonio.dumps(whole)
+        return end
 
-    async def _prepare(self, script: Script[None], origin: Origin) -> None:
-        try:
-            await self._backend.run(script, self._headers, origin)
-        except Exception as error:
-            self._preparing = None
-            self._end(error if isinstance(error, ApiError) else internal_error(), finished=False)
-        else:
-            self._preparing = None
-            self._send(origin)
 
-    def _send(self, origin: Origin) -> None:
-        outgoing, self._timer = self.outgoing, None
-        body = jsonio.dumps(outgoing.body) if outgoing.method == "POST" else b""
-        self._call = Call(
-            origin, Message(outgoing.method, outgoing.path, self._headers, body), self, self._config.timeouts
+def _preview(request: Request) -> str:
+    last = request.params["messages"][-1].get("content") if request.kind == "chat" else request.prompts[0]
+    if isinstance(last, list):
+        last = next((part["text"] for part in last if isinstance(part, dict) and "text" in part), "")
+    return last[:_PREVIEW] if isinstance(last, str) else ""
+
+
+class _GenerationJob(Forwarding):
+    _outgoing: Outgoing
+    _pipeline: Pipeline | None = None
+
+    def __init__(self, answer: Answer, incoming: Incoming, plan: Plan, longest_event: int) -> None:
+        super().__init__(answer, incoming)
+        self._plan = plan
+        self._longest_event = longest_event
+
+    async def _prepare(self, attempts: Attempts, placement: Placement) -> None:
+        backend, client, plan = attempts.backend, self._incoming.headers, self._plan
+        self._pipeline, self._working, self.sent = None, False, None
+        fallback = attempts.fallback_from and attempts.fallback_from.config.fallback
+        request, model = plan.request, fallback and fallback.model
+        if model or plan.settings.truncate:  # a copy, because each backend counts and cuts for itself
+            request = replace(request, params=dict(request.params), model=model or request.model)
+            plan = replace(plan, request=request)
+        dialect = await backend.identify(client)
+        self._headers, self.dialect = backend.credentials.headers(client), dialect.name
+        self._dialect = dialect = await backend.surveyed(dialect, self._headers)
+        backend.hosting.check_model(request.model)
+        entry = await backend.model_entry(request.model, dialect, client)
+        if plan.settings.truncate:
+            await self._truncate(plan, dialect)
+        self._text_rules = plan.text
+        self._outgoing = outgoing = await offload(len(self._incoming.body), encode, plan, dialect, entry)
+        self.sent, self.injected, self.ignored = outgoing.body, outgoing.injected, outgoing.ignored
+        if len(backend.pool.replicas) > 1 and request.kind == "chat":
+            # Every later turn repeats the messages before the first answer.
+            messages = request.params["messages"]
+            opening = list(itertools.takewhile(lambda message: message["role"] != "assistant", messages))
+            placement.conversation = hash(await offload(len(self._incoming.body), jsonio.dumps, opening))
+            placement.continues = len(opening) < len(messages)
+
+    async def _truncate(self, plan: Plan, dialect: Dialect) -> None:
+        assert plan.settings.truncate
+        tokenizer = RemoteTokenizer(self._backend, dialect, self._incoming.headers, plan.request.model, "`truncate`")
+        self.truncated = await Truncation(plan.settings.truncate, tokenizer).apply(plan.request)
+        if plan.text.echoed:
+            plan.text = replace(plan.text, echoed=plan.request.prompts)
+
+    async def begin(self, attempts: Attempts) -> None:
+        await super().begin(attempts)
+        if self._outgoing.before:
+            self._working = True
+            await self._backend.run(self._outgoing.before, self._headers, self.replica)
+
+    def _new_reader(self) -> Pipeline:
+        self._pipeline = Pipeline(self._dialect, self._outgoing.expected, self._text_rules, self._longest_event)
+        return self._pipeline
+
+    async def _message(self) -> Message:
+        outgoing = self._outgoing
+        body = (
+            await offload(len(self._incoming.body), jsonio.dumps, outgoing.body) if outgoing.method == "POST" else b""
         )
+        return Message(outgoing.method, outgoing.path, self._headers, body)
 
-    def _tries_again(self) -> bool:
-        """After a refusal that means the wrong route, or a model that is still waking."""
-        raw, outgoing, wait = self._raw, self.outgoing, None
-        if raw.status in (404, 405) and outgoing.other_path:
-            outgoing.path, outgoing.other_path, wait = outgoing.other_path, None, 0.0
-        elif raw.status >= 500 and self.dispatched:
-            body = b"".join(raw.pieces)
-            wait = self._backend.hosting.wait_before_retry(raw.status, self._answer_headers, body, self.dispatched)
-        if wait is None or not self._turn.origin:
-            return False
-        self._call, self._raw, self._pipeline = None, Raw(), Pipeline(*self._reading)
-        self._timer = asyncio.get_running_loop().call_later(wait, self._send, self._turn.origin)
-        return True
-
-    def on_head(self, status: int, headers: Mapping[str, str]) -> None:
-        self._raw.status, self._raw.content_type = status, headers.get("content-type", "")
-        self._answer_headers = headers
-        self._pipeline.decoder.begin(status, headers)
-
-    @property
-    def producing(self) -> bool:
-        return self._pipeline.producing
-
-    def on_data(self, data: bytes, now: float) -> None:
-        self.size += len(data)
-        at = int((now - self._arrived) * 1000)
-        if self._lane:
-            if self._lane.carry(data, at):
-                return
-            self.close_lane()
-        if too_large := self.size > self._most:
-            data = data[: self._most - self.size]
-        self._raw.pieces.append(data)
-        self._raw.times.append(at)
-        if deltas := self._pipeline.feed(data, at):
-            self._publish(deltas)
-        if self._pipeline.satisfied or too_large:
-            self._wind_up()
-        elif self._pipeline.repeating and isinstance(client := self.lone_client(), Delivery):
-            self._lane = Lane.open(self._pipeline, client.encoder, client.write, self._most - self.size)
-
-    def close_lane(self) -> None:
-        lane, self._lane = self._lane, None
-        if lane:
-            self.deltas += lane.close(self._raw)
-
-    def _wind_up(self) -> None:
-        pipeline = self._pipeline
-        if pipeline.ended:
-            self._raw.complete = pipeline.decoder.ended
-            self._end(None, finished=pipeline.decoder.done)
-        elif self.size > self._most:
-            message = f"the backend's answer is larger than limits.answer ({show_size(self._most)})"
-            self._end(ApiError(502, message, "answer_too_large"), finished=False)
-        elif self._call and not self._timer:
-            enough = ApiError(502, "cut short")  # never shown: every choice has ended
-            self._timer = asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._end, enough, False)
-
-    def on_end(self, error: ApiError | None) -> None:
-        self._raw.complete = error is None
-        if not error and self._raw.status >= 400 and self._tries_again():
-            return
-        self._end(error, finished=not (error and error.status in (500, 504)))
-
-    def _end(self, lost: ApiError | None, finished: bool) -> None:
+    async def send(self, new_connection: bool) -> Ending:
+        outgoing = self._outgoing
         try:
-            self.close_lane()
-            deltas, ending = self._pipeline.close(lost)
-        except Exception:
-            deltas, ending = [], Ending(error=internal_error())
-        if self.origin:  # before the turn passes on, so that the next in the queue avoids a dead replica
-            self._backend.report(self.origin, ending.error)
-        self._stop_backend(finished)
-        if deltas:
-            now = int((time.monotonic() - self._arrived) * 1000)
-            for delta in deltas:
-                delta.at = now
-            self._publish(deltas)
-        if ending.error:
-            ending.error.retry_after = ending.error.retry_after or self._answer_headers.get("retry-after")
-            hide_credentials(self._headers, ending.error, self._raw)
-        self.ending = ending
-        self._changed()
+            ending = await super().send(new_connection)
+        except ApiError as error:
+            if self.raw.status in (404, 405) and outgoing.other_path:
+                outgoing.path, outgoing.other_path, error.retry = outgoing.other_path, None, Retry.now
+            raise
+        assert self._pipeline
+        all_choices = len(ending.finishes) >= outgoing.expected.choices or self._pipeline.decoder.done
+        self.flawless = all_choices and not self._pipeline.notes.flags
+        return ending
 
-    def _stop_backend(self, finished: bool = False) -> None:
-        """`finished`: the backend is doing no more work on this."""
-        if self._timer:
-            self._timer.cancel()
-        if self._preparing:
-            self._preparing.cancel()
-        abandons = bool(self._call or self.outgoing.before) and not (
-            finished or self._pipeline.decoder.reported_failure
-        )
-        if self._call:
-            self._call.cancel(linger=finished)
-            self._call = None
-        if self._turn.origin and (self._preparing or self.outgoing.after or (abandons and self.outgoing.abort)):
-            self._backend.in_background(self._tidy_up(self._turn.origin, abandons))
-        else:
-            self._turn.leave()
+    def _follow_up(self, replica: Origin) -> Coroutine[Any, Any, None] | None:
+        abort, after = self._outgoing.abort if self._working else None, self._outgoing.after
+        backend, headers = self._backend, self._headers
 
-    async def _tidy_up(self, origin: Origin, abandons: bool) -> None:
-        """Keeps the turn meanwhile, so that the next request finds the server as it should."""
-        try:
-            if self._preparing:
-                await asyncio.wait([self._preparing])
-            if abandons and self.outgoing.abort:
-                path, body = self.outgoing.abort
+        async def follow_up() -> None:
+            if abort:
                 with contextlib.suppress(ApiError):
-                    await self._backend.tell(origin, Message("POST", path, self._headers, jsonio.dumps(body)))
-            if self.outgoing.after:
-                await self._backend.run(self.outgoing.after, self._headers, origin)
-        finally:
-            self._turn.leave()
+                    await backend.fetch(Message("POST", abort[0], headers, jsonio.dumps(abort[1])), replica, False)
+            if after:
+                await backend.run(after, headers, replica)
+
+        return follow_up() if abort or after else None
+
+    def repairs(self) -> list[str]:
+        return sorted(self._pipeline.notes.repairs) if self._pipeline else []
+
+    def flags(self) -> tuple[list[str], str]:
+        flags = self._pipeline.notes.flags if self._pipeline else set()
+        advice = NAN_ADVICE if Flag.nan_logits in flags else ""
+        return sorted(flags | {Flag.truncated_prompt} if self.truncated else flags), advice

@@ -1,190 +1,162 @@
 """Routes whose answers pass through as they are: embeddings, rerank, audio, images and tokenizers."""
 
 import asyncio
-import re
-import time
-from collections.abc import Awaitable, Mapping
+import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 from urllib.parse import quote
 
-from samestream.apis.base import read_body
-from samestream.core import jsonio
-from samestream.core.bell import Bell
-from samestream.core.errors import ApiError
-from samestream.core.record import Raw, Record
-from samestream.dialects.errors import read_http_error
-from samestream.exchange.client import Incoming, Outlet
-from samestream.exchange.gateway import Gateway
-from samestream.exchange.offline import Offline, Wanted
-from samestream.exchange.routes import RECORDED
-from samestream.journal.writer import at_once
-from samestream.policy.fingerprint import fingerprint, masked, relay_form
-from samestream.upstream.backend import Backend
-from samestream.upstream.call import Call, Message
-from samestream.upstream.connection import Origin
-from samestream.upstream.credentials import hide_credentials
-from samestream.upstream.pool import Wish
+from aiohttp import BodyPartReader, MultipartReader, StreamReader
+from aiohttp.base_protocol import BaseProtocol
+from aiohttp.http import HttpProcessingError
 
-_MODEL_FIELD = re.compile(
-    rb'(?im)^content-disposition: *form-data; *name="?model"?\r\n(?:[^\r\n]+\r\n){0,4}\r\n([^\r\n]{1,1024})\r\n'
-)
+from samestream.apis.base import read_body
+from samestream.config.packs import Common
+from samestream.core import jsonio
+from samestream.core.errors import ApiError
+from samestream.core.events import Ending
+from samestream.core.record import Record
+from samestream.core.tasks import LARGE, offload
+from samestream.dialects.errors import read_http_error
+from samestream.exchange.answer import Answer, AnswerJob
+from samestream.exchange.client import Incoming
+from samestream.exchange.forwarding import Forwarding
+from samestream.exchange.operation import Conclusion, Operation, Parsed
+from samestream.journal.offline import RecordingQuery
+from samestream.policy.fingerprint import masked, relay_form
+from samestream.upstream.attempts import Attempts
+from samestream.upstream.call import Message
+from samestream.upstream.pool import Placement
+
+_TOKENIZERS = ["tokenize", "detokenize", "v1/tokenize", "v1/detokenize", "chat_tokenize", "apply-template"]
+_TOKENIZERS += ["extras/tokenize", "extras/tokenize/count", "extras/detokenize", "v1/convert_ids_to_tokens"]
+_RECORDED = {("POST", f"/{path}") for path in ("v1/embeddings", "v1/rerank", "v2/rerank", "rerank", *_TOKENIZERS)}
+_RECORDED.add(("GET", "/tokenizer_info"))
+_MEDIA = [f"/v1/audio/{name}" for name in ("speech", "transcriptions", "translations")]
+_MEDIA += [f"/v1/images/{name}" for name in ("generations", "edits", "variations", "inpainting", "ocr")]
+RELAYED = sorted(_RECORDED | {("POST", path) for path in _MEDIA})
+
 _RETURNED = ("content-disposition", "retry-after")
 _LONGEST_ERROR = 1 << 20
+_LONGEST_MODEL = 1024
 
 
-class Relay:
-    def __init__(self, gateway: Gateway, incoming: Incoming, outlet: Outlet) -> None:
-        self._arrived = time.monotonic()
-        self._gateway = gateway
-        self._incoming = incoming
-        self._outlet = outlet
-        self._record = gateway.open_record(incoming)
-        self._keep = (incoming.method, incoming.path) in RECORDED
-        target = quote(incoming.path) + f"?{incoming.query}" * bool(incoming.query)
-        kind = incoming.headers.get("content-type", "application/json")
-        self._message = Message(incoming.method, target, {}, incoming.body, kind)
-        self._route()
-        self._raw = Raw()
-        self._size = 0
-        self._unsent: list[bytes] = []
-        self._bell = Bell()
-        self._call: Call | None = None
-        self._ended = False
-        self._error: ApiError | None = None
+class Relay(Operation):
+    """Its output is the backend's bytes."""
 
-    def _route(self) -> None:
+    streamed = True
+    keeps_output = False
+    encode = staticmethod(b"".join)
+
+    async def parse(self) -> Parsed:
         """Finds the model, and puts the backend's name for it in its place."""
-        incoming, message, record = self._incoming, self._message, self._record
-        body, field = None, None
-        if message.content_type.lower().startswith("multipart/"):
-            field = _MODEL_FIELD.search(message.body)
-            record.model = field[1].decode(errors="replace") if field else ""
-        elif message.body and (
-            self._keep or ("json" in message.content_type.lower() and message.body.lstrip()[:1] == b"{")
-        ):
-            record.request = body = read_body(message.body, self._gateway.config.limits.json_depth)
-            record.model = body["model"][:1024] if isinstance(body.get("model"), str) else ""
-            message.content_type = "application/json"
-        rulebook = self._gateway.policy.rulebook
-        rules = rulebook.matching(record.model, incoming.path, incoming.headers)
-        record.rules, self._settings = list(rules), rulebook.settings(rules)
-        self._model = record.model and (self._settings.model or record.model)
-        if self._model != record.model and field:
-            message.body = message.body[: field.start(1)] + self._model.encode() + message.body[field.end(1) :]
-        elif self._model != record.model and body:
-            body = body | {"model": self._model}
-            message.body = jsonio.dumps(body)
-        record.sent = body
-        if self._keep:
-            self._form, _ = self._form_of(record)
-            record.fingerprint = fingerprint(self._form)
+        incoming, gateway = self.incoming, self.gateway
+        self.recorded = (incoming.method, incoming.path) in _RECORDED
+        target = quote(incoming.path) + f"?{incoming.query}" * bool(incoming.query)
+        kind, data = incoming.headers.get("content-type", "application/json"), incoming.body
+        body, model, span = None, "", None
+        if kind.lower().startswith("multipart/"):
+            if span := await _model_field(data, kind):
+                model = data[span].decode(errors="replace")
+        elif data and (self.recorded or ("json" in kind.lower() and data.lstrip()[:1] == b"{")):
+            body, kind = await offload(len(data), read_body, data, gateway.config.limits.json_depth), "application/json"
+            model = body["model"][:_LONGEST_MODEL] if isinstance(body.get("model"), str) else ""
+        rules = gateway.policy.rulebook.matching(model, incoming.path, incoming.headers)
+        settings = gateway.policy.rulebook.settings(rules)
+        self.parsed = parsed = Parsed(body, model, model and (settings.model or model), rules, settings, sent=body)
+        if parsed.backend_model != model and span:
+            data = b"".join([data[: span.start], parsed.backend_model.encode(), data[span.stop :]])
+        elif parsed.backend_model != model and body:
+            parsed.sent = body | {"model": parsed.backend_model}
+            data = await offload(len(data), jsonio.dumps, parsed.sent)
+        self._message = Message(incoming.method, target, {}, data, kind)
+        return parsed
 
-    def _form_of(self, record: Record) -> tuple[jsonio.Object, bool]:
-        return masked(relay_form(self._message.path, record.sent, self._gateway.common), self._settings.ignore), False
+    def _form_of(self, recorded: Record) -> tuple[jsonio.Object, bool]:
+        form = relay_form(self._message.path, recorded.sent, self.gateway.common)
+        return masked(form, self.parsed.settings.ignore), False
 
-    async def run(self) -> None:
-        gateway, record = self._gateway, self._record
-        if self._keep:
-            record.source = "journal" if gateway.offline else "live"
-            self._outlet.headers |= {"x-samestream-id": record.id, "x-samestream-source": record.source}
-        try:
-            await (self._repeat(gateway.offline) if gateway.offline else self._forward())
-        except (asyncio.CancelledError, ConnectionError):
-            record.outcome, record.status = "cancelled", 499
-            self._close_record()
-            raise
-        except ApiError as error:
-            self._error = error
-        if self._raw.status >= 300:
-            self._error = read_http_error(self._raw.status, b"".join(self._raw.pieces), gateway.common)
-        if self._error:
-            hide_credentials(self._message.headers, self._error, self._raw)
-            record.outcome, record.status, record.error = "error", self._error.status, self._error.to_json()
-        await self._close_record()
-        await (self._outlet.refuse(self._error) if self._error else self._outlet.end(b""))
+    def recording_query(self, digest: str) -> RecordingQuery:
+        if not self.recorded:
+            message = f"{self.incoming.path} is never recorded, so it cannot be answered offline"
+            raise ApiError(404, message, "replay_miss")
+        return replace(super().recording_query(digest), backend=None)
 
-    async def _repeat(self, offline: Offline) -> None:
-        record = self._record
-        if not self._keep:
-            raise ApiError(404, f"{record.path} is never recorded, so it cannot be answered offline", "replay_miss")
-        played = await offline.next_outcome(
-            Wanted(record.path, record.fingerprint, self._form, self._form_of, None, record.key_name)
-        )
-        record.recording = played.id
-        if played.error or not played.raw:
-            raise ApiError.from_json(played.error or {"status": 502, "message": "the recording has no answer"})
-        self._raw = played.raw
-        self._outlet.begin(200, "application/json")
-        self._outlet.write(b"".join(played.raw.pieces) or b" ")
+    def replay(self, recording: Record) -> tuple[list[Any], Ending]:
+        if recording.error or not recording.raw:
+            return [], Ending(error=recording.failure())
+        return recording.raw.pieces, Ending()
 
-    async def _forward(self) -> None:
+    def job(self, answer: Answer) -> AnswerJob:
+        return _RelayJob(answer, self.incoming, self._message, self.gateway.common, self.recorded)
+
+    def head(self, job: AnswerJob | None) -> tuple[int, str, dict[str, str]]:
+        if not isinstance(job, Forwarding):
+            return 200, "application/json", {}
+        returned = {name: job.answer_headers[name] for name in _RETURNED if name in job.answer_headers}
+        return job.raw.status, job.raw.content_type or "application/octet-stream", returned
+
+    def _conclude(self, output: list[Any], ending: Ending | None, begun: bool) -> Conclusion:
+        return Conclusion(ending.error if ending else None)
+
+
+async def _model_field(body: bytes, content_type: str) -> slice | None:
+    """Where the value of a form's `model` field is. A form that cannot be read is left for the backend to refuse."""
+    stream = StreamReader(BaseProtocol(asyncio.get_running_loop()), len(body) + 1)
+    stream.feed_data(body)
+    stream.feed_eof()
+    with contextlib.suppress(ValueError, AssertionError, RuntimeError, HttpProcessingError):
+        reader, position = MultipartReader({"Content-Type": content_type}, stream), 0
+        while isinstance(part := await reader.next(), BodyPartReader):
+            start = position = body.index(b"\r\n\r\n", position) + 4  # behind the part's headers
+            while not part.at_eof():
+                position += len(await part.read_chunk(LARGE))
+                await asyncio.sleep(0)
+            if part.name == "model" and position - start <= _LONGEST_MODEL:
+                return slice(start, position)
+    return None
+
+
+class _RelayJob(Forwarding):
+    def __init__(self, answer: Answer, incoming: Incoming, message: Message, common: Common, recorded: bool) -> None:
+        super().__init__(answer, incoming)
+        self._sending, self._common, self._keeps_raw = message, common, recorded
+
+    async def _prepare(self, attempts: Attempts, placement: Placement) -> None:
         client = self._incoming.headers
-        backend = await self._gateway.backend_for(self._settings, self._model or None, client)
-        self._record.backend = backend.name
-        self._message.headers = backend.headers(client) | {"accept": client.get("accept", "*/*")}
-        failed: set[Origin] = set()
-        for retry in range(backend.retries + 1):
-            self._record.retries, self._ended = retry, False
-            await self._attempt(backend, failed)
-            # Only where no server answered: these routes may not be safe to repeat.
-            if self._raw.status or not self._error or self._error.code != "backend_unreachable":
-                return
+        self._headers = attempts.backend.credentials.headers(client) | {"accept": client.get("accept", "*/*")}
 
-    async def _attempt(self, backend: Backend, failed: set[Origin]) -> None:
-        outlet = self._outlet
-        turn = backend.pool.enter(self._dispatch, Wish(self._record.key_name, avoid=failed))
-        try:
-            while self._unsent or not self._ended:
-                if not self._unsent:
-                    await self._bell.wait()
-                    continue
-                if not outlet.begun:
-                    outlet.begin(self._raw.status, self._raw.content_type or "application/octet-stream")
-                data, self._unsent = b"".join(self._unsent), []
-                if data and not outlet.write(data) and self._call:
-                    self._call.pause()
-                    await outlet.drain()
-                    self._call.resume()
-            if turn.origin:
-                failed.add(turn.origin)
-                backend.report(turn.origin, self._error)
-        finally:
-            if self._call:
-                self._call.cancel()
-            turn.leave()
+    async def _message(self) -> Message:
+        return replace(self._sending, headers=self._headers)
 
-    def _close_record(self) -> Awaitable[None]:
-        record = self._record
-        record.raw = self._raw if self._raw.status else None
-        record.timings["total"] = round(time.monotonic() - self._arrived, 6)
-        self._gateway.report(record, self._model)
-        return self._gateway.keep(record, 3 * len(self._message.body) + self._size) if self._keep else at_once()
+    def _new_reader(self) -> "_Passthrough":
+        return _Passthrough(self._common)
 
-    def _dispatch(self, origin: Origin) -> None:
-        self._call = Call(origin, self._message, self, self._gateway.config.timeouts)
+    def may_repeat(self, error: ApiError) -> bool:
+        """Only if no server has acted on it, because these routes may not be safe to repeat."""
+        return error.code == "backend_unreachable" or self.raw.status == 404
 
-    @property
-    def producing(self) -> bool:
-        return self._size > 0
 
-    def on_head(self, status: int, headers: Mapping[str, str]) -> None:
-        self._raw.status, self._raw.content_type = status, headers.get("content-type", "")
-        self._outlet.headers |= {name: headers[name] for name in _RETURNED if name in headers}
+class _Passthrough:
+    producing = satisfied = ended = finished = False
 
-    def on_data(self, data: bytes, now: float) -> None:
-        failed = self._raw.status >= 300
-        self._size += len(data)
-        if self._keep or failed:
-            self._raw.pieces.append(data)
-            self._raw.times.append(int((now - self._arrived) * 1000))
-        if not failed:
-            self._unsent.append(data)
-        if self._call and self._size > (_LONGEST_ERROR if failed else self._gateway.config.limits.answer):
-            self._call.cancel()
-            self.on_end(ApiError(502, "the backend's answer is larger than limits.answer", "answer_too_large"))
-        self._bell.ring()
+    def __init__(self, common: Common) -> None:
+        self._common = common
+        self._status = 0
+        self._error = bytearray()
 
-    def on_end(self, error: ApiError | None) -> None:
-        self._ended, self._error, self._raw.complete = True, error, error is None
-        if not error and self._raw.status < 300:
-            self._unsent.append(b"")  # an empty answer has to begin too
-        self._bell.ring()
+    def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        self._status = status
+
+    def feed(self, data: bytes, at: int) -> list[bytes]:
+        self.producing = True
+        if self._status < 300:
+            return [data]
+        self._error += data
+        self.satisfied = self.ended = len(self._error) > _LONGEST_ERROR
+        return []
+
+    def close(self, lost: ApiError | None, at: int) -> tuple[list[bytes], Ending]:
+        failure = read_http_error(self._status, bytes(self._error), self._common) if self._status >= 300 else lost
+        return [], Ending(error=failure)

@@ -32,7 +32,7 @@ Item = TypeVar("Item")
 
 
 def describe(where: str) -> str:
-    """A journal's place without its credentials."""
+    """A journal's location without its credentials."""
     return re.sub(r"://.*@", "://", where).partition("?")[0] if "://" in where else where
 
 
@@ -57,6 +57,14 @@ class Database(ABC):
 
     where: str  # fit to show
     like_in_any_case: str  # the operator; `lower()` would double the time of a scan
+    file_changes = 0  # how often `follow` has opened another file
+
+    def follow(self) -> str | None:
+        """Moves on to the file that is at the journal's path now, if that has changed, and says what happened."""
+        return None
+
+    def flush(self) -> None:  # noqa: B027
+        """Tidies up while there is nothing to commit."""
 
     @abstractmethod
     def run(self, statement: str, values: Sequence[Any] = ()) -> list[Any]: ...

@@ -1,13 +1,10 @@
 """Reading an export, however an editor, a shell or git has saved it."""
 
-import codecs
 import functools
 import io
 import re
 from collections.abc import Callable, Iterator
 from typing import IO, Any
-
-import orjson
 
 from samestream.core import jsonio
 from samestream.core.errors import ApiError, UsageError
@@ -26,11 +23,11 @@ def read_export(file: IO[bytes], name: str, unreadable: Callable[[str], None]) -
     start = buffered.peek(16)
     if start.startswith((b"SQLite format", b"\x1f\x8b")):
         raise UsageError(f"{name} is {'a database' if start[0] == 83 else 'compressed'}, not the text of `log export`")
-    wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell redirects
-    lines = io.TextIOWrapper(buffered, "utf-16" if wide else "utf-8", "replace" if wide else "surrogateescape")
+    encoding = jsonio.encoding_of(start)  # PowerShell redirects as UTF-16
+    lines = io.TextIOWrapper(buffered, encoding, "surrogateescape" if "utf-8" in encoding else "replace")
     any_read = False
     for number, line in enumerate(lines, 1):
-        if not (line := line.strip().strip("\ufeff\x1a")):
+        if not (line := line.strip().strip("\ufeff\x1a")):  # joined files keep these marks in mid-file
             continue
         try:
             record = _record(line)
@@ -54,7 +51,7 @@ def _adapters() -> tuple[Any, Any]:
 
 def _record(line: str) -> Record:
     try:
-        stored = orjson.loads(line.encode())
+        stored = jsonio.loads(line.encode(), "nothing")
     except UnicodeEncodeError:
         raise ValueError("not UTF-8 text") from None
     except ValueError as error:

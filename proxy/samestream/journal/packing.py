@@ -3,16 +3,18 @@
 A request's JSON is cut into pieces. Its layout lists them in order: small ones as text, parts by number.
 """
 
+import functools
 import hashlib
 import itertools
 import operator
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import zstandard
 
-from samestream.core import jsonio
+from samestream.core import jsonio, slices
 from samestream.core.events import beside_content
 from samestream.core.jsonio import Object
 from samestream.core.record import BODIES, REQUESTS, Record
@@ -45,6 +47,8 @@ class Packer:
         self._decompressor = zstandard.ZstdDecompressor(dict_data=dictionary)
 
     def compress(self, data: bytes) -> bytes:
+        if data.startswith(_COMPRESSED):
+            return data
         if len(data) < _WORTH_EFFORT.start:
             return data if len(data) < 64 else self._quick_compressor.compress(data)
         return (self._compressor if len(data) in _WORTH_EFFORT else self._long_compressor).compress(data)
@@ -74,7 +78,10 @@ class Packer:
                 cutter, large = cutter or _Cutter(), True
                 stored[name] = cutter.layout(request)
         body = self.compress(jsonio.dumps(stored))
-        return Packed(record, self.summary(record), body, cutter.parts if cutter else {}, imported)
+        parts = cutter.parts if cutter else {}
+        if slices.wanted.get():  # the store compresses only new parts, but on a thread that other commits wait for
+            parts = {digest: self.compress(part) for digest, part in parts.items()}
+        return Packed(record, self.summary(record), body, parts, imported)
 
     def unpack(
         self, summary: bytes, pinned: bool, body: bytes | None = None, parts: Sequence[bytes] | None = None
@@ -94,6 +101,18 @@ class Packer:
 
     def unpack_ids(self, packed: bytes) -> list[int]:
         return list(itertools.accumulate(jsonio.loads(self.expand(packed))))
+
+
+_packers = functools.cache(lambda thread: Packer())
+
+
+def own_packer() -> Packer:
+    """The one of the current thread."""
+    return _packers(threading.get_ident())
+
+
+def expanded_size(data: bytes | None) -> int:
+    return zstandard.frame_content_size(data) if data and data.startswith(_COMPRESSED) else len(data or b"")
 
 
 def _steps(numbers: list[int]) -> list[int]:

@@ -21,7 +21,9 @@ _PATIENCE = {
     "keepalives_idle": "10",
     "application_name": "samestream",
 }
-_SESSION = "SET search_path = samestream; SET lock_timeout = '5s'; SET idle_in_transaction_session_timeout = '30s'"
+# A pooler may give each transaction another session. So there are no session settings and no prepared statements.
+_TIMEOUTS = "SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '30s'"
+_TABLE = re.compile(r"\b(FROM|JOIN|INTO|UPDATE|TABLE|ON) (meta|exchanges|details|parts|part_data|pins)\b(?!\.)")
 _ROW_OVERHEAD = 400  # bytes for headers and index entries, roughly
 
 
@@ -72,9 +74,10 @@ class Postgres(Database):
             if not self._connection or self._connection.closed:
                 if self._in_transaction:
                     raise Unavailable("the connection was lost")
-                self._connection = psycopg.connect(autocommit=True, **self._parameters)
-                self._connection.execute(_SESSION)
-            cursor = self._connection.execute(statement.replace("?", "%s"), values or None)
+                self._connection = psycopg.connect(autocommit=True, prepare_threshold=None, **self._parameters)
+            cursor = self._connection.execute(
+                _TABLE.sub(r"\1 samestream.\2", statement).replace("?", "%s"), values or None
+            )
             return cursor.fetchall() if cursor.description else []
         except (psycopg.DataError, psycopg.IntegrityError):
             raise
@@ -92,7 +95,7 @@ class Postgres(Database):
                 self._in_transaction = False
 
     def begin(self, writing: bool) -> None:
-        self.run("BEGIN" if writing else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        self.run(f"BEGIN{'' if writing else ' ISOLATION LEVEL REPEATABLE READ READ ONLY'}; {_TIMEOUTS}")
         self._in_transaction = True
         if writing:
             self.run(_TAKE_TURN)

@@ -1,11 +1,13 @@
 """What of a record may be stored."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from samestream.core import jsonio
 from samestream.core.jsonio import map_strings
-from samestream.core.record import REQUESTS, Record
+from samestream.core.record import REQUESTS, Raw, Record
 
 if TYPE_CHECKING:
     from samestream.config.schema import JournalConfig
@@ -37,18 +39,33 @@ def _redacted(record: Record, patterns: list[re.Pattern[str]]) -> Record:
     }
     # Raw bytes cut a secret into chunks and escapes, where no pattern finds it.
     stored = replace(record, raw=None, **texts)
-    choices = (record.response or {}).get("choices") or []
-    hidden = map_strings(choices, hide)
-    if stored.request == record.request and hidden == choices:
-        if record.raw and not record.sampling and record.outcome == "ok":  # a relayed answer has no other form
-            stored.raw = record.raw
+    if record.raw and not record.sampling and record.outcome == "ok":  # a relayed answer has no other form
+        if _spells_secret(record.raw, hide):
+            return replace(stored, request=None, sent=None)  # the request may hold the same text as token ids
+        return replace(stored, raw=record.raw) if stored.request == record.request else stored
+    answer = {name: value for name, value in (record.response or {}).items() if name != "id"}
+    clean = map_strings(answer, hide) == answer
+    if stored.request == record.request and clean:
         return stored
+    hidden = map_strings(answer.get("choices") or [], hide)
     # Chunks, log-probabilities and unknown fields could spell it out again, and the preview may end inside it.
-    stored.preview, stored.deltas, stored.pinned = "", None, record.pinned and hidden == choices
-    if record.response:
+    stored.preview, stored.deltas, stored.pinned = "", None, record.pinned and hidden == answer.get("choices")
+    if "choices" not in answer:
+        stored.response = map_strings(record.response, hide)
+    else:
         bare = [_only(choice, "index", "message", "text", "finish_reason") | {"logprobs": None} for choice in hidden]
         stored.response = _only(record.response, "id", "object", "created", "model", "usage") | {"choices": bare}
     return stored
+
+
+def _spells_secret(raw: Raw, hide: Callable[[str], str]) -> bool:
+    """Whether a pattern matches in one of its strings, or in all of them joined, as a list of tokens would spell it."""
+    data = b"".join(raw.pieces)
+    try:
+        strings = list(jsonio.strings_in(jsonio.loads(data)))
+    except ValueError:
+        strings = [data.decode(errors="replace")]
+    return any(hide(text) != text for text in (*strings, "".join(strings)))
 
 
 def _only(fields: dict[str, Any], *names: str) -> dict[str, Any]:

@@ -16,8 +16,12 @@ class Reader:
         self._thread = ThreadPoolExecutor(1, "journal-reader")
 
     async def read(self, look: Callable[[Store], Found]) -> Found:
-        return await asyncio.wrap_future(self._thread.submit(look, self._store))
+        return await asyncio.wrap_future(self._thread.submit(self._read, look))
+
+    def _read(self, look: Callable[[Store], Found]) -> Found:
+        self._store.database.follow()
+        return look(self._store)
 
     async def close(self) -> None:
-        await self.read(Store.close)
+        await asyncio.wrap_future(self._thread.submit(self._store.close))
         self._thread.shutdown()

@@ -1,11 +1,10 @@
 """Which exchanges a command is about."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from samestream.core.jsonio import well_formed
+from samestream.core.jsonio import strings_in, well_formed
 from samestream.core.record import Record
 
 
@@ -22,14 +21,6 @@ def _like(glob: str) -> str:
     return re.sub(r"[%_!]", r"!\g<0>", column_text(glob)).replace("*", "%").replace("?", "_")
 
 
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
-    elif isinstance(value, str) and not value.startswith("data:"):  # any short word occurs somewhere in base64
-        yield value
-
-
 @dataclass(frozen=True)
 class Selection:
     model: str | None = None  # a glob, in any letter case
@@ -44,9 +35,9 @@ class Selection:
 
     def has_text(self, record: Record) -> bool:
         wanted = self.text and self.text.casefold()
-        return not wanted or any(
-            wanted in text.casefold() for text in _strings([record.request, record.response, record.error])
-        )
+        texts = strings_in([record.request, record.response, record.error])
+        # Any short word occurs somewhere in base64.
+        return not wanted or any(wanted in text.casefold() for text in texts if not text.startswith("data:"))
 
     def sql(self, like_in_any_case: str) -> tuple[str, list[Any]]:
         tests = [

@@ -1,18 +1,22 @@
 """The journal as one SQLite file."""
 
+import contextlib
 import os
 import secrets
 import sqlite3
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from samestream.core.errors import UsageError
 from samestream.journal.database import FORMAT, TABLES, Database, Unavailable
+from samestream.journal.file import JournalFile
 
 MEMORY = ":memory:"
 _APPLICATION_ID = int.from_bytes(b"same")
 _TYPES = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "key": "INTEGER PRIMARY KEY", "blob": "BLOB"}
+_FOLLOWING = threading.Lock()  # one connection must not remove the log that another has just begun
 
 
 class Sqlite(Database):
@@ -20,8 +24,15 @@ class Sqlite(Database):
 
     def __init__(self, where: str, create: bool) -> None:
         self.where = where
+        self._create = create
+        self._file: JournalFile | None = None
+        self._change: str | None = None  # what happened to the file, until another is open
         if sqlite3.sqlite_version_info < (3, 35):
             raise UsageError(f"the journal needs SQLite 3.35 or newer; this Python has {sqlite3.sqlite_version}")
+        self._open()
+
+    def _open(self) -> None:
+        where, create = self.where, self._create
         try:
             self._prepare_file(Path(where), create)
             self._connection = sqlite3.connect(where, timeout=5, isolation_level=None, check_same_thread=False)
@@ -30,9 +41,51 @@ class Sqlite(Database):
         try:
             self._set_up(create)
         except (Unavailable, UsageError) as error:
-            self.close()
+            self._connection.close()
             cause = f"the journal at {where} cannot be opened: {error}"
             raise (error if isinstance(error, UsageError) else UsageError(cause)) from None
+        self._file = None if where == MEMORY else JournalFile(where)
+
+    def follow(self) -> str | None:
+        with _FOLLOWING:
+            try:
+                self._leave_changed_file()
+                if self._change:
+                    self._open()
+                    self.file_changes += 1
+            except (UsageError, OSError) as error:
+                raise Unavailable(error) from None
+        change, self._change = self._change, None
+        return change
+
+    def _leave_changed_file(self) -> None:
+        """SQLite finds its write-ahead log by name. So the log is emptied into the old file, and then removed."""
+        if not (file := self._file) or not (change := file.change()):
+            return
+        if change == "overwritten":
+            file.copy_to_new_file()  # first, so that the old log is not written into the new contents
+            with contextlib.suppress(Unavailable):
+                self._checkpoint(wait=False)
+        elif not self._checkpoint(wait=True):
+            raise Unavailable(f"{self.where} was {change}, and another program is still reading the old file")
+        elif file.is_at_its_path():
+            file.copy_to_new_file()  # every other connection then notices too
+        file.remove_log()
+        self._connection.close()
+        self._file, self._change = None, change
+
+    def _checkpoint(self, wait: bool) -> bool:
+        """Moves the write-ahead log into the main file. Returns whether all of it was moved."""
+        self.run(f"PRAGMA busy_timeout = {5000 * wait}")
+        try:
+            return not self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+        finally:
+            self.run("PRAGMA busy_timeout = 5000")
+
+    def flush(self) -> None:
+        """Then the main file is whole by itself, should someone move it."""
+        if self._file and self._file.has_log():
+            self._checkpoint(wait=False)
 
     def _prepare_file(self, path: Path, create: bool) -> None:
         # Only a new file is opened here: closing a second descriptor would drop this process's SQLite locks.
@@ -61,6 +114,9 @@ class Sqlite(Database):
         if self._pragma("application_id") != _APPLICATION_ID:
             raise self._foreign()
         self.require_format(self._pragma("user_version"))
+        if create:
+            self.run("PRAGMA journal_mode = WAL")  # a backup may have been made in another mode
+            self._checkpoint(wait=False)
         # A commit survives the process, though not a power cut: waiting for the disk would delay every answer's end.
         self.run("PRAGMA synchronous = NORMAL")
         self.run("PRAGMA journal_size_limit = 4194304")
@@ -96,14 +152,12 @@ class Sqlite(Database):
 
     def reclaim(self) -> None:
         try:
-            # Only a script runs the vacuum to its end. The checkpoint must not wait for a reader.
-            self._connection.executescript(
-                "PRAGMA incremental_vacuum; PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)"
-            )
+            self._connection.executescript("PRAGMA incremental_vacuum")  # only a script runs it to its end
         except sqlite3.OperationalError as error:
             raise Unavailable(error) from None
-        finally:
-            self.run("PRAGMA busy_timeout = 5000")
+        self._checkpoint(wait=False)
 
     def close(self) -> None:
+        with _FOLLOWING, contextlib.suppress(Unavailable, OSError):
+            self._leave_changed_file()
         self._connection.close()

@@ -181,11 +181,10 @@ class Store:
             return self.load(seq, bodies=True) if requests else self.packer.unpack(summary, False, body)
         return None
 
-    def pinned(self, key: str, expired: float) -> Record | None:
-        """The pinned exchange, with its answer but not its request."""
+    def pinned(self, key: str, expired: float) -> tuple[bytes, bytes] | None:
+        """The summary and the body of the pinned exchange, still packed."""
         query = "SELECT summary, body FROM pins JOIN details USING (seq) WHERE key = ? AND created >= ?"
-        rows = self._run(query, (key, expired))
-        return self.packer.unpack(rows[0][0], True, rows[0][1]) if rows else None
+        return next(iter(self._run(query, (key, expired))), None)
 
     def unpin(self, key: str) -> bool:
         with self.database.transaction():

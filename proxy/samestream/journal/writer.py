@@ -13,30 +13,25 @@ from samestream.config.schema import Config
 from samestream.core.log import log
 from samestream.core.record import Record
 from samestream.journal.database import Unavailable
-from samestream.journal.packing import Packed
+from samestream.journal.packing import Packed, Packer, own_packer
 from samestream.journal.privacy import storable
 from samestream.journal.retention import Retention
 from samestream.journal.store import Store
 
 _GATHER_SECONDS = 0.01
 _RETRY_SECONDS = 0.25
+_IDLE_SECONDS = 0.25  # between looks at the file
 _PRUNE_SECONDS = 60
 _CLOSING_SECONDS = 10
 _LARGEST_GROUP = 500
 _LARGE = 1 << 18
 
 
-def at_once() -> asyncio.Future[None]:
-    done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-    done.set_result(None)
-    return done
-
-
 @dataclass(slots=True)
 class _Entry:
     record: Record
     size: int
-    settled: Callable[[bool], None] | None  # told whether it was written
+    settled: Callable[[], None] | None  # called once it has been written or dropped
     submitted: float
     waiter: asyncio.Future[None]
     packed: Packed | None = None
@@ -52,16 +47,13 @@ class Writer:
         self.stored = 0  # bytes, as of the last pruning; the thread sets it
         self.under_way: Sized = ()  # the requests that may yet add to a group; a server sets it
         self._store = store
-        self._config = journal = config.journal
-        self._pin = config.pin
-        # The margin is for what is written before the next look. Offline, recordings cannot be made again.
-        size = journal.max_size and int(journal.max_size * 0.9)
-        self._retention = Retention(journal.max_age, size, config.pin.ttl, keep_recordings=config.mode == "offline")
+        self.secret = store.secret()  # the thread renews it when the file is replaced
+        self.configure(config)
         self._drifted = drifted
         self._dropped = dropped
         self._loop = asyncio.get_running_loop()
         self._waiting: list[_Entry] = []  # the oldest first, including the group that the thread has
-        self._crowded = False
+        self._crowded = self._lost_file = False
         self._gathering: asyncio.TimerHandle | None = None
         self._settled = asyncio.Event()
         self._overdue: asyncio.TimerHandle | None = None
@@ -74,12 +66,31 @@ class Writer:
     def lag(self) -> float:
         return time.monotonic() - self._waiting[0].submitted if self._waiting else 0
 
-    def submit(self, record: Record, size: int, settled: Callable[[bool], None] | None = None) -> asyncio.Future[None]:
+    def configure(self, config: Config) -> None:
+        """At the start and after a reload. It applies to every record that has not been packed yet."""
+        self._config = journal = config.journal
+        self._pin = config.pin
+        # The margin is for what is written before the next pruning. Offline, recordings cannot be made again.
+        size = journal.max_size and int(journal.max_size * 0.9)
+        self._retention = Retention(journal.max_age, size, config.pin.ttl, keep_recordings=config.mode == "offline")
+
+    def pack(self, record: Record, size: int) -> Packed | None:
+        """On any thread. None if it cannot be stored, which the writer's own attempt then reports."""
+        with contextlib.suppress(Exception):
+            return self._pack(record, size, own_packer())
+        return None
+
+    def _pack(self, record: Record, size: int, packer: Packer) -> Packed:
+        return packer.pack(storable(record, self._config), large=size > _LARGE)
+
+    def submit(
+        self, record: Record, size: int, settled: Callable[[], None] | None = None, packed: Packed | None = None
+    ) -> asyncio.Future[None]:
         """Queues a record, unless the backlog is full. `size` is roughly the memory that it holds.
 
         The result is done once the record is committed, and at once while the journal is failing.
         """
-        entry = _Entry(record, size, settled, time.monotonic(), self._loop.create_future())
+        entry = _Entry(record, size, settled, time.monotonic(), self._loop.create_future(), packed)
         # While commits keep up, every queued record has a client waiting on it, and that is bound enough.
         if not self.healthy:
             entry.waiter.set_result(None)
@@ -128,12 +139,15 @@ class Writer:
             if not entry.waiter.done():
                 entry.waiter.set_result(None)
 
-    def _settle(self, group: list[_Entry]) -> None:
-        if self._overdue:
-            self._overdue.cancel()
+    def _working(self) -> None:
         if not self.healthy and not self._give_up_at:
             log(logging.INFO, "the journal works again")
         self.healthy = True
+
+    def _settle(self, group: list[_Entry]) -> None:
+        if self._overdue:
+            self._overdue.cancel()
+        self._working()
         del self._waiting[: len(group)]
         self._settled.set()
         self._crowded = len(group) + len(self._waiting) > 1
@@ -153,15 +167,19 @@ class Writer:
             self._drifted()
             log(logging.WARNING, "the same request got another answer", id=entry.record.id, drifted_from=earlier)
         if entry.settled:
-            entry.settled(not entry.problem)
+            entry.settled()
 
     # The thread.
 
     def _work(self) -> None:
         prune_at, unpruned = 0.0, 0
         while True:
-            with contextlib.suppress(queue.Empty):
-                if not (group := self._groups.get(timeout=max(prune_at - time.monotonic(), 0))):
+            try:
+                group = self._groups.get(timeout=min(max(prune_at - time.monotonic(), 0), _IDLE_SECONDS))
+            except queue.Empty:
+                self._check_idle()
+            else:
+                if not group:
                     self._store.close()
                     return
                 self._commit(group)
@@ -172,13 +190,31 @@ class Writer:
                 # A page at a time, between commits.
                 prune_at, unpruned = (0 if self._prune() else time.monotonic() + _PRUNE_SECONDS), 0
 
+    def _follow(self) -> None:
+        if change := self._store.database.follow():
+            self.secret = self._store.secret()
+            message = f"the journal's file was {change}; exchanges now go to the file that is at its path"
+            log(logging.WARNING, message, path=self._store.database.where)
+
+    def _check_idle(self) -> None:
+        try:
+            self._follow()
+        except Unavailable as error:
+            self._lost_file = True
+            self._loop.call_soon_threadsafe(self._failing, str(error))
+            return
+        if self._lost_file:  # under `on_error: refuse`, no commit would come to show that it works again
+            self._lost_file = False
+            self._loop.call_soon_threadsafe(self._working)
+        with contextlib.suppress(Unavailable, OSError):
+            self._store.database.flush()
+
     def _commit(self, group: list[_Entry]) -> None:
         while True:
             try:
                 for entry in group:
-                    if not entry.packed:
-                        record = storable(entry.record, self._config)
-                        entry.packed = self._store.packer.pack(record, large=entry.size > _LARGE)
+                    entry.packed = entry.packed or self._pack(entry.record, entry.size, self._store.packer)
+                self._follow()
                 self._store.write([entry.packed for entry in group if entry.packed], self._pin.expired())
                 return
             except Unavailable as error:

@@ -7,7 +7,7 @@ from typing import Any
 
 from samestream.config.packs import Common
 from samestream.config.schema import Settings, Switches
-from samestream.core.jsonio import Object, dumps, loads_exactly, map_strings
+from samestream.core.jsonio import Object, arguments_value, dumps, map_strings
 from samestream.core.request import INPUT, Request
 
 VERSION = "v1"
@@ -47,7 +47,7 @@ def _call(call: Object) -> Object:
     function = call.get("function")
     if type(function) is not dict or type(text := function.get("arguments")) is not str:
         return call
-    value = loads_exactly(text)
+    value = arguments_value(text)
     return call if value is None else call | {"function": function | {"arguments": json.dumps(value)}}
 
 

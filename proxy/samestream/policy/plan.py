@@ -1,8 +1,13 @@
 """A client's request after the rules: what is to be asked, and how the answer is to be treated."""
 
+import functools
+import operator
+import threading
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
+
+from cachetools import LRUCache
 
 from samestream.config.load import Setup
 from samestream.config.packs import PLAIN_MODEL, ModelPack
@@ -50,9 +55,9 @@ class Policy:
         self._packs = setup.packs
         self._common = setup.packs.common
         self._limits = setup.config.limits
-        self._pack_of: dict[tuple[str, str], ModelPack] = {}
-        self._plans: dict[object, Plan] = {}
-        self._remembered = 0
+        self._pack_named = functools.lru_cache(1000)(self._find_pack)
+        self._plans: LRUCache[object, tuple[Plan, int]] = LRUCache(_REMEMBERED_BYTES, operator.itemgetter(1))
+        self._lock = threading.Lock()  # large requests are planned on other threads
 
     def plan(self, asked: Request, path: str, headers: Mapping[str, str]) -> Plan:
         """An app sends the same parameters and tools with ever new messages, so plans are made once and reused."""
@@ -62,14 +67,14 @@ class Policy:
         name = INPUT[asked.kind]
         params = dumps(asked.params | {name: None})
         key = (params, asked.kind, asked.model, asked.stream, asked.include_usage, asked.reports_stop, rules, sampling)
-        if known := self._plans.get(key):
-            return known.with_input(asked.params[name])
-        plan = self._new_plan(asked, rules, sampling)
-        if not (plan.request.drew_seed or plan.text.echoed) and len(params) < _REMEMBERED_BYTES:
-            self._remembered += len(params) + _PLAN_OVERHEAD
-            if self._remembered > _REMEMBERED_BYTES:
-                self._plans, self._remembered = {}, len(params)
-            self._plans[key] = plan.with_input(None)
+        with self._lock:
+            known = self._plans.get(key)
+        if known:
+            return known[0].with_input(asked.params[name])
+        plan, size = self._new_plan(asked, rules, sampling), len(params) + _PLAN_OVERHEAD
+        if not (plan.request.drew_seed or plan.text.echoed) and size <= _REMEMBERED_BYTES:
+            with self._lock:
+                self._plans[key] = plan.with_input(None), size
         return plan
 
     def _new_plan(self, asked: Request, rules: tuple[int, ...], sampling: str | None) -> Plan:
@@ -121,13 +126,10 @@ class Policy:
     def _pack(self, settings: Settings, asked: str) -> ModelPack:
         if settings.pack:
             return self._packs.models[settings.pack]
-        sent = settings.model or asked
-        if (sent, asked) not in self._pack_of:
-            if len(self._pack_of) > 1000:
-                self._pack_of.clear()
-            found = self._packs.for_model(sent) or self._packs.for_model(asked)
-            self._pack_of[sent, asked] = found or self._packs.models[PLAIN_MODEL]
-        return self._pack_of[sent, asked]
+        return self._pack_named(settings.model or asked, asked)
+
+    def _find_pack(self, sent: str, asked: str) -> ModelPack:
+        return self._packs.for_model(sent) or self._packs.for_model(asked) or self._packs.models[PLAIN_MODEL]
 
 
 def _sampling(header: str | None, settings: Settings) -> Sampling:

@@ -5,9 +5,10 @@ import json
 import re
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 from samestream.config.packs import CallFormat
+from samestream.core.jsonio import value_at
 
 Tools = Mapping[str, Any]
 Parsed = Iterator[tuple[str, str]]  # a name, and the arguments as JSON
@@ -21,11 +22,11 @@ _PYTHON_TYPES = {"integer": int, "number": int | float, "boolean": bool, "array"
 _LONGEST_PYTHON = 1_000_000  # Python's parser needs about a hundred times the text's size in memory
 
 
-def _refuse(word: str) -> NoReturn:
-    raise ValueError(f"{word} is not JSON")
-
-
-_DECODER = json.JSONDecoder(parse_constant=_refuse)
+def _json(text: str) -> Any:
+    value, end = value_at(text, _skip(_GAP, text, 0))
+    if text[end:].strip():
+        raise ValueError("text after the value")
+    return value
 
 
 def openings(form: CallFormat, tools: Tools) -> list[str]:
@@ -58,16 +59,16 @@ def _members(text: str) -> dict[str, str]:
         raise ValueError("not an object")
     members, at = {}, 1
     while key := _MEMBER.match(text, at):
-        end = _DECODER.raw_decode(text, key.end())[1]
-        members[json.loads(key[1])] = text[key.end() : end]
+        end = value_at(text, key.end())[1]
+        members[_json(key[1])] = text[key.end() : end]
         at = _skip(_GAP, text, end) + 1
     return members
 
 
 def _arguments(text: str) -> str:
-    value = _DECODER.decode(text)
+    value = _json(text)
     if isinstance(value, str):
-        text, value = value, _DECODER.decode(value)
+        text, value = value, _json(value)
     if not isinstance(value, dict):
         raise ValueError("the arguments are not an object")
     return text.strip()
@@ -78,11 +79,11 @@ def _json_calls(form: CallFormat, text: str, tools: Tools) -> Parsed:
         text = text[1:-1].strip()
     at = 0
     while at < len(text):
-        end = _DECODER.raw_decode(text, at)[1]
+        end = value_at(text, at)[1]
         members = _members(text[at:end])
         if "function" in members and members.keys() <= {"function", "type", "id"}:
             members = _members(members["function"])
-        name = json.loads(members.get("name", "null"))
+        name = _json(members.get("name", "null"))
         arguments = members.get("arguments", members.get("parameters"))
         # With no marker around it, anything but the exact shape of a call is ordinary JSON.
         if not isinstance(name, str) or not members.keys() <= _CALL_KEYS or not (form.open or arguments):
@@ -108,7 +109,7 @@ def _python_calls(form: CallFormat, text: str, tools: Tools) -> Parsed:
 
 def _literal(node: ast.expr) -> Any:
     if isinstance(node, ast.Name):  # true, false and null, as in JSON
-        return _DECODER.decode(node.id)
+        return _json(node.id)
     return ast.literal_eval(node)
 
 
@@ -171,7 +172,7 @@ def _typed(text: str, types: set[str]) -> str:
     written = {"True": "true", "False": "false", "None": "null"}.get(text.strip(), text.strip())
     if types != {"string"}:
         try:
-            value = _DECODER.decode(written)
+            value = _json(written)
         except ValueError:
             pass
         else:

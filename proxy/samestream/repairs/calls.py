@@ -13,7 +13,7 @@ from samestream.core.events import Call, merged
 from samestream.core.repair import Repair
 from samestream.repairs.jsonscan import JsonScanner
 from samestream.repairs.rules import TextRules
-from samestream.repairs.stage import Progress, Stage
+from samestream.repairs.stage import Bypass, Progress, Stage
 
 
 class _Tracked:
@@ -51,6 +51,21 @@ class CallIdentity(Stage):
         self._by_label: dict[tuple[int | None, str | None], _Tracked] = {}
         self._ids: set[str] = set()
         self._doubtful: tuple[Call, _Tracked] | None = None
+
+    def allows(self, bypass: Bypass) -> bool:
+        if not (piece := bypass.call):
+            return True
+        call = self._by_label.get((piece.index, None))
+        if not call or call.index is None or call.first.whole or piece.id not in (None, call.first.id):
+            return False
+        bypass.call = Call(call.index, legacy=self._is_legacy(call))
+        labelled = all(self._by_label.get(label) is call for label in ((piece.index, piece.id), (None, piece.id)))
+        in_mid_arguments = bool(call.parts) and call.sent == len(call.parts) and not call.scanner.complete
+        # Only a closing bracket can complete the arguments, after which a piece may belong to another call.
+        return labelled and in_mid_arguments and not (self._doubtful or call.again) and bypass.unless(r"[}\]]")
+
+    def _is_legacy(self, call: _Tracked) -> bool:
+        return call.first.legacy and not self._rules.tools
 
     def call(self, piece: Call) -> None:
         if self._doubtful:
@@ -227,7 +242,7 @@ class CallIdentity(Stage):
 
     def _send(self, call: _Tracked) -> None:
         unsent = [] if call.placeholder else call.parts[call.sent :]
-        piece = Call(call.index, arguments="".join(unsent), legacy=call.first.legacy and not self._rules.tools)
+        piece = Call(call.index, arguments="".join(unsent), legacy=self._is_legacy(call))
         piece.extra, call.extra = call.extra, None
         call.sent += len(unsent)
         if call.index is None:

@@ -4,24 +4,13 @@ from samestream.repairs.calls import CallIdentity
 from samestream.repairs.channels import Channels
 from samestream.repairs.echo import Echo
 from samestream.repairs.end_tokens import EndTokens
-from samestream.repairs.loops import LoopGuard, holds_loop
+from samestream.repairs.loops import LoopGuard
 from samestream.repairs.rules import TextRules
 from samestream.repairs.spacing import Spacing
 from samestream.repairs.stage import Progress, Stage
 from samestream.repairs.stops import Stops
 from samestream.repairs.text_calls import TextCalls
 from samestream.repairs.thinking import DropReasoning, InlineReasoning, Thinking
-
-
-def leaves_alone(rules: TextRules, text: str, at_token_limit: bool) -> bool:
-    """Whether no stage would change or flag this whole answer, so that it needs no chain."""
-    start = text.lstrip()
-    return (
-        bool(rules.passive and start)
-        and not start.startswith(rules.pack.reasoning.open)
-        and not text.endswith(rules.end_tokens.strings)
-        and not holds_loop(text, at_token_limit)
-    )
 
 
 def build_chain(rules: TextRules, index: int, output: Stage, progress: Progress) -> Stage:

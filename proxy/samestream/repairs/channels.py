@@ -12,7 +12,7 @@ from samestream.core.repair import Repair
 from samestream.repairs.call_syntax import parse_calls
 from samestream.repairs.markers import markers
 from samestream.repairs.rules import TextRules
-from samestream.repairs.stage import Progress, Stage
+from samestream.repairs.stage import Bypass, Progress, Stage
 
 _STARTS = ("<|start|>", "<|channel|>", "to=functions.")
 _MESSAGE = "<|message|>"
@@ -30,6 +30,13 @@ class Channels(Stage):
         self._tail = ""
         self._heading = ""
         self._held: list[str] = []  # a message that may be a call
+
+    def allows(self, bypass: Bypass) -> bool:
+        if bypass.channel != "content" or self._state != self._message:
+            return super().allows(bypass)
+        if (kind := self._kind()) == "reasoning":
+            bypass.channel = "reasoning"
+        return kind != "call" and not self._tail and bypass.unless(_ENDS.beginning)
 
     def content(self, text: str) -> None:
         while text:

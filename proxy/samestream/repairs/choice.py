@@ -1,14 +1,14 @@
 """One choice of an answer: takes its deltas apart, runs them down the chain and puts them together again."""
 
-import re
+from dataclasses import replace
 
-from samestream.core.events import Call, Delta, absorb_unknown
+from samestream.core.events import Call, Delta, TokenKind, absorb_unknown
 from samestream.core.repair import Flag, Repair
 from samestream.repairs import logprobs
 from samestream.repairs.chain import build_chain
 from samestream.repairs.characters import Halves
 from samestream.repairs.rules import TextRules
-from samestream.repairs.stage import Notes, Output, Progress
+from samestream.repairs.stage import Bypass, Collector, Notes, Progress
 
 # Stages slice what they are given. Bounded pieces keep their cost linear for an answer that comes whole.
 _PIECE = 2048
@@ -17,10 +17,9 @@ _PIECE = 2048
 class Choice:
     def __init__(self, index: int, rules: TextRules, notes: Notes) -> None:
         self.progress = Progress(notes)
-        self.steady = False  # it has said something, has not ended, and nothing waits to be joined to the next delta
         self._rules = rules
         self._repaired = notes.repairs.add
-        self._output = Output()
+        self._output = Collector()
         self._chain = build_chain(rules, index, self._output, self.progress)
         self._index = index
         self._spare: Delta | None = None  # the unknown fields of dropped deltas
@@ -28,27 +27,20 @@ class Choice:
         self._last_call: Call | None = None
         self._said_something = False
         self._offset = 0
-        self._trigger: re.Pattern[str] | None = None
+        self._kind: TokenKind | None = None
 
     def feed(self, delta: Delta) -> Delta | None:
         """Repairs `delta` in place. Returns it, unless nothing of it is left to send."""
         progress = self.progress
         if progress.cut:
             return None
-        only_text = not (delta.reasoning or delta.calls or delta.logprobs or delta.suspect or delta.finish)
-        if only_text and self.steady and 0 < len(delta.content) <= _PIECE:
-            return self._feed_text(delta)
         if delta.suspect or self._halves:
-            self.steady = False
             self._join_characters(delta)
         if delta.reasoning:
             self._chain.reasoning(delta.reasoning)
-        if len(delta.content) > _PIECE:
-            for start in range(0, len(delta.content), _PIECE):
-                if not progress.cut:
-                    self._chain.content(delta.content[start : start + _PIECE])
-        elif delta.content and not progress.cut:
-            self._chain.content(delta.content)
+        for start in range(0, len(delta.content), _PIECE):
+            if not progress.cut:
+                self._chain.content(delta.content[start : start + _PIECE])
         if delta.calls and not progress.cut:
             for piece in delta.calls:
                 self._chain.call(piece)
@@ -56,27 +48,25 @@ class Choice:
             self._shape_logprobs(delta, delta.logprobs)
         return self._collect(delta)
 
-    def trigger(self) -> re.Pattern[str] | None:
-        """Content in which this is not found would leave as it came. None if no such thing can be said now."""
-        patterns, stage = [], self._chain
-        while self.steady and (pattern := stage.trigger()) is not None:
-            patterns.append(pattern)
-            if (stage := stage.after) is self._output:
-                joined = "|".join(filter(None, patterns)) or "(?!)"
-                if not self._trigger or self._trigger.pattern != joined:  # many stop strings would overrun re's cache
-                    self._trigger = re.compile(joined)
-                return self._trigger
-        return None
+    def bypass(self, kind: TokenKind) -> tuple[Bypass, TokenKind] | None:
+        """The terms on which the next tokens of this kind may skip the stages, and the kind that they leave as."""
+        if self.progress.finish or self.progress.cut or self._spare or self._halves:
+            return None
+        model, stage = kind.model, self._chain
+        bypass = Bypass(kind.channel, model.calls[0] if model.calls else None)
+        while stage is not self._output:
+            if not stage.allows(bypass):
+                return None
+            stage = stage.after
+        fields = self._reasoning_fields(model) if bypass.channel == "reasoning" else model.reasoning_fields
+        leaving = replace(model, calls=[bypass.call] if bypass.call else None, reasoning_fields=fields)
+        if not (self._kind and (self._kind.channel, self._kind.model) == (bypass.channel, leaving)):
+            self._kind = TokenKind(bypass.channel, leaving)  # encoders keep their work for as long as it is the same
+        return bypass, self._kind
 
-    def _feed_text(self, delta: Delta) -> Delta | None:
-        """`feed` for a short piece of content and nothing else, while the choice is steady."""
-        output = self._output
-        self._chain.content(delta.content)
-        delta.content = "".join(output.texts)
-        if not delta.content or output.thoughts or output.calls:
-            return self._collect(delta)
-        output.texts.clear()
-        return delta
+    def _reasoning_fields(self, delta: Delta) -> tuple[str, ...]:
+        wanted = self._rules.settings.reasoning
+        return (wanted,) if wanted in ("reasoning", "reasoning_content") else delta.reasoning_fields
 
     def close(self, complete: bool) -> Delta | None:
         """Whatever was still held."""
@@ -110,15 +100,13 @@ class Choice:
         if delta.reasoning or output.thoughts:
             delta.reasoning = "".join(output.thoughts)
             output.thoughts.clear()
-            if self._rules.settings.reasoning in ("reasoning", "reasoning_content"):
-                delta.reasoning_fields = (self._rules.settings.reasoning,)
+            delta.reasoning_fields = self._reasoning_fields(delta)
         delta.calls = None
         if output.calls:
             delta.calls, output.calls = list(output.calls.values()), {}
             self._last_call = delta.calls[-1]
         if not (delta.content or delta.has_output):
             if delta.in_choice or delta.in_chunk or delta.in_delta:
-                self.steady = False
                 self._spare = self._spare or Delta(self._index)
                 absorb_unknown(self._spare, delta)
             return None
@@ -128,7 +116,6 @@ class Choice:
             self._spare = None
         if not self._said_something:
             self._said_something = bool(delta.content.strip() or delta.calls or any((delta.in_delta or {}).values()))
-        self.steady = self._said_something and not (self._halves or self.progress.finish)
         return delta
 
     def _join_characters(self, delta: Delta) -> None:

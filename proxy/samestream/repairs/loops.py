@@ -9,7 +9,7 @@ import re
 from samestream.config.schema import OnLoop
 from samestream.core.errors import ApiError
 from samestream.core.repair import Flag, Repair
-from samestream.repairs.stage import Notes, Output, Progress, Stage
+from samestream.repairs.stage import Bypass, Progress, Stage
 
 _STEP = 100  # characters between two looks
 _PROBE = 200  # this much must have occurred before for a run to begin
@@ -75,17 +75,14 @@ class LoopGuard(Stage):
         self._content = Repetition()
         self._reasoning = Repetition()
 
-    def trigger(self) -> str | None:
-        return "" if self._on_loop == "flag" else None
+    def allows(self, bypass: Bypass) -> bool:
+        if self._on_loop != "flag" and bypass.channel != "arguments":  # the answer may end at its next look
+            watch = self._content if bypass.channel == "content" else self._reasoning
+            bypass.room = min(bypass.room, watch.room - 1)
+        return True
 
     def content(self, text: str) -> None:
-        watch = self._content
-        if len(text) < watch.room:
-            watch.room -= len(text)
-            watch.fresh.append(text)
-            self.after.content(text)
-        else:
-            self._examine(watch, text)
+        self._examine(self._content, text)
 
     def reasoning(self, text: str) -> None:
         self._examine(self._reasoning, text)
@@ -120,24 +117,15 @@ class LoopGuard(Stage):
             flags.add(Flag.nan_logits)
         if self._on_loop == "error":
             advice = f"; {NAN_ADVICE}" if Flag.nan_logits in flags else ""
-            self.progress.error = ApiError(502, f"the model is repeating itself{advice}", "degenerate_output")
+            # The prompt led the model there, and any replica would do the same.
+            message = f"the model is repeating itself{advice}"
+            self.progress.error = ApiError(502, message, "degenerate_output", fault="client")
 
     def _cut(self) -> None:
         self.progress.finish = "length"
         self.after.close(False)
         self.progress.cut = self.progress.cut or "length"
         self.repaired(Repair.cut_loop)
-
-
-def holds_loop(text: str, at_token_limit: bool) -> bool:
-    """Whether the guard would flag this whole answer."""
-    if len(text) < (_LOOP_AT_TOKEN_LIMIT if at_token_limit else _LOOP)[0]:
-        return False
-    progress = Progress(Notes(), finish="length" if at_token_limit else None)
-    guard = LoopGuard(Output(), progress, "flag")
-    guard.content(text)
-    guard.close(True)
-    return bool(progress.notes.flags)
 
 
 def _is_row(unit: str) -> bool:

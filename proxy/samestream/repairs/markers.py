@@ -41,11 +41,11 @@ class Edges:
 
     def __init__(self, at_start: bool) -> None:
         self._at_start = at_start
-        self._held: list[str] = []
+        self.held: list[str] = []
         self.dropped = False
 
     def trigger(self) -> str | None:
-        return None if self._at_start or self._held else r"\s\Z"
+        return None if self._at_start or self.held else r"\s\Z"
 
     def feed(self, text: str) -> str:
         if self._at_start:
@@ -55,12 +55,12 @@ class Edges:
         body = text.rstrip()
         out = self.release() + body if body else ""
         if len(body) < len(text):
-            self._held.append(text[len(body) :])
+            self.held.append(text[len(body) :])
         return out
 
     def release(self) -> str:
-        held = "".join(self._held)
-        self._held.clear()
+        held = "".join(self.held)
+        self.held.clear()
         return held
 
     def restart(self) -> None:

@@ -7,7 +7,6 @@ from samestream.core.errors import ApiError
 from samestream.core.events import Delta, Ending
 from samestream.core.repair import Repair
 from samestream.core.text import one_line
-from samestream.repairs.chain import leaves_alone
 from samestream.repairs.choice import Choice
 from samestream.repairs.rules import TextRules
 from samestream.repairs.stage import Notes
@@ -19,7 +18,7 @@ class Normalizer:
     def __init__(self, rules: TextRules, notes: Notes, finish_reasons: Mapping[str, str], expected: int) -> None:
         self.error: ApiError | None = None
         self.settled = False  # a rule has ended a choice, and no other is open: the backend is not needed any more
-        self._choices: dict[int, Choice] = {}
+        self.choices: dict[int, Choice] = {}
         self._rules = rules
         self._notes = notes
         self._finish_reasons = finish_reasons
@@ -30,7 +29,7 @@ class Normalizer:
     def feed(self, deltas: list[Delta]) -> list[Delta]:
         repaired = []
         for delta in deltas:
-            choice = self._choices.get(delta.index) or self._new_choice(delta.index)
+            choice = self.choices.get(delta.index) or self._new_choice(delta.index)
             progress, finish = choice.progress, delta.finish
             if progress.finish and not progress.cut and delta.has_output:
                 self._notes.repairs.add(Repair.delay_finish)
@@ -42,31 +41,16 @@ class Normalizer:
                     break
         return repaired
 
-    def trigger(self, index: int) -> re.Pattern[str] | None:
-        return self._choices[index].trigger()
-
-    def as_it_is(self, delta: Delta) -> Ending | None:
-        """The ending of an answer that is all in this one delta, if that is plain text and needs no repair."""
-        word = delta.finish
-        if (
-            (word in ("stop", "length") and self._finish_reasons.get(word) == word and not self._choices)
-            and not (delta.reasoning or delta.calls or delta.logprobs or delta.suspect)
-            and leaves_alone(self._rules, delta.content, word == "length")
-        ):
-            delta.finish = None
-            return Ending([Delta(delta.index, finish=word)])
-        return None
-
     def close(self, done: bool, failure: ApiError | None, lost: ApiError | None) -> tuple[list[Delta], Ending]:
         """The held tails and the ending.
 
         `done`: the backend said that it had no more. `failure`: it reported one, or sent nonsense.
         `lost`: the connection failed, which does not matter once every choice has finished.
         """
-        if done and not self._choices:
+        if done and not self.choices:
             self._new_choice(0)
         error = self._error(done, failure, lost)
-        choices = [choice for _, choice in sorted(self._choices.items())]
+        choices = [choice for _, choice in sorted(self.choices.items())]
         tails = [tail for choice in choices if (tail := choice.close(not error))]
         error = error or next(filter(None, (choice.progress.error for choice in choices)), None)
         return tails, Ending(error=error) if error else Ending([choice.finish() for choice in choices])
@@ -77,12 +61,12 @@ class Normalizer:
         if self.error:
             # An `error` finish often comes with the backend's own words.
             return failure if failure and self.error.code == "backend_aborted" else self.error
-        if self.settled and all(choice.progress.cut for choice in self._choices.values()):
+        if self.settled and all(choice.progress.cut for choice in self.choices.values()):
             return None
         if failure:
             # A lost connection is why its last event cannot be read.
             return lost if lost and failure.code == "bad_backend_answer" else failure
-        if self._choices and len(self._ended) == len(self._choices):
+        if self.choices and len(self._ended) == len(self.choices):
             return None
         if done:
             self._notes.repairs.add(Repair.add_finish)
@@ -90,12 +74,12 @@ class Normalizer:
         return lost or ApiError(502, "the backend's answer ended before it was finished", "incomplete_answer")
 
     def _new_choice(self, index: int) -> Choice:
-        choice = self._choices[index] = Choice(index, self._rules, self._notes)
+        choice = self.choices[index] = Choice(index, self._rules, self._notes)
         return choice
 
     def _end(self, delta: Delta, choice: Choice, word: str | None) -> None:
         """With this delta a stage has cut the choice, or the backend has finished it with `word`."""
-        progress, choice.steady = choice.progress, False
+        progress = choice.progress
         if progress.cut:
             self._any_cut = True
             self.error = progress.error
@@ -115,4 +99,4 @@ class Normalizer:
             named = (value for value in (delta.in_choice or {}).values() if value in self._rules.stops)
             progress.stop = progress.stop or next(named, None)
         self._ended.add(delta.index)
-        self.settled = self._any_cut and len(self._ended) >= max(self._expected, len(self._choices))
+        self.settled = self._any_cut and len(self._ended) >= max(self._expected, len(self.choices))

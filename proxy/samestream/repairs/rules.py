@@ -22,11 +22,8 @@ class TextRules:
     n: int = 1
     echoed: Sequence[Any] = ()  # the prompts, if the answer repeats them
     end_tokens: Markers = field(init=False)
-    passive: bool = field(init=False)  # only end tokens, a reasoning block and loops are looked for
 
     def __post_init__(self) -> None:
         # A token that is also a stop string is left to the stop rule, which sets the finish.
         tokens = self.pack.end_tokens if self.settings.repairs.drop_end_token else ()
         self.end_tokens = markers(*(token for token in tokens if token and token not in self.stops))
-        active = self.stops, self.tools, self.echoed, self.starts_in_reasoning, self.settings.trim, self.pack.channels
-        self.passive = not any(active)

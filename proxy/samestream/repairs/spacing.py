@@ -3,7 +3,7 @@
 from samestream.core.events import Call
 from samestream.core.repair import Repair
 from samestream.repairs.markers import Edges
-from samestream.repairs.stage import Progress, Stage
+from samestream.repairs.stage import Bypass, Progress, Stage
 
 
 class Spacing(Stage):
@@ -12,8 +12,10 @@ class Spacing(Stage):
         self._trim = trim
         self._edges = Edges(at_start=trim)
 
-    def trigger(self) -> str | None:
-        return self._edges.trigger()
+    def allows(self, bypass: Bypass) -> bool:
+        if bypass.channel == "content":
+            return bypass.unless(self._edges.trigger())
+        return bypass.channel == "reasoning" or self._trim or not self._edges.held
 
     def content(self, text: str) -> None:
         self.emit(self._edges.feed(text))

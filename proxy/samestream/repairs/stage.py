@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from samestream.core.errors import ApiError
-from samestream.core.events import Call, merged
+from samestream.core.events import Call, Channel, merged
 from samestream.core.repair import Flag, Repair
 
 
@@ -26,6 +26,21 @@ class Progress:
     error: ApiError | None = None
 
 
+@dataclass(slots=True)
+class Bypass:
+    """The terms on which tokens of one kind may skip the stages. Each stage in turn adds its own."""
+
+    channel: Channel  # in which they reach the next stage
+    call: Call | None  # for arguments: the call's labels, as they reach the next stage
+    room: int = 4096  # characters; the stages read the skipped text afterwards, which must not take long
+    triggers: list[str] = field(default_factory=list)
+
+    def unless(self, *patterns: str | None) -> bool:
+        """Tokens that match one of these patterns go through the stages. None stands for every token."""
+        self.triggers += filter(None, patterns)
+        return None not in patterns
+
+
 class Stage:
     _aside = False
 
@@ -37,13 +52,20 @@ class Stage:
             self.step_aside()
 
     def step_aside(self) -> None:
-        """From now on, content goes past this stage at no cost."""
+        """From now on, content goes straight to the next stage."""
         self.content = self.after.content  # type: ignore[method-assign]
         self._aside = True
 
     def trigger(self) -> str | None:
         """A pattern for the pieces of content that it would now change or hold. None if that may be any."""
         return "" if self._aside else None
+
+    def allows(self, bypass: Bypass) -> bool:
+        """Whether it would pass the next tokens on whole and at once, on the terms that it adds to `bypass`."""
+        if bypass.channel == "content":
+            return bypass.unless(self.trigger())
+        own = type(self)
+        return own.reasoning is Stage.reasoning if bypass.channel == "reasoning" else own.call is Stage.call
 
     def content(self, text: str) -> None:
         self.after.content(text)
@@ -63,7 +85,7 @@ class Stage:
             self.after.content(text)
 
 
-class Output(Stage):
+class Collector(Stage):
     """The end of the chain."""
 
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from samestream.core.events import Call
 from samestream.core.repair import Repair
 from samestream.repairs.markers import Markers
-from samestream.repairs.stage import Progress, Stage
+from samestream.repairs.stage import Bypass, Progress, Stage
 
 
 class Stops(Stage):
@@ -15,8 +15,8 @@ class Stops(Stage):
         self._tail = ""
         self._hit = False
 
-    def trigger(self) -> str | None:
-        return None if self._hit or self._tail else self._stops.beginning
+    def allows(self, bypass: Bypass) -> bool:
+        return not (self._hit or self._tail) and (bypass.channel != "content" or bypass.unless(self._stops.beginning))
 
     def content(self, text: str) -> None:
         if self._hit:

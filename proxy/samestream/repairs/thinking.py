@@ -6,7 +6,7 @@ from samestream.config.packs import Reasoning
 from samestream.core.events import Call
 from samestream.core.repair import Repair
 from samestream.repairs.markers import Edges, markers
-from samestream.repairs.stage import Progress, Stage
+from samestream.repairs.stage import Bypass, Progress, Stage
 
 
 class Thinking(Stage):
@@ -23,6 +23,12 @@ class Thinking(Stage):
     def step_aside(self) -> None:
         super().step_aside()
         self._state = self.after.content  # an earlier stage may still call the old `content`
+
+    def allows(self, bypass: Bypass) -> bool:
+        if bypass.channel == "content" and self._state == self._inside and not self._tail:
+            bypass.channel = "reasoning"
+            return bypass.unless(markers(self._tags.close).beginning, self._edges.trigger())
+        return self._state != self._before if bypass.channel == "reasoning" else super().allows(bypass)
 
     def content(self, text: str) -> None:
         self._state(text)
@@ -87,6 +93,12 @@ class InlineReasoning(Stage):
     """Writes reasoning into the content, between `<think>` tags."""
 
     _inside = False
+
+    def allows(self, bypass: Bypass) -> bool:
+        if bypass.channel != "reasoning":
+            return not self._inside
+        bypass.channel = "content"
+        return self._inside
 
     def reasoning(self, text: str) -> None:
         self.after.content(text if self._inside else "<think>\n" + text)

@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import ipaddress
+import logging
 import posixpath
 import re
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ from urllib.parse import urlsplit
 
 from samestream.config.schema import Config
 from samestream.core.errors import ApiError, UsageError
+from samestream.core.log import log
 from samestream.core.text import one_line
 
 
@@ -34,7 +36,7 @@ def refuse_open_relay(config: Config) -> None:
         for name, own in config.backends.items()
         if own.api_key or own.headers or any("@" in url for url in own.url)
     ]
-    guarded = is_loopback(config.host) or config.auth.keys or config.auth.open or config.mode == "offline"
+    guarded = is_loopback(config.host) or config.auth.required or config.auth.open or config.mode == "offline"
     if keyed and not guarded:
         raise UsageError(
             f"anyone who reaches {config.host}:{config.port} could use the key of the backend `{keyed[0]}`; "
@@ -53,11 +55,14 @@ class Access:
         self._passed_host = ""  # the last one, since it rarely changes
         self._origins = frozenset(config.cors.origins)
         self._keys = [(_digest(key), name) for name, key in config.auth.keys.items()]
+        self._checks_keys = config.auth.required
         self._passthrough = config.passthrough
+        if self._checks_keys and not self._keys:
+            log(logging.WARNING, "`auth.keys` holds no key, so every request is refused")
 
     def key_name(self, headers: Mapping[str, str]) -> str:
-        """Who is calling; nothing if the proxy has no keys. Raises ApiError for a stranger."""
-        if not self._keys:
+        """The name of the caller's key, or nothing if the proxy checks none. Raises ApiError for a wrong key."""
+        if not self._checks_keys:
             return ""
         scheme, _, token = headers.get("authorization", "").partition(" ")
         given = [

@@ -5,15 +5,15 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from urllib.parse import parse_qs
 
-from samestream import metrics
 from samestream.config import units
-from samestream.core import jsonio
 from samestream.core.errors import bad_request
-from samestream.exchange.client import Incoming, Outlet
+from samestream.exchange.client import Incoming
 from samestream.exchange.gateway import Gateway
+from samestream.server.responder import HttpResponder
 from samestream.server.traffic import Traffic
+from samestream.telemetry import metrics
 
-Route = Callable[[Incoming, Outlet], Awaitable[None]]
+Route = Callable[[Incoming, HttpResponder], Awaitable[None]]
 
 
 class Admin:
@@ -42,17 +42,19 @@ class Admin:
         gauges.watch_each("queue_depth", "Requests that wait for a replica.", ["backend"], depths)
         gauges.watch_each("replica_up", "Whether a replica answers.", ["backend", "replica"], health)
 
-    async def _health(self, incoming: Incoming, outlet: Outlet) -> None:
-        await _tell(outlet, "ok")
+    async def _health(self, incoming: Incoming, client: HttpResponder) -> None:
+        await _send_status(client, "ok")
 
-    async def _ready(self, incoming: Incoming, outlet: Outlet) -> None:
+    async def _ready(self, incoming: Incoming, client: HttpResponder) -> None:
         refusing = self._gateway().refuses_for_journal
-        await _tell(outlet, "draining" if self._traffic.draining else "journal_unavailable" if refusing else "ok")
+        await _send_status(
+            client, "draining" if self._traffic.draining else "journal_unavailable" if refusing else "ok"
+        )
 
-    async def _metrics(self, incoming: Incoming, outlet: Outlet) -> None:
-        await outlet.reply(200, metrics.CONTENT_TYPE, self._gateway().metrics.exposition())
+    async def _metrics(self, incoming: Incoming, client: HttpResponder) -> None:
+        await client.send(200, metrics.CONTENT_TYPE, self._gateway().metrics.exposition())
 
-    async def _idle(self, incoming: Incoming, outlet: Outlet) -> None:
+    async def _idle(self, incoming: Incoming, client: HttpResponder) -> None:
         """For a model's preStop hook: answers once no request is under way, but not before `after`."""
         try:
             after = units.seconds(parse_qs(incoming.query).get("after", ["0"])[-1])
@@ -64,8 +66,8 @@ class Admin:
                 await asyncio.sleep(after)
                 await self._traffic.until_idle()
                 state = "ok"
-        await _tell(outlet, state)
+        await _send_status(client, state)
 
 
-async def _tell(outlet: Outlet, state: str) -> None:
-    await outlet.reply(200 if state == "ok" else 503, "application/json", jsonio.dumps({"status": state}))
+async def _send_status(client: HttpResponder, state: str) -> None:
+    await client.send_json({"status": state}, 200 if state == "ok" else 503)

@@ -2,13 +2,12 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import resource
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from typing import Any
 
 from samestream.config.load import Setup
 from samestream.config.schema import JournalConfig
@@ -16,12 +15,11 @@ from samestream.config.units import show_seconds, show_size
 from samestream.core.log import log
 from samestream.exchange.gateway import Gateway
 from samestream.journal.database import describe
-from samestream.journal.places import is_export
+from samestream.journal.opening import is_export
 from samestream.server.access import refuse_open_relay
 from samestream.server.app import App
-from samestream.server.listener import serving
-from samestream.server.reload import keep_current
-from samestream.server.traffic import Traffic
+from samestream.server.listener import listening
+from samestream.server.reload import Reloader
 
 
 @dataclass(frozen=True)
@@ -31,13 +29,6 @@ class Running:
     admin_url: str | None
 
 
-def listening(handler: Callable[[Any], Awaitable[Any]], host: str, port: int) -> AbstractAsyncContextManager[str]:
-    """Serves an aiohttp handler, for the console and the demo. Yields the URL."""
-    from samestream.server.site import aiohttp_site  # `serve` starts a fifth sooner without aiohttp
-
-    return aiohttp_site(handler, host, port)
-
-
 @contextlib.asynccontextmanager
 async def running(setup: Setup) -> AsyncIterator[Running]:
     config = setup.config
@@ -45,17 +36,13 @@ async def running(setup: Setup) -> AsyncIterator[Running]:
     async with contextlib.AsyncExitStack() as stack:
         app, admin_url = App(Gateway(setup)), None
         stack.push_async_callback(lambda: app.gateway.close())  # whichever it is by then
-        admin, patience = Traffic(), lambda: app.gateway.config.timeouts.request
+        stack.push_async_callback(app.traffic.until_idle)  # so that cancelled exchanges are recorded too
+        listen = functools.partial(listening, timeouts=lambda: app.gateway.config.timeouts)
         if config.admin_listen:
-            admin_url = await stack.enter_async_context(serving(app.handle_admin, admin, *config.admin_listen))
-        url = await stack.enter_async_context(serving(app.handle, app.traffic, config.host, config.port))
-        for chore in (
-            app.traffic.close_idlers(patience),
-            admin.close_idlers(patience),
-            app.gateway.metrics.sample_loop_lag(),
-        ):
-            stack.callback(asyncio.create_task(chore).cancel)
-        app.gateway.greet_backends()
+            admin_url = await stack.enter_async_context(listen(app.admin_traffic.server, *config.admin_listen))
+        url = await stack.enter_async_context(listen(app.traffic.server, config.host, config.port))
+        app.gateway.tasks.keep_running(app.gateway.metrics.sample_loop_lag)
+        app.gateway.start_backends()
         yield Running(app, url, admin_url)
 
 
@@ -72,9 +59,9 @@ async def serve(load: Callable[[], Setup]) -> None:
     _allow_many_sockets()
     stop = asyncio.create_task(interrupted())
     async with running(setup) as proxy:
-        app = proxy.app
-        reloading = asyncio.create_task(keep_current(app, setup, load))
-        await asyncio.sleep(0)  # SIGHUP must have its handler before anyone is told that we are up
+        app, tasks = proxy.app, proxy.app.gateway.tasks
+        tasks.keep_running(Reloader(app, setup, load).watch)
+        await asyncio.sleep(0)  # SIGTERM must have its handler before anyone is told that we are up
         for backend in app.gateway.backends.values():
             urls = [replica.url for replica in backend.pool.replicas]
             log(logging.INFO, "backend", name=backend.name, url=urls, dialect=backend.config.dialect)
@@ -88,13 +75,13 @@ async def serve(load: Callable[[], Setup]) -> None:
         await stop
         app.traffic.draining, timeouts = True, app.gateway.config.timeouts
         log(logging.INFO, "stopping once the running requests have finished; signal again to stop at once")
-        again = asyncio.create_task(interrupted())
+        again = tasks.start(interrupted())
         if timeouts.drain_delay:
             await asyncio.wait([again], timeout=timeouts.drain_delay)
         app.traffic.closed = True
-        idle = asyncio.create_task(app.traffic.until_idle())
+        idle = tasks.start(app.traffic.until_idle())
         await asyncio.wait([idle, again], timeout=timeouts.drain, return_when=asyncio.FIRST_COMPLETED)
-        reloading.cancel()
+        again.cancel()
 
 
 def describe_journal(journal: JournalConfig) -> str:

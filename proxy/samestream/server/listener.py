@@ -1,40 +1,106 @@
-"""A listening socket, from its binding until its last connection has gone."""
+"""aiohttp on a listening socket."""
 
 import asyncio
 import contextlib
 import os
-import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
-from samestream.core.errors import UsageError
-from samestream.server.inbound import Handler, Inbound
-from samestream.server.traffic import Traffic
+from aiohttp import web
+from aiohttp.http_exceptions import ContentEncodingError, LineTooLong
 
-LAST_SECONDS = 0.25  # for handlers that still run at the end
+from samestream.apis.openai import error_body
+from samestream.config.schema import Timeouts
+from samestream.core import jsonio
+from samestream.core.errors import ApiError, UsageError, as_api_error, bad_request
+from samestream.core.record import new_id
+
+Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+_LONGEST_LINE = 1 << 16
+_LAST_SECONDS = 0.25  # for handlers that still run at the end
+
+
+def protocol_error(error: BaseException | None) -> ApiError:
+    """For a request that aiohttp could not read."""
+    if isinstance(error, LineTooLong):
+        return ApiError(431, f"the address or a header is longer than {_LONGEST_LINE} bytes", "headers_too_large")
+    if isinstance(error, ContentEncodingError):
+        return bad_request("the request body is cut short or not in its content-encoding; use gzip, deflate or zstd")
+    reason = str(getattr(error, "message", error)).partition("\n")[0].rstrip(":")  # further lines quote the request
+    return bad_request(f"the request is not valid HTTP: {reason}")
+
+
+class ClientConnection(web.RequestHandler):
+    """Adds two things to aiohttp's connection: errors in OpenAI's form, and a timeout for clients that stop reading."""
+
+    congested = False  # the client is behind with its reading
+    _watch: asyncio.TimerHandle | None = None
+
+    def __init__(self, server: web.Server, timeouts: Timeouts) -> None:
+        super().__init__(
+            server,
+            loop=asyncio.get_running_loop(),
+            keepalive_timeout=timeouts.request,  # it also ends a connection whose headers never become complete
+            access_log=None,  # type: ignore[arg-type]
+            max_line_size=_LONGEST_LINE,
+            max_field_size=_LONGEST_LINE,
+        )
+        self._patience = timeouts.slow_client
+
+    def handle_error(
+        self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None
+    ) -> web.StreamResponse:
+        if request.writer.output_size:
+            raise ConnectionError("the response has begun")
+        error = as_api_error(exc) if status == 500 and isinstance(exc, Exception) else protocol_error(exc)
+        headers = {"content-type": "application/json", "x-request-id": new_id()}
+        response = web.Response(status=error.status, body=jsonio.dumps(error_body(error)), headers=headers)
+        response.force_close()
+        return response
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self.congested = True
+        self._watch_progress(self.transport)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self.congested = False
+        self._watch_progress(None)
+
+    def force_close(self) -> None:
+        self._watch_progress(self.transport)  # closing waits for the unsent bytes
+        super().force_close()
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        super().connection_lost(exc)
+        self._watch_progress(None)
+
+    def _watch_progress(self, transport: asyncio.Transport | None, before: float = float("inf")) -> None:
+        if self._watch:
+            self._watch.cancel()
+        if transport and (unsent := transport.get_write_buffer_size()):
+            if unsent < before:
+                self._watch = self._loop.call_later(self._patience, self._watch_progress, transport, unsent)
+            else:
+                transport.abort()
 
 
 @contextlib.asynccontextmanager
-async def accepting(protocol: Callable[[], asyncio.Protocol], host: str, port: int) -> AsyncIterator[str]:
-    """Yields the URL."""
+async def listening(
+    handler: Handler | web.Server, host: str, port: int, timeouts: Callable[[], Timeouts] = Timeouts
+) -> AsyncIterator[str]:
+    """Yields the URL. Handlers that still run at the end are cancelled."""
+    server = handler if isinstance(handler, web.Server) else web.Server(handler, handler_cancellation=True)
     try:
-        server = await asyncio.get_running_loop().create_server(protocol, host, port, backlog=4096)
+        listener = await asyncio.get_running_loop().create_server(
+            lambda: ClientConnection(server, timeouts()), host, port, backlog=4096
+        )
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
         raise UsageError(f"cannot listen on {host}:{port}: {reason}") from None
-    with contextlib.closing(server):
-        for listener in server.sockets:  # its connections inherit this
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        yield f"http://{f'[{host}]' if ':' in host else host}:{server.sockets[0].getsockname()[1]}"
-
-
-@contextlib.asynccontextmanager
-async def serving(handler: Handler, traffic: Traffic, host: str, port: int) -> AsyncIterator[str]:
     try:
-        async with accepting(lambda: Inbound(handler, traffic), host, port) as url:
-            yield url
+        yield f"http://{f'[{host}]' if ':' in host else host}:{listener.sockets[0].getsockname()[1]}"
     finally:
-        with contextlib.suppress(TimeoutError), traffic.shedding():
-            await asyncio.wait_for(traffic.until_idle(), LAST_SECONDS)
-        for connection in list(traffic.connections):
-            connection.transport.abort()
-        await traffic.until_idle()  # so that each has handed in its record
+        listener.close()
+        server.pre_shutdown()
+        await server.shutdown(_LAST_SECONDS)

@@ -9,61 +9,77 @@ from dataclasses import replace
 from pathlib import Path
 
 from samestream.config.load import Setup
-from samestream.core.errors import UsageError
+from samestream.config.schema import Auth, Config
+from samestream.core.errors import UsageError, as_api_error
 from samestream.core.log import log
 from samestream.server.access import refuse_open_relay
 from samestream.server.app import App
 
 _POLL_SECONDS = 0.5
-_NEEDS_RESTART = ("host", "port", "admin_listen", "mode", "pin", "journal")
+_NEEDS_RESTART = ("host", "port", "admin_listen", "mode", "pin")
+
+
+class Reloader:
+    def __init__(self, app: App, setup: Setup, load: Callable[[], Setup]) -> None:
+        self._app, self._setup, self._load = app, setup, load
+        self._loaded = _state(setup)
+        self._signalled = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._signalled.set)
+
+    async def watch(self) -> None:
+        seen = self._loaded
+        while True:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._signalled.wait(), _POLL_SECONDS)
+            # A file has to be the same at two checks in a row, because an editor may be halfway through writing it.
+            before, seen = seen, _state(self._setup)
+            if self._signalled.is_set() or (seen != self._loaded and seen == before):
+                self._signalled.clear()
+                self._loaded, files = seen, self._setup.config.files()
+                self._app.gateway.metrics.reloaded(await self._reload())
+                if self._setup.config.files() != files:
+                    self._loaded = seen = _state(self._setup)
+
+    async def _reload(self) -> bool:
+        """Returns whether every change was applied."""
+        try:
+            wanted = await asyncio.to_thread(self._load)
+            config, needs_restart = _applicable(self._setup.config, wanted.config)
+            refuse_open_relay(config)
+            self._app.reconfigure(setup := replace(wanted, config=config))
+        except Exception as error:
+            reason = str(error) if isinstance(error, UsageError) else as_api_error(error).message
+            log(logging.ERROR, "the new configuration is refused, and the old one stays", reason=reason)
+            return False
+        self._setup = setup
+        log(logging.WARNING if needs_restart else logging.INFO, "configuration reloaded", needs_restart=needs_restart)
+        if config.auth.required != wanted.config.auth.required:
+            log(logging.ERROR, "`auth.keys` is gone, so no one is let in; set `auth.open: true` to open the proxy")
+        return not needs_restart and config.auth.required == wanted.config.auth.required
+
+
+def _applicable(old: Config, new: Config) -> tuple[Config, list[str]]:
+    """What can take effect without a restart, and the keys that cannot."""
+    kept = {name: getattr(old, name) for name in _NEEDS_RESTART}
+    needs_restart = [name for name, value in kept.items() if getattr(new, name) != value]
+    if new.journal.url != old.journal.url:
+        needs_restart.append("journal.url")
+    kept["journal"] = new.journal.model_copy(update={"url": old.journal.url})
+    if old.auth.required and not (new.auth.required or new.auth.open):  # deleting the last key must not open the proxy
+        kept["auth"] = Auth(keys={})
+    return new.model_copy(update=kept), needs_restart
 
 
 def _state(setup: Setup) -> list[object]:
     """Follows links, since Kubernetes updates a ConfigMap or a Secret by swapping one."""
-    places = [*filter(None, [setup.path]), *setup.config.files()]
-    states: list[object] = []
-    for path in (file for place in places for file in (sorted(place.glob("*.y*ml")) if place.is_dir() else [place])):
-        states.append(_file_state(path))
-    return states
+    return [_path_state(path) for path in (*filter(None, [setup.path]), *setup.config.files())]
 
 
-def _file_state(path: Path) -> object:
+def _path_state(path: Path) -> object:
     try:
+        if path.is_dir():
+            return [_path_state(file) for file in sorted(path.glob("*.y*ml"))]
         status = path.stat()
     except OSError:
         return None
     return status.st_ino, status.st_mtime_ns, status.st_size
-
-
-async def keep_current(app: App, setup: Setup, load: Callable[[], Setup]) -> None:
-    asked = asyncio.Event()
-    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, asked.set)
-    loaded = seen = _state(setup)
-    while True:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(asked.wait(), _POLL_SECONDS)
-        # Only a file that has held still for one look: an editor may be halfway through writing it.
-        before, seen = seen, _state(setup)
-        if asked.is_set() or (seen != loaded and seen == before):
-            asked.clear()
-            loaded, earlier = seen, setup
-            setup = await _reload(app, setup, load)
-            if setup.config.files() != earlier.config.files():
-                loaded = seen = _state(setup)
-
-
-async def _reload(app: App, old: Setup, load: Callable[[], Setup]) -> Setup:
-    try:
-        new = await asyncio.to_thread(load)
-        fixed = {name: getattr(old.config, name) for name in _NEEDS_RESTART}
-        changed = [name for name, value in fixed.items() if getattr(new.config, name) != value]
-        new = replace(new, config=new.config.model_copy(update=fixed))
-        refuse_open_relay(new.config)
-        app.reconfigure(new)
-    except UsageError as error:
-        app.gateway.metrics.reloaded(False)
-        log(logging.ERROR, "the new configuration is refused, and the old one stays", reason=str(error))
-        return old
-    app.gateway.metrics.reloaded(True)
-    log(logging.WARNING if changed else logging.INFO, "configuration reloaded", needs_restart=changed)
-    return new

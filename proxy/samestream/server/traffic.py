@@ -1,23 +1,18 @@
-"""Which connections are in use, and closing those that only hold a place."""
+"""The requests under way on one listener, and whether it keeps connections alive."""
 
 import asyncio
 import contextlib
-import time
-from collections.abc import Callable, Iterator
-from typing import Protocol
+from collections.abc import Iterator
 
+from aiohttp import web
 
-class Connection(Protocol):
-    transport: asyncio.Transport
-    answered: int  # requests
+from samestream.server.listener import Handler
 
 
 class Traffic:
-    """On one listener."""
-
-    def __init__(self) -> None:
-        self.connections: set[Connection] = set()
-        self.busy: set[Connection] = set()  # those whose request is being handled
+    def __init__(self, handler: Handler) -> None:
+        self.server = web.Server(handler, handler_cancellation=True)
+        self.busy: set[web.RequestHandler] = set()  # the connections whose request is being handled
         self.draining = False
         self.closed = False  # to new requests
         self._idle = asyncio.Event()
@@ -27,8 +22,10 @@ class Traffic:
     def keeps_alive(self) -> bool:
         return not (self.draining or self._shedders)
 
-    def leave(self, connection: Connection) -> None:
+    def leave(self, connection: web.RequestHandler) -> None:
         self.busy.discard(connection)
+        if not self.keeps_alive:
+            connection.close()
         if not self.busy:
             self._idle.set()
 
@@ -45,19 +42,5 @@ class Traffic:
             yield
         finally:
             self._shedders -= 1
-        for connection in self.connections - self.busy:
-            connection.transport.close()
-
-    async def close_idlers(self, patience: Callable[[], float]) -> None:
-        """Busy connections have timeouts of their own."""
-        watched: dict[Connection, tuple[float, object]] = {}
-        while True:
-            await asyncio.sleep(min(patience() / 4, 5))
-            now, before, watched = time.monotonic(), watched, {}
-            for connection in self.connections - self.busy:
-                # Bytes of a request do not count as progress: a slow drip of headers is the usual attack.
-                progress = (connection.answered, connection.transport.get_write_buffer_size())
-                since, earlier = before.get(connection, (now, progress))
-                watched[connection] = (since if progress == earlier else now, progress)
-                if now - watched[connection][0] > patience():
-                    connection.transport.abort()
+        for connection in set(self.server.connections) - self.busy:
+            connection.force_close()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from samestream.apis.cards import is_language_model
+from samestream.apis.models import is_language_model
 from samestream.config.load import Setup
 from samestream.config.packs import PLAIN_DIALECT
 from samestream.config.schema import BackendConfig, Rule, Switches
@@ -65,10 +65,10 @@ async def examine(
     return diagnosis
 
 
-def _chat_model(cards: list[Object]) -> str:
-    for card in cards:
-        if is_language_model(card):
-            return str(card["id"])
+def _chat_model(entries: list[Object]) -> str:
+    for entry in entries:
+        if is_language_model(entry):
+            return str(entry["id"])
     raise UsageError("the backend lists no language model; load one, or name it with --model")
 
 

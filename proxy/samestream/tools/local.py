@@ -15,26 +15,29 @@ from samestream.core.request import Kind
 from samestream.exchange.client import Incoming
 from samestream.exchange.exchange import Exchange
 from samestream.exchange.gateway import Gateway
-from samestream.exchange.intake import take_in
+from samestream.exchange.generation import Generation
 
 
-class _Nowhere:
-    """An outlet for a caller who reads the record instead."""
+class _Discarding:
+    """A responder for a caller who reads the record instead."""
 
     def __init__(self) -> None:
         self.headers: dict[str, str] = {}
         self.begun = False
+        self.error: ApiError | None = None
 
-    def begin(self, status: int, content_type: str) -> None:
+    async def begin(self, status: int, content_type: str) -> None:
         self.begun = True
 
     def write(self, data: bytes) -> bool:
         return True
 
+    async def send_error(self, error: ApiError) -> None:
+        self.error = error
+
     async def drain(self) -> None: ...
     async def end(self, data: bytes) -> None: ...
-    async def reply(self, status: int, content_type: str, body: bytes) -> None: ...
-    async def refuse(self, error: ApiError) -> None: ...
+    async def send(self, status: int, content_type: str, body: bytes) -> None: ...
 
 
 def backend_at(url: str, dialect: str, api_key: str | None, setup: Setup) -> BackendConfig:
@@ -67,8 +70,9 @@ async def ask(
 ) -> Record:
     """Raises ApiError only for a request that is too malformed to become an exchange."""
     api = BY_KIND[kind]
-    incoming = Incoming("POST", api.path, jsonio.dumps(body), headers)
-    intake = await take_in(gateway, api, incoming)
-    intake.record.replay_of = replay_of
-    await Exchange(gateway, api, incoming, intake, _Nowhere()).run()
-    return intake.record
+    incoming = Incoming("POST", api.path, jsonio.dumps(body), headers, route=api.path, replay_of=replay_of)
+    exchange = Exchange(Generation(gateway, incoming, api), client := _Discarding())
+    await exchange.run()
+    if client.error and not exchange.record.error:
+        raise client.error
+    return exchange.record

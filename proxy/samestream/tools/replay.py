@@ -12,8 +12,8 @@ from samestream.core.record import Record
 from samestream.diff.answers import compare_answers
 from samestream.diff.comparison import Comparison, compare, verdict_counts
 from samestream.exchange.gateway import Gateway
-from samestream.exchange.rerun import Rerun, ruled_body
 from samestream.policy.plan import Policy
+from samestream.stream.rerun import Rerun, ruled_body
 from samestream.tools.local import ask
 
 

@@ -1,10 +1,10 @@
-"""One configured backend: its credentials, its dialect and the models that it lists."""
+"""One configured backend: its replicas, its dialect and the models that it lists."""
 
 import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from samestream.config.packs import PLAIN_DIALECT
@@ -12,95 +12,68 @@ from samestream.config.schema import BackendConfig, Config
 from samestream.core.errors import ApiError, bad_answer
 from samestream.core.jsonio import Object
 from samestream.core.log import log
+from samestream.core.tasks import Tasks
 from samestream.core.text import excerpt
 from samestream.dialects import detect
 from samestream.dialects.dialect import Dialect
 from samestream.dialects.errors import read_http_error
 from samestream.dialects.script import Result, Script, Step
+from samestream.upstream.attempts import Attempts
 from samestream.upstream.call import Message
 from samestream.upstream.connection import Origin
-from samestream.upstream.credentials import CREDENTIALS, hide_credentials
-from samestream.upstream.fetch import Fetched, fetch
+from samestream.upstream.credentials import Credentials, hide_credentials, keep_cookies
+from samestream.upstream.fetch import Fetch, Fetched
 from samestream.upstream.health import watch_replicas
 from samestream.upstream.hosting import Hosting, address_of
 from samestream.upstream.pool import Pool
 from samestream.upstream.scripts import run_script
 
-_FORWARDED = ("traceparent", "tracestate", "x-scale-up-timeout", "x-wait-for-model", "x-use-cache", "x-hf-bill-to")
+LISTING_SECONDS = 4  # the longest that a client waits for one backend's model list
 _RELIST_SECONDS = 30
 
 
 class Backend:
-    def __init__(self, name: str, own: BackendConfig, config: Config, dialects: Mapping[str, Dialect]) -> None:
+    def __init__(self, name: str, own: BackendConfig, tasks: Tasks) -> None:
+        """Call `configure` before any use."""
         self.name = name
-        self.pool = Pool(name, [Origin(address_of(url), own.ca_file) for url in own.url], own.max_queue)
-        self.cards: dict[str, Object] = {}  # the models that it last listed
-        self.dialect: Dialect | None = None
         self.config = own
+        self.tasks = tasks
+        self.pool = Pool(name, [Origin(address_of(url), own.ca_file) for url in own.url], own.max_queue)
         self.hosting = Hosting(own)
-        self._own_credential = f"Bearer {own.api_key}" if own.api_key else self.pool.replicas[0].basic_auth
-        self._located = not self.hosting.space
+        self.credentials = Credentials(own, self.pool.replicas[0].basic_auth, self.hosting.is_space)
+        self.models: dict[str, Object] = {}  # the entries that it last listed, by name
+        self.dialect: Dialect | None = None
         # By default a failure is tried again only where there is another replica to try.
         self.retries = min(len(own.url) - 1, 2) if own.retries is None else own.retries
+        self._located = not self.hosting.space
+        self._listed_at = float("-inf")
         self._checking: asyncio.Task[None] | None = None
         self._detecting: asyncio.Task[Dialect] | None = None
-        self._listed_at = float("-inf")
-        self._tasks: set[asyncio.Task[Any]] = set()
-        self.adopt(config, dialects)
+        self._listing: asyncio.Task[list[Object]] | None = None
 
-    def adopt(self, config: Config, dialects: Mapping[str, Dialect]) -> None:
+    def configure(self, config: Config, dialects: Mapping[str, Dialect]) -> None:
         """Takes on the settings that all backends share, at the start and after a reload."""
-        self._common = dialects[PLAIN_DIALECT].common
-        self._timeouts = config.timeouts
-        self._quick = config.timeouts.model_copy(update={"first_output": config.timeouts.connect})
-        self._most = config.limits.answer
+        self.timeouts = config.timeouts
+        self.short_timeouts = config.timeouts.model_copy(update={"first_output": config.timeouts.connect})
+        self.hosting.timeouts = self.short_timeouts
+        self.longest_answer = config.limits.answer
         self._dialects = dialects
-        self._proxy_has_keys = bool(config.auth.keys)
+        self._proxy_checks_keys = config.auth.required
         self._use(dialects.get(self.dialect.name if self.dialect else self.config.dialect))
 
     def start(self) -> None:
-        """Looks at the server early, so that the first request need not, and keeps watch over replicas."""
-        self.in_background(self.list_models({}))
-        if not self._checking:
-            self._checking = asyncio.create_task(
-                watch_replicas(self.pool, self.config, self.hosting.sleeps, self._probe)
-            )
+        """Looks at the server early, so that the first request need not, and starts the health checks."""
+        self.tasks.start(self.list_models({}))
+        self._checking = self._checking or self.tasks.keep_running(
+            lambda: watch_replicas(self.pool, self.config, self.hosting.sleeps, self._check_health)
+        )
 
-    def retire(self) -> None:
-        """Requests under way go on."""
+    def stop_checks(self) -> None:
         if self._checking:
             self._checking.cancel()
 
-    async def _probe(self, origin: Origin) -> Fetched:
-        own_model = self.dialect and self.dialect.pack.own_model
-        return await self.tell(origin, Message("GET", own_model[0] if own_model else "/v1/models", self.headers({})))
-
-    def headers(self, client: Mapping[str, str]) -> dict[str, str]:
-        """The headers that this backend gets for a client's request. Nothing else crosses."""
-        headers = (
-            {}
-            if self._crossing.isdisjoint(client)
-            else {name: client[name] for name in client if name in self._crossing}
-        )
-        if self._own_credential:
-            headers["authorization"] = self._own_credential
-        elif "x-api-key" in headers:  # as Anthropic's clients send it; inference servers read only the other
-            headers.setdefault("authorization", f"Bearer {headers['x-api-key']}")
-        return headers | self.config.headers
-
-    async def identify(self, client: Mapping[str, str]) -> Dialect:
-        if not self._located:
-            await self._locate()
-        if self.dialect:
-            return self.dialect
-        if joined := self._detecting:
-            with contextlib.suppress(ApiError):
-                await asyncio.shield(joined)
-            if self.dialect:
-                return self.dialect
-        # Another caller's failure proves nothing: this one may have the right key.
-        self._detecting = self.in_background(self._detect(client))
-        return await asyncio.shield(self._detecting)
+    async def _check_health(self, origin: Origin) -> Fetched:
+        return await self.fetch(Message("GET", _list_path(self.dialect), self.credentials.headers({})), origin, False)
 
     def report(self, origin: Origin, error: ApiError | None) -> None:
         """How a request on a replica ended."""
@@ -110,155 +83,127 @@ class Backend:
             self._use(self._dialects.get(self.config.dialect))
             self._located = not self.hosting.space
 
-    async def surveyed(self, client: Mapping[str, str]) -> Dialect:
-        """The dialect, fitted to what the server offers right now: an app may be replaced at any time."""
-        dialect = (self._located and self.dialect) or await self.identify(client)
-        script = dialect.survey(self.config.mapping)
-        return await self.run(script, self.headers(client)) if script else dialect
+    async def fetch(self, message: Message, origin: Origin | None = None, patient: bool = True) -> Fetched:
+        """Asks one replica, or each in turn. Unless `patient`, it waits for no slow or starting server."""
+        retries = 0 if origin else len(self.pool.replicas) - 1
+        return await Attempts(self, retries).run(Fetch(self, message, origin, patient))
 
-    async def run(self, script: Script[Result], headers: Mapping[str, str], origin: Origin | None = None) -> Result:
-        """With an origin, the caller holds a turn there."""
+    async def run(self, script: Script[Result], headers: dict[str, str], origin: Origin | None = None) -> Result:
+        """Adds the cookies that it is given to `headers`, so that a load balancer keeps one call on one server."""
 
         async def send(step: Step) -> bytes:
-            message = Message(step.method, step.path, headers, step.body, step.content_type)
-            answer = await (self._fetch(origin, message) if origin else self.ask(message))
+            answer = await self.fetch(Message(step.method, step.path, headers, step.body, step.content_type), origin)
+            keep_cookies(headers, answer.headers.getall("set-cookie", ()))
             if answer.status >= 300:
-                raise self.refusal(answer, headers)
+                raise self.error_in(answer, headers)
             return answer.body
 
         return await run_script(script, send)
 
-    def refusal(self, answer: Fetched, headers: Mapping[str, str]) -> ApiError:
-        error = read_http_error(answer.status, answer.body, self._common)
+    def error_in(self, answer: Fetched, headers: Mapping[str, str]) -> ApiError:
+        if answer.status < 300:
+            return ApiError(503, "the backend is still starting", "backend_starting")
+        error = read_http_error(answer.status, answer.body, self._dialects[PLAIN_DIALECT].common)
         error.retry_after = answer.headers.get("retry-after")
         hide_credentials(headers, error)
         return error
 
-    async def list_models(self, client: Mapping[str, str]) -> list[Object]:
-        own_model = (await self.identify(client)).pack.own_model
-        headers = self.headers(client)
-        answer = await self.ask(Message("GET", own_model[0] if own_model else "/v1/models", headers))
-        if not own_model:
+    async def identify(self, client: Mapping[str, str]) -> Dialect:
+        if not self._located:
+            if (address := await self.hosting.locate_space()) and address != self.pool.replicas[0].url:
+                self.pool.replicas = [Origin(address, self.config.ca_file)]
+            self._located = True
+        if not self.dialect and self._detecting and not self._detecting.done():
+            with contextlib.suppress(ApiError):  # another caller's failure proves nothing: this one may have a key
+                await asyncio.shield(self._detecting)
+        if self.dialect:
+            return self.dialect
+        self._detecting = self.tasks.start(self._detect(client))
+        return await asyncio.shield(self._detecting)
+
+    async def surveyed(self, dialect: Dialect, headers: dict[str, str]) -> Dialect:
+        """The dialect for what the server offers right now. A Gradio app may be replaced at any time."""
+        script = dialect.survey(self.config.mapping)
+        return await self.run(script, headers) if script else dialect
+
+    async def list_models(self, client: Mapping[str, str], probing: bool = False) -> list[Object]:
+        """`probing`: the client did not ask for the list, and only lends its key."""
+        dialect = await self.identify(client)
+        answer, headers = await self.get(_list_path(dialect), self.credentials.for_probe(client) if probing else client)
+        if not (own_model := dialect.pack.own_model):
             return self._read_list(answer, headers)
         described = answer.json()
         name = str((described.get(own_model[1]) if isinstance(described, dict) else None) or self.name)
-        self.cards = {name: {"id": name}}
+        self.models, self._listed_at = {name: {"id": name}}, time.monotonic()
         return [{"id": name}]
 
-    def relist_soon(self, client: Mapping[str, str]) -> None:
-        if time.monotonic() - self._listed_at > _RELIST_SECONDS:
-            self._listed_at = time.monotonic()
-            self.in_background(self.list_models(client))
+    def refresh_models(self, client: Mapping[str, str], age: float = _RELIST_SECONDS) -> "asyncio.Task[Any] | None":
+        """Lists them in the background, unless that was done within `age` seconds. Returns the listing under way."""
+        if not self._listing or self._listing.done():
+            if time.monotonic() - self._listed_at < age:
+                return None
+            self._listed_at, self._listing = time.monotonic(), self.tasks.start(self.list_models(client, probing=True))
+        return self._listing
 
-    async def ask(self, message: Message) -> Fetched:
-        # Where the dialect itself sets a limit, any second request disturbs the first.
-        if not (self.dialect and self.dialect.pack.max_concurrency):
-            return await self._ask_any(message)
-        admitted: asyncio.Future[Origin] = asyncio.get_running_loop().create_future()
-        turn = self.pool.enter(lambda origin: None if admitted.done() else admitted.set_result(origin))
-        try:
-            return await self._fetch(await admitted, message)
-        finally:
-            turn.leave()
+    async def model_entry(self, name: str, dialect: Dialect, client: Mapping[str, str]) -> Object | None:
+        """Its entry in the list. A request waits for the list only if the dialect has to know the model's engine."""
+        needed = any(variant.when for variant in dialect.pack.variants)
+        if needed and name not in self.models and (listing := self.refresh_models(client, age=0)):
+            await asyncio.wait([listing], timeout=LISTING_SECONDS)
+        elif needed or name not in self.models:
+            self.refresh_models(client)
+        return self.models.get(name)
 
-    async def tell(self, origin: Origin, message: Message) -> Fetched:
-        """One try, with little patience."""
-        return await fetch(origin, message, self._quick, self._most)
-
-    def in_background(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
-        def finished(task: "asyncio.Task[Any]") -> None:
-            self._tasks.discard(task)
-            if task is self._detecting:
-                self._detecting = None
-            if not task.cancelled() and not isinstance(task.exception(), ApiError):
-                task.result()
-
-        task = asyncio.create_task(work)
-        task.add_done_callback(finished)
-        self._tasks.add(task)
-        return task
-
-    async def close(self) -> None:
-        self.retire()
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=0.25)  # lets an abort reach the server
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        self.pool.close()
+    async def get(self, path: str, client: Mapping[str, str]) -> tuple[Fetched, dict[str, str]]:
+        """The answer, and the headers that were sent."""
+        headers = self.credentials.headers(client)
+        answer = await self.fetch(Message("GET", path, headers))
+        self.credentials.note_status(client, answer.status)
+        return answer, headers
 
     def _use(self, dialect: Dialect | None) -> None:
-        self.dialect, wanted = dialect, self.config.forward_auth
-        if wanted is None:
-            wanted = not self.hosting.is_space and (not dialect or dialect.pack.forward_auth)
-        self.forwards_credentials = wanted and not (self._own_credential or self._proxy_has_keys)
-        self._crossing = frozenset(_FORWARDED + CREDENTIALS if self.forwards_credentials else _FORWARDED)
+        self.dialect = dialect
+        self.credentials.adapt(dialect.pack if dialect else None, self._proxy_checks_keys)
         if dialect:
             self.pool.max_concurrency = self.config.max_concurrency or dialect.pack.max_concurrency
         else:
             self.pool.max_concurrency = self.pool.max_concurrency or self.config.max_concurrency
 
-    async def _ask_any(self, message: Message) -> Fetched:
-        *others, last = sorted(self.pool.replicas, key=lambda origin: origin.ejected)
-        for origin in others:
-            with contextlib.suppress(ApiError):
-                return await self._fetch(origin, message)
-        return await self._fetch(last, message)
-
-    async def _fetch(self, origin: Origin, message: Message) -> Fetched:
-        since = time.monotonic()
-        while True:
-            try:
-                answer = await fetch(origin, message, self._timeouts, self._most)
-            except ApiError as error:
-                if error.code == "backend_unreachable":
-                    self.pool.report(origin, error)
-                raise
-            if answer.status >= 500 and self.hosting.space:
-                await self._locate()  # it may have been paused, and would never wake
-            if (wait := self.hosting.wait_before_retry(answer.status, answer.headers, answer.body, since)) is None:
-                return answer
-            await asyncio.sleep(wait)
-
-    async def _locate(self) -> None:
-        address = await self.hosting.locate_space(self.headers({}), self._quick)
-        if address and address != self.pool.replicas[0].url:
-            self.pool.replicas = [Origin(address, self.config.ca_file)]
-        self._located = True
-
     def _read_list(self, answer: Fetched, headers: Mapping[str, str]) -> list[Object]:
         if answer.status >= 300:
-            raise self.refusal(answer, headers)
+            raise self.error_in(answer, headers)
         listing = answer.json()
-        cards = listing.get("data") or [] if isinstance(listing, dict) else None
-        if not isinstance(cards, list):
+        entries = listing.get("data") or [] if isinstance(listing, dict) else None
+        if not isinstance(entries, list):
             raise bad_answer(f"the backend's model list cannot be read: {excerpt(answer.body)}")
-        self.cards = {card["id"]: card for card in cards if isinstance(card, dict) and isinstance(card.get("id"), str)}
-        self._listed_at = time.monotonic() if self.cards else float("-inf")
-        return list(self.cards.values())
+        self.models = {one["id"]: one for one in entries if isinstance(one, dict) and isinstance(one.get("id"), str)}
+        self._listed_at = time.monotonic() if self.models else float("-inf")
+        return list(self.models.values())
 
     async def _detect(self, client: Mapping[str, str]) -> Dialect:
-        # A caller's key goes only to a server that asks for one: it may turn out to be a stranger's app.
-        headers = self.headers({})
-        answers = [await self._ask_any(Message("GET", "/v1/models", headers))]
-        if answers[0].status in (401, 403) and self.headers(client) != headers:
-            answers = [await self._ask_any(Message("GET", "/v1/models", headers := self.headers(client)))]
-        if answers[0].status in (502, 503) and self.hosting.sleeps:  # it has had its time to wake
-            raise self.refusal(answers[0], headers)
-        cards = []
+        # A caller's key goes only to a server that asks for one, because it may turn out to be a stranger's app.
+        listing, headers = await self.get("/v1/models", {})
+        if listing.status not in (401, 403):
+            client = {}
+        elif self.credentials.lends_key(client):
+            listing, headers = await self.get("/v1/models", client)
+        entries, statuses = [], [listing.status]
         with contextlib.suppress(ApiError):
-            cards = self._read_list(answers[0], headers)
-        found = detect.by_owner(self._dialects.values(), cards)
+            entries = self._read_list(listing, headers)
+        found = detect.by_owner(self._dialects.values(), entries)
         for path, dialect in detect.probes(self._dialects.values()):
-            if found:
-                break
-            answers.append(await self._ask_any(Message("GET", path, headers)))
-            if detect.confirms(dialect, path, answers[-1].json()):
-                found = dialect
+            if not found:
+                answer, _ = await self.get(path, self.credentials.for_probe(client))
+                statuses.append(answer.status)
+                found = dialect if detect.confirms(dialect, path, answer.json()) else None
         # A server that is loading, has no model yet or refuses this caller has not shown what it is.
-        shown = (cards or answers[0].status in (404, 405)) and all(answer.status < 500 for answer in answers)
+        shown = (entries or listing.status in (404, 405)) and max(statuses) < 500
         dialect = found or self._dialects[PLAIN_DIALECT]
         if found or shown:
             self._use(dialect)
             log(logging.INFO, "dialect detected", backend=self.name, dialect=dialect.name)
         return dialect
+
+
+def _list_path(dialect: Dialect | None) -> str:
+    return dialect.pack.own_model[0] if dialect and dialect.pack.own_model else "/v1/models"

@@ -1,4 +1,4 @@
-"""One request to one server: sent again if its connection was stale, timed, and open to pause and cancel."""
+"""One HTTP request to one server: timed, and open to pause and stop."""
 
 import asyncio
 import time
@@ -6,25 +6,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from multidict import MultiMapping
+
 from samestream import __version__
 from samestream.config.schema import Timeouts
-from samestream.core.errors import ApiError, bad_answer, internal_error
+from samestream.core.errors import ApiError, Retry, as_api_error, bad_answer
 from samestream.upstream.connection import Connection, Origin
 
 _USER_AGENT = f"samestream/{__version__}"
+_LONG_READ = 1 << 15
 
 
 class Receiver(Protocol):
     @property
     def producing(self) -> bool:
-        """Whether there has been output: from then on, silence is timed."""
+        """Whether there has been output. From then on, `timeouts.silence` applies."""
 
-    def on_head(self, status: int, headers: Mapping[str, str]) -> None: ...
+    def on_head(self, status: int, headers: MultiMapping[str]) -> None: ...
 
     def on_data(self, data: bytes, now: float) -> None: ...
-
-    def on_end(self, error: ApiError | None) -> None:
-        """Comes once, unless the call is cancelled first."""
 
 
 @dataclass(slots=True)
@@ -45,108 +45,81 @@ class Message:
         return f"{self.method} {target} HTTP/1.1\r\n{lines}\r\n\r\n".encode(errors="surrogateescape")
 
 
-_SENT = Message("", "")
-
-
-class Call:
-    def __init__(self, origin: Origin, message: Message, receiver: Receiver, timeouts: Timeouts) -> None:
+class HttpCall:
+    def __init__(self, origin: Origin, receiver: Receiver, timeouts: Timeouts) -> None:
         self._origin = origin
-        self._message = message
-        self._receiver: Receiver | None = receiver
+        self._receiver = receiver
         self._timeouts = timeouts
         self._connection: Connection | None = None
-        self._connecting: asyncio.Task[None] | None = None
         self._paused = False
         self._began = self._heard = time.monotonic()
-        if connection := origin.take_idle():
-            self._send(connection)
-        else:
-            self._connecting = asyncio.create_task(self._connect())
+        self._ended: asyncio.Future[ApiError | None] = origin.loop.create_future()
 
-    def pause(self) -> None:
-        if self._connection and not self._paused:
-            self._paused = True
-            self._connection.transport.pause_reading()
-
-    def resume(self) -> None:
-        if self._connection and self._paused:
-            self._paused, self._heard = False, time.monotonic()
-            self._connection.transport.resume_reading()
-
-    def cancel(self, linger: bool = False) -> None:
-        """Closes the connection, which is how most servers are told to stop."""
-        self._receiver = None
-        if self._connecting:
-            self._connecting.cancel()
-        if self._connection:
-            self._connection.let_go(linger)
-        self._connection = self._connecting = None
-
-    async def _connect(self) -> None:
-        left = self._began + self._timeouts.first_output - time.monotonic()
-        timer = asyncio.get_running_loop().call_later(left + 0.001, self.check_time)
+    async def run(self, message: Message, new_connection: bool = False) -> ApiError | None:
+        """Returns once the answer has ended, with the reason if it ended early."""
         try:
-            connection = await self._origin.connect(self._timeouts.connect)
+            connection = None if new_connection else self._origin.take_idle()
+            self._connection = connection or await self._origin.connect(self._timeouts.connect)
+            self._connection.check_by(self._began + min(self._timeouts.first_output, self._timeouts.silence))
+            self._connection.send(message.head(self._origin), message.body, self)
+            del message  # a stream may last for minutes, and its request is not needed again
+            return await self._ended
         except ApiError as error:
-            self._connecting = None
-            self._end(error)
-        else:
-            self._connecting = None
-            self._send(connection)
+            return error
         finally:
-            timer.cancel()
+            self.stop(None)
 
-    def _send(self, connection: Connection) -> None:
-        if connection.transport.is_closing():
-            self.lost("closed the connection without an answer", untouched=False)
-        else:
-            self._connection = connection
-            connection.look_by(self._began + min(self._timeouts.first_output, self._timeouts.silence))
-            connection.send(self._message.head(self._origin), self._message.body, self)
+    def stop(self, error: ApiError | None, linger: bool = False) -> None:
+        """Closes the connection, which is how most servers are told to stop. The first reason counts."""
+        if self._connection:
+            self._connection.release(linger)
+            self._connection = None
+        if not self._ended.done():
+            self._ended.set_result(error)
 
-    def _end(self, error: ApiError | None) -> None:
-        receiver = self._receiver
-        self.cancel()
-        if receiver:
-            receiver.on_end(error)
+    def pause(self, paused: bool) -> None:
+        self._paused, self._heard = paused, time.monotonic()
+        if self._connection:
+            (self._connection.transport.pause_reading if paused else self._connection.transport.resume_reading)()
 
     # What the connection reports.
 
-    def check_time(self) -> None:
+    def on_timer(self) -> None:
         now, timeouts = time.monotonic(), self._timeouts
-        if self._receiver and self._receiver.producing:
+        if self._receiver.producing:
             name, limit, since = "silence", timeouts.silence, now if self._paused else self._heard
         else:
             name, limit, since = "first_output", timeouts.first_output, self._began
         if now >= since + limit:
             message = f"the backend at {self._origin.url} gave no output within timeouts.{name} ({limit:g} s)"
-            self._end(ApiError(504, message, f"{name}_timeout"))
+            self.stop(ApiError(504, message, f"{name}_timeout"))
         elif self._connection:
-            self._connection.look_by(min(since + limit, now + timeouts.silence))
+            self._connection.check_by(min(since + limit, now + timeouts.silence))
 
-    def head(self, status: int, headers: dict[str, str]) -> None:
-        self._message = _SENT  # a stream may last for minutes, and its request is not needed again
+    def on_head(self, status: int, headers: MultiMapping[str]) -> None:
         if headers.get("content-encoding", "identity").lower() != "identity":
-            self._end(bad_answer(f"the backend at {self._origin.url} compressed its answer though asked not to"))
-        elif self._receiver:
+            self.stop(bad_answer(f"the backend at {self._origin.url} compressed its answer though asked not to"))
+        else:
             self._receiver.on_head(status, headers)
 
-    def read(self, data: bytes, complete: bool) -> None:
+    def on_body(self, data: bytes, complete: bool) -> None:
         self._heard = time.monotonic()
         if complete:
-            self._connection = None
+            self._connection = None  # it is free for the next request already
+        elif len(data) >= _LONG_READ and self._connection:
+            # The event loop would read up to 32 times in a row from a fast server, while all other streams wait.
+            self._connection.transport.pause_reading()
+            self._origin.loop.call_soon(lambda: self.pause(self._paused))
         try:
-            if data and self._receiver:
+            if data:
                 self._receiver.on_data(data, self._heard)
-        except Exception:
-            self._end(internal_error())
+        except Exception as error:
+            self.stop(as_api_error(error))
         if complete:
-            self._end(None)
+            self.stop(None)
 
-    def lost(self, problem: str, untouched: bool) -> None:
-        stale = untouched and self._connection and self._connection.reused
+    def on_lost(self, problem: str, stale: bool) -> None:
+        """`stale`: the server closed a reused connection before it sent anything."""
         self._connection = None
-        if stale:
-            self._connecting = asyncio.create_task(self._connect())
-        else:
-            self._end(ApiError(502, f"the backend at {self._origin.url} {problem}", "backend_connection_lost"))
+        message = f"the backend at {self._origin.url} {problem}"
+        self.stop(ApiError(502, message, "backend_connection_lost", retry=Retry.now if stale else None))

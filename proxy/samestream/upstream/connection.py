@@ -1,87 +1,98 @@
 """Kept-alive HTTP/1.1 connections that hand each read to a callback, with no task in between."""
 
 import asyncio
+import functools
 import math
 import os
 import ssl
 import time
 import typing
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 from urllib.parse import urlsplit
 
 import httptools
+from multidict import CIMultiDict, MultiMapping
 
 from samestream.core.errors import ApiError
-from samestream.upstream.tunnel import basic_auth, open_tunnel, proxy_for
+from samestream.upstream.tunnel import basic_auth, tunnel_for
 
 _IDLE_SECONDS = 4  # most inference servers close an idle connection after five
 _JOINED = 1 << 15
 _LONGEST_HEAD = 1 << 17
 
 
-class Listener(Protocol):
-    def head(self, status: int, headers: dict[str, str]) -> None: ...
-    def read(self, data: bytes, complete: bool) -> None: ...
-    def lost(self, problem: str, untouched: bool) -> None: ...
-    def check_time(self) -> None: ...
+class ResponseHandler(Protocol):
+    def on_head(self, status: int, headers: MultiMapping[str]) -> None: ...
+    def on_body(self, data: bytes, complete: bool) -> None: ...
+    def on_lost(self, problem: str, stale: bool) -> None: ...
+    def on_timer(self) -> None: ...
+
+
+def _header_text(value: bytes) -> str:
+    """Servers send UTF-8 in headers, or Latin-1 as HTTP once asked."""
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.decode("latin-1")
 
 
 class Connection(asyncio.Protocol):
     transport: asyncio.Transport
 
     def __init__(self, origin: "Origin") -> None:
-        self.listener: Listener | None = None
+        self.handler: ResponseHandler | None = None
         self.reused = False
         self._origin = origin
         self._body: list[bytes] = []
-        self._fields: dict[bytes, bytes] = {}
-        self.on_body, self.on_header = self._body.append, self._fields.__setitem__  # callbacks, like those at the end
+        self.on_body = self._body.append  # a callback of the parser, like those at the end
         self._parser = httptools.HttpResponseParser(self)
         self._timer: asyncio.TimerHandle | None = None
-        self._looks_at = math.inf
+        self._checks_at = math.inf
         self._closes_at = 0.0
         self._reset()
 
     def _reset(self) -> None:
-        self._fields.clear()
+        self._headers: CIMultiDict[str] = CIMultiDict()
         self._head_bytes = self._status = 0
-        self._announced = self._complete = self._keep_alive = False
+        self._head_reported = self._complete = self._keep_alive = False
 
-    def send(self, head: bytes, body: bytes, listener: Listener) -> None:
-        self.listener = listener
-        if len(body) < _JOINED:  # uvloop has a quicker way for a single buffer
+    def send(self, head: bytes, body: bytes, handler: ResponseHandler) -> None:
+        self.handler = handler
+        if self.transport.is_closing():
+            self._fail("closed the connection without an answer")
+        elif len(body) < _JOINED:  # uvloop has a quicker way for a single buffer
             self.transport.write(head + body)
         else:
             self.transport.writelines((head, body))
 
-    def let_go(self, linger: bool) -> None:
-        """Nobody listens any more. A lingering connection is reused if its answer ends within a second."""
-        self.listener = None
+    def release(self, linger: bool) -> None:
+        """Ends the current request. A lingering connection is reused if its answer ends within a second."""
+        self.handler = None
         if linger:
             self._close_after(1)
         else:
             self.transport.abort()
 
-    def look_by(self, when: float) -> None:
-        """The listener, if there is one, checks the time by then. One timer serves many requests: timers are dear."""
-        if when < self._looks_at:
+    def check_by(self, when: float) -> None:
+        """Calls the handler's `on_timer` by then. One timer serves many requests, because timers are costly."""
+        if when < self._checks_at:
             if self._timer:
                 self._timer.cancel()
-            self._looks_at = when
-            self._timer = asyncio.get_running_loop().call_later(when - time.monotonic() + 0.001, self._look)
+            self._checks_at = when
+            self._timer = self._origin.loop.call_later(when - time.monotonic() + 0.001, self._check)
 
     def _close_after(self, seconds: float) -> None:
         """Unless it is in use by then."""
         self._closes_at = time.monotonic() + seconds
-        self.look_by(self._closes_at)
+        self.check_by(self._closes_at)
 
-    def _look(self) -> None:
-        self._timer, self._looks_at = None, math.inf
-        if self.listener:
-            self.listener.check_time()
+    def _check(self) -> None:
+        self._timer, self._checks_at = None, math.inf
+        if self.handler:
+            self.handler.on_timer()
         elif time.monotonic() < self._closes_at:
-            self.look_by(self._closes_at)
+            self.check_by(self._closes_at)
         else:
             self.transport.abort()
 
@@ -94,29 +105,28 @@ class Connection(asyncio.Protocol):
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             problem = "did not answer in valid HTTP"
-        if not self._announced:
-            problem = self._announce(len(data)) or problem
-        elif len(self._body) == 1 and self.listener and not (self._complete or problem):  # as for most tokens
-            self.listener.read(self._body.pop(), False)
+        if not self._head_reported:
+            problem = self._report_head(len(data)) or problem
+        elif len(self._body) == 1 and self.handler and not (self._complete or problem):  # as for most tokens
+            self.handler.on_body(self._body.pop(), False)
             return
-        listener, body, complete = self.listener, b"".join(self._body), self._complete
+        handler, body, complete = self.handler, b"".join(self._body), self._complete
         self._body.clear()
         if complete:
             self._finish(reusable=not problem)
-        if listener and (body or complete):
-            listener.read(body, complete)
+        if handler and (body or complete):
+            handler.on_body(body, complete)
         if problem and not complete:
             self._fail(problem)
 
-    def _announce(self, size: int) -> str | None:
+    def _report_head(self, size: int) -> str | None:
         self._head_bytes += size
         if self in self._origin.idle:
-            return "spoke out of turn"
+            return "sent data while no request was open"
         if self._status:
-            self._announced = True
-            if self.listener:
-                headers = {name.lower().decode("latin-1"): one.decode("latin-1") for name, one in self._fields.items()}
-                self.listener.head(self._status, headers)
+            self._head_reported = True
+            if self.handler:
+                self.handler.on_head(self._status, self._headers)
         elif self._head_bytes > _LONGEST_HEAD:
             return "sent endless headers"
         return None
@@ -124,7 +134,7 @@ class Connection(asyncio.Protocol):
     def _finish(self, reusable: bool) -> None:
         # A server may answer before it has read the whole request.
         reusable = reusable and self._keep_alive and not self.transport.get_write_buffer_size()
-        self.listener = None
+        self.handler = None
         self._reset()
         if reusable and not self.transport.is_closing():
             self.reused = True
@@ -135,21 +145,21 @@ class Connection(asyncio.Protocol):
             self.transport.abort()
 
     def _fail(self, problem: str) -> None:
-        listener, self.listener = self.listener, None
+        handler, self.handler = self.handler, None
         self.transport.abort()
-        if listener:
-            listener.lost(problem, untouched=not self._head_bytes)
+        if handler:
+            handler.on_lost(problem, stale=self.reused and not self._head_bytes)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._origin.idle.pop(self, None)
         if self._timer:
             self._timer.cancel()
-        framed = not {b"content-length", b"transfer-encoding"}.isdisjoint(map(bytes.lower, self._fields))
-        if self.listener and self._status and not framed and not exc:
-            self.listener.read(b"", True)
+        framed = "content-length" in self._headers or "transfer-encoding" in self._headers
+        if self.handler and self._status and not framed and not exc:
+            self.handler.on_body(b"", True)
         else:
             self._fail("closed the connection" + (" in mid-answer" if self._status else " without an answer"))
-        self.listener = None
+        self.handler = None
         del self._parser  # it refers back to this connection
 
     # The parser's callbacks.
@@ -157,6 +167,9 @@ class Connection(asyncio.Protocol):
     def on_message_begin(self) -> None:
         if self._complete:
             raise ValueError("a second answer to one request")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers.add(name.decode(), value.decode() if value.isascii() else _header_text(value))
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) >= 200:
@@ -180,8 +193,12 @@ class Origin:
         self.outstanding = self.failures = 0
         self.ejected = False
         self._tls = ssl.create_default_context(cafile=ca_file) if parts.scheme == "https" else None
-        self._proxy = proxy_for(self.authority) if self._tls else None
+        self._tunnel = tunnel_for(self.authority, ca_file) if self._tls else None
         self._host, self._port = parts.hostname or "", parts.port or (443 if self._tls else 80)
+
+    @functools.cached_property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()  # asking costs a system call
 
     def take_idle(self) -> Connection | None:
         while self.idle:
@@ -193,18 +210,22 @@ class Origin:
     async def connect(self, timeout: float) -> Connection:
         try:
             async with asyncio.timeout(timeout):
-                where: dict[str, Any] = {"host": self._host, "port": self._port}
-                if self._proxy:
-                    tunnel = await asyncio.to_thread(open_tunnel, self._proxy, self._host, self._port, timeout)
-                    where = {"sock": tunnel, "server_hostname": self._host}
-                loop = asyncio.get_running_loop()
-                return (await loop.create_connection(lambda: Connection(self), ssl=self._tls, **where))[1]
+                return await self._open(Connection(self))
         except TimeoutError:
             reason = f"no connection within timeouts.connect ({timeout:g} s)"
         except OSError as error:
             plain = isinstance(error, ConnectionError) and error.errno
             reason = os.strerror(plain).lower() if plain else str(error) or type(error).__name__
         raise ApiError(502, f"cannot reach the backend at {self.url}: {reason}", "backend_unreachable")
+
+    async def _open(self, connection: Connection) -> Connection:
+        if self._tunnel and self._tls:
+            tunnel = await self._tunnel.open(self._host, self._port)
+            secured = await self.loop.start_tls(tunnel, connection, self._tls, server_hostname=self._host)
+            connection.transport = typing.cast(asyncio.Transport, secured)
+        else:
+            await self.loop.create_connection(lambda: connection, self._host, self._port, ssl=self._tls)
+        return connection
 
     def close(self) -> None:
         while connection := self.take_idle():

@@ -1,15 +1,89 @@
-"""Servers quote a refused key in their error. It must reach neither the journal nor another caller."""
+"""Which headers a backend gets, and how credentials are kept out of errors and the journal."""
 
 import base64
 import contextlib
+import hashlib
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+from cachetools import TTLCache
+
+from samestream.config.packs import DialectPack
+from samestream.config.schema import BackendConfig
 from samestream.core.errors import ApiError
 from samestream.core.record import Raw
 
-CREDENTIALS = ("authorization", "x-api-key")
+# The server adds the caller's address to its headers under this name, which no client can send.
+PEER = ":peer"
+_CREDENTIALS = ("authorization", "x-api-key")
+_FORWARDED = ("traceparent", "tracestate", "x-scale-up-timeout", "x-wait-for-model", "x-use-cache", "x-hf-bill-to")
+_REFUSED_SECONDS = 60
 _SHORTEST = 6  # placeholders such as `x` or `EMPTY` would match ordinary text
+
+
+def is_hub_token(token: str) -> bool:
+    return token.startswith("hf_") or (bool(token) and token == os.environ.get("HF_TOKEN", "").strip())
+
+
+class Credentials:
+    """Of one backend."""
+
+    def __init__(self, own: BackendConfig, basic_auth: str, is_space: bool) -> None:
+        self.forwarded = False  # callers' keys go to the backend
+        self._config = own
+        self._own = f"Bearer {own.api_key}" if own.api_key else basic_auth
+        self._is_space = self._is_app = is_space
+        self._refused: TTLCache[bytes, bool] = TTLCache(1000, _REFUSED_SECONDS)
+
+    def adapt(self, pack: DialectPack | None, proxy_checks_keys: bool) -> None:
+        self._is_app = self._is_space or bool(pack and not pack.forward_auth)
+        wanted = not self._is_app if self._config.forward_auth is None else self._config.forward_auth
+        self.forwarded = wanted and not (self._own or proxy_checks_keys)
+
+    def headers(self, client: Mapping[str, str]) -> dict[str, str]:
+        """The headers that the backend gets for a client's request. Nothing else crosses."""
+        names = _FORWARDED + _CREDENTIALS if self.forwarded else _FORWARDED
+        headers = {name: client[name] for name in names if name in client}
+        if self._own:
+            headers["authorization"] = self._own
+        elif "x-api-key" in headers:  # as Anthropic's clients send it; inference servers read only the other
+            headers.setdefault("authorization", f"Bearer {headers['x-api-key']}")
+        if self._is_app and is_hub_token(headers.get("authorization", "").rpartition(" ")[2]):
+            # Hugging Face takes the token from this header, and the app's own code does not get `Authorization`.
+            headers["x-hf-authorization"] = headers.pop("authorization")
+            headers.pop("x-api-key", None)
+        if self.forwarded and not self._is_app and PEER in client:
+            # A server that bans addresses for bad keys can then ban the caller and not the proxy. A client's own
+            # X-Forwarded-For is never passed on, because servers trust its first entry.
+            headers["x-forwarded-for"] = client[PEER]
+        return headers | self._config.headers
+
+    def lends_key(self, client: Mapping[str, str]) -> bool:
+        """Whether the proxy's own requests may use this caller's key. Repeating a refused key can cause a ban."""
+        given = self.forwarded and any(name in client for name in _CREDENTIALS)
+        return given and _digest(client) not in self._refused
+
+    def for_probe(self, client: Mapping[str, str]) -> Mapping[str, str]:
+        return client if self.lends_key(client) else {}
+
+    def note_status(self, client: Mapping[str, str], status: int) -> None:
+        """How the backend answered a request with this caller's key."""
+        if status in (401, 403):
+            self._refused[_digest(client)] = True
+        elif status < 300 and self._refused.currsize:
+            self._refused.pop(_digest(client), None)
+
+
+def _digest(client: Mapping[str, str]) -> bytes:
+    keys = "\n".join(client.get(name, "") for name in _CREDENTIALS)
+    return hashlib.sha256(keys.encode(errors="surrogateescape")).digest()
+
+
+def keep_cookies(headers: dict[str, str], set_cookies: Iterable[str]) -> None:
+    if pairs := [cookie.partition(";")[0].strip() for cookie in set_cookies]:
+        jar = {pair.partition("=")[0]: pair for pair in (*headers.get("cookie", "").split("; "), *pairs) if pair}
+        headers["cookie"] = "; ".join(jar.values())
 
 
 def _spellings(secret: str) -> str:
@@ -20,7 +94,8 @@ def _spellings(secret: str) -> str:
 
 
 def hide_credentials(headers: Mapping[str, str], error: ApiError, raw: Raw | None = None) -> None:
-    names = [*CREDENTIALS, *(name for name in headers if re.search("auth|key|token|secret", name))]
+    """Servers quote a refused key in their error. It must reach neither the journal nor another caller."""
+    names = [*_CREDENTIALS, *(name for name in headers if re.search("auth|key|token|secret", name))]
     secrets = [headers.get(name, "").rpartition(" ")[2] for name in dict.fromkeys(names)]
     if headers.get("authorization", "").lower().startswith("basic "):
         with contextlib.suppress(ValueError):

@@ -1,22 +1,27 @@
 """The small requests that the proxy makes on its own account, whose answers it reads whole."""
 
-import asyncio
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from multidict import CIMultiDict, MultiMapping
 
 from samestream.config.schema import Timeouts
 from samestream.core import jsonio
-from samestream.core.errors import ApiError, bad_answer
-from samestream.upstream.call import Call, Message
+from samestream.core.errors import ApiError, Retry, bad_answer
+from samestream.upstream.attempts import Attempts, Job
+from samestream.upstream.call import HttpCall, Message
 from samestream.upstream.connection import Origin
+from samestream.upstream.pool import Lease, Placement
+
+if TYPE_CHECKING:
+    from samestream.upstream.backend import Backend
 
 
 @dataclass(slots=True)
 class Fetched:
-    status: int
-    body: bytes
-    headers: Mapping[str, str] = field(default_factory=dict)
+    status: int = 0
+    headers: MultiMapping[str] = field(default_factory=CIMultiDict)
+    body: bytes = b""
 
     def json(self) -> Any:
         """The value of a successful answer, or None."""
@@ -29,34 +34,63 @@ class Fetched:
 class _Collector:
     producing = False  # all of it has to come within timeouts.first_output
 
-    def __init__(self, most: int) -> None:
-        self.result: asyncio.Future[Fetched] = asyncio.get_running_loop().create_future()
+    def __init__(self, origin: Origin, timeouts: Timeouts, most: int) -> None:
+        self.call = HttpCall(origin, self, timeouts)
+        self.fetched = Fetched()
+        self.body = bytearray()
         self._most = most
-        self._fetched = Fetched(0, b"")
-        self._body = bytearray()
 
-    def on_head(self, status: int, headers: Mapping[str, str]) -> None:
-        self._fetched = Fetched(status, b"", headers)
+    def on_head(self, status: int, headers: MultiMapping[str]) -> None:
+        self.fetched = Fetched(status, headers)
 
     def on_data(self, data: bytes, now: float) -> None:
-        self._body += data
-        if len(self._body) > self._most:
-            self.on_end(bad_answer("the backend's answer is larger than limits.answer"))
+        self.body += data
+        if len(self.body) > self._most:
+            self.call.stop(bad_answer("the backend's answer is larger than limits.answer"))
 
-    def on_end(self, error: ApiError | None) -> None:
-        if self.result.done():
-            return
-        if error:
-            self.result.set_exception(error)
+
+async def fetch_once(origin: Origin, message: Message, timeouts: Timeouts, most: int, new_connection: bool) -> Fetched:
+    collector = _Collector(origin, timeouts, most)
+    error = await collector.call.run(message, new_connection)
+    del collector.call  # it refers back to the collector
+    if error:
+        raise error
+    collector.fetched.body = bytes(collector.body)
+    return collector.fetched
+
+
+class Fetch(Job[Fetched]):
+    """An answer of any status is its result, except one that says that the model is starting."""
+
+    _lease: Lease | None = None
+
+    def __init__(self, backend: "Backend", message: Message, origin: Origin | None, patient: bool) -> None:
+        self._backend, self._message, self._origin, self._patient = backend, message, origin, patient
+
+    async def begin(self, attempts: Attempts) -> None:
+        pool, dialect = self._backend.pool, self._backend.dialect
+        if not self._origin and dialect and dialect.pack.max_concurrency:  # any second request would disturb the first
+            self._lease = await pool.acquire(Placement(avoid=attempts.failed, own=True))
+            self.replica = self._lease.replica
         else:
-            self._fetched.body = bytes(self._body)
-            self.result.set_result(self._fetched)
+            self.replica = self._origin or min(pool.replicas, key=lambda one: (one in attempts.failed, one.ejected))
 
+    async def send(self, new_connection: bool) -> Fetched:
+        assert self.replica
+        backend = self._backend
+        timeouts = backend.timeouts if self._patient else backend.short_timeouts
+        answer = await fetch_once(self.replica, self._message, timeouts, backend.longest_answer, new_connection)
+        if self._patient and await backend.hosting.is_waking(answer.status, answer.headers, answer.body):
+            error = backend.error_in(answer, self._message.headers)
+            error.retry = Retry.after_waking
+            raise error
+        return answer
 
-async def fetch(origin: Origin, message: Message, timeouts: Timeouts, most: int) -> Fetched:
-    collector = _Collector(most)
-    call = Call(origin, message, collector, timeouts)
-    try:
-        return await collector.result
-    finally:
-        call.cancel()
+    def end(self) -> None:
+        if self._lease:
+            self._lease.release()
+        self.replica = self._lease = None
+
+    def tells_health(self, error: ApiError | None) -> bool:
+        """A server that lists its models may still fail every generation, so a success proves nothing."""
+        return bool(error and error.code == "backend_unreachable")

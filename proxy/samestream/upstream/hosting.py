@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 import re
-import time
 from collections.abc import Mapping
 
 from samestream.config.schema import SPACES, BackendConfig, Timeouts
@@ -13,13 +12,18 @@ from samestream.core.errors import ApiError
 from samestream.core.log import log
 from samestream.upstream.call import Message
 from samestream.upstream.connection import Origin
-from samestream.upstream.fetch import fetch
+from samestream.upstream.credentials import is_hub_token
+from samestream.upstream.fetch import fetch_once
 
 _HOSTED = re.compile(r"https://([^/]+\.(hf\.space|endpoints\.huggingface\.cloud)|router\.huggingface\.co)(/|$)")
 _WAKE_SECONDS = 600
 _ANY_PROVIDER = ("", "fastest", "cheapest", "preferred")
 _DOWN = ("PAUSED", "STOPPED", "RUNTIME_ERROR", "BUILD_ERROR", "CONFIG_ERROR", "NO_APP_FILE")
-_LARGEST_CARD = 1 << 24
+_LONGEST_HUB_ANSWER = 1 << 24
+_STARTING = re.compile(rb"(?i)\b(loading|starting|initiali[sz]ing|waking|sleeping|building|scal(ed|ing)|not ready)")
+_FAILED = re.compile(rb"(?i)fail|crash|exception|in error|out of memory")
+# All that the platform says when no server is running behind it.
+_STATUS_WORDS = re.compile(rb"(?i)50[23]|service|temporarily|unavailable|bad|gateway|error|code|message|detail|[\W_]")
 
 
 def address_of(url: str) -> str:
@@ -29,31 +33,48 @@ def address_of(url: str) -> str:
     return f"https://{re.sub(r'[/_.]', '-', url.removeprefix(SPACES).lower())}.hf.space"
 
 
+def _tells_no_failure(body: bytes) -> bool:
+    """A running server names its failure. The platform in front of it only repeats the status, or shows a page."""
+    bare = not _STATUS_WORDS.sub(b"", body) or body.lstrip().startswith(b"<")
+    return bool(bare or _STARTING.search(body)) and not _FAILED.search(body)
+
+
 class Hosting:
+    timeouts: Timeouts  # for the hub
+
     def __init__(self, own: BackendConfig) -> None:
         first = address_of(own.url[0])
         self.space = own.url[0].removeprefix(SPACES) if own.url[0].startswith(SPACES) else None
         self.is_space = first.endswith(".hf.space")
-        self._routed = first.startswith("https://router.huggingface.co") and "/models/" not in first
-        self._own_patience = own.wake_timeout
         self.sleeps = bool(_HOSTED.match(first) or own.wake_timeout)
+        self.wake_timeout = _WAKE_SECONDS if own.wake_timeout is None else own.wake_timeout
+        self._routed = first.startswith("https://router.huggingface.co") and "/models/" not in first
+        self._hub_headers = {"authorization": f"Bearer {own.api_key}"} if is_hub_token(own.api_key) else {}
+        self._stage: str | None = None  # of the Space, as the hub last told it
         self._warned: set[str] = set()
 
-    def wait_before_retry(self, status: int, headers: Mapping[str, str], body: bytes, since: float) -> float | None:
-        """Seconds, if this answer says that the model is waking and there is time left."""
-        sleeps = self.sleeps or b'"estimated_time"' in body[:2000]
-        holding_page = status in (200, 206) and "text/html" in headers.get("content-type", "") and self.is_space
-        if not sleeps or not (status in (502, 503) or holding_page) or b"paused" in body[:2000]:
-            return None
-        waited = time.monotonic() - since
-        left = (_WAKE_SECONDS if self._own_patience is None else self._own_patience) - waited
-        return min(0.25 + waited / 4, 5, left) if left > 0 else None
+    async def is_waking(self, status: int, headers: Mapping[str, str], body: bytes) -> bool:
+        """Whether an answer says that the model is starting, not that it failed. Raises ApiError if it cannot wake."""
+        if status in (200, 206):  # a Space shows a web page while it starts
+            return self.is_space and "text/html" in headers.get("content-type", "")
+        if status >= 500 and self.space:
+            before = self._stage
+            await self.locate_space()
+            if self._stage:
+                running = before == self._stage == "RUNNING"
+                return status in (502, 503) and (not running or bool(_STARTING.search(body[:2000])))
+        if status not in (502, 503) or b"paused" in body[:2000]:
+            return False
+        # The router never sleeps itself, so its failures are those of a provider.
+        can_sleep = self.sleeps and not self._routed
+        return b'"estimated_time"' in body[:2000] or (can_sleep and _tells_no_failure(body[:2000]))
 
-    async def locate_space(self, headers: Mapping[str, str], timeouts: Timeouts) -> str | None:
+    async def locate_space(self) -> str | None:
         """The Space's address according to the hub, if that answers. Raises ApiError if it cannot wake."""
-        hub = Origin(os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/"))
+        hub, self._stage = Origin(os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")), None
         try:
-            answer = await fetch(hub, Message("GET", f"/api/spaces/{self.space}", headers), timeouts, _LARGEST_CARD)
+            asking = Message("GET", f"/api/spaces/{self.space}", self._hub_headers)
+            answer = await fetch_once(hub, asking, self.timeouts, _LONGEST_HUB_ANSWER, new_connection=True)
         except ApiError:
             return None
         finally:
@@ -62,10 +83,11 @@ class Hosting:
             message = f"Hugging Face shows no Space {self.space}; if it is private, set HF_TOKEN"
             raise ApiError(502, message, "backend_unreachable")
         with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
-            card = jsonio.loads(answer.body)
-            if (stage := card.get("runtime", {}).get("stage")) in _DOWN:
+            described = jsonio.loads(answer.body)
+            if (stage := described.get("runtime", {}).get("stage")) in _DOWN:
                 raise ApiError(503, f"the Space {self.space} is {stage}; only its owner can start it", "backend_paused")
-            return str(card["host"]).rstrip("/")
+            self._stage = stage
+            return str(described["host"]).rstrip("/")
         return None
 
     def check_model(self, model: str) -> None:

@@ -1,8 +1,11 @@
 """A backend's replicas, and the queue in front of them."""
 
+import asyncio
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
+
+from cachetools import LRUCache
 
 from samestream.core.errors import ApiError
 from samestream.core.log import log
@@ -13,82 +16,88 @@ _MOST_CONVERSATIONS = 50_000
 
 
 @dataclass(slots=True)
-class Wish:
-    """What the pool should know about a request."""
+class Placement:
+    """What the pool needs to know to choose a request's replica."""
 
     caller: str = ""
-    avoid: Collection[Origin] = ()  # those that failed it already
+    avoid: Collection[Origin] = ()  # the replicas that have failed it already
     conversation: int | None = None  # a hash of how it began
     continues: bool = False  # it has had turns before, so some replica has its prefix cached
+    own: bool = False  # the proxy's own request, which must not cost a client its place in the queue
 
 
-_ANY = Wish()
-
-
-class Turn:
+class Lease:
     """A place in the queue, then the use of one replica."""
 
-    def __init__(self, pool: "Pool", wish: Wish) -> None:
-        self.origin: Origin | None = None
-        self.wish = wish
+    def __init__(self, pool: "Pool", placement: Placement) -> None:
+        self.replica: Origin | None = None
+        self.placement = placement
         self._pool = pool
 
-    def leave(self) -> None:
-        """Safe to repeat."""
-        if self.origin:
-            self.origin.outstanding -= 1
-            self.origin = None
-            if self._pool.waiting:
-                self._pool.admit()
-        else:
-            self._pool.withdraw(self)
+    def release(self) -> None:
+        self._pool.release(self)
 
 
 class Pool:
     def __init__(self, name: str, replicas: list[Origin], max_queue: int) -> None:
         self.replicas = replicas
         self.max_concurrency: int | None = None  # of each replica
-        self.waiting = 0
+        self.waiting = 0  # clients' requests
+        self.own_running = 0  # the proxy's own requests that occupy a replica
         self._name = name
         self._max_queue = max_queue
         # Callers take turns, so that one with a thousand requests does not starve one with a single request.
-        self._queues: dict[str, dict[Turn, Callable[[Origin], None]]] = {}
-        self._homes: dict[int, Origin] = {}
+        self._queues: dict[str, dict[Lease, asyncio.Event]] = {}
+        self._homes: LRUCache[int, Origin] = LRUCache(_MOST_CONVERSATIONS)  # the replica of each conversation
         self._rotation = 0
 
-    def enter(self, begin: Callable[[Origin], None], wish: Wish = _ANY) -> Turn:
-        """Calls `begin`, now or later, with a replica."""
-        turn = Turn(self, wish)
+    async def acquire(self, placement: Placement) -> Lease:
+        lease = Lease(self, placement)
         if not self._queues and (free := self._free()):
-            self._place(turn, free, begin)
-            return turn
-        if self.waiting >= self._max_queue and not self._free():
+            self._assign(lease, free)
+            return lease
+        if not placement.own and self.waiting >= self._max_queue + self.own_running and not self._free():
             message = f"the backend `{self._name}` is busy, and its max_queue ({self._max_queue}) is full"
-            raise ApiError(429, message, "queue_full", retry_after="1")
-        self._queues.setdefault(wish.caller, {})[turn] = begin
-        self.waiting += 1
+            raise ApiError(429, message, "queue_full", retry_after="1", fault="proxy")
+        self._queues.setdefault(placement.caller, {})[lease] = assigned = asyncio.Event()
+        self.waiting += not placement.own
         self.admit()
-        return turn
+        try:
+            await assigned.wait()
+        except asyncio.CancelledError:
+            lease.release()
+            raise
+        return lease
 
-    def withdraw(self, turn: Turn) -> None:
-        queue = self._queues.get(turn.wish.caller, {})
-        if queue.pop(turn, None):
-            self.waiting -= 1
+    def release(self, lease: Lease) -> None:
+        if lease.replica:
+            lease.replica.outstanding -= 1
+            self.own_running -= lease.placement.own
+            lease.replica = None
+            self.admit()
+        else:
+            self._dequeue(lease)
+
+    def _dequeue(self, lease: Lease) -> None:
+        queue = self._queues.get(lease.placement.caller, {})
+        if queue.pop(lease, None):
+            self.waiting -= not lease.placement.own
             if not queue:
-                del self._queues[turn.wish.caller]
+                del self._queues[lease.placement.caller]
 
     def admit(self) -> None:
         while self._queues and (free := self._free()):
             caller = next(iter(self._queues))
             queue = self._queues[caller] = self._queues.pop(caller)  # to the back
-            turn, begin = next(iter(queue.items()))
-            self.withdraw(turn)
-            self._place(turn, free, begin)
+            lease, assigned = next(iter(queue.items()))
+            self._dequeue(lease)
+            self._assign(lease, free)
+            assigned.set()
 
-    def _place(self, turn: Turn, free: list[Origin], begin: Callable[[Origin], None]) -> None:
-        turn.origin = origin = free[0] if len(self.replicas) == 1 else self._choose(free, turn.wish)
-        origin.outstanding += 1
-        begin(origin)
+    def _assign(self, lease: Lease, free: list[Origin]) -> None:
+        lease.replica = free[0] if len(self.replicas) == 1 else self._choose(free, lease.placement)
+        lease.replica.outstanding += 1
+        self.own_running += lease.placement.own
 
     def _free(self) -> list[Origin]:
         """With all ejected, all are tried: a backend's last replica is never given up."""
@@ -97,28 +106,26 @@ class Pool:
             usable = [origin for origin in usable if not origin.ejected] or usable
         return usable if most is None else [origin for origin in usable if origin.outstanding < most]
 
-    def _choose(self, free: list[Origin], wish: Wish) -> Origin:
-        free = [origin for origin in free if origin not in wish.avoid] or free
+    def _choose(self, free: list[Origin], placement: Placement) -> Origin:
+        free = [origin for origin in free if origin not in placement.avoid] or free
         self._rotation += 1
         start = self._rotation % len(free)
         chosen = min(free[start:] + free[:start], key=lambda origin: origin.outstanding)
-        if wish.conversation is None:
+        if placement.conversation is None:
             return chosen
-        home = self._homes.pop(wish.conversation, None)
+        home = self._homes.get(placement.conversation)
         # A warm cache is worth some imbalance, but not any.
-        if wish.continues and home and home in free and home.outstanding <= 2 * chosen.outstanding + 4:
+        if placement.continues and home and home in free and home.outstanding <= 2 * chosen.outstanding + 4:
             chosen = home
-        self._homes[wish.conversation] = chosen
-        if len(self._homes) > _MOST_CONVERSATIONS:
-            del self._homes[next(iter(self._homes))]
+        self._homes[placement.conversation] = chosen
         return chosen
 
     def report(self, origin: Origin, error: ApiError | None) -> None:
         """How a request or a health check on this replica ended."""
         was_ejected = origin.ejected
-        if not error or error.status < 500:
+        if not error or error.fault == "client" or error.status == 429:  # it answered as it should
             origin.failures, origin.ejected = 0, False
-        else:
+        elif error.fault == "backend":
             origin.failures += 1
             origin.ejected |= error.code == "backend_unreachable" or origin.failures >= _FAILURES_TO_EJECT
         if origin.ejected != was_ejected and len(self.replicas) > 1:

@@ -26,7 +26,7 @@ async def run_script(script: Script[Result], send: Callable[[Step], Awaitable[by
 
 async def _to_the_end(sending: Awaitable[bytes], script: Script[Any]) -> bytes:
     """If cancelled, still lets the script see the answer, from which it learns how to stop the work."""
-    task = asyncio.ensure_future(sending)
+    task = asyncio.ensure_future(sending)  # this function waits for it, or cancels it
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:

@@ -30,7 +30,7 @@ def error_body(error: ApiError) -> Object:
 
 
 def _input(arguments: str) -> Object | None:
-    return value if type(value := jsonio.loads_exactly(arguments)) is dict else None
+    return value if type(value := jsonio.arguments_value(arguments)) is dict else None
 
 
 def _usage(usage: Object | None) -> Object:
@@ -48,12 +48,13 @@ def _content(block: Block, text: str, arguments: Object | None) -> Object:
 
 
 class MessagesEncoder(BlockEncoder):
-    def objection(self, choices: list[Delta]) -> ApiError | None:
+    def check(self, choices: list[Delta]) -> ApiError | None:
         calls = choices[0].calls or []
         for call in calls[:-1] if choices[0].finish in _CUT_SHORT else calls:
             if _input(call.arguments) is None:
                 shown = f"`{one_line(call.name or '')}`: {one_line(call.arguments)}"
-                return ApiError(502, f"the model's arguments are no JSON object, for {shown}", "invalid_tool_arguments")
+                message = f"the model's arguments are no JSON object, for {shown}"
+                return ApiError(502, message, "invalid_tool_arguments", fault="client")
         return None
 
     def whole(self, choices: list[Delta], usage: Object | None) -> Object:
@@ -66,10 +67,13 @@ class MessagesEncoder(BlockEncoder):
 
     def end(self, ending: Ending) -> bytes:
         if ending.error:
-            return self._advance(ended=True) + named_event("error", error_body(ending.error))
+            return self._advance(ended=True) + self.failure(ending.error)
         stop = self._stop(ending.finishes[0], self._blocks)
         closing = named_event("message_delta", {"delta": stop, "usage": _usage(ending.usage)})
         return self._close_all(whole=True) + closing + named_event("message_stop", {})
+
+    def failure(self, error: ApiError) -> bytes:
+        return named_event("error", error_body(error))
 
     def keep_alive(self) -> bytes:
         return self._advance(ended=False) + named_event("ping", {})

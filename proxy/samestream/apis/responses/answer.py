@@ -1,14 +1,12 @@
 """An answer as a Response, or as its events."""
 
-import itertools
-
-from samestream.apis.base import named_event
+from samestream.apis.base import MARK, event_json, named_event
 from samestream.apis.blocks import Block, BlockEncoder, Blocks
 from samestream.apis.fields import Fields
 from samestream.apis.responses.history import item_id
 from samestream.apis.responses.tools import Toolbox, custom_input
 from samestream.core.errors import ApiError
-from samestream.core.events import Delta, Ending
+from samestream.core.events import Delta, Ending, TokenKind
 from samestream.core.jsonio import Object, listed
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
@@ -65,7 +63,7 @@ class ResponsesEncoder(BlockEncoder):
     def _prepare(self) -> None:
         super()._prepare()
         self._toolbox = Toolbox(Fields(self._body))
-        self._numbers = itertools.count()
+        self._number = -1  # of the last event
         self._logprobs_sent = 0
 
     def whole(self, choices: list[Delta], usage: Object | None) -> Object:
@@ -73,7 +71,7 @@ class ResponsesEncoder(BlockEncoder):
 
     def end(self, ending: Ending) -> bytes:
         if ending.error:
-            return self._advance(ended=True) + self._failure(ending.error, ending.usage)
+            return self._advance(ended=True) + self.failure(ending.error, ending.usage)
         finish = ending.finishes[0].finish
         closing = self._close_all(whole=finish not in _INCOMPLETE)
         response = self._final(self._blocks.all, finish, ending.usage)
@@ -83,7 +81,7 @@ class ResponsesEncoder(BlockEncoder):
         # Codex does not count a comment as a sign of life.
         return self._advance(ended=False) + self._event("response.in_progress", response=self._response("in_progress"))
 
-    def _failure(self, error: ApiError, usage: Object | None) -> bytes:
+    def failure(self, error: ApiError, usage: Object | None = None) -> bytes:
         """Both events: the SDKs raise on the first, and Codex shows only the second."""
         told = error.body() | {"code": error.code or "server_error"}
         flat = {name: told[name] for name in ("code", "message", "param")}
@@ -93,7 +91,20 @@ class ResponsesEncoder(BlockEncoder):
         return self._event("error", **flat, error=told) + self._event("response.failed", response=failed)
 
     def _event(self, kind: str, **fields: object) -> bytes:
-        return named_event(kind, {"sequence_number": next(self._numbers)} | fields)
+        self._number += 1
+        return named_event(kind, {"sequence_number": self._number} | fields)
+
+    def _marked_event(self, kind: TokenKind) -> bytes:
+        if marked := super()._marked_event(kind):
+            start = marked.partition(event_json(MARK))[0]
+            self._numbered_start = start.replace(b'"sequence_number":%d' % self._number, b'"sequence_number":%d', 1)
+            self._number -= 1  # the marked event is never sent
+        return marked
+
+    def _count_token(self, text: str) -> None:
+        self._blocks.all[-1].parts.append(text)
+        self._number += 1
+        self._frame[0] = self._numbered_start % self._number
 
     def _response(self, status: str) -> Object:
         head = {"id": f"resp_{self._id}", "object": "response", "created_at": self._created, "status": status}
@@ -104,8 +115,7 @@ class ResponsesEncoder(BlockEncoder):
         whole = bool(finish) and finish not in _INCOMPLETE
         response = self._response("completed" if whole else "incomplete")
         for block in blocks:
-            ended = block.kind != "call" or block.scanner.complete
-            response["output"].append(self._item(block, whole if block is blocks[-1] else ended))
+            response["output"].append(self._item(block, whole if block is blocks[-1] else block.complete))
         if finish in _INCOMPLETE:
             response["incomplete_details"] = {"reason": _INCOMPLETE[finish]}
         return response | {"usage": _usage(usage) if usage else None}

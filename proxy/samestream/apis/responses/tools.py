@@ -30,7 +30,7 @@ def custom_arguments(text: str) -> str:
 
 def custom_input(arguments: str) -> str:
     """Models also give the one argument another name, or write the text bare."""
-    value = jsonio.loads_exactly(arguments)
+    value = jsonio.arguments_value(arguments)
     if type(value) is dict and value:
         value = value.get("input") if len(value) > 1 else next(iter(value.values()))
     return value if type(value) is str else arguments

@@ -61,7 +61,7 @@ class Link:
     output: int | None = None  # of the call that answers
 
 
-class App:
+class GradioApp:
     def __init__(self, config: Object, info: Object) -> None:
         self.major = int(str(config["version"]).partition(".")[0])
         self.prefix: str = config.get("api_prefix") or ""

@@ -11,18 +11,18 @@ from samestream.core.jsonio import Object
 from samestream.core.request import Request
 from samestream.dialects.decoder import Expected
 from samestream.dialects.dialect import Dialect, Handling, Outgoing
-from samestream.dialects.gradio.app import App, Link, Slot
+from samestream.dialects.gradio.app import GradioApp, Link, Slot
 from samestream.dialects.gradio.decoder import GradioDecoder
 from samestream.dialects.gradio.inputs import (
     CONVERSATION,
-    Turn,
+    ChatTurn,
     assign_roles,
     history_for,
     turns_of,
     unsupported,
     variable_in,
 )
-from samestream.dialects.gradio.knobs import Knobs
+from samestream.dialects.gradio.sampler import SamplerInputs
 from samestream.dialects.gradio.session import Session
 from samestream.dialects.script import Script, fetch_json
 
@@ -38,20 +38,20 @@ class Gradio(Dialect):
         try:
             with contextlib.suppress(ApiError):  # an app may hide it; labels are left then
                 info = yield from fetch_json(f"{config.get('api_prefix') or ''}/info")
-            app = App(config, info)
+            app = GradioApp(config, info)
         except (KeyError, TypeError, ValueError, AttributeError):
             raise bad_answer("the backend's /config is not that of a Gradio app") from None
         if not str(config.get("protocol")).startswith("sse_v"):
             raise bad_answer(f"Gradio {app.major} with this protocol is too old; the app needs 4.16 or newer")
         return _Surveyed(self.pack, self.common, app, mapping)
 
-    def _encode(self, request: Request, handling: Handling, card: Object | None) -> Outgoing:
+    def _encode(self, request: Request, handling: Handling) -> Outgoing:
         body = {"note": "the calls depend on the app, which is asked for them with each request"}
         return Outgoing("/queue/join", body, {}, [], Expected(True, True, request.model, 1))
 
 
 class _Surveyed(Gradio):
-    def __init__(self, pack: DialectPack, common: Common, app: App, mapping: AppMapping) -> None:
+    def __init__(self, pack: DialectPack, common: Common, app: GradioApp, mapping: AppMapping) -> None:
         super().__init__(pack, common)
         self._app = app
         self._mapping = mapping
@@ -62,7 +62,7 @@ class _Surveyed(Gradio):
         assign_roles(chain, self.pack)
         return chain
 
-    def _encode(self, request: Request, handling: Handling, card: Object | None) -> Outgoing:
+    def _encode(self, request: Request, handling: Handling) -> Outgoing:
         turns = turns_of(request)
         *history, last = (turn for turn in turns if turn.role != "system")
         chain = self._chain(bool(history))
@@ -72,8 +72,10 @@ class _Surveyed(Gradio):
             for at, value in link.mapped.items()
             if (name := variable_in(value)) is not None
         }
-        knobs = Knobs(request, {name: slot for name, slot in slots.items() if name not in CONVERSATION}, self.common)
-        values = knobs.values | self._conversation(turns, history, last, slots)
+        sampler = SamplerInputs(
+            request, {name: slot for name, slot in slots.items() if name not in CONVERSATION}, self.common
+        )
+        values = sampler.values | self._conversation(turns, history, last, slots)
         values |= {alias: values[name] for alias, name in self.common.aliases.items() if name in values}
         output = next(link.output for link in chain if link.output is not None)
         # A chatbot may first be shown with nothing new in it.
@@ -88,8 +90,8 @@ class _Surveyed(Gradio):
         outgoing = Outgoing(
             "",
             body,
-            knobs.injected,
-            knobs.ignored,
+            sampler.injected,
+            sampler.ignored,
             Expected(request.kind == "chat", stream, request.model, 1, sent=body),
         )
         session = Session(self._app, values, outgoing)
@@ -98,7 +100,9 @@ class _Surveyed(Gradio):
         outgoing.after = session.run(chain[answering + 1 :]) if chain[answering + 1 :] else None
         return outgoing
 
-    def _conversation(self, turns: list[Turn], history: list[Turn], last: Turn, slots: dict[str, Slot]) -> Object:
+    def _conversation(
+        self, turns: list[ChatTurn], history: list[ChatTurn], last: ChatTurn, slots: dict[str, Slot]
+    ) -> Object:
         if "message" not in slots:
             raise unsupported("no input of the Gradio app is mapped to $message")
         if history and "history" not in slots:

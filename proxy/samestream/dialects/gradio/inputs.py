@@ -25,7 +25,7 @@ def variable_in(mapped: Any) -> str | None:
 
 
 @dataclass
-class Turn:
+class ChatTurn:
     role: str
     text: str
     # Each becomes Gradio's FileData in place, once `pictures` have been uploaded.
@@ -33,21 +33,21 @@ class Turn:
     pictures: list[tuple[str, bytes]] = field(default_factory=list)
 
 
-def turns_of(request: Request) -> list[Turn]:
+def turns_of(request: Request) -> list[ChatTurn]:
     if request.kind != "chat":
-        return [Turn("user", only_prompt(request, "a Gradio app"))]
+        return [ChatTurn("user", only_prompt(request, "a Gradio app"))]
     turns = [_turn(message, f"messages[{at}]") for at, message in enumerate(request.params["messages"])]
     if [turn.role for turn in turns if turn.role != "system"][-1:] != ["user"]:
         raise unsupported("a Gradio app can only answer a chat that ends with a user's message")
     return turns
 
 
-def _turn(message: Object, where: str) -> Turn:
+def _turn(message: Object, where: str) -> ChatTurn:
     role, content = message["role"].replace("developer", "system"), message.get("content") or ""
     if role not in ("system", "user", "assistant"):
         raise unsupported(f"a Gradio app's history has no place for the role of {where}")
     parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    turn = Turn(role, "\n".join(str(part.get("text", "")) for part in parts if part.get("type") == "text"))
+    turn = ChatTurn(role, "\n".join(str(part.get("text", "")) for part in parts if part.get("type") == "text"))
     if message.get("tool_calls"):
         raise unsupported(f"a Gradio app's history has no place for the tool calls of {where}")
     for url in (url_of(part) or "" for part in parts if part.get("type") != "text"):
@@ -62,7 +62,7 @@ def _turn(message: Object, where: str) -> Turn:
     return turn
 
 
-def history_for(turns: list[Turn], slot: Slot, major: int) -> list[Any]:
+def history_for(turns: list[ChatTurn], slot: Slot, major: int) -> list[Any]:
     """In the shape that this chatbot holds."""
     if major >= 6:
         return [

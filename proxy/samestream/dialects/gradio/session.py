@@ -8,21 +8,21 @@ from samestream.core import jsonio
 from samestream.core.errors import bad_answer
 from samestream.core.jsonio import Object
 from samestream.dialects.dialect import Outgoing
-from samestream.dialects.gradio.app import App, Link
+from samestream.dialects.gradio.app import GradioApp, Link
 from samestream.dialects.gradio.decoder import job_failure
-from samestream.dialects.gradio.inputs import Turn, variable_in
+from samestream.dialects.gradio.inputs import ChatTurn, variable_in
 from samestream.dialects.script import Script, Step, fetch_json
 
 
 class Session:
-    def __init__(self, app: App, values: Object, outgoing: Outgoing) -> None:
+    def __init__(self, app: GradioApp, values: Object, outgoing: Outgoing) -> None:
         self._prefix = app.prefix
         self._values = values
         self._outgoing = outgoing
         self._hash = secrets.token_hex(12)
         self._shown: dict[int, Any] = {}  # what the page's components would hold by now
 
-    def start(self, turns: list[Turn], chain: list[Link]) -> Script[None]:
+    def start(self, turns: list[ChatTurn], chain: list[Link]) -> Script[None]:
         for turn in turns:
             for file, (extension, data) in zip(turn.files, turn.pictures, strict=True):
                 file |= {

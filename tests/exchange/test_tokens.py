@@ -9,9 +9,9 @@ from unittest import mock
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from samestream.exchange.lane import Lane
 
 from samestream.core.record import Raw
-from samestream.exchange.lane import Lane
 from tests.support.backend import DONE, chunk, sse, text
 from tests.support.grammar import read_stream
 from tests.support.offline import body_of, parts_of, tools
@@ -33,12 +33,12 @@ def run(reads, lanes, **options):
             continue
         deltas += lane.close(raw) if lane else []
         deltas += (fresh := pipeline.feed(read, at))
-        writes.append(encoder.deltas(fresh))
+        writes.append(encoder.encode(fresh))
         going_on = lanes and pipeline.repeating and not pipeline.satisfied
         lane = Lane.open(pipeline, encoder, writes.append, 1 << 20) if going_on else None
     deltas += lane.close(raw) if lane else []
     tails, ending = pipeline.close()
-    writes.append(encoder.deltas(tails) + encoder.end(ending))
+    writes.append(encoder.encode(tails) + encoder.end(ending))
     assert raw.pieces == [reads[at] for at in raw.times]
     for call in (call for delta in deltas for call in delta.calls or ()):
         call.id = None  # drawn at random, here and in the bytes

@@ -8,7 +8,7 @@ from samestream.core.request import Request
 from samestream.dialects.gradio.app import Slot
 
 
-class Knobs:
+class SamplerInputs:
     def __init__(self, request: Request, slots: dict[str, Slot], common: Common) -> None:
         self._slots = slots
         wanted, params, added = self._wanted(request, common), request.params, request.assumed | request.ruled

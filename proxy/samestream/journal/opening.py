@@ -1,4 +1,4 @@
-"""Opening a journal by its place: a SQLite file, a PostgreSQL URL, or an export."""
+"""Opening a journal by its location: a SQLite file, a PostgreSQL URL, or an export."""
 
 import itertools
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Offline mode: recorded outcomes in their order, and a useful account of a miss."""
+"""Offline mode: recorded outcomes in their order, and an explanation of each miss."""
 
 import contextlib
 import itertools
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from samestream.apis import APIS
-from samestream.core.errors import ApiError
+from samestream.core.errors import ApiError, unavailable
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
 from samestream.diff.fields import Difference, differences
@@ -20,7 +20,7 @@ _MOST_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Wanted:
+class RecordingQuery:
     """A request to look for."""
 
     path: str
@@ -38,7 +38,7 @@ class Wanted:
 @dataclass
 class _Outcomes:
     seqs: list[int]
-    turns: Iterator[int] = field(default_factory=itertools.count)
+    uses: Iterator[int] = field(default_factory=itertools.count)
 
 
 class Offline:
@@ -47,49 +47,52 @@ class Offline:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._known: dict[tuple[str, str | None, str], _Outcomes] = {}
+        self._file_changes = 0
 
-    async def next_outcome(self, wanted: Wanted) -> Record:
+    async def next_outcome(self, query: RecordingQuery) -> Record:
         try:
-            return await self._reader.read(lambda store: self._next(store, wanted))
+            return await self._reader.read(lambda store: self._next(store, query))
         except Unavailable as error:
-            raise ApiError(503, f"the journal cannot be read: {error}", "journal_unavailable") from None
+            raise unavailable(f"the journal cannot be read: {error}", "journal_unavailable") from None
 
-    async def model_cards(self, fingerprint: str) -> list[Object]:
+    async def model_list(self, fingerprint: str) -> list[Object]:
         """The list that was recorded last."""
 
         def look(store: Store) -> list[Object]:
             lists = (store.load(seq, bodies=True) for seq in store.outcomes(fingerprint)[-1:])
-            return [card for record in lists if record and record.response for card in record.response["data"]]
+            return [entry for record in lists if record and record.response for entry in record.response["data"]]
 
         return await self._reader.read(look)
 
     async def recorded_models(self) -> list[str]:
         return await self._reader.read(Store.models)
 
-    def _next(self, store: Store, wanted: Wanted) -> Record:
-        key = wanted.fingerprint, wanted.backend, wanted.key_name
+    def _next(self, store: Store, query: RecordingQuery) -> Record:
+        key = query.fingerprint, query.backend, query.key_name
+        if self._file_changes != store.database.file_changes:  # the positions were those of another file
+            self._file_changes, self._known = store.database.file_changes, {}
         if key not in self._known:
-            seqs = _of_backend(store, store.outcomes(wanted.fingerprint), wanted) or _search(store, wanted)
+            seqs = _of_backend(store, store.outcomes(query.fingerprint), query) or _search(store, query)
             self._known[key] = _Outcomes(seqs)
         outcomes = self._known[key]
-        record = store.load(outcomes.seqs[min(next(outcomes.turns), len(outcomes.seqs) - 1)], bodies=True)
+        record = store.load(outcomes.seqs[min(next(outcomes.uses), len(outcomes.seqs) - 1)], bodies=True)
         if not record:  # pruned meanwhile
             del self._known[key]
-            return self._next(store, wanted)
+            return self._next(store, query)
         if record.outcome == "ok" and not (record.response or record.raw):
             raise _miss(f"the recording {record.id} was stored without its answer (journal.bodies or journal.redact)")
         return record
 
 
-def _of_backend(store: Store, seqs: list[int], wanted: Wanted) -> list[int]:
+def _of_backend(store: Store, seqs: list[int], query: RecordingQuery) -> list[int]:
     """Leaves out other backends' outcomes, and refusals by the proxy's own queue."""
     records = ((seq, store.load(seq, bodies=False)) for seq in seqs)
     return [
         seq
         for seq, record in records
         if record
-        and wanted.may_see(record)
-        and wanted.backend in (None, record.backend)
+        and query.may_see(record)
+        and query.backend in (None, record.backend)
         and (record.error or {}).get("code") != "queue_full"
     ]
 
@@ -99,26 +102,26 @@ def _family(path: str) -> str:
     return APIS[path].kind if path in APIS else path
 
 
-def _search(store: Store, wanted: Wanted) -> list[int]:
+def _search(store: Store, query: RecordingQuery) -> list[int]:
     """Finds recordings that were made before an `ignore` rule was added, or raises the miss."""
     seqs: set[int] = set()
     nearest: tuple[float, Record, list[Difference]] | None = None
     for record in itertools.islice(store.select(Selection(source="live"), True, newest_first=True), _SEARCHED):
-        if _family(record.path) != _family(wanted.path) or record.request is None or not wanted.may_see(record):
+        if _family(record.path) != _family(query.path) or record.request is None or not query.may_see(record):
             continue
         with contextlib.suppress(ApiError):  # a request that the backend refused may be malformed
-            form, same_rules = wanted.form_of(record)
-            found = list(itertools.islice(differences(_flat(form), _flat(wanted.form)), 200))
+            form, same_rules = query.form_of(record)
+            found = list(itertools.islice(differences(_flat(form), _flat(query.form)), 200))
             if same_rules and not found:
-                seqs.update(_of_backend(store, store.outcomes(record.fingerprint), wanted))
+                seqs.update(_of_backend(store, store.outcomes(record.fingerprint), query))
             distance = sum(difference.weight for difference in found)
             if not nearest or distance < nearest[0]:
                 nearest = distance, record, found
     if seqs:
         return sorted(seqs)
     if not nearest:
-        raise _miss(f"{store.database.where} has no recording for {wanted.path}")
-    raise _miss(_account(*nearest[1:]))
+        raise _miss(f"{store.database.where} has no recording for {query.path}")
+    raise _miss(_explain(*nearest[1:]))
 
 
 def _flat(form: Object) -> Object:
@@ -126,7 +129,7 @@ def _flat(form: Object) -> Object:
     return {name: value for name, value in form.items() if name != "params"} | dict(form["params"])
 
 
-def _account(record: Record, found: list[Difference]) -> str:
+def _explain(record: Record, found: list[Difference]) -> str:
     lead = f"no recording matches; the nearest is {record.id}"
     if not found:
         reason = "was cancelled" if record.outcome == "cancelled" else "had other rules, headers or another backend"

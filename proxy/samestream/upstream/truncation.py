@@ -7,12 +7,12 @@ from samestream.config.schema import Truncate
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
 from samestream.core.request import Request
-from samestream.exchange.tokenizer import Tokenizer
 from samestream.policy.cuts import kept_tokens, turns_to_drop
+from samestream.upstream.tokenizer import RemoteTokenizer
 
 
 class Truncation:
-    def __init__(self, rule: Truncate, tokenizer: Tokenizer) -> None:
+    def __init__(self, rule: Truncate, tokenizer: RemoteTokenizer) -> None:
         self._rule = rule
         self._tokenizer = tokenizer
         self._routes = tokenizer.routes

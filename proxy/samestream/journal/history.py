@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import Mapping
 
+from cachetools import FIFOCache
+
 from samestream.config.schema import Config
 from samestream.core import jsonio
-from samestream.core.errors import ApiError
+from samestream.core.errors import unavailable
 from samestream.core.record import Record
 from samestream.journal.database import Unavailable
 from samestream.journal.privacy import REDACTED
@@ -15,35 +17,33 @@ from samestream.journal.store import Store
 _REMEMBERED = 1000
 
 
-class Earlier:
+class PastExchanges:
     def __init__(self, reader: Reader, config: Config) -> None:
         self._reader = reader
         self._config = config
-        self._unwritten: dict[str, Record] = {}
+        self._unwritten: FIFOCache[str, Record] = FIFOCache(_REMEMBERED)
 
     def remember(self, record: Record) -> None:
         """For a journal that is only read: the ids that its answers carry are in no store."""
         self._unwritten[record.id] = record
-        if len(self._unwritten) > _REMEMBERED:
-            del self._unwritten[next(iter(self._unwritten))]
 
-    async def find(self, wanted: Mapping[str, bool], asking: Record) -> dict[str, Record]:
+    async def find(self, wanted: Mapping[str, bool], path: str, key_name: str, caller: str) -> dict[str, Record]:
         """`wanted` says for each id whether its request is needed too."""
 
         def look(store: Store) -> dict[str, Record]:
             found = (self._unwritten.get(one) or store.exchange(one, requests) for one, requests in wanted.items())
-            return {record.id: record for record in found if record and self._may_use(record, asking)}
+            return {one.id: one for one in found if one and one.path == path and self._may_use(one, key_name, caller)}
 
         try:
             async with asyncio.timeout(self._config.timeouts.connect):
                 return await self._reader.read(look)
         except (Unavailable, TimeoutError) as error:
             message = f"the journal, which holds the history, cannot be read: {str(error) or 'timeout'}"
-            raise ApiError(503, message, "journal_unavailable", retry_after="1") from None
+            raise unavailable(message, "journal_unavailable") from None
 
-    def _may_use(self, record: Record, asking: Record) -> bool:
-        by_name = asking.key_name or self._config.mode == "offline"
-        own = record.key_name == asking.key_name and (by_name or record.caller == asking.caller)
+    def _may_use(self, record: Record, key_name: str, caller: str) -> bool:
+        by_name = key_name or self._config.mode == "offline"
+        own = record.key_name == key_name and (by_name or record.caller == caller)
         # A model that went on from a redacted history would answer another question.
         redacted = record.deltas is None and REDACTED.encode() in jsonio.dumps([record.resolved, record.response])
-        return bool(own and record.path == asking.path and not redacted)
+        return bool(own and not redacted)

@@ -9,13 +9,13 @@ from samestream.config.load import Setup
 from samestream.config.schema import Rule
 from samestream.core.answer import gather
 from samestream.core.errors import ApiError
-from samestream.core.events import Delta, Ending
+from samestream.core.events import Delta, Ending, as_deltas
 from samestream.core.jsonio import Object
 from samestream.core.record import Raw, Record
 from samestream.dialects.decoder import Expected
 from samestream.dialects.protocols import dialect_named
-from samestream.exchange.pipeline import Pipeline
 from samestream.policy.plan import Policy
+from samestream.stream.pipeline import Pipeline
 
 _EVENT = re.compile(rb".*?(?:\n\n|\r\n\r\n|\n(?=\{)|\Z)", re.DOTALL)
 
@@ -29,7 +29,7 @@ def ruled_body(record: Record) -> Object:
 
 
 @dataclass(frozen=True)
-class Step:
+class EventStep:
     """One event of the backend, and what became of it. The last step has no event, but the ending."""
 
     at: int
@@ -74,19 +74,19 @@ class Rerun:
         then = replace(setup, config=setup.config.model_copy(update={"rules": [Rule.model_validate(known)]}))
         return cls(record, raw, then, Policy(then), ruled_body(record))
 
-    def steps(self) -> Iterator[Step]:
+    def steps(self) -> Iterator[EventStep]:
         pipeline, raw = self._pipeline, self._raw
         repairs = pipeline.notes.repairs
-        pipeline.decoder.begin(raw.status, {"content-type": raw.content_type})
+        pipeline.begin(raw.status, {"content-type": raw.content_type})
         at = 0
         for at, event in _events(raw):
             repairs.clear()
-            # In two pieces, since the short cut for plain chunks names a repair only the first time.
-            yield Step(at, event, pipeline.feed(event[:1]) + pipeline.feed(event[1:]), sorted(repairs))
+            # In two pieces, because the short cut for tokens names a repair only the first time.
+            yield EventStep(at, event, as_deltas(pipeline.feed(event[:1]) + pipeline.feed(event[1:])), sorted(repairs))
         repairs.clear()
         failure = self._record.error or {"status": 502, "message": "the answer was not read to its end"}
         deltas, ending = pipeline.close(None if raw.complete else ApiError.from_json(failure))
-        yield Step(at, b"", deltas, sorted(repairs), ending)
+        yield EventStep(at, b"", as_deltas(deltas), sorted(repairs), ending)
 
     def outcome(self) -> Record:
         """The record as it would be now."""

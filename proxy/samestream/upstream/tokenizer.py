@@ -23,15 +23,15 @@ _RENDERED = (
 )
 
 
-class Tokenizer:
-    def __init__(self, backend: Backend, dialect: Dialect, client: Mapping[str, str], model: str, user: str) -> None:
-        """`user` names, in errors, what needed it."""
+class RemoteTokenizer:
+    def __init__(self, backend: Backend, dialect: Dialect, client: Mapping[str, str], model: str, purpose: str) -> None:
+        """`purpose` says in errors what needed the tokenizer."""
         self.routes = dialect.pack.tokenizer
         self._backend = backend
         self._dialect = dialect
-        self._headers = backend.headers(client)
+        self._headers = backend.credentials.headers(client)
         self._model = model
-        self._user = user
+        self._purpose = purpose
 
     async def count_chat(self, params: Object) -> int:
         body = params | {"messages": self._dialect.shape_messages(params["messages"])}
@@ -46,10 +46,10 @@ class Tokenizer:
         if not route:
             raise ApiError(400, self._dialect.pack.cannot_truncate(), "truncate_unsupported")
         body = jsonio.dumps({"model": self._model} | route.also | fields)
-        answer = await self._backend.ask(Message("POST", route.path, self._headers, body))
+        answer = await self._backend.fetch(Message("POST", route.path, self._headers, body))
         if answer.status >= 300:
-            error = self._backend.refusal(answer, self._headers)
-            error.message = f"{self._user} could not count tokens with {route.path}: {error.message}"
+            error = self._backend.error_in(answer, self._headers)
+            error.message = f"{self._purpose} could not count tokens with {route.path}: {error.message}"
             raise error
         value = answer.json()
         value = value.get(route.answer) if isinstance(value, dict) else value

@@ -1,0 +1,80 @@
+"""Work that runs beside a request: background tasks, and long computations on a thread."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, TypeVarTuple
+
+from samestream.core.errors import as_api_error
+from samestream.core.slices import run_in_slices
+
+Value = TypeVar("Value")
+Arguments = TypeVarTuple("Arguments")
+
+LARGE = 1 << 18  # bytes; work on more than this could hold up other clients' streams
+_RESTART_SECONDS = 1
+# Few, because each busy thread competes with the event loop for the interpreter.
+_threads = ThreadPoolExecutor(2, "large")
+
+
+class Tasks:
+    """Owns background tasks: it logs their failures, restarts those that must keep running, and stops them."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+        self._endless: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, Value]) -> asyncio.Task[Value]:
+        task = asyncio.create_task(work)
+        task.add_done_callback(self._ended)
+        self._running.add(task)
+        return task
+
+    def keep_running(self, work: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+        async def restarting() -> None:
+            while True:
+                try:
+                    await work()
+                except Exception as error:
+                    as_api_error(error)
+                await asyncio.sleep(_RESTART_SECONDS)
+
+        self._endless.add(task := self.start(restarting()))
+        return task
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        self._endless.discard(task)
+        if not task.cancelled() and isinstance(error := task.exception(), Exception):
+            as_api_error(error)  # which logs a bug, but not a backend's failure
+
+    async def stop(self, grace: float = 0) -> None:
+        """Tasks that end by themselves get `grace` seconds to do so."""
+        if finite := self._running - self._endless:
+            await asyncio.wait(finite, timeout=grace)
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+
+
+async def uninterrupted(future: asyncio.Future[Any]) -> None:
+    """Waits until it is done. A cancellation meanwhile takes effect at the caller's next wait."""
+    task, cancelled = asyncio.current_task(), False
+    assert task
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError:
+            cancelled = True
+            task.uncancel()
+    if cancelled:
+        task.cancel()
+
+
+async def offload(size: int, work: Callable[[*Arguments], Value], *arguments: *Arguments) -> Value:
+    """Does work on about `size` bytes: at once if that is little, else on a thread, so that other streams go on."""
+    if size < LARGE:
+        return work(*arguments)
+    future = asyncio.wrap_future(_threads.submit(run_in_slices, size, lambda: work(*arguments)))
+    await uninterrupted(future)  # a thread cannot be stopped, and the caller must not touch its data meanwhile
+    return future.result()

@@ -1,0 +1,35 @@
+"""Looks up pinned answers."""
+
+import asyncio
+import logging
+import time
+
+from samestream.config.schema import Config
+from samestream.core.log import log
+from samestream.core.record import Record
+from samestream.core.tasks import offload
+from samestream.journal.database import Unavailable
+from samestream.journal.packing import expanded_size, own_packer
+from samestream.journal.reader import Reader
+
+_PAUSE_SECONDS = 1  # after a failed look-up, so that a dead database does not delay every request
+
+
+class Pins:
+    def __init__(self, reader: Reader, config: Config) -> None:
+        self._reader = reader
+        self._config = config
+        self._paused_until = 0.0
+
+    async def find(self, key: str) -> Record | None:
+        """The pinned exchange, with its answer but not its request."""
+        expired, row = self._config.pin.expired(), None
+        if time.monotonic() >= self._paused_until:
+            try:
+                async with asyncio.timeout(self._config.timeouts.connect):
+                    row = await self._reader.read(lambda store: store.pinned(key, expired))
+            except (Unavailable, TimeoutError) as error:
+                self._paused_until = time.monotonic() + _PAUSE_SECONDS
+                log(logging.ERROR, "pins cannot be read, so the backend answers", reason=str(error) or "timeout")
+        # Not on the reader's thread, where a long answer would hold up every other look-up.
+        return await offload(expanded_size(row[1]), lambda: own_packer().unpack(row[0], True, row[1])) if row else None

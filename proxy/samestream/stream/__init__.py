@@ -1,0 +1,1 @@
+"""Backend bytes in, repaired deltas out. Pure and synchronous, so it also runs on recorded bytes."""

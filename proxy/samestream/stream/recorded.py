@@ -1,0 +1,41 @@
+"""Reads an answer back from its record."""
+
+from samestream.config.packs import Common
+from samestream.core import jsonio
+from samestream.core.answer import answer_hash, gather
+from samestream.core.events import Delta, Ending
+from samestream.core.record import Record
+from samestream.dialects.decoder import Expected
+from samestream.dialects.openai_decoder import OpenAIDecoder
+
+
+def _choices_of(record: Record, common: Common) -> list[Delta]:
+    """A record's gathered answer, read back from its `response`."""
+    if not record.response:
+        return []
+    count = len(record.response.get("choices") or ())
+    decoder = OpenAIDecoder(Expected(True, False, "", count), common, set(), 0)
+    choices = decoder.feed(jsonio.dumps(record.response)) + decoder.close(lost=False)
+    for choice in choices:
+        for index, call in enumerate(choice.calls or ()):
+            call.index, call.id = index, call.id or f"call_{record.id}_{index}"
+    return choices
+
+
+def _deltas(record: Record, common: Common) -> list[Delta]:
+    """The recorded chunks, unless there are none or someone has edited the answer in an export."""
+    choices = _choices_of(record, common)
+    if record.deltas and answer_hash(gather(record.deltas)) == answer_hash(choices):
+        return record.deltas
+    finishes = [Delta(choice.index, finish=choice.finish or "stop") for choice in choices if record.outcome == "ok"]
+    for choice in choices:
+        choice.finish, choice.in_delta = None, {key: value for key, value in (choice.in_delta or {}).items() if value}
+    return [choice for choice in choices if choice.has_output] + finishes
+
+
+def recorded_answer(record: Record, common: Common) -> tuple[list[Delta], Ending]:
+    deltas = _deltas(record, common)
+    ending = Ending([delta for delta in deltas if delta.finish], record.usage)
+    if record.outcome != "ok" or not ending.finishes:
+        ending = Ending(error=record.failure())
+    return [delta for delta in deltas if not delta.finish], ending

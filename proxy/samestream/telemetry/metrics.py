@@ -1,0 +1,167 @@
+"""Prometheus metrics. They are updated once an exchange or read at a scrape, never once a token."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+import prometheus_client
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.metrics_core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from samestream import __version__
+from samestream.core.errors import ApiError
+from samestream.core.record import Record
+from samestream.core.repair import Flag, Repair
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+# The buckets of OpenTelemetry's gen_ai.server.* metrics.
+_DURATION = (0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28, 2.56, 5.12, 10.24, 20.48, 40.96, 81.92)
+_FIRST_TOKEN = (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0)
+_PER_TOKEN = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1.0, 2.5)
+_QUEUE_WAIT = (0.001, 0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+_LOOP_LAG = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
+_LAG_SAMPLE_SECONDS = 0.25
+_DEGENERATE = (Flag.loop, Flag.empty)
+
+Series = Mapping[tuple[str, ...], float]  # by the values of their labels
+
+prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+
+
+class _GaugesAtScrape(Collector):
+    """Gauges whose series come and go, such as those of replicas."""
+
+    def __init__(self, name: str, meaning: str, labels: list[str], read: Callable[[], Series]) -> None:
+        self._new_family = functools.partial(GaugeMetricFamily, name, meaning, None, labels)
+        self._read = read
+
+    def collect(self) -> Iterator[Metric]:
+        family = self._new_family()
+        for labels, value in self._read().items():
+            family.add_metric(labels, value)
+        yield family
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        ProcessCollector(namespace="samestream", registry=self._registry)
+        counter, histogram, each = self._counter, self._histogram, ("model", "backend")
+        self._requests = counter("requests", "Requests, by how they ended.", "route", *each, "outcome")
+        self._errors = counter("errors", "Failed requests, by HTTP status.", "backend", "status")
+        self._faults = counter("faults", "Failed requests, by who was at fault.", "backend", "fault")
+        self._broken = counter("broken_streams", "Streams that ended in an error event.", "backend")
+        self._rejections = counter("queue_rejections", "Requests refused by a full queue.", "backend")
+        self._tokens = counter("tokens", "Tokens, as backends counted them.", *each, "type")
+        self._repairs = counter("repairs", "Answers that needed a repair.", "repair")
+        self._injected = counter("injected_defaults", "Requests that were given this parameter.", "parameter")
+        self._degenerate = counter("degenerate_outputs", "Answers that looped or were empty.", "kind")
+        self._lookups = counter("journal_lookups", "Requests in pin or offline mode.", "result")
+        self._callers = counter("key_requests", "Requests, by the name of their key.", "key")
+        self._retries = counter("retries", "Further tries, fallbacks included.", "backend")
+        self._reloads = counter("config_reloads", "Reloads of the configuration.", "result")
+        self.drift = counter("drift", "Answers that differ from the last to the same request.")()
+        self.journal_dropped = counter("journal_dropped", "Exchanges that were never written.")()
+        self._duration = histogram("request_duration", "From arrival to the answer's end.", _DURATION, *each)
+        self._first = histogram("time_to_first_token", "From arrival to a stream's first output.", _FIRST_TOKEN, *each)
+        self._per_token = histogram("time_per_output_token", "Mean time of each later token.", _PER_TOKEN, *each)
+        self._wait = histogram("queue_wait", "From arrival until a replica took it.", _QUEUE_WAIT, "backend")
+        self._loop_lag = histogram("event_loop_lag", "How late a timer fired.", _LOOP_LAG)
+        self.watch_each("build_info", "The running version.", ["version"], lambda: {(__version__,): 1})
+        # A series that appears only with its first event hides that event from rate().
+        for series, values in (
+            (self._repairs, tuple(Repair)),
+            (self._degenerate, _DEGENERATE),
+            (self._reloads, ("ok", "error")),
+            (self._lookups, ("hit", "miss")),
+        ):
+            for value in values:
+                series(value)
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Callable[..., Counter]:
+        """Returns a function from the labels' values to their series. It is cached, because `labels` is slow."""
+        counter = Counter(f"samestream_{name}", meaning, labels, registry=self._registry)
+        return functools.cache(counter.labels) if labels else lambda: counter
+
+    def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Callable[..., Histogram]:
+        histogram = Histogram(f"samestream_{name}_seconds", meaning, labels, registry=self._registry, buckets=buckets)
+        return functools.cache(histogram.labels) if labels else lambda: histogram
+
+    def watch(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        """Adds a gauge that is read at each scrape."""
+        Gauge(f"samestream_{name}", meaning, registry=self._registry).set_function(read)
+
+    def watch_each(self, name: str, meaning: str, labels: list[str], read: Callable[[], Series]) -> None:
+        self._registry.register(_GaugesAtScrape(f"samestream_{name}", meaning, labels, read))
+
+    async def sample_loop_lag(self) -> None:
+        while True:
+            due = time.monotonic() + _LAG_SAMPLE_SECONDS
+            await asyncio.sleep(_LAG_SAMPLE_SECONDS)
+            self._loop_lag().observe(max(time.monotonic() - due, 0))
+
+    def expect(self, backend: str) -> None:
+        for series in (self._broken, self._rejections, self._retries):
+            series(backend)
+
+    def reloaded(self, whole: bool) -> None:
+        self._reloads("ok" if whole else "error").inc()
+
+    def looked_up(self, hit: bool) -> None:
+        self._lookups("hit" if hit else "miss").inc()
+
+    def refused(self, route: str, error: ApiError) -> None:
+        """A request that never became an exchange."""
+        self._requests(route, "other", "none", "error").inc()
+        self._failed("none", error)
+
+    def _failed(self, backend: str, error: ApiError) -> None:
+        self._errors(backend, error.status).inc()
+        self._faults(backend, error.fault).inc()
+        if error.code == "queue_full":
+            self._rejections(backend).inc()
+
+    def observe(
+        self, record: Record, route: str, model: str, backend: str, streamed: bool, error: ApiError | None
+    ) -> None:
+        """`model` is a name that a backend has confirmed, or `other`; `backend` a configured one, or `none`."""
+        self._requests(route, model, backend, record.outcome).inc()
+        if record.key_name:
+            self._callers(record.key_name).inc()
+        if record.retries:
+            self._retries(backend).inc(record.retries)
+        if error:
+            self._failed(backend, error)
+            if record.status == 200:
+                self._broken(backend).inc()
+        for repair in record.repairs:
+            self._repairs(repair).inc()
+        for flag in record.flags:
+            if flag in _DEGENERATE:
+                self._degenerate(flag).inc()
+        if record.sampling and record.source == "live":
+            self._observe_generation(record, model, backend, streamed)
+
+    def _observe_generation(self, record: Record, model: str, backend: str, streamed: bool) -> None:
+        timings = record.timings
+        for name in record.injected:
+            self._injected(name).inc()
+        if "queued" in timings:
+            self._wait(backend).observe(timings["queued"])
+        if record.outcome != "cancelled":
+            self._duration(model, backend).observe(timings["total"])
+        if record.outcome != "ok":
+            return
+        if streamed and "first_output" in timings:
+            self._first(model, backend).observe(timings["first_output"])
+        if record.usage:
+            count = record.usage["completion_tokens"]
+            self._tokens(model, backend, "input").inc(record.usage["prompt_tokens"])
+            self._tokens(model, backend, "output").inc(count)
+            if count > 1 and record.sent.get("stream") and "first_output" in timings:
+                self._per_token(model, backend).observe((timings["total"] - timings["first_output"]) / (count - 1))
+
+    def exposition(self) -> bytes:
+        return prometheus_client.generate_latest(self._registry)

@@ -1,0 +1,131 @@
+"""The one loop of attempts. Every request to a backend runs through it, and every further attempt is decided here."""
+
+import asyncio
+import random
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from samestream.core.errors import ApiError, Retry
+from samestream.upstream.connection import Origin
+
+if TYPE_CHECKING:
+    from samestream.upstream.backend import Backend
+
+Value = TypeVar("Value")
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 5
+
+
+class Job(ABC, Generic[Value]):
+    """Something to ask of a backend, in as many attempts as it takes."""
+
+    replica: Origin | None = None  # from `begin` to `end`
+
+    @abstractmethod
+    async def begin(self, attempts: "Attempts") -> None:
+        """Prepares the request for `attempts.backend`, and waits for one of its replicas."""
+
+    @abstractmethod
+    async def send(self, new_connection: bool) -> Value:
+        """Raises ApiError. It is called again, without `begin`, for another attempt on the same replica."""
+
+    def end(self) -> None:
+        """Gives the replica back. It may be called twice."""
+        self.replica = None
+
+    def may_repeat(self, error: ApiError) -> bool:
+        """Whether it is safe to send it again after this failure."""
+        return True
+
+    def tells_health(self, error: ApiError | None) -> bool:
+        return True
+
+
+class Attempts:
+    def __init__(
+        self,
+        backend: "Backend",
+        retries: int,
+        fallback: "Backend | None" = None,
+        relocate: "Callable[[Backend], Awaitable[Backend | None]] | None" = None,
+    ) -> None:
+        """`relocate` finds another backend that lists the model now, if the request was routed by model lists."""
+        self.backend = backend
+        self.fallback_from: Backend | None = None
+        self.failed: list[Origin] = []
+        self.retries = 0  # so far, not counting those on the same replica
+        self._allowed, self._used = retries, 0  # on this backend
+        self._fallback = fallback
+        self._relocate = relocate
+        self._waking_since: float | None = None
+
+    async def run(self, job: Job[Value]) -> Value:
+        """Returns the result of the first attempt that succeeds, or raises the error of the last."""
+        same_replica = False
+        try:
+            while True:
+                try:
+                    if not same_replica:
+                        await job.begin(self)
+                    value = await job.send(new_connection=same_replica)
+                except ApiError as error:
+                    wait = self._wait_for_same_replica(error)
+                    if not (same_replica := wait is not None):
+                        self._end(job, error)
+                        wait = await self._wait_for_other(job, error)
+                    if wait is None:
+                        raise
+                else:
+                    self._end(job, None)
+                    return value
+                await asyncio.sleep(wait)
+        finally:
+            job.end()
+
+    def _end(self, job: Job[Value], error: ApiError | None) -> None:
+        if job.replica:
+            self.failed.append(job.replica)
+            if job.tells_health(error):  # first, so that the next request in the queue avoids a dead replica
+                self.backend.report(job.replica, error)
+        job.end()
+
+    def _wait_for_same_replica(self, error: ApiError) -> float | None:
+        """A stale connection and a model that is starting are no failures, so the request keeps its replica."""
+        if error.retry is Retry.now:
+            return 0
+        if error.retry is Retry.after_waking:
+            self._waking_since = self._waking_since or time.monotonic()
+            waited = time.monotonic() - self._waking_since
+            if (left := self.backend.hosting.wake_timeout - waited) > 0:
+                return min(0.25 + waited / 4, _LONGEST_BACKOFF, left)
+            error.retry = error.usual_retry()
+        return None
+
+    async def _wait_for_other(self, job: Job[Value], error: ApiError) -> float | None:
+        """Decides on a retry, then on the fallback, then on the model's new backend. None means giving up."""
+        if not job.may_repeat(error):
+            return None
+        wait = self._backoff(error) if error.retry is Retry.after_backoff and self._used < self._allowed else None
+        if wait is not None:
+            self._used += 1
+        elif self._fallback and error.retry is not Retry.never:
+            self.fallback_from, wait = self.backend, self._switch(self._fallback)
+        elif self._relocate and (error.status == 404 or error.code == "backend_unreachable"):
+            other = await self._relocate(self.backend)
+            wait = self._switch(other) if other else None
+        self.retries += wait is not None
+        return wait
+
+    def _switch(self, backend: "Backend") -> float:
+        self.backend, self._allowed, self._used = backend, backend.retries, 0
+        self._fallback = self._relocate = self._waking_since = None
+        return 0
+
+    def _backoff(self, error: ApiError) -> float | None:
+        """None if the backend asked for a longer pause than a client should wait."""
+        asked = error.retry_after or "0"
+        if not asked.isdecimal() or float(asked) > _LONGEST_BACKOFF:
+            return None
+        usual: float = min(_FIRST_BACKOFF * 2**self._used, _LONGEST_BACKOFF)
+        return max(float(asked), usual * random.uniform(0.5, 1))
