@@ -33,20 +33,19 @@ class Encoder(ABC):
         self._prepare()
 
     def encode(self, output: Output) -> bytes:
-        events = []
-        for item in output:
-            if isinstance(item, Delta):
-                events.append(self._delta(item))
-            elif item[0] is self._kind:
-                text = item[1]
-                if self._counts_tokens:
-                    self._count_token(text)
-                events.append((orjson.dumps(text) if text.isascii() else event_json(text)).join(self._frame))
-            else:
-                events.append(self._delta(item[0].delta(item[1])))
-                self._frame = self._marked_event(item[0]).split(event_json(MARK))
-                self._kind = item[0] if len(self._frame) > 1 else None
-        return b"".join(events)
+        if len(output) != 1:
+            return b"".join([self.encode([item]) for item in output])
+        if isinstance(item := output[0], Delta):
+            return self._delta(item)
+        kind, text, _ = item
+        if kind is self._kind:
+            if self._counts_tokens:
+                self._count_token(text)
+            return (orjson.dumps(text) if text.isascii() else event_json(text)).join(self._frame)
+        event = self._delta(kind.delta(text))
+        self._frame = self._marked_event(kind).split(event_json(MARK))
+        self._kind = kind if len(self._frame) > 1 else None
+        return event
 
     @abstractmethod
     def _prepare(self) -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
@@ -83,11 +84,6 @@ _rare_values = operator.attrgetter(*_RARE)
 _STORED_OF_CALL = ("index", "id", "name", "arguments", "legacy", "extra")
 
 
-def beside_content(deltas: list[Delta]) -> list[Object]:
-    """Of each, `to_json` without `at` and `content`, which are all that most deltas have."""
-    return [one._beside_content() if one.calls or any(_rare_values(one)) else {} for one in deltas]
-
-
 Channel = Literal["content", "reasoning", "arguments"]
 
 
@@ -116,10 +112,57 @@ class TokenKind:
 # A delta of text alone, in the form that costs least: its kind, its text and its time.
 Token = tuple[TokenKind, str, int]
 Output = list[Delta | Token]
+_KIND, _TEXT, _TIME = operator.itemgetter(0), operator.itemgetter(1), operator.itemgetter(2)
 
 
-def as_deltas(output: Output) -> list[Delta]:
+def as_deltas(output: Iterable[Delta | Token]) -> list[Delta]:
     return [item if isinstance(item, Delta) else item[0].delta(item[1], item[2]) for item in output]
+
+
+class Deltas(Sequence[Delta]):
+    """Output as a sequence of deltas. Most are never looked at singly, so rows of tokens are handled as a whole."""
+
+    def __init__(self, output: Sequence[Delta | Token]) -> None:
+        self._output: Sequence[Any] = output
+
+    def __len__(self) -> int:
+        return len(self._output)
+
+    def __getitem__(self, index: Any) -> Any:
+        return as_deltas(self._output[index]) if isinstance(index, slice) else as_deltas([self._output[index]])[0]
+
+    def _rows(self) -> Iterator[tuple[TokenKind | None, list[Any]]]:
+        """Tokens of one kind, or deltas."""
+        for form, items in itertools.groupby(self._output, type):
+            for kind, row in [(None, items)] if form is Delta else itertools.groupby(items, _KIND):
+                yield kind, list(row)
+
+    def joined(self) -> list[Delta]:
+        """Fewer deltas that add up to the same answer."""
+        deltas = []
+        for kind, row in self._rows():
+            if kind and not any((kind.model.in_choice or {}).values()):  # lists there grow with every token
+                deltas.append(kind.delta("".join(map(_TEXT, row))))
+            else:
+                deltas += as_deltas(row)
+        return deltas
+
+    def columns(self) -> tuple[list[str], list[int], list[Object]]:
+        """Of each delta: the content, the time, and the rest of `to_json`."""
+        texts: list[str] = []
+        times: list[int] = []
+        rests: list[Object] = []
+        for kind, row in self._rows():
+            if kind and kind.channel == "content":
+                texts += map(_TEXT, row)
+                times += map(_TIME, row)
+                rests += [kind.delta("")._beside_content()] * len(row)
+                continue
+            for delta in as_deltas(row):
+                texts.append(delta.content)
+                times.append(delta.at)
+                rests.append(delta._beside_content() if delta.calls or any(_rare_values(delta)) else {})
+        return texts, times, rests
 
 
 @dataclass(slots=True)

@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import operator
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
 
@@ -98,7 +99,7 @@ class Record:
     resolved: Any = None  # the request as a chat or a completion that refers to nothing, unless it was one
     sent: Any = None
     raw: Raw | None = None
-    deltas: list[Delta] | None = None
+    deltas: Sequence[Delta] | None = None
     response: Any = None
 
     @property
@@ -131,7 +132,7 @@ class Record:
 
     def to_json(self) -> Object:
         bodies = {name: getattr(self, name) for name in (*REQUESTS, "response")}
-        bodies["deltas"] = self.deltas and [delta.to_json() for delta in self.deltas]
+        bodies["deltas"] = None if self.deltas is None else [delta.to_json() for delta in self.deltas]
         return {"format": EXPORT_FORMAT} | self.summary() | bodies | {"raw": self.raw and self.raw.to_json()}
 
     @classmethod

@@ -62,11 +62,10 @@ class Delivery:
                 self._direct = False
                 if self._failure:
                     raise self._failure
+                answer.pause(self._behind or len(self._backlog) > _SLICE)
                 if self._behind:
-                    answer.pause(True)
                     await self._client.drain()
                     self._behind = False
-                    answer.pause(False)
                 elif self._backlog:
                     await self._send_slice()
                 else:

@@ -44,10 +44,10 @@ class AnswerReader(Protocol):
 class Forwarding(AnswerJob):
     _backend: Backend
     _reader: AnswerReader
-    _keeps_raw = True  # an error's is kept in any case
 
     def __init__(self, answer: Answer, incoming: Incoming) -> None:
         super().__init__(answer)
+        self._keeps_raw = True  # an error's is kept in any case
         self.raw = Raw()
         self.answer_headers: Mapping[str, str] = {}
         self._incoming = incoming

@@ -11,7 +11,7 @@ from samestream.apis.base import Api, Encoder, read_body
 from samestream.core import jsonio
 from samestream.core.answer import answer_hash, gather
 from samestream.core.errors import ApiError, Retry, as_api_error
-from samestream.core.events import Ending, as_deltas
+from samestream.core.events import Deltas, Ending
 from samestream.core.jsonio import Object
 from samestream.core.pictures import names_outside_media
 from samestream.core.record import Record
@@ -108,11 +108,13 @@ class Generation(Operation):
         return _GenerationJob(answer, self.incoming, self.plan, self.gateway.config.limits.event)
 
     def _conclude(self, output: list[Any], ending: Ending | None, begun: bool) -> Conclusion:
-        deltas, encoder = as_deltas(output), self._encoder
+        deltas, encoder = Deltas(output).joined(), self._encoder
         choices = gather(deltas + ending.finishes if ending else deltas)
         if ending and ending.finishes and (error := encoder.check(choices)):
             ending, choices = Ending(usage=ending.usage, error=error), gather(deltas)
-        end = Conclusion(ending.error if ending else None, deltas=deltas + ending.finishes if ending else deltas)
+        end = Conclusion(
+            ending.error if ending else None, deltas=Deltas(output + ending.finishes if ending else output)
+        )
         whole, usage = None, ending.usage if ending else None
         if choices:  # the journal keeps every answer in OpenAI's protocol
             plain = self._new_encoder(openai.BY_KIND[self._api.kind]) if self._api.translate else encoder

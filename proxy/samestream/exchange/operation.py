@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +46,7 @@ class Conclusion:
 
     error: ApiError | None = None
     data: bytes = b""  # the closing events of a stream, or the whole response
-    deltas: list[Delta] | None = None
+    deltas: Sequence[Delta] | None = None
     response: Any = None
     partial: Object | None = None  # beside an error: the response as far as it came
     answer_hash: str = ""  # only for a complete answer that the same request should get again

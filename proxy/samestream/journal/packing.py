@@ -15,7 +15,7 @@ from typing import Any
 import zstandard
 
 from samestream.core import jsonio, slices
-from samestream.core.events import beside_content
+from samestream.core.events import Deltas
 from samestream.core.jsonio import Object
 from samestream.core.record import BODIES, REQUESTS, Record
 from samestream.journal.dictionary import DICTIONARY
@@ -121,10 +121,10 @@ def _steps(numbers: list[int]) -> list[int]:
 
 def _in_columns(record: Record) -> Object:
     """The answer, with its text in one piece and times as steps: both then compress to almost nothing."""
-    answer: Object = {"response": record.response, "deltas": record.deltas, "raw": None}
+    answer: Object = {"response": record.response, "deltas": None if record.deltas is None else [], "raw": None}
     if deltas := record.deltas:
-        texts, waits = [delta.content for delta in deltas], _steps([delta.at for delta in deltas])
-        rest = beside_content(deltas)
+        texts, times, rest = (deltas if isinstance(deltas, Deltas) else Deltas(deltas)).columns()
+        waits = _steps(times)
         answer["deltas"] = {"text": "".join(texts), "lengths": list(map(len, texts)), "waits": waits, "rest": rest}
     if record.raw:
         answer["raw"] = record.raw.to_json() | {"times": _steps(record.raw.times)}

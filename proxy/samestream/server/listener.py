@@ -32,8 +32,7 @@ def protocol_error(error: BaseException | None) -> ApiError:
 class ClientConnection(web.RequestHandler):
     """Adds two things to aiohttp's connection: errors in OpenAI's form, and a timeout for clients that stop reading."""
 
-    congested = False  # the client is behind with its reading
-    _watch: asyncio.TimerHandle | None = None
+    __slots__ = ("_patience", "_watch", "congested")
 
     def __init__(self, server: web.Server, timeouts: Timeouts) -> None:
         super().__init__(
@@ -44,7 +43,9 @@ class ClientConnection(web.RequestHandler):
             max_line_size=_LONGEST_LINE,
             max_field_size=_LONGEST_LINE,
         )
+        self.congested = False  # the client is behind with its reading
         self._patience = timeouts.slow_client
+        self._watch: asyncio.TimerHandle | None = None
 
     def handle_error(
         self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None

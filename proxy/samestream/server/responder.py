@@ -1,5 +1,6 @@
 """Sends a response through aiohttp."""
 
+import asyncio
 import contextlib
 import typing
 from collections.abc import Callable
@@ -34,14 +35,15 @@ class HttpResponder:
     async def begin(self, status: int, content_type: str) -> None:
         self.headers |= {"content-type": content_type, "cache-control": "no-cache", "x-accel-buffering": "no"}
         self._chunked = self._request.version >= HttpVersion11
+        self._transport = typing.cast(asyncio.Transport, self._connection.transport)  # `prepare` raises if it is gone
         await self._prepare(web.StreamResponse(status=status, headers=self.headers), reusable=self._chunked)
 
     def write(self, data: bytes) -> bool:
         """Straight to the transport: `await response.write` would cost a task switch for each token."""
-        transport = self._connection.transport
-        if transport is None or transport.is_closing():
+        try:
+            self._transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+        except RuntimeError:  # uvloop's answer for a closed transport
             return False
-        transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
         return not self._connection.congested
 
     async def drain(self) -> None:

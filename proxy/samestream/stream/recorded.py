@@ -25,8 +25,8 @@ def _choices_of(record: Record, common: Common) -> list[Delta]:
 def _deltas(record: Record, common: Common) -> list[Delta]:
     """The recorded chunks, unless there are none or someone has edited the answer in an export."""
     choices = _choices_of(record, common)
-    if record.deltas and answer_hash(gather(record.deltas)) == answer_hash(choices):
-        return record.deltas
+    if (deltas := list(record.deltas or ())) and answer_hash(gather(deltas)) == answer_hash(choices):
+        return deltas
     finishes = [Delta(choice.index, finish=choice.finish or "stop") for choice in choices if record.outcome == "ok"]
     for choice in choices:
         choice.finish, choice.in_delta = None, {key: value for key, value in (choice.in_delta or {}).items() if value}

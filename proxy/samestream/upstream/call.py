@@ -78,9 +78,13 @@ class HttpCall:
             self._ended.set_result(error)
 
     def pause(self, paused: bool) -> None:
-        self._paused, self._heard = paused, time.monotonic()
-        if self._connection:
-            (self._connection.transport.pause_reading if paused else self._connection.transport.resume_reading)()
+        if paused != self._paused:
+            self._paused, self._heard = paused, time.monotonic()
+            self._apply_pause()
+
+    def _apply_pause(self) -> None:
+        if transport := self._connection and self._connection.transport:
+            (transport.pause_reading if self._paused else transport.resume_reading)()
 
     # What the connection reports.
 
@@ -109,7 +113,7 @@ class HttpCall:
         elif len(data) >= _LONG_READ and self._connection:
             # The event loop would read up to 32 times in a row from a fast server, while all other streams wait.
             self._connection.transport.pause_reading()
-            self._origin.loop.call_soon(lambda: self.pause(self._paused))
+            self._origin.loop.call_soon(self._apply_pause)
         try:
             if data:
                 self._receiver.on_data(data, self._heard)
