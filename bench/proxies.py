@@ -6,11 +6,12 @@ import json
 import os
 import resource
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -80,15 +81,26 @@ class Started:
         return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
 
 
+async def answers(port: int) -> bool:
+    return not (await traffic.run(traffic.Workload(1, 1), port)).failed
+
+
+async def listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return not probe.connect_ex(("127.0.0.1", port))
+
+
 @contextlib.asynccontextmanager
-async def started(name: str, upstream: str) -> AsyncIterator[Started]:
+async def started(
+    name: str, upstream: str, probe: Callable[[int], Awaitable[bool]] = answers
+) -> AsyncIterator[Started]:
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w") as log:
         folder, port = Path(scratch), free_port()
         command = list(map(str, COMMANDS[name](upstream, port, folder)))
         began = time.monotonic()
         process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | _QUIET)
         try:
-            while (await traffic.run(traffic.Workload(1, 1), port)).failed:
+            while not await probe(port):
                 if process.poll() is not None or time.monotonic() > began + 180:
                     raise SystemExit(f"{(folder / 'log').read_text()[-2000:]}\n{name} did not start")
                 await asyncio.sleep(0.02)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from samestream.apis.openai import CHAT, parse
 from samestream.config.load import load_setup
 from samestream.core.answer import gather
+from samestream.core.events import Deltas
 from samestream.dialects.dialect import Dialect
 from samestream.policy.plan import Policy
 from samestream.stream.pipeline import Pipeline, encode
@@ -65,7 +66,7 @@ def cost(reads: list[bytes]) -> float:
         encoder.encode(deltas)
     tails, ending = pipeline.close()
     assert not ending.error, ending.error
-    gather(seen + tails)
+    gather(Deltas(seen + tails).joined())
     return (time.process_time() - began) * 1e9 / sum(map(len, reads))
 
 

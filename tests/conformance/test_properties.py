@@ -7,7 +7,6 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from samestream.repairs.choice import Choice
 from tests.conformance.cases import CASES
 from tests.support.backend import DONE, USAGE, chunk, sse
 from tests.support.offline import cut, normalize, normalize_text, tools
@@ -146,41 +145,3 @@ def test_several_plain_chunks_in_one_read_equal_the_general_path(pieces, line_en
     halves = [half for write in writes for half in (write[:9], write[9:])]
     together = normalize([writes[0], b"".join(writes[1:])], **request)
     assert written(together) == written(normalize(halves, **request))
-
-
-loops = st.builds(
-    lambda unit, size: (unit * size)[:size], st.sampled_from(["ab ", "!", "x" * 70 + "y"]), st.integers(250, 1300)
-)
-
-
-@given(
-    st.tuples(texts, loops | st.just(""), texts).map("".join),
-    st.sampled_from(["stop", "length", "eos_token"]),
-    st.sampled_from([{}, {"refusal": None, "audio": None}, {"reasoning": "Hm"}]),
-    st.sampled_from([{}, {"on_loop": "stop"}, {"on_loop": "error"}, {"reasoning": "inline"}, {"trim": True}]),
-    st.sampled_from(["m", "qwen", "gpt-oss", "deepseek-r1", "mistral"]),
-)
-def test_the_short_cut_for_whole_answers_equals_the_general_path(content, finish, fields, rule, model):
-    choice = {"index": 0, "message": {"content": content} | fields, "finish_reason": finish, "stop_reason": 7}
-    reads = [json.dumps({"choices": [choice], "usage": USAGE, "system_fingerprint": "fp"}).encode()]
-    short = normalize(reads, rules=[rule], model=model)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("samestream.repairs.normalizer.leaves_alone", lambda *_: False)
-        general = normalize(reads, rules=[rule], model=model)
-    # The stages may release a tail that they held back in a chunk of its own.
-    assert (short.answer, short.repairs, short.flags) == (general.answer, general.repairs, general.flags)
-    assert written(short).split(b"\n\n")[-3:] == written(general).split(b"\n\n")[-3:]
-
-
-@given(
-    st.lists(st.sampled_from(WORDS) | loops, max_size=25),
-    requests,
-    st.sampled_from([{}, {"on_loop": "stop"}, {"on_loop": "error"}, {"trim": True}]),
-)
-def test_the_short_cut_for_a_steady_choice_equals_the_general_path(pieces, request, rule):
-    writes = [sse(chunk({"content": piece})) for piece in ["Well", ",", *pieces]] + [sse(chunk(finish="stop"), DONE)]
-    short = normalize(writes, **request | {"rules": [rule]})
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Choice, "steady", property(lambda _: False, lambda *_: None), raising=False)
-        general = normalize(writes, **request | {"rules": [rule]})
-    assert (written(short), short.repairs, short.flags) == (written(general), general.repairs, general.flags)

@@ -1,9 +1,10 @@
 import json
+import re
 
 import pytest
 
 from samestream.core.errors import ApiError
-from tests.support.offline import HI, PACKS, outgoing
+from tests.support.offline import HI, PACKS, normalize_text, outgoing
 
 OPENAI = {"temperature": 0, "seed": 42, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
 VLLM = OPENAI | {"top_k": -1, "min_p": 0, "repetition_penalty": 1}
@@ -127,3 +128,36 @@ def test_a_wrong_score_is_refused(dialect):
     else:
         with pytest.raises(ApiError, match="wrong scores"):
             outgoing(dialect, prompt="a", echo=True, logprobs=0)
+
+
+@pytest.mark.parametrize("engine", ["SGLang", "sglang", "SGLANG"])
+def test_xinferences_sglang_engine_gets_only_what_it_accepts(engine):
+    for asked in ({}, {"seed": 7, "temperature": 1, "top_k": 0}):
+        request = outgoing("xinference", {"model_engine": engine}, **asked)
+        assert not {"seed", "request_id"} & request.body.keys() and request.body.get("top_k") != 0
+        assert request.abort is None
+
+
+@pytest.mark.parametrize(("dialect", "count"), [("vllm", 4), ("tgi", 4), ("sglang", 6)])
+def test_stop_strings_beyond_a_servers_limit_are_left_to_the_proxy(dialect, count):
+    assert len(sent(dialect, stop=list("uvwxyz"))["stop"]) == count
+    assert normalize_text(["a", "z", "b"], dialect=dialect, stop=list("uvwxyz")).answer.content == "a"
+
+
+def test_tgi_keeps_a_completions_repetition_penalty():
+    body = sent("tgi", prompt="Hi", repetition_penalty=1.2)
+    assert body["repetition_penalty"] == 1.2 and "presence_penalty" not in body
+
+
+def test_tgi_gets_a_turns_text_and_its_call():
+    call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    turn = {"role": "assistant", "content": "Let me look.", "tool_calls": [call]}
+    _, said, called = outgoing("tgi", messages=[*HI, turn]).body["messages"]
+    assert (said["content"], called.get("content"), len(called["tool_calls"])) == ("Let me look.", None, 1)
+
+
+def test_tgi_gets_a_grammar_for_any_json_object():
+    grammar = sent("tgi", response_format={"type": "json_object"})["response_format"]
+    assert grammar["type"] == "regex"
+    assert re.fullmatch(grammar["value"], json.dumps({"a": [1.5, "é\n", None], "b": {"c": True}}))
+    assert not re.fullmatch(grammar["value"], '{"a":}')

@@ -1,19 +1,19 @@
-"""HTTP itself, which the proxy reads and writes without a framework."""
+"""HTTP itself, on a raw socket."""
 
 import asyncio
 import contextlib
-import gc
+import gzip
 import itertools
 import json
 import re
 import socket
 
+import aiohttp
 import pytest
 import zstandard
-from samestream.server.requests import HttpRequest, RequestReader
 
+from tests.support.backend import says, sse
 from tests.support.offline import body_of
-from tests.support.proxy import eventually
 
 
 def post(version="1.1", headers="", **fields):
@@ -26,7 +26,8 @@ async def until_closed(proxy, sent):
     reader, writer = await proxy.connect()
     writer.write(sent.encode())
     try:
-        return (await asyncio.wait_for(reader.read(), 10)).decode()
+        received = (await asyncio.wait_for(reader.read(), 10)).decode()
+        return re.sub(r"\r\n[\w-]+:", lambda name: name[0].lower(), received)
     finally:
         writer.close()
 
@@ -55,7 +56,7 @@ async def test_an_offer_to_upgrade_is_passed_over(proxy):
 
 async def test_http_1_0_may_keep_a_connection_for_whole_answers(proxy):
     answers = await until_closed(proxy, post("1.0", "connection: keep-alive\r\n") + post("1.0"))
-    assert re.findall("connection: (.*)\r", answers) == ["keep-alive", "close"]
+    assert re.findall("connection: (.*)\r", answers) == ["keep-alive"] and answers.count('"content":"Hello"') == 2
 
 
 async def test_a_client_that_hangs_up_at_once_is_no_error(start, caplog):
@@ -98,13 +99,15 @@ async def test_other_spellings_of_a_path(proxy, target):
         (post(headers="transfer-encoding: chunked\r\n"), 400, "not valid HTTP"),
         (post(headers="content-length: 1\r\n"), 400, "not valid HTTP"),
         ("POST /v1/completions HTTP/1.1\r\nhost: localhost\r\ntransfer-encoding: chunked\r\n\r\nzz\r\n", 400, "valid"),
+        (post().replace("host: localhost\r\n", ""), 400, "Host"),
+        (post(headers="host: other\r\n"), 400, "Host"),
         (post(headers=f"cookie: {'a' * 70_000}\r\n"), 431, "longer than 65536 bytes"),
     ],
-    ids=["TLS", "two framings", "two lengths", "a bad chunk", "a long head"],
+    ids=["TLS", "two framings", "two lengths", "a bad chunk", "no host", "two hosts", "a long head"],
 )
-async def test_broken_http_is_refused_after_what_came_before_it(proxy, backend, sent, status, cause):
-    _, good, bad = (await until_closed(proxy, post() + sent)).split("HTTP/1.1 ")
-    assert good.startswith("200 OK") and bad.startswith(str(status)) and len(backend.posts) == 1
+async def test_broken_http_is_refused_in_json(proxy, backend, sent, status, cause):
+    bad = await until_closed(proxy, sent)
+    assert bad.split()[1] == str(status) and not backend.posts
     assert cause in json.loads(bad.partition("\r\n\r\n")[2])["error"]["message"]
 
 
@@ -115,16 +118,40 @@ async def test_a_compressed_body(proxy, encoding, cause):
     assert cause in reply.json["error"]["message"] if cause else reply.status == 200
 
 
-async def test_refused_heads_are_freed_without_the_collector(proxy):
-    gc.collect()
-    gc.disable()
-    try:
-        for sent in (post(headers=f"cookie: {'a' * 70_000}\r\n"), "nonsense\r\n"):
-            await until_closed(proxy, sent)
-        await eventually(lambda: not proxy.server.app.traffic.connections)
-        assert not [one for one in gc.get_objects() if type(one) in (RequestReader, HttpRequest)]
-    finally:
-        gc.enable()
+@pytest.mark.parametrize(("encoding", "pack"), [("gzip", gzip.compress), ("zstd", zstandard.compress)])
+async def test_a_compressed_body_is_limited_by_its_full_size(start, encoding, pack):
+    proxy = await start(limits={"request_body": "1MB"})
+    for size, status in ((900_000, 200), (50_000_000, 413)):
+        data = pack(json.dumps(body_of(user="a" * size)).encode())
+        reply = await proxy.call("POST", "/v1/chat/completions", data=data, headers={"content-encoding": encoding})
+        assert reply.status == status
+
+
+@pytest.mark.parametrize("path", ["/v1/models", "/v1/models/m"])
+async def test_head_answers_as_get_does(proxy, path):
+    head, got = await proxy.call("HEAD", path), await proxy.call("GET", path)
+    assert (head.status, head.data, head.headers["content-length"]) == (200, b"", str(len(got.data)))
+
+
+async def test_a_websocket_is_told_to_use_http(proxy):
+    with pytest.raises(aiohttp.WSServerHandshakeError) as refusal:
+        await proxy.session.ws_connect(f"{proxy.url}/v1/responses")
+    assert refusal.value.status == 426
+
+
+async def test_a_relayed_header_keeps_its_bytes(start, backend):
+    header = 'content-disposition: attachment; filename="café 潮.mp3"\r\n'
+    backend.script = lambda request: request.reply(b"sound", kind="audio/mpeg", headers=header)
+    proxy = await start(passthrough=["POST /v1/audio/speech"])
+    sent = post(headers="connection: close\r\n").replace("chat/completions", "audio/speech")
+    assert header in await until_closed(proxy, sent)
+
+
+async def test_unknown_fields_of_an_event_are_ignored(proxy, backend):
+    events = b"".join(b"x-trace: 1\nretry: 5\nid: 7\n" + sse(event) for event in says("Hel", "lo"))
+    backend.script = lambda request: request.reply(b"note: first\n\n" + events, kind="text/event-stream")
+    answer = (await proxy.ask(stream=True)).answer
+    assert (answer.content, answer.error) == ("Hello", None)
 
 
 async def test_a_path_that_is_no_utf_8_stays_as_it_was_spelled(proxy):

@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import aiohttp
+import pytest
 
 from tests.exchange.test_lifecycle import asking
 from tests.support.backend import says, text
@@ -25,7 +26,7 @@ async def test_a_swapped_link_reloads_and_requests_under_way_keep_their_rules(sp
     task, request = await asking(proxy, backend)
     (tmp_path / "new").symlink_to(configure(rules=[{"stop": "b"}], port=1))
     (tmp_path / "new").replace(link)
-    await reloads(proxy, "ok", 1)
+    await reloads(proxy, "error", 1)  # because the port stays
     await request.stream(*says(" a b "))
     backend.plays(*says(" a b "))
     assert [(await task).answer.content, (await proxy.ask()).answer.content] == ["a b", " a "]
@@ -94,3 +95,36 @@ async def test_a_drain_delay_keeps_serving_while_readiness_fails(spawn, configur
     assert [(await proxy.call("GET", "/readyz")).status, (await proxy.ask()).status] == [503, 200]
     proxy.process.terminate()
     assert await proxy.process.wait() == 0
+
+
+async def test_removing_the_last_key_lets_no_one_in(spawn, configure):
+    path = Path(configure(auth={"keys": {"app": "the-only-key"}}))
+    proxy = await spawn("serve", "--config", path)
+    changes = [({"auth": {"keys": {}}}, 401), ({}, 401), ({"auth": {"open": True}}, 200)]
+    for count, (config, status) in enumerate(changes, 1):
+        path.write_text(Path(configure(**config)).read_text())
+        await eventually(lambda count=count: proxy.log.read_text().count("configuration reloaded") == count)
+        assert [(await proxy.ask(headers)).status for headers in ({}, {"x-api-key": "the-only-key"})] == [status] * 2
+    assert "no one is let in" in proxy.log.read_text()
+
+
+@pytest.mark.parametrize("bad", [{"packs": ["~packs/x.yaml"]}, {"packs": ["a\0b"]}, {"main": {"ca_file": "~x/y"}}])
+async def test_a_key_can_be_revoked_after_a_bad_reload(spawn, configure, bad):
+    path = Path(configure(auth={"keys": {"app": "old-key"}}))
+    proxy = await spawn("serve", "--config", path)
+    for config, result in ((bad, "error"), ({"auth": {"keys": {"app": "new-key"}}}, "ok")):
+        path.write_text(Path(configure(**config)).read_text())
+        await reloads(proxy, result, 1)
+    assert (await proxy.ask({"x-api-key": "old-key"})).status == 401
+
+
+async def test_redaction_begins_with_a_reload_and_covers_relayed_answers(spawn, configure, backend):
+    path = Path(configure())
+    proxy = await spawn("serve", "--config", path)
+    path.write_text(Path(configure(journal={"redact": ["sesame"]})).read_text())
+    await reloads(proxy, "ok", 1)
+    backend.plays(*says("open ses", "ame"))
+    await proxy.ask(messages=[{"role": "user", "content": "sesame"}])
+    backend.script = lambda request: request.reply({"prompt": "open sesame"})
+    assert b"sesame" in (await proxy.call("POST", "/detokenize", json={"tokens": [1]})).data
+    assert len(records := proxy.records()) == 2 and not any("sesame" in repr(record) for record in records)

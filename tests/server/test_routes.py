@@ -165,7 +165,7 @@ async def test_metrics(proxy, backend):
     assert await proxy.metric("requests_total", model="m", outcome="ok") == 1
     assert await proxy.metric("requests_total", model="other") == 1
     assert await proxy.metric("repairs_total", repair="convert_form") == 1
-    assert await proxy.metric("time_to_first_token_seconds_count") == 2
+    assert await proxy.metric("time_to_first_token_seconds_count") == 1  # the stream alone
     assert await proxy.metric("tokens_total", model="m", type="output") == 2
 
 

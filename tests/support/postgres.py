@@ -1,5 +1,6 @@
 """A real PostgreSQL server in a temporary folder, on loopback."""
 
+import contextlib
 import itertools
 import os
 import shutil
@@ -15,6 +16,10 @@ from tests.live.servers import free_port
 def find_binaries():
     found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     return found and Path(found).resolve().parent
+
+
+def find_pgbouncer():
+    return shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
 
 
 class Cluster:
@@ -43,6 +48,23 @@ class Cluster:
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"
+
+    @contextlib.contextmanager
+    def pooled(self, url):
+        """The same database behind PgBouncer in transaction mode, with two connections that take turns."""
+        port, settings = free_port(), Path(self._folder, "pgbouncer.ini")
+        settings.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._port} user=test\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+            f"listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\n"
+            "server_reset_query_always = 1\nserver_round_robin = 1\ndefault_pool_size = 2\n"
+        )
+        process = subprocess.Popen([find_pgbouncer(), settings], user=self._user, stderr=subprocess.PIPE)
+        try:
+            assert any(b"listening on" in line for line in process.stderr)
+            yield url.replace(f":{self._port}/", f":{port}/")
+        finally:
+            process.kill()
+            process.communicate()
 
     def close(self):
         self.stop()

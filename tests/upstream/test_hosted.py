@@ -9,6 +9,7 @@ from huggingface_hub.errors import ValidationError
 from samestream.config.schema import BackendConfig
 from samestream.upstream.hosting import Hosting, address_of
 from tests.support.backend import says
+from tests.support.offline import body_of
 
 TOKENS = [(" Hel", False), ("lo", False), ("</s>", True)]
 USAGE = {"prompt_tokens": 5, "completion_tokens": 3, "total_tokens": 8}
@@ -161,9 +162,35 @@ async def test_a_sleeping_space_is_found_and_woken(start, backend, hub):
     backend.pages = Waking(backend.pages)
     proxy = await start(main={"url": "hf://spaces/me/chat", "dialect": "auto"})
     assert (await proxy.ask({"authorization": "Bearer callers-own"})).answer.content == "Hello"
-    assert {request.headers["authorization"] for request in hub.gets + backend.gets + backend.posts} == {
-        "Bearer hf_secret"
-    }
+    assert {request.headers["authorization"] for request in hub.gets} == {"Bearer hf_secret"}
+    for request in backend.gets + backend.posts:  # the app's own code could read `Authorization`
+        assert request.headers["x-hf-authorization"] == "Bearer hf_secret" and "authorization" not in request.headers
+
+
+async def test_a_failure_in_a_running_space_is_not_taken_for_waking(start, backend, hub):
+    hub.pages["/api/spaces/me/chat"]["runtime"]["stage"] = "RUNNING"
+    backend.script = lambda request: request.reply(b"Bad Gateway", 502)
+    proxy = await start(main={"url": "hf://spaces/me/chat"})
+    assert (await asyncio.wait_for(proxy.ask(), 10)).status == 502 and len(backend.posts) == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "waking"),
+    [
+        (b"", True),
+        (b"503 Service Unavailable", True),
+        ({"error": "503 Service Unavailable", "code": "SERVICE_UNAVAILABLE"}, True),
+        ({"error": "The endpoint is initializing"}, True),
+        ({"error": "CUDA out of memory"}, False),
+        ({"error": "Model is overloaded", "error_type": "overloaded"}, False),
+        ({"error": "Loading the model failed"}, False),
+    ],
+)
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/embeddings"])
+async def test_only_an_answer_that_names_no_failure_is_waited_out(start, backend, body, waking, path):
+    backend.script = lambda request: request.stream(*says("Up")) if backend.posts[1:] else request.reply(body, 503)
+    proxy = await start(main={"wake_timeout": 600})
+    assert (await proxy.call("POST", path, json=body_of())).status == (200 if waking else 503)
 
 
 async def test_a_paused_or_unknown_space(start, hub):
