@@ -19,7 +19,7 @@ journal:
   type: sqlite  # postgresql, which several replicas need; or none
   volumeGi: 4  # of the SQLite volume, or what the database has room for; retention is 75% of it
   persistent: true  # for SQLite: a PersistentVolumeClaim, which outlives the release, rather than an emptyDir
-  storageClassName: ""
+  storageClassName: ""  # block storage; SQLite is unsafe on NFS
   postgresql: {secretName: "", key: url}  # holds postgresql://…
 
 replicas: 1

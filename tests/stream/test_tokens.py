@@ -55,7 +55,9 @@ def run(reads, path="/v1/chat/completions", **options):
     deltas = Deltas(output + tails + ending.finishes)
     assert gather(deltas.joined()) == gather(list(deltas))
     assert deltas.columns() == Deltas(list(deltas)).columns()
-    said = re.sub(r"call_[0-9a-f]{24}|\"completed_at\":\d+", "", repr((writes, list(deltas))))  # these vary
+    said = re.sub(r'"completed_at":\d+', "", repr((writes, list(deltas))))
+    for call in (call for delta in deltas for call in delta.calls or () if call.id and len(call.id) > 1):
+        said = said.replace(call.id, "")  # drawn at random
     return (said, pipeline.notes), sum(not isinstance(item, Delta) for item in output)
 
 

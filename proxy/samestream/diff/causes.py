@@ -176,10 +176,10 @@ def _hidden_default(seen: Evidence) -> Cause | None:
                 "applied, which is usually to sample."
             )
         both_alike = seen.a.sampling == seen.b.sampling and seen.a.dialect == seen.b.dialect
-        for knob, value in pack.hidden_defaults.items() if pack and not both_alike else ():
-            if knob not in asked:
+        for parameter, value in pack.hidden_defaults.items() if pack and not both_alike else ():
+            if parameter not in asked:
                 return "hidden_default", (
-                    f"{name} left {knob} to {record.dialect}, whose hidden default is known to be {value}; "
+                    f"{name} left {parameter} to {record.dialect}, whose hidden default is known to be {value}; "
                     "`sampling: deterministic` switches it off."
                 )
     return None

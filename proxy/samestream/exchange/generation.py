@@ -53,10 +53,10 @@ class Generation(Operation):
         chat = body = await offload(size, read_body, self.incoming.body, gateway.config.limits.json_depth)
         caller, translation = gateway.caller(headers) if api.refers_to else "", None
         if api.translate:
-            earlier = {}
+            referred = {}
             if api.refers_to and gateway.history and (wanted := api.refers_to(body)):
-                earlier = await gateway.history.find(wanted, api.path, self.incoming.key_name, caller)
-            translation = await offload(size, api.translate, body, earlier)
+                referred = await gateway.history.find(wanted, api.path, self.incoming.key_name, caller)
+            translation = await offload(size, api.translate, body, referred)
             chat = translation.chat
         self._asked = meant = openai.parse(chat, api.kind)
         if meant.model == PLACEHOLDER and (model := await only_model(gateway, api.path, headers)):

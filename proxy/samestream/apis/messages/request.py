@@ -21,7 +21,7 @@ _DROPPED = (
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
 
-def translate(body: Object, earlier: Mapping[str, Record]) -> Translation:
+def translate(body: Object, referred: Mapping[str, Record]) -> Translation:
     request = Fields(body)
     if request.value.get("thread"):
         # The SDK knows this code, and sends the request again with its whole history.

@@ -46,13 +46,13 @@ def _answer(record: Record | None) -> Object | None:
 
 
 class History:
-    def __init__(self, earlier: Mapping[str, Record], transcript: Transcript) -> None:
-        self._earlier = earlier
+    def __init__(self, referred: Mapping[str, Record], transcript: Transcript) -> None:
+        self._referred = referred
         self._transcript = transcript
         self._told: set[tuple[str, str]] = set()
 
     def go_on_from(self, response_id: str) -> None:
-        record = self._earlier.get(response_id.removeprefix("resp_"))
+        record = self._referred.get(response_id.removeprefix("resp_"))
         if not (record and record.outcome == "ok" and record.resolved and (answer := _answer(record))):
             raise _missing("response", response_id, "previous_response_not_found", "previous_response_id")
         # Instructions hold for one response only.
@@ -64,7 +64,7 @@ class History:
 
     def recall(self, reference: str) -> None:
         match = _ITEM_ID.fullmatch(reference)
-        answer = match and _answer(self._earlier.get(match[2]))
+        answer = match and _answer(self._referred.get(match[2]))
         if match and answer and match[1] in ("msg", "rs"):
             # The turn becomes one message, so the first piece of its text stands for all of them.
             if (match[1], match[2]) not in self._told:

@@ -29,13 +29,13 @@ _LOGPROBS = "message.output_text.logprobs"
 _TEXTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 
 
-def translate(body: Object, earlier: Mapping[str, Record]) -> Translation:
+def translate(body: Object, referred: Mapping[str, Record]) -> Translation:
     request = Fields(body)
     for name, instead in _REFUSED.items():
         if body.get(name):
             raise request.refusal(name, f"is not supported; {instead}")
     result = Translation(request.all_but(*_TRANSLATED, *_DROPPED, *_REFUSED), request.given(*_DROPPED))
-    result.chat["messages"] = _messages(request, earlier, result)
+    result.chat["messages"] = _messages(request, referred, result)
     if (limit := request.get("max_output_tokens", int)) is not None:
         result.chat["max_tokens"] = limit
     _tools(request, result)
@@ -43,9 +43,9 @@ def translate(body: Object, earlier: Mapping[str, Record]) -> Translation:
     return result
 
 
-def _messages(request: Fields, earlier: Mapping[str, Record], result: Translation) -> list[Object]:
+def _messages(request: Fields, referred: Mapping[str, Record], result: Translation) -> list[Object]:
     transcript = Transcript()
-    history = History(earlier, transcript)
+    history = History(referred, transcript)
     if instructions := request.get("instructions", str):
         transcript.say("system", [text_part(instructions)])
     if previous := request.get("previous_response_id", str):
