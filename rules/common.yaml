@@ -34,6 +34,7 @@ neutral:
   logit_bias: [{}]
   tools: [[]]
   tool_choice: [auto]
+  samestream_thinking: [true]
   response_format: [{type: text}]
 
 # Fields that cannot change an answer. The fingerprint leaves these out too.
@@ -57,6 +58,11 @@ finish_reasons:
   tool_use: tool_calls
   safety: content_filter
   insufficient_system_resource: error
+
+# The counts in a refusal of `max_tokens`: the context's length, and the prompt's where that is exact.
+overflow:
+  limit: "(?i)context length (?:is|of) (\\d+)|must be <= (\\d+)|max_model_len\\S*?=(\\d+)|at most (\\d+) completion tokens"
+  prompt: "(?i)(?:has|contains) (\\d+) input tokens|(\\d+) (?:in the (?:messages|prompt)|in your prompt|tokens from the input|`inputs` tokens)"
 
 # What an error means, by its message, type or code.
 errors:

@@ -5,6 +5,8 @@ detect:
 own_model: [/config, space_id]
 forward_auth: false  # an app is often a stranger's
 scores_prompts: false
+ignores: [n]
+single_prompt: true
 # An input is matched by its parameter's name or its label, without regard to case, punctuation or a (remark).
 inputs:
   system: [system message, system prompt, system text, system instruction, instructions]

@@ -15,7 +15,7 @@ parameters:
   dry_multiplier: {neutral: 0}
   xtc_probability: {neutral: 0}
   dynatemp_range: {neutral: 0}
-  cache_prompt: {neutral: false}  # a cached prefix changes the logits
+  cache_prompt: {neutral: false, neutral_below: 4096}  # a cached prefix changes the logits, but a long one saves time
 ignores: [stop_token_ids, tfs_z, echo]
 roles: {developer: system}
 scores_prompts: false
@@ -23,3 +23,10 @@ tokenizer:
   encode: {path: /tokenize, field: content, answer: tokens, also: {add_special: true}}
   chat: {path: /apply-template, answer: prompt}
   takes_ids: true
+thinking: chat_template_kwargs
+reasoning_fields: reasoning_content
+render: {path: /apply-template, answer: prompt}
+named_tool_choice: false  # it takes an object for `auto`
+continues_last_turn: true
+streams_logprobs_with_tools: false
+max_schema_bound: 500  # its grammar spells out each repetition, up to 2,000 in all

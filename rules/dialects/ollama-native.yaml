@@ -23,3 +23,10 @@ roles: {developer: system}
 join_text_parts: true
 stream_usage: false  # it always counts
 scores_prompts: false
+single_prompt: true
+thinking: think
+continues_last_turn: true
+render:
+  path: /api/chat
+  answer: _debug_info.rendered_template
+  also: {_debug_render_only: true, options: {num_predict: 1}}  # a release without that field generates one token

@@ -11,3 +11,6 @@ roles: {developer: system}
 join_text_parts: true
 single_prompt: true
 scores_prompts: false
+thinking: reasoning_effort
+reasoning_fields: reasoning
+continues_last_turn: true

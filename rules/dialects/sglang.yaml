@@ -5,3 +5,4 @@ detect:
   probes: {/get_model_info: model_path}  # not /health, which generates a token
 abort: {id_field: rid, path: /abort_request}
 max_stops: null
+roles: {developer: system}

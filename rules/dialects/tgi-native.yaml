@@ -27,3 +27,5 @@ finish_reasons: {eos_token: stop, stop_sequence: stop}
 tokenizer:
   encode: {path: /tokenize, field: inputs}
   chat: {path: /chat_tokenize, answer: tokenize_response}
+single_prompt: true
+render: {path: /chat_tokenize, answer: templated_text}

@@ -23,3 +23,4 @@ scores_prompts: false
 tokenizer:
   encode: {path: /tokenize, field: inputs}  # answers with each token's place in the text
   chat: {path: /chat_tokenize, answer: tokenize_response}
+render: {path: /chat_tokenize, answer: templated_text}

@@ -27,3 +27,5 @@ roles: {developer: system}
 join_text_parts: true
 single_prompt: true
 scores_prompts: false
+thinking: chat_template_kwargs
+reasoning_fields: reasoning_content

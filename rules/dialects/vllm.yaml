@@ -9,10 +9,12 @@ parameters:
   min_p: {neutral: 0}
   repetition_penalty: {neutral: 1}
 ignores: [typical_p, tfs_z, mirostat, mirostat_tau, mirostat_eta, repeat_last_n]
-roles: {developer: system}
 tokenizer:
   encode: {path: /tokenize, field: prompt, answer: tokens}
   chat: {path: /tokenize, answer: tokens}
   takes_ids: true
 names_stop: true
 max_stops: 4  # more get a 400
+thinking: chat_template_kwargs
+reasoning_fields: [reasoning, reasoning_content]  # releases differ in which one they read
+render: {path: /tokenize, answer: tokens, decode: /detokenize, effort_in_kwargs: true}

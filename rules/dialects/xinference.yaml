@@ -9,13 +9,14 @@ parameters:
   repetition_penalty: {neutral: 1}  # the transformers engine defaults to 1.1
   logit_bias: {send_as: []}  # gets a 501
 # The transformers engine; the model list says when a model runs on another.
-ignores: [n, seed, logprobs, frequency_penalty, presence_penalty, min_p, typical_p, tfs_z, mirostat, repeat_last_n]
+ignores:
+  [tool_choice, n, seed, logprobs, frequency_penalty, presence_penalty, min_p, typical_p, tfs_z, mirostat, repeat_last_n]
 variants:
-  - {when: {model_engine: llama.cpp}, ignores: [n, repetition_penalty, tfs_z]}
-  - {when: {model_engine: vLLM}, ignores: [n, typical_p, tfs_z, mirostat, repeat_last_n]}
+  - {when: {model_engine: llama.cpp}, ignores: [tool_choice, n, repetition_penalty, tfs_z]}
+  - {when: {model_engine: vLLM}, ignores: [tool_choice, n, typical_p, tfs_z, mirostat, repeat_last_n]}
   # This engine gives SGLang every field of the request as a sampling parameter, and an unknown one gets a 500.
   - when: {model_engine: SGLang}
-    ignores: [n]
+    ignores: [tool_choice, n]
     abort: false  # it would need a `request_id`
     parameters:
       top_k: {neutral: -1, omit_when_greedy: true}  # 0 is refused
@@ -32,3 +33,6 @@ single_prompt: true
 stops_in_streams: false  # it streams the start of a stop string before it cuts
 scores_prompts: false
 abort: {id_field: request_id, path: "/v1/models/{model}/requests/{id}/abort"}
+thinking: chat_template_kwargs
+reasoning_fields: reasoning_content
+render: {path: "/v1/model_registrations/LLM/{name}", answer: chat_template, source: true}

@@ -1,5 +1,6 @@
 pack: deepseek
 match: "*deepseek*"
+detect: <｜Assistant｜>
 stop: <｜User｜>
 tool_calls:
   # V3 and R1
@@ -13,11 +14,25 @@ tool_calls:
     close: <｜tool▁calls▁end｜>
     syntax: pattern
     starts: <｜tool▁call▁begin｜>{name}<｜tool▁sep｜>
-    call: '(?s)<｜tool▁call▁begin｜>(?P<name>[^<]+)<｜tool▁sep｜>(?P<body>.*?)<｜tool▁call▁end｜>'
+    call: '(?s)<｜tool▁call▁begin｜>(?P<name>[^<]+)<｜tool▁sep｜>(?P<body>.*?)<｜tool▁call▁end｜>(?=\s*+(?:<｜tool▁call▁begin｜>|\Z))'
   # V3.2
   - open: <｜DSML｜function_calls>
     close: </｜DSML｜function_calls>
     syntax: pattern
     starts: <｜DSML｜invoke name="{name}"
-    call: '(?s)<｜DSML｜invoke name="(?P<name>[^"]+)">(?P<body>.*?)</｜DSML｜invoke>'
-    parameter: '(?s)<｜DSML｜parameter name="(?P<key>[^"]+)" string="(?P<string>true|false)">(?P<value>.*?)</｜DSML｜parameter>'
+    call: &invoke '(?s)<｜DSML｜ ?invoke name="(?P<name>[^"]+)"\s*(?:/>|>(?P<body>.*?)</｜DSML｜ ?invoke>(?=\s*+(?:<｜DSML｜ ?invoke|\Z)))'
+    parameter: &parameter '(?s)<｜DSML｜ ?parameter name="(?P<key>[^"]+)" string="(?P<string>true|false)">(?P<value>.*?)</｜DSML｜ ?parameter>(?=\s*+(?:<｜DSML｜ ?parameter|\Z))'
+  # V4
+  - open: <｜DSML｜tool_calls>
+    close: </｜DSML｜tool_calls>
+    syntax: pattern
+    starts: <｜DSML｜invoke name="{name}"
+    call: *invoke
+    parameter: *parameter
+  # V4.1
+  - open: <｜DSML｜ calls>
+    close: </｜DSML｜ calls>
+    syntax: pattern
+    starts: <｜DSML｜invoke name="{name}"
+    call: *invoke
+    parameter: *parameter

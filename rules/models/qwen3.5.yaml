@@ -1,4 +1,6 @@
+# Qwen3.5 and later.
 pack: qwen3.5
 extends: qwen3
-match: ["*qwen3.5*", "*qwen3_5*"]
+match: ["*qwen3.[5-9]*", "*qwen3_[5-9]*"]
+template: {second_system: false, late_system: false}
 reasoning: {opened_by_template: true}

@@ -72,6 +72,7 @@ class Backend:
         self.pages = {"/v1/models": {"object": "list", "data": [{"id": "m", "object": "model", "owned_by": "test"}]}}
         self.script = lambda request: request.stream(*says("Hel", "lo"))
         self.posts, self.gets, self.connections = [], [], 0
+        self.renders, self.probes = None, []  # for the requests by which the proxy learns a chat template
         self._unanswered = asyncio.Queue()
         self._tasks, self._writers = set(), set()
 
@@ -115,6 +116,10 @@ class Backend:
                 self.gets.append(request)
                 page = self.pages.get(request.path, 404)
                 await (request.reply({"detail": "No"}, page) if isinstance(page, int) else request.reply(page))
+                return
+            if b"PROBE" in request.body:
+                self.probes.append(request)
+                await (self.renders(request) if self.renders else request.reply({"detail": "No"}, 404))
                 return
             self.posts.append(request)
             if self.script:

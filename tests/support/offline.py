@@ -12,6 +12,7 @@ from samestream.config.load import Setup
 from samestream.config.packs import load_packs
 from samestream.config.schema import Config
 from samestream.dialects.protocols import dialect_named
+from samestream.policy.fitting import fit
 from samestream.policy.plan import Policy
 from samestream.stream.pipeline import Pipeline, encode
 from tests.support.backend import DONE, chunk, sse, text
@@ -41,7 +42,9 @@ def plan_of(rules=(), headers=None, **fields):
 
 
 def outgoing(dialect, card=None, **fields):
-    return encode(plan_of(**fields), dialect_named(dialect, PACKS), card)
+    plan = plan_of(**fields)
+    chosen = dialect_named(dialect, PACKS).variant(plan.request.kind, card)
+    return encode(fit(plan, chosen.pack, PACKS).plan, chosen)
 
 
 @dataclass
@@ -57,6 +60,7 @@ def parts_of(dialect="openai", rules=(), **fields):
     body = body_of(stream=True, **fields)
     api = openai.COMPLETIONS if "prompt" in fields else openai.CHAT
     plan, chosen = plan_of(rules, **body), dialect_named(dialect, PACKS)
+    plan = fit(plan, chosen.pack, PACKS).plan
     pipeline = Pipeline(chosen, encode(plan, chosen).expected, plan.text, 1 << 24)
     return pipeline, api.encoder(openai.parse(body, api.kind), "1", 1, body), body
 

@@ -1,5 +1,8 @@
 """A model's entry in /v1/models."""
 
+import time
+from collections.abc import Mapping
+
 from samestream.core.jsonio import Object
 
 # Some clients choose their class by `model_type` and `model_ability`, and fail without them.
@@ -13,3 +16,21 @@ def model_entry(name: str, known: Object) -> Object:
 
 def is_language_model(entry: Object) -> bool:
     return entry.get("model_type") in (None, "LLM")
+
+
+def for_client(entry: Object, headers: Mapping[str, str]) -> Object:
+    """Anthropic's clients name their protocol's version, and get its fields too."""
+    if "anthropic-version" not in headers:
+        return entry
+    created = entry["created"] if type(entry["created"]) is int and 0 <= entry["created"] < 2**32 else 0
+    own = {"display_name": entry["id"], "created_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(created))}
+    limits = {"max_input_tokens": entry.get("max_model_len"), "max_tokens": None, "capabilities": None}
+    return entry | {"type": "model"} | own | limits
+
+
+def listing(entries: list[Object], headers: Mapping[str, str]) -> Object:
+    whole: Object = {"object": "list", "data": [for_client(entry, headers) for entry in entries]}
+    if "anthropic-version" in headers:
+        ids = [entry["id"] for entry in entries] or [None]
+        whole |= {"has_more": False, "first_id": ids[0], "last_id": ids[-1]}
+    return whole

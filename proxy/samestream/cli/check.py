@@ -9,9 +9,11 @@ from samestream.config.load import Setup, load_setup
 from samestream.config.schema import SPACES
 from samestream.core.errors import ApiError, UsageError
 from samestream.core.jsonio import Object
+from samestream.core.request import Kind
 from samestream.core.text import json_text, printable
 from samestream.dialects.protocols import dialect_named
-from samestream.policy.plan import Policy
+from samestream.policy.fitting import fit
+from samestream.policy.plan import Plan, Policy
 from samestream.server.access import refuse_open_relay
 from samestream.server.lifecycle import describe_journal
 from samestream.stream.pipeline import encode
@@ -76,17 +78,42 @@ async def _survey(setup: Setup, name: str) -> str:
         raise UsageError(f"{setup.path}: backends.{name}.mapping: {problem}") from None
 
 
+def _sample(kind: Kind) -> Object:
+    if kind != "chat":
+        return {"prompt": "Hello"}
+    return {"messages": [{"role": "user", "content": "Hello"}]}
+
+
+# A conversation as agents send it, to show which fitting rules a model needs.
+_CALL = {"id": "call_0123456789", "type": "function", "function": {"name": "look_up", "arguments": "{}"}}
+_AGENTS_CHAT: Object = {
+    "tools": [{"type": "function", "function": {"name": "look_up", "parameters": {"type": "object"}}}],
+    "messages": [
+        *({"role": role, "content": "Text"} for role in ("system", "system", "assistant", "user", "user", "system")),
+        {"role": "assistant", "content": None, "tool_calls": [_CALL]},
+        {"role": "tool", "content": "Text", "tool_call_id": _CALL["id"]},
+        {"role": "user", "content": "Text"},
+    ],
+}
+
+
 def _explain(setup: Setup, model: str, path: str, headers: dict[str, str]) -> Object:
     kind = APIS[path].kind
-    sample = {"messages": [{"role": "user", "content": "Hello"}]} if kind == "chat" else {"prompt": "Hello"}
-    plan = Policy(setup).plan(openai.parse({"model": model, "stream": True} | sample, kind), path, headers)
-    requests = []
+
+    def plan_of(sample: Object) -> Plan:
+        return Policy(setup).plan(openai.parse({"model": model, "stream": True} | sample, kind), path, headers)
+
+    plan, requests = plan_of(_sample(kind)), []
     for name, own in setup.config.backends.items():
         if plan.settings.backend in (None, name):
-            outgoing = encode(plan, dialect_named(own.dialect, setup.packs))
+            dialect = dialect_named(own.dialect, setup.packs).variant(kind, None)
+            fitted = fit(plan, dialect.pack, setup.packs)
+            outgoing = encode(fitted.plan, dialect)
+            for_agents = fit(plan_of(_AGENTS_CHAT), dialect.pack, setup.packs).changes if kind == "chat" else []
             requests.append(
                 {"backend": name, "dialect": own.dialect, "path": outgoing.path, "body": outgoing.body}
-                | {"injected": list(outgoing.injected), "ignored": outgoing.ignored}
+                | {"injected": list(outgoing.injected), "ignored": outgoing.ignored + fitted.ignored}
+                | {"fitted": fitted.changes, "fitted_for_agents": for_agents}
             )
     return {
         "model": model,
@@ -124,7 +151,10 @@ def _lines(setup: Setup, report: Object) -> list[str]:
             f"The backend {request['backend']} would get POST {request['path']}",
             json_text(request["body"], True),
         ]
-        lines += [f"{kind}: {', '.join(request[kind])}" for kind in ("injected", "ignored") if request[kind]]
+        lines += [f"{kind}: {', '.join(request[kind])}" for kind in ("injected", "ignored", "fitted") if request[kind]]
+        if request["fitted_for_agents"]:
+            lines.append(f"An agent's conversation would be fitted by: {', '.join(request['fitted_for_agents'])}")
+            lines.append("That follows the pack. When serving, the backend's own template decides; `doctor` shows it.")
         if request["dialect"] == "auto":
             lines.append("Its dialect is detected when serving and may add more; name one to see that here.")
     return lines

@@ -27,6 +27,7 @@ class Common(Section):
     neutral: dict[str, list[Any]]
     bookkeeping: frozenset[str]
     finish_reasons: dict[str, str]
+    overflow: dict[Literal["limit", "prompt"], Regex]
     errors: dict[Literal["context_length_exceeded", "model_not_found", "overloaded", "backend_paused"], Regex]
 
     def is_neutral(self, name: str, value: object) -> bool:
@@ -41,6 +42,7 @@ class Parameter(Section):
     min: float | None = None
     add: float = 0
     omit_when_greedy: bool = False
+    neutral_below: Count | None = None
 
 
 class Detect(Section):
@@ -65,6 +67,17 @@ class TokenizerRoutes(Section):
     decode: TokenizerRoute | None = None
     chat: TokenizerRoute | None = None
     takes_ids: bool = False
+
+
+class Render(Section):
+    """How a server shows the prompt that a conversation becomes."""
+
+    path: str
+    answer: str
+    also: Parameters = Field(default_factory=dict)
+    decode: str = ""
+    source: bool = False
+    effort_in_kwargs: bool = False
 
 
 class Variant(Section):
@@ -115,6 +128,13 @@ class DialectPack(Section):
     inputs: dict[str, Texts] = Field(default_factory=dict)
     placeholders: Texts = Field(default_factory=list)
     tokenizer: TokenizerRoutes = Field(default_factory=TokenizerRoutes)
+    render: Render | None = None
+    thinking: Literal["chat_template_kwargs", "think", "reasoning_effort"] | None = None
+    reasoning_fields: Texts = Field(default_factory=list)
+    named_tool_choice: bool = True
+    continues_last_turn: bool = False
+    streams_logprobs_with_tools: bool = True
+    max_schema_bound: Count | None = None
 
     @model_validator(mode="after")
     def _leaves_the_input(self) -> Self:
@@ -127,6 +147,11 @@ class DialectPack(Section):
         """The fields that hold other parameters."""
         names = (name for spec in self.parameters.values() for name in spec.send_as or ())
         return {name.partition(".")[0] for name in names if "." in name} | {*self.json_strings}
+
+    @functools.cached_property
+    def prompt_sizes(self) -> list[int]:
+        """Those at which some parameter's default ends."""
+        return sorted({spec.neutral_below for spec in self.parameters.values() if spec.neutral_below})
 
     def varied(self, variant: Variant) -> Self:
         changes: dict[str, Any] = {"parameters": self.parameters | variant.parameters, "variants": []}
@@ -146,6 +171,14 @@ class CallFormat(Section):
     starts: Texts = Field(default_factory=list)
     call: Regex | None = None
     parameter: Regex | None = None
+    arguments: Literal["json", "bare_keys", "tags"] = "json"
+    delimiter: str = ""
+    fenced: bool = False
+    stray: str = ""
+
+    @functools.cached_property
+    def is_json(self) -> bool:
+        return self.syntax != "python" and not self.parameter and self.arguments == "json"
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -153,6 +186,8 @@ class CallFormat(Section):
             raise ValueError("syntax `pattern` needs `starts`, and a `call` with the groups `name` and `body`")
         if self.parameter and not {"key", "value"} <= {*self.parameter.groupindex}:
             raise ValueError("`parameter` needs the groups `key` and `value`")
+        if self.arguments != "json" and not self.delimiter:
+            raise ValueError(f"arguments `{self.arguments}` need a `delimiter`")
         return self
 
 
@@ -161,17 +196,45 @@ class Reasoning(Section):
     close: str = Field(default="</think>", min_length=1)
     thinks: bool = False
     opened_by_template: bool = False
+    opened_after_tool: bool = False
     switch: str = ""
     on_by_default: bool = True
+    efforts: Texts = Field(default_factory=list)
+
+
+class Takes(Section):
+    """What a chat template accepts and shows."""
+
+    system: bool = True
+    second_system: bool = True
+    late_system: bool = True
+    system_with_tools: bool = True
+    developer: bool = True
+    more_developer: bool = True  # beside a system message, twice, or in mid-conversation
+    two_users: bool = True
+    two_assistants: bool = True
+    assistant_first: bool = True
+    user_after_tool: bool = True
+    any_call_id: bool = True
+    tools: bool = True
+    tool_turns: bool = True
+
+    @functools.cached_property
+    def refused(self) -> list[str]:
+        return [name for name in type(self).model_fields if not getattr(self, name)]
 
 
 class ModelPack(Section):
     pack: str
     match: Texts = Field(default_factory=list)
+    detect: Texts = Field(default_factory=list)
+    template: Takes = Field(default_factory=Takes)
     end_tokens: Texts = Field(default_factory=list)
+    wrappers: Texts = Field(default_factory=list)
     stop: Texts = Field(default_factory=list)
     tool_calls: list[CallFormat] = Field(default_factory=list)
     short_call_ids: bool = False
+    indexed_call_ids: bool = False
     reasoning: Reasoning = Field(default_factory=Reasoning)
     channels: bool = False
     sampling: Parameters = Field(default_factory=dict)

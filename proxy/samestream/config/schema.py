@@ -163,6 +163,7 @@ class Switches(Section):
     drop_end_token: bool = True
     cut_stop: bool = True
     drop_resent_arguments: bool = True
+    type_arguments: bool = True
 
 
 class Images(Section):
@@ -189,6 +190,7 @@ class Settings(Section):
     force: Parameters = Field(default_factory=dict)
     drop: Texts = Field(default_factory=list)
     stop: Texts = Field(default_factory=list)
+    fit: bool = True
     trim: bool = False
     on_loop: OnLoop = "flag"
     reasoning: ReasoningAs = "auto"

@@ -134,3 +134,11 @@ def canonical(text: str) -> str:
         )
     except (ValueError, RecursionError):
         return text
+
+
+def whole_value(text: str) -> Any:
+    """As `value_at`, for a value that is all of the text."""
+    value, end = value_at(text := text.strip(), 0)
+    if end < len(text):
+        raise ValueError("text after the value")
+    return value

@@ -35,6 +35,19 @@ class Raw:
     pieces: list[bytes] = field(default_factory=list)
     times: list[int] = field(default_factory=list)  # milliseconds since the request arrived
     complete: bool = False  # as far as HTTP could tell
+    starts: list[int] = field(default_factory=list)  # if there were several requests: where each later answer begins
+
+    @classmethod
+    def joined(cls, raws: list["Raw"]) -> "Raw":
+        starts = list(itertools.accumulate(len(raw.pieces) for raw in raws[:-1]))
+        pieces, times = [one for raw in raws for one in raw.pieces], [one for raw in raws for one in raw.times]
+        return replace(raws[-1], pieces=pieces, times=times, starts=starts)
+
+    def split(self) -> list["Raw"]:
+        """Only the last can have failed."""
+        spans = [slice(*span) for span in itertools.pairwise([0, *self.starts, len(self.pieces)])]
+        whole = [Raw(200, self.content_type, self.pieces[span], self.times[span], True) for span in spans]
+        return [*whole[:-1], replace(whole[-1], status=self.status, complete=self.complete)]
 
     def to_json(self) -> Object:
         data = b"".join(self.pieces)
@@ -43,6 +56,7 @@ class Raw:
         except UnicodeDecodeError:
             body = {"base64": base64.b64encode(data).decode()}
         head = {"status": self.status, "content_type": self.content_type, "complete": self.complete}
+        body |= {"starts": self.starts} if self.starts else {}
         return head | body | {"sizes": list(map(len, self.pieces)), "times": self.times}
 
     @classmethod
@@ -52,7 +66,8 @@ class Raw:
         cuts = [0, *itertools.accumulate(stored["sizes"][:-1]), len(data)]
         pieces = [data[start:end] for start, end in itertools.pairwise(cuts)] if data else []
         times = [int(at) for at in stored["times"]]
-        return cls(int(stored["status"]), str(stored["content_type"]), pieces, times, bool(stored["complete"]))
+        starts = [int(at) for at in stored.get("starts", ())]
+        return cls(int(stored["status"]), str(stored["content_type"]), pieces, times, bool(stored["complete"]), starts)
 
 
 @dataclass(slots=True)
@@ -85,6 +100,8 @@ class Record:
     injected: Object = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
     truncated: Object | None = None
+    fitted: list[str] = field(default_factory=list)
+    template: Object | None = None  # what was known of the chat template; absent before there was fitting
     repairs: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
     advice: str = ""
@@ -113,7 +130,10 @@ class Record:
 
     @property
     def pin_key(self) -> str:
-        return hashlib.sha256(dumps([self.fingerprint, self.backend, self.revision, self.caller])).hexdigest()[:32]
+        return self.pin_key_for(self.fingerprint)
+
+    def pin_key_for(self, fingerprint: str) -> str:
+        return hashlib.sha256(dumps([fingerprint, self.backend, self.revision, self.caller])).hexdigest()[:32]
 
     def failure(self) -> ApiError:
         """What a client gets when this exchange is repeated and has no answer."""

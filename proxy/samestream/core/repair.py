@@ -1,4 +1,4 @@
-"""The stable names of repairs and flags, as the docs, the journal and the metrics have them."""
+"""The stable names of repairs, flags and fitting rules, as the docs, the journal and the metrics have them."""
 
 from enum import StrEnum, auto
 
@@ -32,6 +32,10 @@ class Repair(StrEnum):
     rename_reasoning = auto()
     lift_reasoning = auto()
     lift_tool_calls = auto()
+    restore_answer = auto()
+    type_arguments = auto()
+    drop_doubled_call = auto()
+    drop_wrapper = auto()
     drop_end_token = auto()
     cut_stop = auto()
     trim = auto()
@@ -45,3 +49,26 @@ class Flag(StrEnum):
     empty = auto()
     truncated_prompt = auto()
     drift = auto()
+
+
+class Fit(StrEnum):
+    drop_nonce = auto()
+    set_thinking_switch = auto()
+    nearest_effort = auto()
+    narrow_tools = auto()
+    simplify_schemas = auto()
+    move_past_reasoning = auto()
+    fix_past_arguments = auto()
+    describe_tools = auto()
+    tool_turns_as_text = auto()
+    name_tool_results = auto()
+    map_call_ids = auto()
+    rename_developer = auto()
+    join_systems = auto()
+    move_late_system = auto()
+    system_to_user = auto()
+    add_assistant_turn = auto()
+    join_turns = auto()
+    add_first_turn = auto()
+    split_choices = auto()
+    lower_max_tokens = auto()

@@ -9,6 +9,8 @@ from samestream.core.jsonio import Object
 Kind = Literal["chat", "completion"]
 Sampling = Literal["deterministic", "varied", "untouched"]
 INPUT = {"chat": "messages", "completion": "prompt"}
+# Carries another protocol's wish for thinking until fitting knows the template's switch. No backend gets it.
+THINKING = "samestream_thinking"
 
 
 @dataclass(slots=True)

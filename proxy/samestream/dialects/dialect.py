@@ -9,9 +9,9 @@ from urllib.parse import quote
 from samestream.config.packs import Common, DialectPack
 from samestream.config.schema import AppMapping
 from samestream.core.errors import ApiError, bad_request
-from samestream.core.jsonio import Object
+from samestream.core.jsonio import Object, dumps
 from samestream.core.repair import Repair
-from samestream.core.request import Request
+from samestream.core.request import INPUT, Request
 from samestream.dialects.decoder import Decoder, Expected
 from samestream.dialects.openai_decoder import OpenAIDecoder
 from samestream.dialects.parameters import Spelled, spell
@@ -78,21 +78,33 @@ class Dialect:
     def _in_own_protocol(self, outgoing: Outgoing, request: Request) -> None:
         """Reshapes a request whose parameters have their names already. Other requests share the body's values."""
 
-    def encode(self, request: Request, handling: Handling, entry: Object | None = None) -> Outgoing:
+    def variant(self, kind: str, entry: Object | None) -> "Dialect":
         """`entry` is the model's in the backend's list, if it has one."""
+        return next((dialect for variant, dialect in self._variants if variant.applies(kind, entry or {})), self)
+
+    def render_body(self, model: str, params: Object) -> Object:
+        """A conversation, for the route that shows its prompt."""
+        body = {"model": model} | params | {"messages": self.shape_messages(params["messages"])}
+        if self.pack.render and self.pack.render.effort_in_kwargs and (effort := params.get("reasoning_effort")):
+            derived = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+            body["chat_template_kwargs"] = derived | params.get("chat_template_kwargs", {})
+        return body
+
+    def encode(self, request: Request, handling: Handling) -> Outgoing:
         pack, params = self.pack, request.params
         if params.get("echo") and params.get("logprobs", False) is not False and not pack.scores_prompts:
             message = f"`echo` with `logprobs` is refused: {self.name} gives wrong scores for a prompt, or none"
             raise ApiError(400, message, "unsupported_parameter", param="echo")
-        for variant, dialect in self._variants:
-            if variant.applies(request.kind, entry or {}):
-                return dialect._encode(request, handling)
         return self._encode(request, handling)
 
     def _encode(self, request: Request, handling: Handling) -> Outgoing:
         pack, chat = self.pack, request.kind == "chat"
-        if not (spelled := request.memo.get(key := (self, handling))):
-            spelled = request.memo[key] = self._without_input(request.with_input(None), handling)
+        reached = 0
+        if pack.prompt_sizes:
+            size = len(dumps([request.params[INPUT[request.kind]], request.params.get("tools")]))
+            reached = max((one for one in pack.prompt_sizes if size >= one), default=0)
+        if not (spelled := request.memo.get(key := (self, handling, reached))):
+            spelled = request.memo[key] = self._without_input(request.with_input(None), handling, reached)
         body = {"model": request.model} | spelled.body
         choices = 1 if "n" in pack.ignores else request.n
         if chat:
@@ -110,8 +122,8 @@ class Dialect:
         self._in_own_protocol(outgoing, request)
         return outgoing
 
-    def _without_input(self, request: Request, handling: Handling) -> Spelled:
-        pack, spelled = self.pack, spell(request, self.pack, self.common)
+    def _without_input(self, request: Request, handling: Handling, prompt_size: int) -> Spelled:
+        pack, spelled = self.pack, spell(request, self.pack, self.common, prompt_size)
         body = spelled.body
         if type(body.get("stop_token_ids")) is int:
             body["stop_token_ids"] = [body["stop_token_ids"]]
@@ -125,6 +137,7 @@ class Dialect:
         own_stops = handling.thinks or (request.reports_stop and not pack.names_stop)
         # A stream can be cut short; a whole answer has to be waited for.
         stream = request.stream or (request.kind == "chat" and (handling.cuts_loops or (own_stops and "stop" in body)))
+        stream &= pack.streams_logprobs_with_tools or not (body.get("tools") and body.get("logprobs"))
         body.pop("stop", None)
         withheld = handling.enforces_stops and (own_stops or (stream and not pack.stops_in_streams))
         if request.stops and not withheld:

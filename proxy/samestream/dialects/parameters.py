@@ -30,7 +30,7 @@ class Spelled:
         return True
 
 
-def spell(request: Request, pack: DialectPack, common: Common) -> Spelled:
+def spell(request: Request, pack: DialectPack, common: Common, prompt_size: int) -> Spelled:
     spelled = Spelled()
     params = dict(request.params)
     settled = set(request.dropped)  # those that get no default
@@ -65,7 +65,8 @@ def spell(request: Request, pack: DialectPack, common: Common) -> Spelled:
     managed = request.sampling != "untouched"
     settled.update(params)
     for name, spec in pack.parameters.items():
-        wanted = name in neutral or (managed and name not in settled)
+        short = not spec.neutral_below or prompt_size < spec.neutral_below
+        wanted = name in neutral or (managed and short and name not in settled)
         if wanted and spec.neutral not in (None, "omit") and not (spec.omit_when_greedy and request.greedy):
             for one in [name] if spec.send_as is None else spec.send_as:
                 spelled.put(one, spec.neutral, name not in params or name in request.ruled or name in request.assumed)

@@ -27,6 +27,7 @@ class AnswerJob(Job[Ending]):
     dialect = ""
     sent: Object | None = None
     truncated: Object | None = None
+    template: Object | None = None
     usage: Object | None = None
     dispatched: float | None = None  # when a replica took the latest attempt
     flawless = False  # the answer is complete and has no flag
@@ -35,6 +36,7 @@ class AnswerJob(Job[Ending]):
         self.answer = answer
         self.injected: Object = {}
         self.ignored: list[str] = []
+        self.fitted: list[str] = []
 
     def raw_so_far(self) -> Raw | None:
         return None

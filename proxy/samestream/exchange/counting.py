@@ -1,15 +1,18 @@
-"""/v1/messages/count_tokens. Counts are recorded, so that they can be given offline too."""
+"""Counts a request's input tokens. Counts are recorded, so that they can be given offline too."""
 
 import time
 from typing import Any
 
-from samestream.apis import messages
+from samestream.apis import responses
+from samestream.apis.base import Api
 from samestream.core import jsonio
 from samestream.core.errors import ApiError
 from samestream.core.events import Ending
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
 from samestream.exchange.answer import Answer, AnswerJob
+from samestream.exchange.client import Incoming
+from samestream.exchange.gateway import Gateway
 from samestream.exchange.generation import Generation
 from samestream.exchange.operation import Conclusion, Operation, Parsed
 from samestream.policy.fingerprint import masked, relay_form
@@ -20,8 +23,11 @@ from samestream.upstream.tokenizer import RemoteTokenizer
 class TokenCount(Operation):
     """Its output is one item: the response."""
 
+    def __init__(self, gateway: Gateway, incoming: Incoming, api: Api) -> None:
+        super().__init__(gateway, incoming)
+        self.chat = Generation(gateway, incoming, api)
+
     async def parse(self) -> Parsed:
-        self.chat = Generation(self.gateway, self.incoming, messages.API)
         self.parsed = await self.chat.parse()
         self.parsed.sampling, self.parsed.ignored = "", []  # nothing is generated
         return self.parsed
@@ -55,9 +61,12 @@ class _CountJob(AnswerJob):
             raise ApiError(400, message, "count_unsupported")
         if plan.settings.images:
             await self._chat.gateway.equalize_images(plan.request, plan.settings.images)
+        fitted = await attempts.backend.templates.fit(plan, dialect, client, len(self._chat.incoming.body))
+        self._params, self.fitted = fitted.plan.request.params, fitted.changes
         self._tokenizer = RemoteTokenizer(attempts.backend, dialect, client, plan.request.model, "count_tokens")
 
     async def send(self, new_connection: bool) -> Ending:
-        count = await self._tokenizer.count_chat(self._chat.plan.request.params)
-        self.answer.publish([{"input_tokens": count}], time.monotonic())
+        count = await self._tokenizer.count_chat(self._params)
+        kind = {"object": "response.input_tokens"} if self._chat.incoming.path == responses.COUNT_PATH else {}
+        self.answer.publish([kind | {"input_tokens": count}], time.monotonic())
         return Ending()

@@ -8,6 +8,7 @@ import asyncio
 import time
 import zlib
 from collections.abc import Awaitable, Iterable
+from dataclasses import replace
 from urllib.parse import quote
 
 from samestream.core.errors import as_api_error
@@ -84,12 +85,20 @@ class Exchange:
     async def _from_recording(self, answer: Answer) -> Ending:
         gateway = self._gateway
         assert gateway.offline
-        recording = await gateway.offline.next_outcome(self._operation.recording_query(self.record.fingerprint))
+        query = self._operation.recording_query(self.record.fingerprint)
+        recording = await gateway.offline.next_outcome(
+            replace(query, former=await self._operation.former_fingerprint())
+        )
         return await answer.play(recording, self._operation.replay, paced=gateway.config.offline.pace == "recorded")
 
     async def _from_pin(self, answer: Answer, backend: Backend, key: str) -> Ending:
-        assert self._gateway.pins
-        if pinned := await self._gateway.pins.find(key):
+        pins = self._gateway.pins
+        assert pins
+        pinned = await pins.find(key)
+        if not pinned and (former := await self._operation.former_fingerprint()):
+            older = await pins.find(self.record.pin_key_for(former))
+            pinned = older if older and not older.template else None
+        if pinned:
             return await answer.play(pinned, self._operation.replay, paced=False)
         return await self._from_backend(answer, backend)
 
@@ -123,12 +132,14 @@ class Exchange:
             record.source, record.recording = "journal", played.id
             record.backend, record.dialect, record.truncated = played.backend, played.dialect, played.truncated
             record.injected, ignored = played.injected, played.ignored
+            record.fitted, record.template = played.fitted, played.template
         elif answer and (job := answer.job) and (attempts := answer.attempts):
             record.backend, record.revision = attempts.backend.name, attempts.backend.config.revision
             record.retries = attempts.retries
             record.fallback_from = attempts.fallback_from.name if attempts.fallback_from else ""
             record.dialect, record.truncated = job.dialect, job.truncated
             record.injected, ignored = job.injected, job.ignored
+            record.fitted, record.template = job.fitted, job.template
         else:
             return
         record.ignored = list(dict.fromkeys(self._operation.parsed.ignored + ignored))
@@ -146,6 +157,7 @@ class Exchange:
             "x-samestream-fallback": record.fallback_from and backend,
             "x-samestream-dialect": _header_list([record.dialect]),
             "x-samestream-injected": _header_list(record.injected),
+            "x-samestream-fitted": ",".join(record.fitted) and _header_list(record.fitted),
             "x-samestream-ignored": _header_list(record.ignored),
         }
         if record.truncated:

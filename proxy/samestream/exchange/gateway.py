@@ -65,7 +65,7 @@ class Gateway:
         self.router = Router(self.backends)
         # Nothing can fail from here on, so a refused reload changes nothing.
         for name, backend in self.backends.items():
-            backend.configure(config, dialects)
+            backend.configure(config, dialects, setup.packs)
             self.metrics.expect(name)
         for name, backend in before.items():
             if self.backends.get(name) is not backend:
@@ -164,6 +164,7 @@ class Gateway:
             code=error and error.code,
             fault=error and error.fault,
             seconds=record.timings["total"],
+            fitted=record.fitted,
             repairs=record.repairs,
             flags=record.flags,
             advice=record.advice,

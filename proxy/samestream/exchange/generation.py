@@ -1,41 +1,29 @@
 """Chat, completions, Responses and Messages."""
 
-import contextlib
-import itertools
-from collections.abc import Coroutine
 from dataclasses import replace
 from typing import Any
 
-from samestream.apis import openai
+from samestream.apis import openai, responses
 from samestream.apis.base import Api, Encoder, read_body
 from samestream.core import jsonio
 from samestream.core.answer import answer_hash, gather
-from samestream.core.errors import ApiError, Retry, as_api_error
+from samestream.core.errors import as_api_error
 from samestream.core.events import Deltas, Ending
 from samestream.core.jsonio import Object
 from samestream.core.pictures import names_outside_media
 from samestream.core.record import Record
-from samestream.core.repair import Flag
-from samestream.core.request import Request
+from samestream.core.request import THINKING, Request
 from samestream.core.tasks import offload
-from samestream.dialects.dialect import Dialect, Outgoing
 from samestream.exchange.answer import Answer, AnswerJob
 from samestream.exchange.client import Incoming
-from samestream.exchange.forwarding import Forwarding
 from samestream.exchange.gateway import Gateway
+from samestream.exchange.generation_job import GenerationJob
 from samestream.exchange.models import PLACEHOLDER, only_model
 from samestream.exchange.operation import Conclusion, Operation, Parsed
 from samestream.policy.fingerprint import canonical, fingerprint, masked
 from samestream.policy.plan import Plan
-from samestream.repairs.loops import NAN_ADVICE
-from samestream.stream.pipeline import Pipeline, encode
+from samestream.policy.thinking import thinking_wanted
 from samestream.stream.recorded import recorded_answer
-from samestream.upstream.attempts import Attempts
-from samestream.upstream.call import Message
-from samestream.upstream.connection import Origin
-from samestream.upstream.pool import Placement
-from samestream.upstream.tokenizer import RemoteTokenizer
-from samestream.upstream.truncation import Truncation
 
 _PREVIEW = 80
 
@@ -63,10 +51,11 @@ class Generation(Operation):
             chat, meant = chat | {"model": model}, replace(meant, model=model)
         if translation:
             meant.reports_stop = translation.reports_stop
-            wants_switch = translation.thinking is not None and "chat_template_kwargs" not in meant.params
-            thinking = bool(translation.thinking)
-            if wants_switch and (switch := gateway.policy.thinking_switch(meant.model, thinking, api.path, headers)):
-                chat["chat_template_kwargs"] = meant.params["chat_template_kwargs"] = switch
+            if translation.thinking is not None and "chat_template_kwargs" not in meant.params:
+                fields = gateway.policy.thinking_fields(meant.model, translation.thinking, api.path, headers)
+                if THINKING not in fields or thinking_wanted(meant.params, "") != translation.thinking:
+                    chat |= fields
+                    meant.params |= fields
         self.plan = plan = await offload(size, gateway.policy.plan, meant, api.path, headers)
         request = plan.request
         self.parsed = parsed = Parsed(body, self._asked.model, request.model, plan.rules, plan.settings)
@@ -80,7 +69,10 @@ class Generation(Operation):
         return parsed
 
     def _new_encoder(self, api: Api) -> Encoder:
-        return api.encoder(self._asked, self.id, int(self.started), self.parsed.body)
+        body = (
+            responses.with_sampling(self.parsed.body, self.plan.request.params) if api.refers_to else self.parsed.body
+        )
+        return api.encoder(self._asked, self.id, int(self.started), body)
 
     async def fingerprints(self) -> tuple[str, str]:
         request = self.plan.request
@@ -99,13 +91,25 @@ class Generation(Operation):
         asked = openai.parse(recorded.asked, recorded.kind)
         plan = self.gateway.policy.plan(asked, self.incoming.path, self.incoming.headers)
         form = canonical(plan.request, plan.settings, self.gateway.common)
-        return masked(form, plan.settings.ignore), fingerprint(form) == (recorded.unmasked or recorded.fingerprint)
+        former = plan.former_request()
+        forms = [form, canonical(former, plan.settings, self.gateway.common)] if former else [form]
+        return masked(form, plan.settings.ignore), (recorded.unmasked or recorded.fingerprint) in map(
+            fingerprint, forms
+        )
+
+    async def former_fingerprint(self) -> str:
+        if not (former := self.plan.former_request()):
+            return ""
+        settings, common = self.plan.settings, self.gateway.common
+        return await offload(
+            len(self.incoming.body), lambda: fingerprint(masked(canonical(former, settings, common), settings.ignore))
+        )
 
     def replay(self, recording: Record) -> tuple[list[Any], Ending]:
         return recorded_answer(recording, self.gateway.common)
 
     def job(self, answer: Answer) -> AnswerJob:
-        return _GenerationJob(answer, self.incoming, self.plan, self.gateway.config.limits.event)
+        return GenerationJob(answer, self.incoming, self.plan, self.gateway.config.limits.event)
 
     def _conclude(self, output: list[Any], ending: Ending | None, begun: bool) -> Conclusion:
         deltas, encoder = Deltas(output).joined(), self._encoder
@@ -144,96 +148,3 @@ def _preview(request: Request) -> str:
     if isinstance(last, list):
         last = next((part["text"] for part in last if isinstance(part, dict) and "text" in part), "")
     return last[:_PREVIEW] if isinstance(last, str) else ""
-
-
-class _GenerationJob(Forwarding):
-    _outgoing: Outgoing
-    _pipeline: Pipeline | None = None
-
-    def __init__(self, answer: Answer, incoming: Incoming, plan: Plan, longest_event: int) -> None:
-        super().__init__(answer, incoming)
-        self._plan = plan
-        self._longest_event = longest_event
-
-    async def _prepare(self, attempts: Attempts, placement: Placement) -> None:
-        backend, client, plan = attempts.backend, self._incoming.headers, self._plan
-        self._pipeline, self._working, self.sent = None, False, None
-        fallback = attempts.fallback_from and attempts.fallback_from.config.fallback
-        request, model = plan.request, fallback and fallback.model
-        if model or plan.settings.truncate:  # a copy, because each backend counts and cuts for itself
-            request = replace(request, params=dict(request.params), model=model or request.model)
-            plan = replace(plan, request=request)
-        dialect = await backend.identify(client)
-        self._headers, self.dialect = backend.credentials.headers(client), dialect.name
-        self._dialect = dialect = await backend.surveyed(dialect, self._headers)
-        backend.hosting.check_model(request.model)
-        entry = await backend.model_entry(request.model, dialect, client)
-        if plan.settings.truncate:
-            await self._truncate(plan, dialect)
-        self._text_rules = plan.text
-        self._outgoing = outgoing = await offload(len(self._incoming.body), encode, plan, dialect, entry)
-        self.sent, self.injected, self.ignored = outgoing.body, outgoing.injected, outgoing.ignored
-        if len(backend.pool.replicas) > 1 and request.kind == "chat":
-            # Every later turn repeats the messages before the first answer.
-            messages = request.params["messages"]
-            opening = list(itertools.takewhile(lambda message: message["role"] != "assistant", messages))
-            placement.conversation = hash(await offload(len(self._incoming.body), jsonio.dumps, opening))
-            placement.continues = len(opening) < len(messages)
-
-    async def _truncate(self, plan: Plan, dialect: Dialect) -> None:
-        assert plan.settings.truncate
-        tokenizer = RemoteTokenizer(self._backend, dialect, self._incoming.headers, plan.request.model, "`truncate`")
-        self.truncated = await Truncation(plan.settings.truncate, tokenizer).apply(plan.request)
-        if plan.text.echoed:
-            plan.text = replace(plan.text, echoed=plan.request.prompts)
-
-    async def begin(self, attempts: Attempts) -> None:
-        await super().begin(attempts)
-        if self._outgoing.before:
-            self._working = True
-            await self._backend.run(self._outgoing.before, self._headers, self.replica)
-
-    def _new_reader(self) -> Pipeline:
-        self._pipeline = Pipeline(self._dialect, self._outgoing.expected, self._text_rules, self._longest_event)
-        return self._pipeline
-
-    async def _message(self) -> Message:
-        outgoing = self._outgoing
-        body = (
-            await offload(len(self._incoming.body), jsonio.dumps, outgoing.body) if outgoing.method == "POST" else b""
-        )
-        return Message(outgoing.method, outgoing.path, self._headers, body)
-
-    async def send(self, new_connection: bool) -> Ending:
-        outgoing = self._outgoing
-        try:
-            ending = await super().send(new_connection)
-        except ApiError as error:
-            if self.raw.status in (404, 405) and outgoing.other_path:
-                outgoing.path, outgoing.other_path, error.retry = outgoing.other_path, None, Retry.now
-            raise
-        assert self._pipeline
-        all_choices = len(ending.finishes) >= outgoing.expected.choices or self._pipeline.decoder.done
-        self.flawless = all_choices and not self._pipeline.notes.flags
-        return ending
-
-    def _follow_up(self, replica: Origin) -> Coroutine[Any, Any, None] | None:
-        abort, after = self._outgoing.abort if self._working else None, self._outgoing.after
-        backend, headers = self._backend, self._headers
-
-        async def follow_up() -> None:
-            if abort:
-                with contextlib.suppress(ApiError):
-                    await backend.fetch(Message("POST", abort[0], headers, jsonio.dumps(abort[1])), replica, False)
-            if after:
-                await backend.run(after, headers, replica)
-
-        return follow_up() if abort or after else None
-
-    def repairs(self) -> list[str]:
-        return sorted(self._pipeline.notes.repairs) if self._pipeline else []
-
-    def flags(self) -> tuple[list[str], str]:
-        flags = self._pipeline.notes.flags if self._pipeline else set()
-        advice = NAN_ADVICE if Flag.nan_logits in flags else ""
-        return sorted(flags | {Flag.truncated_prompt} if self.truncated else flags), advice

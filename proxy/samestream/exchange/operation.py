@@ -77,6 +77,10 @@ class Operation(ABC):
         """The fingerprint, and the one before `ignore` if that applied."""
         return await offload(len(self.incoming.body), self._fingerprints) if self.recorded else ("", "")
 
+    async def former_fingerprint(self) -> str:
+        """The one that releases without fitting gave this request, if that is another."""
+        return ""
+
     def _fingerprints(self) -> tuple[str, str]:
         self._form, _ = self._form_of(Record(self.id, resolved=self.parsed.resolved, sent=self.parsed.sent))
         return fingerprint(self._form), ""

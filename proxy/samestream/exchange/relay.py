@@ -12,6 +12,7 @@ from aiohttp.base_protocol import BaseProtocol
 from aiohttp.http import HttpProcessingError
 
 from samestream.apis.base import read_body
+from samestream.apis.embeddings import Base64Vectors
 from samestream.config.packs import Common
 from samestream.core import jsonio
 from samestream.core.errors import ApiError
@@ -47,7 +48,7 @@ class Relay(Operation):
 
     streamed = True
     keeps_output = False
-    encode = staticmethod(b"".join)
+    _vectors: Base64Vectors | None = None
 
     async def parse(self) -> Parsed:
         """Finds the model, and puts the backend's name for it in its place."""
@@ -71,6 +72,9 @@ class Relay(Operation):
             parsed.sent = body | {"model": parsed.backend_model}
             data = await offload(len(data), jsonio.dumps, parsed.sent)
         self._message = Message(incoming.method, target, {}, data, kind)
+        if incoming.path == "/v1/embeddings" and body and body.get("encoding_format") == "base64":
+            self._vectors = Base64Vectors()
+        self.encode = self._vectors.encode if self._vectors else b"".join
         return parsed
 
     def _form_of(self, recorded: Record) -> tuple[jsonio.Object, bool]:
@@ -98,7 +102,8 @@ class Relay(Operation):
         return job.raw.status, job.raw.content_type or "application/octet-stream", returned
 
     def _conclude(self, output: list[Any], ending: Ending | None, begun: bool) -> Conclusion:
-        return Conclusion(ending.error if ending else None)
+        error = ending.error if ending else None
+        return Conclusion(error, self._vectors.held if self._vectors and not error else b"")
 
 
 async def _model_field(body: bytes, content_type: str) -> slice | None:

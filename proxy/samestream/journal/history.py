@@ -1,6 +1,7 @@
 """Finds the exchanges that a request refers to, among its caller's own."""
 
 import asyncio
+import hashlib
 from collections.abc import Mapping
 
 from cachetools import FIFOCache
@@ -17,6 +18,11 @@ from samestream.journal.store import Store
 _REMEMBERED = 1000
 
 
+def deletion_id(exchange_id: str) -> str:
+    """That of the record which says that a client has deleted this exchange's response."""
+    return hashlib.sha256(f"deleted {exchange_id}".encode(errors="replace")).hexdigest()[:24]
+
+
 class PastExchanges:
     def __init__(self, reader: Reader, config: Config) -> None:
         self._reader = reader
@@ -31,7 +37,10 @@ class PastExchanges:
         """`wanted` says for each id whether its request is needed too."""
 
         def look(store: Store) -> dict[str, Record]:
-            found = (self._unwritten.get(one) or store.exchange(one, requests) for one, requests in wanted.items())
+            def load(exchange_id: str, requests: bool) -> Record | None:
+                return self._unwritten.get(exchange_id) or store.exchange(exchange_id, requests)
+
+            found = (load(one, requests) for one, requests in wanted.items() if not load(deletion_id(one), False))
             return {one.id: one for one in found if one and one.path == path and self._may_use(one, key_name, caller)}
 
         try:

@@ -30,6 +30,7 @@ class RecordingQuery:
     form_of: Callable[[Record], tuple[Object, bool]]
     backend: str | None = None
     key_name: str = ""  # with keys of its own, the proxy shows a caller only that caller's recordings
+    former: str = ""  # its fingerprint in releases without fitting, if that is another
 
     def may_see(self, record: Record) -> bool:
         return not self.key_name or record.key_name == self.key_name
@@ -72,7 +73,8 @@ class Offline:
         if self._file_changes != store.database.file_changes:  # the positions were those of another file
             self._file_changes, self._known = store.database.file_changes, {}
         if key not in self._known:
-            seqs = _of_backend(store, store.outcomes(query.fingerprint), query) or _search(store, query)
+            seqs = _of_backend(store, store.outcomes(query.fingerprint), query)
+            seqs = seqs or _from_before_fitting(store, query) or _search(store, query)
             self._known[key] = _Outcomes(seqs)
         outcomes = self._known[key]
         record = store.load(outcomes.seqs[min(next(outcomes.uses), len(outcomes.seqs) - 1)], bodies=True)
@@ -95,6 +97,11 @@ def _of_backend(store: Store, seqs: list[int], query: RecordingQuery) -> list[in
         and query.backend in (None, record.backend)
         and (record.error or {}).get("code") != "queue_full"
     ]
+
+
+def _from_before_fitting(store: Store, query: RecordingQuery) -> list[int]:
+    seqs = _of_backend(store, store.outcomes(query.former), query) if query.former else []
+    return [seq for seq in seqs if (record := store.load(seq, bodies=False)) and not record.template]
 
 
 def _family(path: str) -> str:

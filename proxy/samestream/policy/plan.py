@@ -5,7 +5,7 @@ import operator
 import threading
 import typing
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
 
@@ -14,9 +14,11 @@ from samestream.config.packs import PLAIN_MODEL, ModelPack
 from samestream.config.schema import Limits, Settings
 from samestream.core.errors import ApiError, bad_request
 from samestream.core.jsonio import Object, dumps
-from samestream.core.request import INPUT, Request, Sampling
+from samestream.core.request import INPUT, THINKING, Request, Sampling
+from samestream.policy.nonce import without_nonce
 from samestream.policy.rulebook import Rulebook
 from samestream.policy.sampling import assumed_values
+from samestream.policy.thinking import thinks
 from samestream.repairs.rules import TextRules
 
 _LONGEST_MODEL_NAME = 1024
@@ -34,9 +36,17 @@ class Plan:
     settings: Settings
     text: TextRules
     thinks: bool
+    had_nonce: list[Object] | None = None  # the messages as they were, if a nonce has been taken out
 
     def with_input(self, value: object) -> "Plan":
         return Plan(self.request.with_input(value), self.rules, self.settings, self.text, self.thinks)
+
+    def former_request(self) -> Request | None:
+        """The request as releases without fitting took its fingerprint, if that is another."""
+        if not (self.had_nonce or THINKING in self.request.params):
+            return None
+        params = {name: value for name, value in self.request.params.items() if name != THINKING}
+        return replace(self.request, params=params | {"messages": self.had_nonce or params["messages"]}, memo={})
 
     def ruled_values(self) -> Object:
         request = self.request
@@ -60,6 +70,14 @@ class Policy:
         self._lock = threading.Lock()  # large requests are planned on other threads
 
     def plan(self, asked: Request, path: str, headers: Mapping[str, str]) -> Plan:
+        plan = self._plan(asked, path, headers)
+        if asked.kind == "chat" and plan.settings.fit:
+            messages = plan.request.params["messages"]
+            if (cleaned := without_nonce(messages)) is not messages:
+                plan.request.params["messages"], plan.had_nonce = cleaned, messages
+        return plan
+
+    def _plan(self, asked: Request, path: str, headers: Mapping[str, str]) -> Plan:
         """An app sends the same parameters and tools with ever new messages, so plans are made once and reused."""
         if len(asked.model) > _LONGEST_MODEL_NAME:
             raise bad_request(f"`model` is longer than {_LONGEST_MODEL_NAME} characters", "model")
@@ -90,13 +108,15 @@ class Policy:
         assumed = assumed_values(request.params, request.sampling, pack.sampling, self._common.seed)
         request.assumed = frozenset(assumed) - request.dropped
         request.params |= {name: value for name, value in assumed.items() if name in request.assumed}
-        thinks = _thinks(request, pack)
-        return Plan(request, rules, settings, _text_rules(request, settings, pack, thinks), thinks)
+        thinking = request.kind == "chat" and thinks(request.params, pack.reasoning)
+        return Plan(request, rules, settings, _text_rules(request, settings, pack, thinking), thinking)
 
-    def thinking_switch(self, model: str, wanted: bool, path: str, headers: Mapping[str, str]) -> Object:
-        """The `chat_template_kwargs` that turn this model's thinking on or off, if it has a switch and needs it."""
+    def thinking_fields(self, model: str, wanted: bool, path: str, headers: Mapping[str, str]) -> Object:
+        """The fields of a chat that turn this model's thinking on or off."""
         reasoning = self._pack(self.rulebook.settings_for(model, path, headers), model).reasoning
-        return {reasoning.switch: wanted} if reasoning.switch and wanted != reasoning.on_by_default else {}
+        if not reasoning.switch:
+            return {THINKING: wanted}
+        return {"chat_template_kwargs": {reasoning.switch: wanted}} if wanted != reasoning.on_by_default else {}
 
     def _canonical(self, params: Object, spelling: dict[str, str]) -> Object:
         aliases = self._common.aliases
@@ -154,17 +174,7 @@ def _check_limits(request: Request, limits: Limits) -> None:
     raise ApiError(400, f"`{name}` {problem}", "limit_exceeded", param=name)
 
 
-def _thinks(request: Request, pack: ModelPack) -> bool:
-    reasoning = pack.reasoning
-    if request.kind != "chat" or not (reasoning.thinks or reasoning.opened_by_template):
-        return False
-    for options in (request.params.get("chat_template_kwargs"), request.params):
-        if isinstance(options, dict) and isinstance(options.get(reasoning.switch), bool):
-            return bool(options[reasoning.switch])
-    return reasoning.on_by_default
-
-
-def _text_rules(request: Request, settings: Settings, pack: ModelPack, thinks: bool) -> TextRules:
+def _text_rules(request: Request, settings: Settings, pack: ModelPack, thinking: bool) -> TextRules:
     params, chat = request.params, request.kind == "chat"
     enforced = settings.repairs.cut_stop and not any(params.get(name) for name in _KEEPS_STOP_TEXT)
     return TextRules(
@@ -175,7 +185,8 @@ def _text_rules(request: Request, settings: Settings, pack: ModelPack, thinks: b
         tools=request.offered_tools() if chat else {},
         forced_call=isinstance(params.get("tool_choice"), dict),
         constrained=request.constrained,
-        starts_in_reasoning=thinks and pack.reasoning.opened_by_template and not request.constrained,
+        starts_in_reasoning=thinking and pack.reasoning.opened_by_template,
+        streamed=request.stream,
         n=request.n,
         echoed=request.prompts if not chat and params.get("echo") else (),
     )

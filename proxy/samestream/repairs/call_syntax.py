@@ -1,6 +1,7 @@
 """Parsers for the ways in which models write a tool call. Each raises ValueError for text that is not one."""
 
 import ast
+import contextlib
 import json
 import re
 import warnings
@@ -8,7 +9,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from samestream.config.packs import CallFormat
-from samestream.core.jsonio import value_at
+from samestream.core.jsonio import value_at, whole_value
+from samestream.repairs.argument_syntax import as_object, from_bare_keys, from_json, from_tags
+from samestream.repairs.schemas import Schema, typed
 
 Tools = Mapping[str, Any]
 Parsed = Iterator[tuple[str, str]]  # a name, and the arguments as JSON
@@ -18,15 +21,8 @@ _BETWEEN_CALLS = re.compile(r"\s*[,;]?\s*")
 _MEMBER = re.compile(r'\s*("(?:[^"\\]|\\.)*")\s*:\s*')
 _JSON_STARTS = ('{"name":"{name}"', '{"arguments":', '{"parameters":', '{"type":"function"', '{"function":', '{"id":')
 _CALL_KEYS = {"name", "arguments", "parameters", "type", "id"}
-_PYTHON_TYPES = {"integer": int, "number": int | float, "boolean": bool, "array": list, "object": dict}
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 _LONGEST_PYTHON = 1_000_000  # Python's parser needs about a hundred times the text's size in memory
-
-
-def _json(text: str) -> Any:
-    value, end = value_at(text, _skip(_GAP, text, 0))
-    if text[end:].strip():
-        raise ValueError("text after the value")
-    return value
 
 
 def openings(form: CallFormat, tools: Tools) -> list[str]:
@@ -34,15 +30,24 @@ def openings(form: CallFormat, tools: Tools) -> list[str]:
     starts = form.starts or (
         ["[{name}("] if form.syntax == "python" else [*_JSON_STARTS, *("[" + start for start in _JSON_STARTS)]
     )
+    starts = [fence + start for fence in ("```", "```json") for start in starts] if form.fenced else starts
     filled = (start.replace("{name}", name) for start in starts for name in (tools if "{name}" in start else [""]))
     return ["".join(start.split()) for start in filled]
 
 
-def parse_calls(form: CallFormat, text: str, tools: Tools) -> list[tuple[str, str]]:
-    """The calls that make up all of `text`; none unless it parses and each of them is offered."""
-    parser = {"json": _json_calls, "python": _python_calls, "pattern": _pattern_calls}[form.syntax]
+def parse_calls(form: CallFormat, text: str, tools: Tools, strict: bool = False) -> list[tuple[str, str]]:
+    """The calls that make up all of `text`; none unless it parses and each of them is offered.
+
+    If `strict`, the last value has to have its closing tag.
+    """
+    text = text.strip()
     try:
-        calls = list(parser(form, text.strip(), tools))
+        if form.syntax == "pattern":
+            calls = [_pattern_call(form, call, tools, strict) for call in _tiling(form.call, text)]
+        elif form.syntax == "python":
+            calls = list(_python_calls(text))
+        else:
+            calls = list(_json_calls(form, fenced[1] if form.fenced and (fenced := _FENCED.fullmatch(text)) else text))
     except (ValueError, RecursionError):
         return []
     return calls if all(name in tools for name, _ in calls) else []
@@ -60,21 +65,13 @@ def _members(text: str) -> dict[str, str]:
     members, at = {}, 1
     while key := _MEMBER.match(text, at):
         end = value_at(text, key.end())[1]
-        members[_json(key[1])] = text[key.end() : end]
+        members[whole_value(key[1])] = text[key.end() : end]
         at = _skip(_GAP, text, end) + 1
     return members
 
 
-def _arguments(text: str) -> str:
-    value = _json(text)
-    if isinstance(value, str):
-        text, value = value, _json(value)
-    if not isinstance(value, dict):
-        raise ValueError("the arguments are not an object")
-    return text.strip()
-
-
-def _json_calls(form: CallFormat, text: str, tools: Tools) -> Parsed:
+def _json_calls(form: CallFormat, text: str) -> Parsed:
+    text = text.strip()
     if text.startswith("[") and text.endswith("]"):
         text = text[1:-1].strip()
     at = 0
@@ -83,16 +80,16 @@ def _json_calls(form: CallFormat, text: str, tools: Tools) -> Parsed:
         members = _members(text[at:end])
         if "function" in members and members.keys() <= {"function", "type", "id"}:
             members = _members(members["function"])
-        name = _json(members.get("name", "null"))
+        name = whole_value(members.get("name", "null"))
         arguments = members.get("arguments", members.get("parameters"))
         # With no marker around it, anything but the exact shape of a call is ordinary JSON.
         if not isinstance(name, str) or not members.keys() <= _CALL_KEYS or not (form.open or arguments):
             raise ValueError("not a call")
-        yield name, "{}" if arguments in (None, "null") else _arguments(arguments or "")
+        yield name, "{}" if arguments in (None, "null") else from_json(arguments or "")
         at = _skip(_BETWEEN_CALLS, text, end)
 
 
-def _python_calls(form: CallFormat, text: str, tools: Tools) -> Parsed:
+def _python_calls(text: str) -> Parsed:
     if len(text) > _LONGEST_PYTHON:
         raise ValueError("too long")
     try:
@@ -109,7 +106,7 @@ def _python_calls(form: CallFormat, text: str, tools: Tools) -> Parsed:
 
 def _literal(node: ast.expr) -> Any:
     if isinstance(node, ast.Name):  # true, false and null, as in JSON
-        return _json(node.id)
+        return whole_value(node.id)
     return ast.literal_eval(node)
 
 
@@ -124,59 +121,38 @@ def _tiling(pattern: re.Pattern[str] | None, text: str) -> Iterator[re.Match[str
         at = _skip(_GAP, text, found.end())
 
 
-def _pattern_calls(form: CallFormat, text: str, tools: Tools) -> Parsed:
-    for call in _tiling(form.call, text):
-        name, body = (call["name"] or "").strip(), call["body"] or ""
-        if not form.parameter:
-            yield name, _arguments(body)
-            continue
-        members = []
-        for found in _tiling(form.parameter, body):
-            key, value = (found["key"] or "").strip(), found["value"] or ""
-            types = {"string"} if found.groupdict().get("string") == "true" else _types(tools.get(name), key)
-            if found.groupdict().get("string") == "false":
-                types = set()
-            members.append(f"{json.dumps(key, ensure_ascii=False)}: {_typed(value, types)}")
-        yield name, "{" + ", ".join(members) + "}"
+def _pattern_call(form: CallFormat, call: re.Match[str], tools: Tools, strict: bool) -> tuple[str, str]:
+    name, body = (call["name"] or "").strip(), call["body"] or ""
+    schema = Schema(tools.get(name))
+    if form.arguments == "bare_keys":
+        return name, from_bare_keys(body, form.delimiter)
+    if form.arguments == "tags":
+        return name, from_tags(body, form.delimiter, schema)
+    if not form.parameter:
+        return name, from_json(body)
+    members, unclosed = [], False
+    for found in _tiling(form.parameter, body):
+        groups, key, value = (
+            found.groupdict(),
+            schema.key_written_as((found["key"] or "").strip()),
+            found["value"] or "",
+        )
+        if (unclosed := groups.get("unclosed") is not None) and form.open and form.open in value:
+            raise ValueError("a value holds another call, and its end cannot be told")
+        stated = {"true": "string", "false": "any"}.get(groups.get("string") or "", groups.get("type"))
+        members.append((key, typed(value, {stated} if stated else schema.member(key).types)))
+    if strict and unclosed:
+        raise ValueError("the last value may go on")
+    return name, as_object(members)
 
 
-def _types(schema: Any, key: str) -> set[str]:
-    """The JSON types that a tool's schema allows for one parameter; none if it does not say."""
-    properties = schema.get("properties") if isinstance(schema, dict) else None
-    waiting, seen, types = [properties.get(key) if isinstance(properties, dict) else None], set(), set()
-    while waiting:
-        part = waiting.pop()
-        if isinstance(part, str):
-            types.add(part)
-        elif isinstance(part, list):
-            waiting += part
-        elif isinstance(part, dict) and id(part) not in seen:
-            seen.add(id(part))
-            waiting += [part.get(word) for word in ("type", "anyOf", "oneOf", "allOf")]
-            waiting.append(_referred(schema, part.get("$ref")))
-            if isinstance(part.get("enum"), list) and all(isinstance(item, str) for item in part["enum"]):
-                types.add("string")
-    return types
-
-
-def _referred(schema: Any, reference: Any) -> Any:
-    if not isinstance(reference, str):
-        return None
-    for step in reference.split("/")[1:]:
-        schema = schema.get(step) if isinstance(schema, dict) else None
-    return schema
-
-
-def _typed(text: str, types: set[str]) -> str:
-    """An untyped value as JSON. What does not fit the schema stays a string, for the tool to refuse."""
-    written = {"True": "true", "False": "false", "None": "null"}.get(text.strip(), text.strip())
-    if types != {"string"}:
-        try:
-            value = _json(written)
-        except ValueError:
-            pass
-        else:
-            allowed = (isinstance(value, _PYTHON_TYPES[name]) for name in types if name in _PYTHON_TYPES)
-            if "string" not in types or any(allowed) or (value is None and "null" in types):
-                return written
-    return json.dumps(text, ensure_ascii=False)
+def whole_calls_before_cut(form: CallFormat, text: str, tools: Tools) -> tuple[list[tuple[str, str]], int]:
+    """The calls that more text follows, and where the last of them ends."""
+    calls, end = [], 0
+    with contextlib.suppress(ValueError, RecursionError):
+        for found in _tiling(form.call, text):
+            if not text[found.end() :].strip() or (call := _pattern_call(form, found, tools, True))[0] not in tools:
+                break
+            calls.append(call)
+            end = found.end()
+    return calls, end

@@ -4,6 +4,7 @@ No single field settles which call a piece belongs to, so the state of the argum
 """
 
 import contextlib
+import re
 import secrets
 import string
 
@@ -14,6 +15,9 @@ from samestream.core.repair import Repair
 from samestream.repairs.jsonscan import JsonScanner
 from samestream.repairs.rules import TextRules
 from samestream.repairs.stage import Bypass, Progress, Stage
+
+_MARKERS = re.compile(r"<[^<>]*>|\[[A-Z_/]+\]|:\d+$|\s+")
+_CHANNEL = re.compile(r"(?:commentary|analysis)?(?:json)?$")
 
 
 class _Tracked:
@@ -68,6 +72,8 @@ class CallIdentity(Stage):
         return call.first.legacy and not self._rules.tools
 
     def call(self, piece: Call) -> None:
+        if piece.name and self._rules.tools and piece.name not in self._rules.tools:
+            piece.name = self._without_markers(piece.name)
         if self._doubtful:
             self._resolve_doubt(
                 ids_change=bool(piece.id)
@@ -78,6 +84,17 @@ class CallIdentity(Stage):
             self._doubtful = piece, call
         else:
             self._take(piece, None if piece.whole else self._owner(piece))
+
+    def _without_markers(self, name: str) -> str | None:
+        """The offered tool that a name spells once the markers glued to it are gone. Nothing, if it is only those."""
+        words = [word.removeprefix("functions.") for word in _MARKERS.split(name) if word]
+        if self._rules.pack.channels:
+            words = [word if word in self._rules.tools else _CHANNEL.sub("", word) for word in words]
+        offered = {word for word in words if word in self._rules.tools}
+        if len(offered) == 1 or (name.startswith("<") and not any(words) and self._calls):
+            self.repaired(Repair.fix_call_name)
+            return offered.pop() if offered else None
+        return name
 
     def _in_doubt(self, piece: Call) -> _Tracked | None:
         """The call that this piece either nests an object in, under a new id, or runs beside under the same index."""
@@ -248,6 +265,7 @@ class CallIdentity(Stage):
         if call.index is None:
             piece.index = call.index = len(self._ids)
             piece.id, piece.name = self._unique_id(call.first, piece.legacy), call.name
+            piece.lifted = call.first.lifted
         elif not (piece.arguments or piece.extra):
             return
         self.after.call(piece)

@@ -1,7 +1,10 @@
 """Which stages a choice needs, and in which order."""
 
+from samestream.repairs.argument_types import ArgumentTypes
+from samestream.repairs.bare_channels import BareChannels
 from samestream.repairs.calls import CallIdentity
 from samestream.repairs.channels import Channels
+from samestream.repairs.doubled_calls import DoubledCalls
 from samestream.repairs.echo import Echo
 from samestream.repairs.end_tokens import EndTokens
 from samestream.repairs.loops import LoopGuard
@@ -9,8 +12,10 @@ from samestream.repairs.rules import TextRules
 from samestream.repairs.spacing import Spacing
 from samestream.repairs.stage import Progress, Stage
 from samestream.repairs.stops import Stops
-from samestream.repairs.text_calls import TextCalls
+from samestream.repairs.text_calls import ReasoningCalls, TextCalls
 from samestream.repairs.thinking import DropReasoning, InlineReasoning, Thinking
+from samestream.repairs.unmarked_answer import UnmarkedAnswer
+from samestream.repairs.wrappers import Wrappers
 
 
 def build_chain(rules: TextRules, index: int, output: Stage, progress: Progress) -> Stage:
@@ -18,7 +23,13 @@ def build_chain(rules: TextRules, index: int, output: Stage, progress: Progress)
     settings, switches, pack = rules.settings, rules.settings.repairs, rules.pack
     lifts_calls = bool(rules.tools) and switches.lift_tool_calls
 
-    stage: Stage = CallIdentity(output, progress, rules)
+    bare_calls = not (rules.constrained or pack.channels)  # or JSON without a marker is an ordinary answer
+    formats = [form for form in pack.tool_calls if form.open or bare_calls] if lifts_calls else []
+
+    stage = DoubledCalls(output, progress) if lifts_calls else output
+    if rules.tools and switches.type_arguments:
+        stage = ArgumentTypes(stage, progress, rules.tools)
+    stage = CallIdentity(stage, progress, rules)
     if settings.reasoning == "inline":
         stage = InlineReasoning(stage, progress)
     elif settings.reasoning == "drop":
@@ -28,13 +39,19 @@ def build_chain(rules: TextRules, index: int, output: Stage, progress: Progress)
     if rules.stops:
         # A stop can turn a token in mid-answer into the last one.
         stage = Stops(EndTokens(stage, progress, rules.end_tokens), progress, rules.stops)
+    if rules.chat and pack.wrappers and switches.drop_end_token:
+        stage = Wrappers(stage, progress, pack.wrappers)
     if lifts_calls:
-        formats = [form for form in pack.tool_calls if form.open or not rules.constrained]
         stage = TextCalls(stage, progress, formats, rules.tools, rules.stops)
+    if rules.starts_in_reasoning and switches.lift_reasoning:
+        stage = UnmarkedAnswer(stage, progress, rules.streamed)
+    if lifts_calls:
+        stage = ReasoningCalls(stage, progress, formats, rules.tools)
     if rules.chat and pack.channels:
         stage = Channels(stage, progress, rules)
+        stage = BareChannels(stage, progress) if switches.lift_reasoning else stage
     elif rules.chat and switches.lift_reasoning:
-        stage = Thinking(stage, progress, pack.reasoning, rules.starts_in_reasoning)
+        stage = Thinking(stage, progress, rules)
     stage = LoopGuard(EndTokens(stage, progress, rules.end_tokens), progress, settings.on_loop)
     if rules.echoed:
         stage = Echo(stage, progress, rules.echoed[index // rules.n % len(rules.echoed)], output)

@@ -10,7 +10,8 @@ from samestream.core.events import Call
 from samestream.core.jsonio import dumps
 from samestream.core.repair import Repair
 from samestream.repairs.call_syntax import parse_calls
-from samestream.repairs.markers import markers
+from samestream.repairs.jsonscan import JsonScanner
+from samestream.repairs.markers import Markers, markers
 from samestream.repairs.rules import TextRules
 from samestream.repairs.stage import Bypass, Progress, Stage
 
@@ -30,6 +31,7 @@ class Channels(Stage):
         self._tail = ""
         self._heading = ""
         self._held: list[str] = []  # a message that may be a call
+        self._scanner = JsonScanner()
 
     def allows(self, bypass: Bypass) -> bool:
         if bypass.channel != "content" or self._state != self._message:
@@ -74,15 +76,23 @@ class Channels(Stage):
         return ""
 
     def _message(self, text: str) -> str:
-        if found := _ENDS.find(text):
+        ends = self._ends()
+        if found := ends.find(text):
             at, marker = found
             self._route(text[:at])
+            if self._scanner.in_string:
+                self._route(marker)
+                return text[at + len(marker) :]
             self._end_message(marker, True)
             return text[at + len(marker) :]
-        held = _ENDS.tail(text)
+        held = ends.tail(text)
         self._route(text[:held])
         self._tail = text[held:]
         return ""
+
+    def _ends(self) -> Markers:
+        """Reasoning that names the marker of a call goes on."""
+        return markers("<|end|>", "<|return|>") if self._kind() == "reasoning" else _ENDS
 
     def _kind(self) -> str:
         if recipient := _RECIPIENT.search(self._heading):
@@ -92,12 +102,15 @@ class Channels(Stage):
         return "reasoning" if "<|channel|>analysis" in self._heading else "content"
 
     def _route(self, text: str) -> None:
+        if self._kind() == "call":
+            self._scanner.feed(text)
         if text:
             targets = {"call": self._held.append, "reasoning": self.after.reasoning}
             targets.get(self._kind(), self.after.content)(text)
 
     def _end_message(self, marker: str, complete: bool) -> None:
         body, self._held, self._state = "".join(self._held), [], self._header
+        self._scanner = JsonScanner()
         if self._kind() == "other":
             self.emit(marker)
         elif self._kind() == "call":

@@ -15,7 +15,9 @@ _FAILURE = re.compile("(?i)error|fail|abort|cancel|interrupt|time.?out|exception
 
 
 class Normalizer:
-    def __init__(self, rules: TextRules, notes: Notes, finish_reasons: Mapping[str, str], expected: int) -> None:
+    def __init__(
+        self, rules: TextRules, notes: Notes, finish_reasons: Mapping[str, str], expected: int, first_index: int = 0
+    ) -> None:
         self.error: ApiError | None = None
         self.settled = False  # a rule has ended a choice, and no other is open: the backend is not needed any more
         self.choices: dict[int, Choice] = {}
@@ -23,6 +25,7 @@ class Normalizer:
         self._notes = notes
         self._finish_reasons = finish_reasons
         self._expected = expected
+        self._first_index = first_index
         self._ended: set[int] = set()
         self._any_cut = False
 
@@ -48,7 +51,7 @@ class Normalizer:
         `lost`: the connection failed, which does not matter once every choice has finished.
         """
         if done and not self.choices:
-            self._new_choice(0)
+            self._new_choice(self._first_index)
         error = self._error(done, failure, lost)
         choices = [choice for _, choice in sorted(self.choices.items())]
         tails = [tail for choice in choices if (tail := choice.close(not error))]

@@ -19,6 +19,7 @@ class TextRules:
     forced_call: bool = False  # `tool_choice` names one function
     constrained: bool = False  # the answer is JSON by request, so it is no bare call
     starts_in_reasoning: bool = False
+    streamed: bool = True  # to the client
     n: int = 1
     echoed: Sequence[Any] = ()  # the prompts, if the answer repeats them
     end_tokens: Markers = field(init=False)

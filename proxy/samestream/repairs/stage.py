@@ -24,6 +24,7 @@ class Progress:
     cut: str | None = None  # the finish, once a stage has ended the choice early
     stop: str | None = None  # the stop string that ended it
     error: ApiError | None = None
+    unmarked: bool = False  # its text counts as reasoning, although the model has written no tag
 
 
 @dataclass(slots=True)

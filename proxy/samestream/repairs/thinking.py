@@ -6,16 +6,21 @@ from samestream.config.packs import Reasoning
 from samestream.core.events import Call
 from samestream.core.repair import Repair
 from samestream.repairs.markers import Edges, markers
+from samestream.repairs.rules import TextRules
 from samestream.repairs.stage import Bypass, Progress, Stage
+
+_USUAL_TAGS = Reasoning()
 
 
 class Thinking(Stage):
     """Goes through `_before`, `_inside` and `_behind` the block, then steps aside."""
 
-    def __init__(self, after: Stage, progress: Progress, tags: Reasoning, opened: bool) -> None:
+    def __init__(self, after: Stage, progress: Progress, rules: TextRules) -> None:
         super().__init__(after, progress)
-        self._tags = tags
-        self._opened = opened  # the chat template wrote the opening tag
+        self._tags = rules.pack.reasoning
+        self._opened = rules.starts_in_reasoning  # the chat template wrote the opening tag
+        # What shows that the answer has begun without any thinking.
+        self._answers = (*rules.pack.wrappers, *("{", "[") * rules.constrained)
         self._edges = Edges(at_start=False)
         self._tail = ""
         self._state: Callable[[str], None] = self._before
@@ -43,6 +48,7 @@ class Thinking(Stage):
         if self._state == self._before and not (self._opened and self._tail):
             self._give_up()
         elif held := self._edges.release() + self._tail:
+            self.progress.unmarked |= self._state == self._before
             self.after.reasoning(held)
         self.after.close(complete)
 
@@ -52,12 +58,17 @@ class Thinking(Stage):
             self._edges.feed(text[: len(text) - len(rest)])
             text = rest
         self._tail += text
-        if self._tail.startswith(self._tags.open):
-            self._enter(self._tail.removeprefix(self._tags.open))
-        elif self._tags.open.startswith(self._tail):
+        begun, own = self._tail, self._tags
+        if tags := next((tags for tags in (own, _USUAL_TAGS) if begun.startswith(tags.open)), None):
+            self._tags = tags
+            self._enter(begun.removeprefix(tags.open))
+        elif begun.startswith(own.close):
+            self._enter(begun)
+        elif any(tag.startswith(begun) for tag in (own.open, own.close, _USUAL_TAGS.open, *self._answers)):
             return
-        elif self._opened:
-            self._enter(self._tail)
+        elif self._opened and not begun.startswith(self._answers):
+            self.progress.unmarked = True
+            self._enter(begun)
         else:
             self._give_up()
 
@@ -75,7 +86,7 @@ class Thinking(Stage):
             self.after.reasoning(thought)
         if closed:
             self._edges.restart()
-            self._state = self._behind
+            self._state, self.progress.unmarked = self._behind, False
             self._behind(rest)
 
     def _behind(self, text: str) -> None:

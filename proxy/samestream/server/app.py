@@ -3,16 +3,18 @@
 import functools
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
-from samestream.apis import APIS, messages, openai
+from samestream.apis import APIS, messages, models, openai, responses
 from samestream.config.load import Setup
+from samestream.core import jsonio
 from samestream.core.errors import ApiError, as_api_error, unavailable
+from samestream.core.jsonio import Object
 from samestream.core.record import new_id
 from samestream.core.text import one_line
-from samestream.exchange.client import Incoming
+from samestream.exchange.client import Incoming, Responder
 from samestream.exchange.counting import TokenCount
 from samestream.exchange.exchange import Exchange
 from samestream.exchange.gateway import Gateway
@@ -20,6 +22,7 @@ from samestream.exchange.generation import Generation
 from samestream.exchange.models import describe_model, list_models
 from samestream.exchange.operation import Operation
 from samestream.exchange.relay import RELAYED, Relay
+from samestream.exchange.responses import PAST_RESPONSE, delete_response, read_response
 from samestream.server.access import Access
 from samestream.server.admin import Admin, Route
 from samestream.server.bodies import Bodies
@@ -29,6 +32,7 @@ from samestream.upstream.credentials import PEER
 
 _SANE_ID = re.compile(r"[\w.:/=+@-]{1,128}", re.ASCII)
 _MODEL = "/v1/models/"
+_BY_START = {_MODEL: _MODEL, f"{PAST_RESPONSE}resp_": PAST_RESPONSE}  # routes that end in an id
 
 
 class App:
@@ -44,9 +48,14 @@ class App:
         self._routes: dict[tuple[str, str], Route] = {
             **{("POST", path): self._exchange(functools.partial(Generation, api=api)) for path, api in APIS.items()},
             **dict.fromkeys(RELAYED, self._relay),
-            ("POST", messages.COUNT_PATH): self._exchange(TokenCount),
-            **{(method, "/v1/models"): self._models for method in ("GET", "HEAD")},
-            **{(method, _MODEL): self._model for method in ("GET", "HEAD")},
+            **{
+                ("POST", one.COUNT_PATH): self._exchange(functools.partial(TokenCount, api=one.API))
+                for one in (messages, responses)
+            },
+            ("GET", PAST_RESPONSE): self._json(read_response),
+            ("DELETE", PAST_RESPONSE): self._json(delete_response),
+            **{(method, "/v1/models"): self._json(_models) for method in ("GET", "HEAD")},
+            **{(method, _MODEL): self._json(_model) for method in ("GET", "HEAD")},
         }
         # These need no key.
         self._open_routes = self._admin.routes | {
@@ -68,7 +77,8 @@ class App:
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         incoming, client = _accept(request, self.traffic)
-        key = (request.method, _MODEL if incoming.path.startswith(_MODEL) else incoming.path)
+        if (key := (request.method, incoming.path)) not in self._routes:
+            key = (key[0], next((route for start, route in _BY_START.items() if key[1].startswith(start)), key[1]))
         incoming.route = key[1] if key in self._routes else ""
         self.traffic.busy.add(request.protocol)
         try:
@@ -122,16 +132,25 @@ class App:
     def _exchange(self, operation: Callable[[Gateway, Incoming], Operation]) -> Route:
         return lambda incoming, client: Exchange(operation(self.gateway, incoming), client).run()
 
-    async def _models(self, incoming: Incoming, client: HttpResponder) -> None:
-        await client.send_json({"object": "list", "data": await list_models(self.gateway, incoming.headers)})
+    def _json(self, find: Callable[[Gateway, Incoming], Awaitable[Object]]) -> Route:
+        async def route(incoming: Incoming, client: Responder) -> None:
+            await client.send(200, "application/json", jsonio.dumps(await find(self.gateway, incoming)))
 
-    async def _model(self, incoming: Incoming, client: HttpResponder) -> None:
-        await client.send_json(await describe_model(self.gateway, incoming.path.removeprefix(_MODEL), incoming.headers))
+        return route
 
     async def _cluster_auth(self, incoming: Incoming, client: HttpResponder) -> None:
         # Xinference's client sends its key only after `true`, and accepts `true` when it has no key.
         forwarded = any(backend.credentials.forwarded for backend in self.gateway.backends.values())
         await client.send_json({"auth": self.gateway.config.auth.required or forwarded})
+
+
+async def _models(gateway: Gateway, incoming: Incoming) -> Object:
+    return models.listing(await list_models(gateway, incoming.headers), incoming.headers)
+
+
+async def _model(gateway: Gateway, incoming: Incoming) -> Object:
+    entry = await describe_model(gateway, incoming.path.removeprefix(_MODEL), incoming.headers)
+    return models.for_client(entry, incoming.headers)
 
 
 def _accept(request: web.BaseRequest, traffic: Traffic) -> tuple[Incoming, HttpResponder]:

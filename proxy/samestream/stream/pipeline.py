@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping
 
 from samestream.core.errors import ApiError
 from samestream.core.events import Delta, Ending, Output, TokenKind, merged
-from samestream.core.jsonio import Object
 from samestream.dialects.decoder import Expected
 from samestream.dialects.dialect import Dialect, Handling, Outgoing
 from samestream.policy.plan import Plan
@@ -21,10 +20,10 @@ from samestream.repairs.stage import Notes
 from samestream.stream.template import Template
 
 
-def encode(plan: Plan, dialect: Dialect, entry: Object | None = None) -> Outgoing:
-    """The request for a backend, given what the pipeline will do to its answer. `entry` is the model's in its list."""
+def encode(plan: Plan, dialect: Dialect) -> Outgoing:
+    """The request for a backend, given what the pipeline will do to its answer."""
     enforces_stops = bool(plan.text.stops) and not plan.text.echoed
-    return dialect.encode(plan.request, Handling(enforces_stops, plan.thinks, plan.settings.on_loop != "flag"), entry)
+    return dialect.encode(plan.request, Handling(enforces_stops, plan.thinks, plan.settings.on_loop != "flag"))
 
 
 @functools.lru_cache(256)
@@ -36,10 +35,14 @@ class Pipeline:
     _kind: TokenKind  # in which tokens leave the short cut
     _trigger: Callable[[str], object]  # finds what a stage has to see
 
-    def __init__(self, dialect: Dialect, expected: Expected, rules: TextRules, max_event: int) -> None:
+    def __init__(
+        self, dialect: Dialect, expected: Expected, rules: TextRules, max_event: int, first_index: int = 0
+    ) -> None:
+        """`first_index` is added to the backend's choice indexes."""
+        self._first_index = first_index
         self.notes = Notes()
         self.decoder = dialect.decoder(expected, self.notes.repairs, max_event)
-        self._normalizer = Normalizer(rules, self.notes, dialect.finish_reasons, expected.choices)
+        self._normalizer = Normalizer(rules, self.notes, dialect.finish_reasons, expected.choices, first_index)
         self.producing = False  # the backend has sent output, though it may all be held back
         self.ended = False  # no more bytes are needed
         self.satisfied = False  # no more bytes are needed, except for the usage
@@ -68,7 +71,7 @@ class Pipeline:
         if len(events := self.decoder.split(data)) > 1:
             return [item for event in events for item in self.feed(event, at)]
         self._catch_up()
-        deltas = self.decoder.feed(data)
+        deltas = self._renumbered(self.decoder.feed(data))
         self._template = Template.of(data, deltas[0]) if self.decoder.repeatable else None
         for delta in deltas:
             delta.at = at
@@ -79,7 +82,7 @@ class Pipeline:
         """Returns what was held back, and the ending. `lost` says why the bytes stopped, unless they came to an end."""
         self._catch_up()
         decoder, normalizer = self.decoder, self._normalizer
-        deltas = [] if normalizer.error else normalizer.feed(decoder.close(lost is not None))
+        deltas = [] if normalizer.error else normalizer.feed(self._renumbered(decoder.close(lost is not None)))
         tails, ending = normalizer.close(decoder.done, decoder.failure, lost)
         for delta in (deltas := deltas + tails):
             delta.at = at
@@ -88,6 +91,11 @@ class Pipeline:
             last = ending.finishes[-1]
             last.in_chunk = merged(last.in_chunk, decoder.spare)
         return [*deltas], ending
+
+    def _renumbered(self, deltas: list[Delta]) -> list[Delta]:
+        for delta in deltas if self._first_index else ():
+            delta.index += self._first_index
+        return deltas
 
     def _repair(self, deltas: list[Delta]) -> Output:
         output: Output = [*self._normalizer.feed(deltas)]

@@ -1,5 +1,6 @@
 """Running a recorded request, or a recorded raw answer, again."""
 
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,8 +15,11 @@ from samestream.core.jsonio import Object
 from samestream.core.record import Raw, Record
 from samestream.dialects.decoder import Expected
 from samestream.dialects.protocols import dialect_named
+from samestream.policy.fitting import fit
+from samestream.policy.fitting.reading import read_with
 from samestream.policy.plan import Policy
 from samestream.stream.pipeline import Pipeline
+from samestream.stream.series import Series
 
 _EVENT = re.compile(rb".*?(?:\n\n|\r\n\r\n|\n(?=\{)|\Z)", re.DOTALL)
 
@@ -58,12 +62,17 @@ class Rerun:
         asked = openai.parse(body, record.kind)
         plan = policy.plan(asked, record.path, {"x-samestream-sampling": record.sampling})
         dialect = dialect_named(record.dialect, setup.packs)
+        text, known = fit(plan, dialect.pack, setup.packs).plan.text, record.template or {}
+        if known.get("source") == "backend" and not plan.settings.pack:
+            pack = setup.packs.models.get(str(known.get("pack")), text.pack)
+            text = read_with(text, pack, str(known.get("opens", "")), setup.packs)
         chat = asked.kind == "chat"
-        choices = asked.n * (1 if chat else len(asked.prompts))
+        choices = 1 if raw.starts else asked.n * (1 if chat else len(asked.prompts))
         expected = Expected(
             chat, bool(sent.get("stream")), sent.get("model", ""), choices, dialect.pack.done_needs_finish, sent
         )
-        self._pipeline = Pipeline(dialect, expected, plan.text, setup.config.limits.event)
+        self._new_pipeline = functools.partial(Pipeline, dialect, expected, text, setup.config.limits.event)
+        self._series = Series(asked.n)
         self.encoder = api.encoder(replace(asked, model=record.model), record.id, int(record.started), body)
 
     @classmethod
@@ -75,7 +84,17 @@ class Rerun:
         return cls(record, raw, then, Policy(then), ruled_body(record))
 
     def steps(self) -> Iterator[EventStep]:
-        pipeline, raw = self._pipeline, self._raw
+        for index, raw in enumerate(raws := self._raw.split()):
+            *steps, last = self._steps(pipeline := self._new_pipeline(index), raw)
+            yield from steps
+            assert last.ending
+            is_last = index == len(raws) - 1 or last.ending.error
+            yield replace(last, ending=self._series.ending(last.ending) if is_last else None)
+            self._series.add(last.ending, raw, pipeline.notes)
+            if is_last:
+                return
+
+    def _steps(self, pipeline: Pipeline, raw: Raw) -> Iterator[EventStep]:
         repairs = pipeline.notes.repairs
         pipeline.begin(raw.status, {"content-type": raw.content_type})
         at = 0
@@ -99,5 +118,5 @@ class Rerun:
             error=ending.error.to_json() if ending.error else None,
             response=self.encoder.whole(choices, ending.usage) if choices else None,
             repairs=sorted({repair for step in steps for repair in step.repairs}),
-            flags=sorted(self._pipeline.notes.flags),
+            flags=sorted(self._series.notes.flags),
         )

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from samestream import __version__
 from samestream.core.errors import ApiError
 from samestream.core.record import Record
-from samestream.core.repair import Flag, Repair
+from samestream.core.repair import Fit, Flag, Repair
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 # The buckets of OpenTelemetry's gen_ai.server.* metrics.
@@ -56,6 +56,7 @@ class Metrics:
         self._rejections = counter("queue_rejections", "Requests refused by a full queue.", "backend")
         self._tokens = counter("tokens", "Tokens, as backends counted them.", *each, "type")
         self._repairs = counter("repairs", "Answers that needed a repair.", "repair")
+        self._fitted = counter("fitted_requests", "Requests that this fitting rule changed.", "rule")
         self._injected = counter("injected_defaults", "Requests that were given this parameter.", "parameter")
         self._degenerate = counter("degenerate_outputs", "Answers that looped or were empty.", "kind")
         self._lookups = counter("journal_lookups", "Requests in pin or offline mode.", "result")
@@ -73,6 +74,7 @@ class Metrics:
         # A series that appears only with its first event hides that event from rate().
         for series, values in (
             (self._repairs, tuple(Repair)),
+            (self._fitted, tuple(Fit)),
             (self._degenerate, _DEGENERATE),
             (self._reloads, ("ok", "error")),
             (self._lookups, ("hit", "miss")),
@@ -146,6 +148,8 @@ class Metrics:
 
     def _observe_generation(self, record: Record, model: str, backend: str, streamed: bool) -> None:
         timings = record.timings
+        for name in record.fitted:
+            self._fitted(name).inc()
         for name in record.injected:
             self._injected(name).inc()
         if "queued" in timings:

@@ -41,7 +41,13 @@ async def examine(
     rules = [
         Rule.model_validate({"backend": "own"}),
         Rule.model_validate(
-            {"match": {"header": DIRECT}, "backend": "direct", "sampling": "untouched", "repairs": unrepaired}
+            {
+                "match": {"header": DIRECT},
+                "backend": "direct",
+                "sampling": "untouched",
+                "repairs": unrepaired,
+                "fit": False,
+            }
         ),
     ]
     async with local_proxy(setup, {"own": own}, [], None) as gateway:

@@ -104,6 +104,14 @@ class Examination:
         details = {"kept": "the stop text stays in the answer", "leaks": "the start of a stop string is streamed"}
         return Check(result, f"{details.get(result, 'the answer did not end there')}; samestream cuts it", True)
 
+    async def template(self) -> Check:
+        """Whatever a template refuses, fitting makes up for. So none of it is a fault."""
+        known = (await self._ask(_OPEN, max_tokens=1)).template or {}
+        details = [f"pack {known['pack']}"] if known else []
+        details += [f"the prompt opens {known['opens']}"] if "opens" in known else []
+        details += [f"fitted for: {', '.join(known['refuses'])}"] if known.get("refuses") else []
+        return Check("learned" if known.get("source") == "backend" else "assumed", "; ".join(details))
+
     async def n(self) -> Check:
         record = await self._ask(_OPEN, True, n=2, temperature=1, max_tokens=2)
         return _refusal(record) or (Check("works") if len(said(record)) == 2 else Check("ignored", fault=True))
@@ -184,6 +192,7 @@ class Examination:
 
 CHECKS = (
     "repairs",
+    "template",
     "seed",
     "stop",
     "n",

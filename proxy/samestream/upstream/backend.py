@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from samestream.config.packs import PLAIN_DIALECT
+from samestream.config.packs import PLAIN_DIALECT, Packs
 from samestream.config.schema import BackendConfig, Config
 from samestream.core.errors import ApiError, bad_answer
 from samestream.core.jsonio import Object
@@ -27,6 +27,7 @@ from samestream.upstream.health import watch_replicas
 from samestream.upstream.hosting import Hosting, address_of
 from samestream.upstream.pool import Pool
 from samestream.upstream.scripts import run_script
+from samestream.upstream.templates import Templates
 
 LISTING_SECONDS = 4  # the longest that a client waits for one backend's model list
 _RELIST_SECONDS = 30
@@ -41,6 +42,7 @@ class Backend:
         self.pool = Pool(name, [Origin(address_of(url), own.ca_file) for url in own.url], own.max_queue)
         self.hosting = Hosting(own)
         self.credentials = Credentials(own, self.pool.replicas[0].basic_auth, self.hosting.is_space)
+        self.templates = Templates(self)
         self.models: dict[str, Object] = {}  # the entries that it last listed, by name
         self.dialect: Dialect | None = None
         # By default a failure is tried again only where there is another replica to try.
@@ -51,13 +53,14 @@ class Backend:
         self._detecting: asyncio.Task[Dialect] | None = None
         self._listing: asyncio.Task[list[Object]] | None = None
 
-    def configure(self, config: Config, dialects: Mapping[str, Dialect]) -> None:
+    def configure(self, config: Config, dialects: Mapping[str, Dialect], packs: Packs) -> None:
         """Takes on the settings that all backends share, at the start and after a reload."""
         self.timeouts = config.timeouts
         self.short_timeouts = config.timeouts.model_copy(update={"first_output": config.timeouts.connect})
         self.hosting.timeouts = self.short_timeouts
         self.longest_answer = config.limits.answer
-        self._dialects = dialects
+        self._dialects, self.templates.packs = dialects, packs
+        self.templates.forget()
         self._proxy_checks_keys = config.auth.required
         self._use(dialects.get(self.dialect.name if self.dialect else self.config.dialect))
 
@@ -78,6 +81,7 @@ class Backend:
     def report(self, origin: Origin, error: ApiError | None) -> None:
         """How a request on a replica ended."""
         self.pool.report(origin, error)
+        origin.restarts += bool(error and error.code in ("backend_unreachable", "backend_connection_lost"))
         if error and error.code == "backend_unreachable" and all(one.ejected for one in self.pool.replicas):
             # Whatever answers there next may be another server.
             self._use(self._dialects.get(self.config.dialect))

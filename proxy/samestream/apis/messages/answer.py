@@ -17,6 +17,11 @@ _ERROR_TYPES = {
     503: "overloaded_error",
     504: "timeout_error",
 }
+_TOO_LONG = "prompt is too long"
+_NEVER_KNOWN = dict.fromkeys(
+    ("cache_creation", "inference_geo", "output_tokens_details", "server_tool_use", "service_tier")
+)
+_NO_DETAILS = {"stop_details": None, "container": None}
 _CUT_SHORT = {"length": "max_tokens", "content_filter": "refusal"}
 _TEXT_DELTA = ("text_delta", "text")
 _DELTAS = {"reasoning": ("thinking_delta", "thinking"), "call": ("input_json_delta", "partial_json")}
@@ -25,7 +30,10 @@ _DELTAS = {"reasoning": ("thinking_delta", "thinking"), "call": ("input_json_del
 def error_body(error: ApiError) -> Object:
     kind = _ERROR_TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
     details = {"details": {"error_code": error.code}} if error.code else {}
-    body = {"type": "error", "error": {"type": kind, "message": error.message} | details}
+    # Claude Code compacts its conversation when it reads these words.
+    overflow = error.code == "context_length_exceeded" and not error.message.startswith(_TOO_LONG)
+    message = f"{_TOO_LONG}: {error.message}" if overflow else error.message
+    body = {"type": "error", "error": {"type": kind, "message": message} | details}
     return body | {"partial": error.partial} if error.partial else body
 
 
@@ -34,17 +42,24 @@ def _input(arguments: str) -> Object | None:
 
 
 def _usage(usage: Object | None) -> Object:
-    """The protocol has no way to say unknown."""
+    """The protocol has no way to say that a total is unknown. Its `input_tokens` leaves out the cached ones."""
     counts = usage or {}
-    return {"input_tokens": counts.get("prompt_tokens", 0), "output_tokens": counts.get("completion_tokens", 0)}
+    prompt, details = counts.get("prompt_tokens", 0), counts.get("prompt_tokens_details")
+    cached = details.get("cached_tokens") if type(details) is dict else None
+    cached = cached if type(cached) is int and 0 <= cached <= prompt else None
+    totals = {"input_tokens": prompt - (cached or 0), "output_tokens": counts.get("completion_tokens", 0)}
+    cache = {"cache_read_input_tokens": cached, "cache_creation_input_tokens": None if cached is None else 0}
+    return totals | cache | _NEVER_KNOWN
 
 
 def _content(block: Block, text: str, arguments: Object | None) -> Object:
     if block.kind == "reasoning":
         return {"type": "thinking", "thinking": text, "signature": ""}
     if block.kind == "call" and arguments is not None:
-        return {"type": "tool_use", "id": block.call.id, "name": block.call.name, "input": arguments}
-    return {"type": "text", "text": text}  # also a call that was cut off: with an empty input, it might be run
+        call = {"id": block.call.id, "name": block.call.name, "input": arguments, "caller": {"type": "direct"}}
+        return {"type": "tool_use"} | call
+    # A call that was cut off is text too: with an empty input, it might be run.
+    return {"type": "text", "text": text, "citations": None}
 
 
 class MessagesEncoder(BlockEncoder):
@@ -69,7 +84,7 @@ class MessagesEncoder(BlockEncoder):
         if ending.error:
             return self._advance(ended=True) + self.failure(ending.error)
         stop = self._stop(ending.finishes[0], self._blocks)
-        closing = named_event("message_delta", {"delta": stop, "usage": _usage(ending.usage)})
+        closing = named_event("message_delta", {"delta": stop | _NO_DETAILS, "usage": _usage(ending.usage)})
         return self._close_all(whole=True) + closing + named_event("message_stop", {})
 
     def failure(self, error: ApiError) -> bytes:
@@ -80,7 +95,11 @@ class MessagesEncoder(BlockEncoder):
 
     def _message(self, content: list[Object], usage: Object | None) -> Object:
         head = {"id": f"msg_{self._id}", "type": "message", "role": "assistant", "model": self._request.model}
-        return head | {"content": content, "stop_reason": None, "stop_sequence": None, "usage": _usage(usage)}
+        return (
+            head
+            | _NO_DETAILS
+            | {"content": content, "stop_reason": None, "stop_sequence": None, "usage": _usage(usage)}
+        )
 
     def _stop(self, last: Delta, blocks: Blocks) -> Object:
         kinds = {block.kind for block in blocks.all}

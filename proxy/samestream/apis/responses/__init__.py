@@ -5,5 +5,12 @@ from samestream.apis.openai import error_body
 from samestream.apis.responses.answer import ResponsesEncoder
 from samestream.apis.responses.history import refers_to
 from samestream.apis.responses.request import translate
+from samestream.core.jsonio import Object
 
 API = Api("/v1/responses", "chat", ResponsesEncoder, error_body, translate, refers_to)
+COUNT_PATH = "/v1/responses/input_tokens"
+
+
+def with_sampling(body: Object, chosen: Object) -> Object:
+    """A response names the temperature and top-p that applied, so the proxy's choices fill in for the client's."""
+    return body | {name: chosen[name] for name in ("temperature", "top_p") if name in chosen and body.get(name) is None}

@@ -1,26 +1,21 @@
 """An answer as a Response, or as its events."""
 
+import time
+
 from samestream.apis.base import MARK, event_json, named_event
 from samestream.apis.blocks import Block, BlockEncoder, Blocks
 from samestream.apis.fields import Fields
+from samestream.apis.responses.echo import echoed
 from samestream.apis.responses.history import item_id
 from samestream.apis.responses.tools import Toolbox, custom_input
 from samestream.core.errors import ApiError
 from samestream.core.events import Delta, Ending, TokenKind
 from samestream.core.jsonio import Object, listed
 
+_DONE = b"data: [DONE]\n\n"
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 # A block's content part: its type, and the field that holds its text.
 _PARTS = {"text": ("output_text", "text"), "reasoning": ("reasoning_text", "text"), "refusal": ("refusal", "refusal")}
-# What a response repeats of its request, and the value if the client gave none.
-_ECHOED: Object = {
-    **dict.fromkeys(("instructions", "previous_response_id", "max_output_tokens", "temperature", "top_p", "reasoning")),
-    "metadata": {},
-    "parallel_tool_calls": True,
-    "tool_choice": "auto",
-    "tools": [],
-    "text": {"format": {"type": "text"}},
-}
 
 
 def _usage(usage: Object) -> Object:
@@ -63,6 +58,7 @@ class ResponsesEncoder(BlockEncoder):
     def _prepare(self) -> None:
         super()._prepare()
         self._toolbox = Toolbox(Fields(self._body))
+        self._echoed = echoed(self._body)
         self._number = -1  # of the last event
         self._logprobs_sent = 0
 
@@ -75,7 +71,7 @@ class ResponsesEncoder(BlockEncoder):
         finish = ending.finishes[0].finish
         closing = self._close_all(whole=finish not in _INCOMPLETE)
         response = self._final(self._blocks.all, finish, ending.usage)
-        return closing + self._event(f"response.{response['status']}", response=response)
+        return closing + self._event(f"response.{response['status']}", response=response) + _DONE
 
     def keep_alive(self) -> bytes:
         # Codex does not count a comment as a sign of life.
@@ -88,7 +84,7 @@ class ResponsesEncoder(BlockEncoder):
         code = "rate_limit_exceeded" if error.status == 429 else "server_error"
         cause = {"code": error.code if error.code == "context_length_exceeded" else code, "message": error.message}
         failed = self._final(self._blocks.all, None, usage) | {"status": "failed", "error": cause}
-        return self._event("error", **flat, error=told) + self._event("response.failed", response=failed)
+        return self._event("error", **flat, error=told) + self._event("response.failed", response=failed) + _DONE
 
     def _event(self, kind: str, **fields: object) -> bytes:
         self._number += 1
@@ -108,8 +104,14 @@ class ResponsesEncoder(BlockEncoder):
 
     def _response(self, status: str) -> Object:
         head = {"id": f"resp_{self._id}", "object": "response", "created_at": self._created, "status": status}
-        rest: Object = {"model": self._request.model, "output": [], "error": None, "incomplete_details": None}
-        return head | rest | _ECHOED | Fields(self._body).only(*_ECHOED)
+        rest: Object = {
+            "model": self._request.model,
+            "output": [],
+            "error": None,
+            "incomplete_details": None,
+            "usage": None,
+        }
+        return head | {"completed_at": int(time.time()) if status == "completed" else None} | rest | self._echoed
 
     def _final(self, blocks: list[Block], finish: str | None, usage: Object | None) -> Object:
         whole = bool(finish) and finish not in _INCOMPLETE

@@ -1,0 +1,166 @@
+"""Gets a generated answer from a backend: it fits the request, sends it, and reads the answer through the repairs."""
+
+import contextlib
+import itertools
+from collections.abc import Coroutine
+from dataclasses import replace
+from typing import Any
+
+from samestream.core import jsonio
+from samestream.core.errors import ApiError, Retry
+from samestream.core.events import Ending
+from samestream.core.record import Raw
+from samestream.core.repair import Fit, Flag
+from samestream.core.request import Request
+from samestream.core.tasks import offload
+from samestream.dialects.dialect import Outgoing
+from samestream.exchange.answer import Answer
+from samestream.exchange.client import Incoming
+from samestream.exchange.forwarding import Forwarding
+from samestream.policy.fitting.ceiling import with_lower_ceiling
+from samestream.policy.fitting.choices import count_requests, single_choice
+from samestream.policy.plan import Plan
+from samestream.repairs.loops import NAN_ADVICE
+from samestream.stream.pipeline import Pipeline, encode
+from samestream.stream.series import Series
+from samestream.upstream.attempts import Attempts
+from samestream.upstream.call import Message
+from samestream.upstream.connection import Origin
+from samestream.upstream.pool import Placement
+from samestream.upstream.tokenizer import RemoteTokenizer
+from samestream.upstream.truncation import Truncation
+
+
+class GenerationJob(Forwarding):
+    _outgoing: Outgoing
+    _pipeline: Pipeline | None = None
+
+    def __init__(self, answer: Answer, incoming: Incoming, plan: Plan, longest_event: int) -> None:
+        super().__init__(answer, incoming)
+        self._asked = plan
+        self._size = len(incoming.body)
+        self._longest_event = longest_event
+        self._series = Series(1)
+
+    async def _prepare(self, attempts: Attempts, placement: Placement) -> None:
+        backend, client, plan = attempts.backend, self._incoming.headers, self._asked
+        self._pipeline, self._working, self.sent = None, False, None
+        fallback = attempts.fallback_from and attempts.fallback_from.config.fallback
+        request, model = plan.request, fallback and fallback.model
+        if model or plan.settings.truncate:  # a copy, because each backend counts and cuts for itself
+            request = replace(request, params=dict(request.params), model=model or request.model)
+            plan = replace(plan, request=request)
+        dialect = await backend.identify(client)
+        self._headers, self.dialect = backend.credentials.headers(client), dialect.name
+        dialect = await backend.surveyed(dialect, self._headers)
+        backend.hosting.check_model(request.model)
+        self._dialect = dialect = dialect.variant(
+            request.kind, await backend.model_entry(request.model, dialect, client)
+        )
+        fitted = await backend.templates.fit(plan, dialect, client, self._size)
+        self._plan, self._unfitted, self.fitted, self.template = (
+            fitted.plan,
+            fitted.ignored,
+            fitted.changes,
+            fitted.template,
+        )
+        if plan.settings.truncate:
+            await self._truncate(self._plan)
+        self._series = Series(request.n)
+        self._count = count_requests(request, dialect.pack) if plan.settings.fit else 1
+        self.fitted += [Fit.split_choices] if self._count > 1 else []
+        await self._encode(single_choice(self._plan.request, 0) if self._count > 1 else self._plan.request)
+        if len(backend.pool.replicas) > 1 and request.kind == "chat":
+            # Every later turn repeats the messages before the first answer.
+            messages = request.params["messages"]
+            opening = list(itertools.takewhile(lambda message: message["role"] != "assistant", messages))
+            placement.conversation = hash(await offload(self._size, jsonio.dumps, opening))
+            placement.continues = len(opening) < len(messages)
+
+    async def _truncate(self, plan: Plan) -> None:
+        assert plan.settings.truncate
+        client, model = self._incoming.headers, plan.request.model
+        tokenizer = RemoteTokenizer(self._backend, self._dialect, client, model, "`truncate`")
+        self.truncated = await Truncation(plan.settings.truncate, tokenizer).apply(plan.request)
+        if plan.text.echoed:
+            plan.text = replace(plan.text, echoed=plan.request.prompts)
+
+    async def _encode(self, request: Request) -> None:
+        plan = self._plan if request is self._plan.request else replace(self._plan, request=request)
+        self._request, self._outgoing = request, await offload(self._size, encode, plan, self._dialect)
+        if not self._series.endings:  # of several requests, the record has the first
+            self.sent, self.injected = self._outgoing.body, self._outgoing.injected
+            self.ignored = self._outgoing.ignored + self._unfitted
+
+    def _new_reader(self) -> Pipeline:
+        expected, first_index = self._outgoing.expected, len(self._series.endings)
+        self._pipeline = Pipeline(self._dialect, expected, self._plan.text, self._longest_event, first_index)
+        return self._pipeline
+
+    async def _message(self) -> Message:
+        outgoing = self._outgoing
+        body = await offload(self._size, jsonio.dumps, outgoing.body) if outgoing.method == "POST" else b""
+        return Message(outgoing.method, outgoing.path, self._headers, body)
+
+    async def send(self, new_connection: bool) -> Ending:
+        """Choices that are requests of their own follow each other on the same replica."""
+        series = self._series
+        while True:
+            ending = await self._send_one(new_connection)
+            assert self._pipeline
+            complete = len(ending.finishes) >= self._outgoing.expected.choices or self._pipeline.decoder.done
+            if len(series.endings) + 1 == self._count:
+                self.flawless = complete and not (self._pipeline.notes.flags or series.notes.flags)
+                if series.endings:
+                    self.answer.size += series.size
+                    ending = series.ending(ending)
+                    self.usage = ending.usage
+                return ending
+            series.add(ending, self.raw, self._pipeline.notes)
+            self.raw, self._pipeline = Raw(), None
+            if self.replica and (follow_up := self._follow_up(self.replica)):
+                await follow_up
+            await self._encode(single_choice(self._plan.request, len(series.endings)))
+
+    async def _send_one(self, new_connection: bool) -> Ending:
+        outgoing = self._outgoing
+        if before := outgoing.before:
+            self._working, outgoing.before = True, None
+            await self._backend.run(before, self._headers, self.replica)
+        try:
+            return await super().send(new_connection)
+        except ApiError as error:
+            if self.raw.status in (404, 405) and outgoing.other_path:
+                outgoing.path, outgoing.other_path, error.retry = outgoing.other_path, None, Retry.now
+            elif lowered := self._lowered(error):
+                await self._encode(lowered)
+                self.fitted, error.retry = list(dict.fromkeys([*self.fitted, Fit.lower_max_tokens])), Retry.now
+            raise
+
+    def _lowered(self, error: ApiError) -> Request | None:
+        refused = self._plan.settings.fit and self._pipeline and not self._pipeline.producing
+        return with_lower_ceiling(self._request, error, self._dialect.common) if refused else None
+
+    def _follow_up(self, replica: Origin) -> Coroutine[Any, Any, None] | None:
+        abort, after = self._outgoing.abort if self._working else None, self._outgoing.after
+        backend, headers = self._backend, self._headers
+
+        async def follow_up() -> None:
+            if abort:
+                with contextlib.suppress(ApiError):
+                    await backend.fetch(Message("POST", abort[0], headers, jsonio.dumps(abort[1])), replica, False)
+            if after:
+                await backend.run(after, headers, replica)
+
+        return follow_up() if abort or after else None
+
+    def raw_so_far(self) -> Raw | None:
+        return self._series.raw(super().raw_so_far())
+
+    def repairs(self) -> list[str]:
+        return sorted(self._series.notes.repairs.union(self._pipeline.notes.repairs if self._pipeline else ()))
+
+    def flags(self) -> tuple[list[str], str]:
+        flags = self._series.notes.flags.union(self._pipeline.notes.flags if self._pipeline else ())
+        advice = NAN_ADVICE if Flag.nan_logits in flags else ""
+        return sorted(flags | {Flag.truncated_prompt} if self.truncated else flags), advice

@@ -1,0 +1,26 @@
+"""`max_tokens` is a ceiling. A backend that refuses it only for exceeding the room left is asked for what fits."""
+
+from dataclasses import replace
+
+from samestream.config.packs import Common
+from samestream.core.errors import ApiError
+from samestream.core.request import Request
+
+
+def with_lower_ceiling(request: Request, error: ApiError, common: Common) -> Request | None:
+    """None if the error is another, or if the prompt itself is too long."""
+    asked = request.params.get("max_tokens")
+    if type(asked) not in (int, float) or error.status not in (400, 422) or not (asked := int(asked or 0)):
+        return None
+    said = {name: pattern.search(error.message) for name, pattern in common.overflow.items()}
+    counts = {name: int(next(filter(None, found.groups()))) for name, found in said.items() if found}
+    if "limit" not in counts or str(asked) not in error.message:
+        return None
+    room = counts["limit"] - counts.get("prompt", 0)
+    params = {name: value for name, value in request.params.items() if name != "max_tokens"}
+    if "prompt" in counts or request.kind != "chat":  # without a limit a chat gets the room left, a completion 16
+        room = room if room < asked or "prompt" in counts else asked // 2
+        if not 0 < room < asked:
+            return None
+        params["max_tokens"] = room
+    return replace(request, params=params, memo={})

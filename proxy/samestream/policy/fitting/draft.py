@@ -1,0 +1,87 @@
+"""A chat request while it is being fitted. Other requests share its values, so no rule edits one in place."""
+
+from collections.abc import Callable
+from typing import Any
+
+from samestream.config.packs import DialectPack, ModelPack, Takes
+from samestream.core.jsonio import Object
+from samestream.policy.fitting.template import Template
+
+
+class Draft:
+    def __init__(
+        self, params: Object, pack: ModelPack, dialect: DialectPack, takes: Takes, template: Template | None
+    ) -> None:
+        self.params = params
+        self.pack, self.dialect, self.takes, self.template = pack, dialect, takes, template
+        self.ignored: list[str] = []
+        self.messages: list[Object] = params["messages"]
+        self.roles: list[str] = [message["role"] for message in self.messages]
+
+    def replace_messages(self, messages: list[Object]) -> bool:
+        """Returns whether they differ."""
+        if changed := messages != self.messages:
+            self.messages = self.params["messages"] = messages
+            self.roles = [message["role"] for message in messages]
+        return changed
+
+    def change_each(self, role: str, change: Callable[[Object], Object]) -> bool:
+        return role in self.roles and self.replace_messages(
+            [change(message) if message["role"] == role else message for message in self.messages]
+        )
+
+    def change_calls(self, change: Callable[[Object, Object], Object]) -> bool:
+        """`change` gets each past call and its function."""
+
+        def each(message: Object) -> Object:
+            calls = [change(call, call["function"]) if has_function(call) else call for call in calls_of(message)]
+            return message | {"tool_calls": calls} if calls else message
+
+        return self.change_each("assistant", each)
+
+    @property
+    def leading_systems(self) -> int:
+        return next((at for at, role in enumerate(self.roles) if role not in ("system", "developer")), len(self.roles))
+
+
+def calls_of(message: Object) -> list[Object]:
+    return message.get("tool_calls") or []
+
+
+def has_function(call: Object) -> bool:
+    return type(call.get("function")) is dict
+
+
+def _parts(content: Any) -> list[Object]:
+    return [{"type": "text", "text": content}] if type(content) is str and content else content or []
+
+
+def joined_content(*contents: Any, separator: str = "\n\n") -> str | list[Object]:
+    """A string if all of it is text, because every template takes that."""
+    parts = [part for content in contents for part in _parts(content)]
+    if all(part.get("type") == "text" and type(part.get("text")) is str for part in parts):
+        return separator.join(part["text"] for part in parts)
+    return parts
+
+
+def joined(messages: list[Object], role: str) -> Object:
+    """One message with all that they say."""
+    whole = {key: value for message in reversed(messages) for key, value in message.items() if value}
+    for field in ("reasoning_content", "reasoning"):
+        if thoughts := [message[field] for message in messages if type(message.get(field)) is str]:
+            whole[field] = "\n\n".join(thoughts)
+    return whole | {"role": role, "content": joined_content(*(message.get("content") for message in messages))}
+
+
+def as_user_turns(messages: list[Object], converted: Callable[[Object], Object | None]) -> list[Object]:
+    """What `converted` returns a message for becomes the user's, in one turn with the user messages beside it."""
+    groups: list[list[Object]] = []
+    last_converted = False
+    for message in messages:
+        new = converted(message)
+        if groups and groups[-1][-1]["role"] == "user" and (new or (last_converted and message["role"] == "user")):
+            groups[-1].append(new | {"role": "user"} if new else message)
+        else:
+            groups.append([new | {"role": "user"} if new else message])
+        last_converted = bool(new)
+    return [joined(group, "user") if len(group) > 1 else group[0] for group in groups]

@@ -1,0 +1,9 @@
+"""A minimal user turn comes before an assistant's greeting, where the template demands that the user begins."""
+
+from samestream.policy.fitting.draft import Draft
+
+
+def add_first_turn(draft: Draft) -> bool:
+    if draft.takes.assistant_first or draft.roles[(at := draft.leading_systems) : at + 1] != ["assistant"]:
+        return False
+    return draft.replace_messages([*draft.messages[:at], {"role": "user", "content": "Hello."}, *draft.messages[at:]])

@@ -1,0 +1,113 @@
+"""What a backend has shown of a model's chat template, and the tiny conversations that show it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from samestream.config.packs import PLAIN_MODEL, ModelPack, Packs, Takes
+from samestream.core.jsonio import Object, dumps
+
+SWITCHES = ("enable_thinking", "thinking")
+_MARK = re.compile(r"PROBE[a-z]+")
+_FUNCTION = {
+    "name": "look_up",
+    "description": "PROBEtool",
+    "parameters": {
+        "type": "object",
+        "properties": {"word": {"type": "string", "description": "A word."}},
+        "required": [],
+    },
+}
+_TOOLS = [{"type": "function", "function": _FUNCTION}]
+
+
+@dataclass(frozen=True)
+class Opening:
+    """How the prompt ends for one request."""
+
+    switches: Object  # the request's thinking switches, or the nearest that the template takes
+    tag: str  # that of the thinking block which it opens, if it does
+
+
+@dataclass(frozen=True)
+class Template:
+    takes: Takes
+    family: str | None  # the pack whose markers it shows
+    switch: str
+    thinks_by_default: bool
+    opening: Opening | None = None
+
+    @classmethod
+    def read(cls, prompts: Mapping[str, str | None], packs: Packs) -> Self:
+        """`prompts` has what each of `PROBES` rendered as, or None if it was refused."""
+        shown = {name: shows(PROBES[name], prompt) for name, prompt in prompts.items()}
+        # A refusal may be the route's and not the template's, so only tools that vanish in silence are written as text.
+        shown["tools"] = prompts["tools"] is None or "PROBEtool" in prompts["tools"]
+        if not shown["tool_turns"]:
+            shown |= dict.fromkeys(("any_call_id", "user_after_tool", "system_with_tools"), True)
+            shown["tool_turns"] = shown["tools"] and prompts["tool_turns"] is None
+        takes = Takes.model_validate({name: shown[name] for name in Takes.model_fields})
+        seen = f"{prompts['plain']}{prompts['tool_turns']}"
+        families = [pack for pack in packs.models.values() if pack.detect and all(one in seen for one in pack.detect)]
+        family = max(families, key=lambda pack: (pack.pack in packs.own, len("".join(pack.detect))), default=None)
+        name = family.pack if family else None
+        for switch in SWITCHES:
+            on, off = prompts[f"{switch} True"], prompts[f"{switch} False"]
+            if on and off and on != off:
+                return cls(takes, name, switch, prompts["plain"] != off)
+        return cls(takes, name, "", True)
+
+
+def _chat(*roles: str) -> list[Object]:
+    return [{"role": role, "content": f"PROBE{'abcdefgh'[at]}"} for at, role in enumerate(roles)]
+
+
+def _tool_loop(call_id: str = "abcDEF123") -> list[Object]:
+    function = {"name": _FUNCTION["name"], "arguments": '{"word": "PROBEargument"}'}
+    return [
+        {"role": "user", "content": "PROBEquestion"},
+        {"role": "assistant", "content": "", "tool_calls": [{"id": call_id, "type": "function", "function": function}]},
+        {"role": "tool", "content": "PROBEresult", "tool_call_id": call_id, "name": _FUNCTION["name"]},
+    ]
+
+
+PROBES: dict[str, Object] = {
+    "plain": {"messages": _chat("user")},
+    "system": {"messages": _chat("system", "user")},
+    "second_system": {"messages": _chat("system", "system", "user")},
+    "late_system": {"messages": _chat("system", "user", "assistant", "system", "user")},
+    "developer": {"messages": _chat("developer", "user")},
+    "more_developer": {"messages": _chat("system", "developer", "user", "assistant", "developer", "user")},
+    "two_users": {"messages": _chat("user", "user")},
+    "two_assistants": {"messages": _chat("user", "assistant", "assistant", "user")},
+    "assistant_first": {"messages": _chat("assistant", "user")},
+    "tools": {"messages": _chat("user"), "tools": _TOOLS},
+    "tool_turns": {"messages": _tool_loop(), "tools": _TOOLS},
+    "system_with_tools": {"messages": _chat("system") + _tool_loop(), "tools": _TOOLS},
+    "any_call_id": {"messages": _tool_loop("call_0123456789abcdef"), "tools": _TOOLS},
+    "user_after_tool": {"messages": _tool_loop() + _chat("user"), "tools": _TOOLS},
+    **{
+        f"{switch} {value}": {"messages": _chat("user"), "chat_template_kwargs": {switch: value}}
+        for switch in SWITCHES
+        for value in (True, False)
+    },
+}
+
+
+def shows(probe: Object, prompt: str | None) -> bool:
+    return prompt is not None and all(mark in prompt for mark in _MARK.findall(dumps(probe["messages"]).decode()))
+
+
+def opened_tag(prompt: str, packs: Packs) -> str:
+    tags = {pack.reasoning.open for pack in packs.models.values()}
+    return max((tag for tag in tags if prompt.rstrip().endswith(tag)), key=len, default="")
+
+
+def model_pack(named: ModelPack, template: Template | None, packs: Packs) -> ModelPack:
+    """The pack chosen by name, unless the template shows the markers of a family that it cannot read."""
+    if not (template and (shown := packs.models.get(template.family or ""))) or shown is named:
+        return named
+    reads_calls = all(form in named.tool_calls for form in shown.tool_calls) and named.channels == shown.channels
+    reads_thinking = named.reasoning.open == shown.reasoning.open or named.pack in packs.own
+    return named if reads_calls and reads_thinking and named.pack != PLAIN_MODEL else shown

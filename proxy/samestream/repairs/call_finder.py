@@ -1,0 +1,222 @@
+"""Finds tool calls in text that arrives in pieces. Text that turns out not to be one is released unchanged."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from samestream.config.packs import CallFormat
+from samestream.core.events import Call
+from samestream.core.jsonio import well_formed
+from samestream.repairs.call_syntax import Tools, openings, parse_calls, whole_calls_before_cut
+from samestream.repairs.code_spans import CodeSpans
+from samestream.repairs.jsonscan import JsonScanner
+from samestream.repairs.markers import Markers, markers
+
+_MOST_TRIES = 16  # to parse one block before the answer ends; each try reads all of it
+
+
+class _Block:
+    """Held text that follows an opening marker, or that starts the answer."""
+
+    def __init__(self, marker: str, starts: list[tuple[str, CallFormat]]) -> None:
+        self.marker = marker
+        self.starts = starts  # those that the text so far agrees with
+        self.form: CallFormat | None = None  # known once the text has run through a whole start
+        self.head = ""
+        self.parts: list[str] = []
+        self.scanner = JsonScanner()
+        self.behind = ""  # what has followed the last complete JSON value
+        self.closes = 0  # closing markers that may have been part of a value
+        self.last_close = 0  # the number of parts up to the latest of them
+        self.nested = 0  # opening markers within its values that are not closed yet
+
+
+class CallFinder:
+    def __init__(
+        self,
+        formats: Sequence[CallFormat],
+        tools: Tools,
+        stops: Sequence[str],
+        on_text: Callable[[str], None],
+        on_calls: Callable[[list[Call], str], None],
+    ) -> None:
+        """`on_calls` also gets the text that the calls were written as."""
+        self._formats, self._tools = formats, tools
+        self._on_text, self._on_calls = on_text, on_calls
+        self._stops = markers(*stops) if stops else None
+        self._openers = markers(*dict.fromkeys(form.open for form in formats if form.open))
+        self._starts: dict[str, list[tuple[str, CallFormat]]] = {}
+        self._code = CodeSpans()
+        self._tail = ""
+        self._stray = ""  # a closing marker that belongs to the call just found, if it comes next
+        self._block: _Block | None = self._open("")
+
+    def trigger(self) -> str | None:
+        return None if self._block or self._tail or self._stray else self._openers.beginning
+
+    def feed(self, text: str) -> None:
+        while text:
+            if not (block := self._block):
+                text = self._skip_stray(text) if self._stray else self._seek(text)
+            elif block.form:
+                text = self._collect(block, block.form, text)
+            else:
+                text = self._recognise(block, text)
+
+    def close(self, complete: bool, cut_off: bool = False) -> None:
+        """`cut_off`: by the token limit."""
+        while block := self._block:
+            body, self._tail, self._block = "".join(block.parts) + self._tail, "", None
+            if not (complete and block.form):
+                self._emit(block.marker + body)
+            elif cut_off:
+                self._end_cut_off(block, block.form, body)
+            else:
+                self.feed(self._end(block, block.form, body))
+        tail, self._tail, self._stray = self._tail, "", ""
+        self._emit(tail)
+
+    def _emit(self, text: str) -> None:
+        if text:
+            self._code.feed(text)
+            self._on_text(text)
+
+    def _open(self, marker: str) -> _Block:
+        if marker not in self._starts:
+            forms = (form for form in self._formats if form.open == marker)
+            self._starts[marker] = [(start, form) for form in forms for start in openings(form, self._tools)]
+        return _Block(marker, self._starts[marker])
+
+    # The states. Each returns what is left to read.
+
+    def _seek(self, text: str) -> str:
+        """Passes text on up to an opening marker that is not quoted as code."""
+        text, self._tail = self._tail + text, ""
+        if not self._openers.may_begin(text):
+            self._emit(text)
+        elif found := self._openers.find(text):
+            at, marker = found
+            self._emit(text[:at])
+            if self._code.inside():
+                self._emit(marker)
+            else:
+                self._block = self._open(marker)
+            return text[at + len(marker) :]
+        else:
+            held = self._openers.tail(text)
+            self._emit(text[:held])
+            self._tail = text[held:]
+        return ""
+
+    def _skip_stray(self, text: str) -> str:
+        text, self._tail = self._tail + text, ""
+        start, stray = text.lstrip(), self._stray
+        if len(start) < len(stray) and stray.startswith(start) and len(text) - len(start) < 100:
+            self._tail = text
+            return ""
+        self._stray = ""
+        if not start.startswith(stray) or len(text) - len(start) >= 100:
+            return text
+        self._on_calls([], text[: len(text) - len(start)] + stray)
+        return start.removeprefix(stray)
+
+    def _recognise(self, block: _Block, text: str) -> str:
+        """Gives the text up as soon as no call to an offered tool begins that way."""
+        block.parts.append(text)
+        head = block.head = block.head + "".join(text.split())
+        block.starts = [(start, form) for start, form in block.starts if start[: len(head)] == head[: len(start)]]
+        if begun := [(len(start), form) for start, form in block.starts if len(start) <= len(head)]:
+            block.form = min(begun, key=lambda pair: pair[0])[1]
+        elif block.starts:
+            return ""
+        else:
+            self._block = None
+            self._emit(block.marker)
+        text, block.parts = "".join(block.parts), []
+        return text
+
+    def _collect(self, block: _Block, form: CallFormat, text: str) -> str:
+        """Holds text up to the closing marker, or the next opening one in a format that has none."""
+        end = form.close or form.open
+        if self._stops and not end and (behind := self._until_stop(block, form, text, self._stops)) is not None:
+            return behind
+        text, self._tail = self._tail + text, ""
+        if not end:
+            block.parts.append(text)
+            return ""
+        body, ended, rest = text.partition(end)
+        if not ended:
+            held = markers(end).tail(body)
+            body, self._tail = body[:held], body[held:]
+        block.parts.append(body)
+        if form.is_json:
+            block.scanner.feed(body)
+        if not ended:
+            return ""
+        if block.scanner.in_string or not (form.is_json or self._ends_here(block, form)):
+            block.parts.append(end)
+            block.last_close = len(block.parts)
+            return rest
+        if form.is_json and not self._lift(form, body := "".join(block.parts), form.close):
+            self._emit(block.marker + body + form.close)
+        self._block = None if form.close else self._open(form.open)
+        return rest
+
+    def _ends_here(self, block: _Block, form: CallFormat) -> bool:
+        """Values that are not JSON strings can hold any marker. A call ends where it parses with every value closed."""
+        block.closes += 1
+        block.nested += "".join(block.parts[block.last_close :]).count(form.open) if form.open else 0
+        if block.nested:
+            block.nested -= 1
+            return False
+        return block.closes <= _MOST_TRIES and self._lift(form, "".join(block.parts), form.close, strict=True)
+
+    def _until_stop(self, block: _Block, form: CallFormat, text: str, stops: Markers) -> str | None:
+        """A call with no marker also ends where a stop string follows it. Returns the text behind it."""
+        for at, character in enumerate(text, 1):
+            closed = block.scanner.complete or block.behind
+            block.behind = (block.behind + character)[-4096:] if closed and character not in "{[" else ""
+            if not block.behind:
+                block.scanner.feed(character)
+            elif block.behind.endswith(stops.strings):
+                body, self._block = "".join(block.parts) + text[:at], None
+                call = body[: -len(block.behind)]
+                if not self._lift(form, call):
+                    self._emit(block.marker + call)
+                return block.behind + text[at:]
+        return None
+
+    # The end of the answer.
+
+    def _end(self, block: _Block, form: CallFormat, body: str) -> str:
+        """Returns the text behind the call."""
+        if not (block.closes and form.close):
+            # The closing marker is often missing: servers cut it as a stop string or a special token.
+            if not self._lift(form, body, strict=True):
+                self._emit(block.marker + body)
+            return ""
+        # The model left a value unclosed. A marker that ends the answer, or that the next call follows, is its end.
+        last = re.search(rf"{re.escape(form.close)}(?=\s*+(?:{re.escape(form.open or form.close)}|\Z))", body)
+        if not last and self._lift(form, body, strict=True):
+            return ""
+        at = last.start() if last else body.index(form.close)
+        if not self._lift(form, body[:at], form.close):
+            self._emit(block.marker + body)
+            return ""
+        return body[at + len(form.close) :]
+
+    def _end_cut_off(self, block: _Block, form: CallFormat, body: str) -> None:
+        """Without brackets to balance, text that was cut off can look like a whole call."""
+        if form.parameter or form.arguments == "tags" or not self._lift(form, body):
+            calls, end = whole_calls_before_cut(form, body, self._tools)
+            self._deliver(calls, block.marker + body[:end])
+            self._emit(body[end:] if calls else block.marker + body)
+
+    def _lift(self, form: CallFormat, body: str, close: str = "", strict: bool = False) -> bool:
+        calls = parse_calls(form, body if form.open else body + close, self._tools, strict)
+        self._deliver(calls, form.open + body + close)
+        self._stray = form.stray if calls else ""
+        return bool(calls)
+
+    def _deliver(self, calls: list[tuple[str, str]], written: str) -> None:
+        if calls:
+            self._on_calls([Call(None, None, name, well_formed(text), True, True) for name, text in calls], written)

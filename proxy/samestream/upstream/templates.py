@@ -1,0 +1,116 @@
+"""Learns what a backend's chat templates take, by having it render a few tiny conversations. It generates nothing."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from cachetools import LRUCache
+
+from samestream.config.packs import Packs
+from samestream.core import jsonio
+from samestream.core.errors import ApiError
+from samestream.core.jsonio import Object
+from samestream.core.tasks import offload
+from samestream.dialects.dialect import Dialect
+from samestream.policy.fitting import Fitted, draft_of, fit
+from samestream.policy.fitting.effort import alternatives, switches_in
+from samestream.policy.fitting.template import PROBES, Opening, Template, opened_tag, shows
+from samestream.policy.fitting.thinking_switch import set_thinking_switch
+from samestream.policy.plan import Plan
+from samestream.upstream.rendering import Renderer
+
+if TYPE_CHECKING:
+    from samestream.upstream.backend import Backend
+
+Value = TypeVar("Value")
+_WAIT_SECONDS = 2  # the longest that probes may delay a request
+_RENEW_SECONDS = 300  # in the background, for a restart that went unnoticed
+_RETRY_SECONDS = 5  # after a failure that may pass
+
+
+@dataclass(slots=True)
+class _Known:
+    patience_ends: float
+    renew_at: float = 0
+    task: asyncio.Task[None] | None = None
+    value: Any = None
+
+
+class Templates:
+    packs: Packs
+
+    def __init__(self, backend: "Backend") -> None:
+        self._backend = backend
+        self._known: LRUCache[Hashable, _Known] = LRUCache(1000)
+        self._restarts = 0
+
+    def forget(self) -> None:
+        self._known.clear()
+
+    async def fit(self, plan: Plan, dialect: Dialect, client: Mapping[str, str], size: int) -> Fitted:
+        template = None
+        if plan.request.kind == "chat" and plan.settings.fit and dialect.pack.render:
+            template = await self._for_request(plan, dialect, client)
+        return await offload(size, fit, plan, dialect.pack, self.packs, template)
+
+    async def _for_request(self, plan: Plan, dialect: Dialect, client: Mapping[str, str]) -> Template | None:
+        model, deadline = plan.request.model, time.monotonic() + _WAIT_SECONDS
+        # A replica that stays down is no reason to ask the others again and again.
+        restarts = sum(replica.restarts for replica in self._backend.pool.replicas if not replica.ejected)
+        if restarts != self._restarts:
+            self._restarts = restarts
+            self.forget()
+
+        def renderer() -> Renderer:
+            return Renderer(self._backend, dialect, client, model)
+
+        if not (template := await self._ask(model, lambda: self._survey(renderer()), deadline)):
+            return None
+        draft = draft_of(plan, dialect.pack, self.packs, template)
+        set_thinking_switch(draft)
+        switches, takes = switches_in(draft.params), template.takes
+        in_tool_loop = draft.roles[-1] == "tool" and takes.tool_turns
+        probe = "tool_turns" if in_tool_loop else "tools" if "tools" in draft.params and takes.tools else "plain"
+        question = model, probe, jsonio.dumps(switches)
+        return (
+            await self._ask(question, lambda: self._open(renderer(), template, probe, switches), deadline) or template
+        )
+
+    async def _survey(self, renderer: Renderer) -> Template | None:
+        if not shows(PROBES["plain"], await renderer.render(PROBES["plain"])):
+            return None
+        prompts = await asyncio.gather(*map(renderer.render, PROBES.values()), return_exceptions=True)
+        if failure := next((one for one in prompts if isinstance(one, BaseException)), None):
+            raise failure
+        rendered = (one if isinstance(one, str) else None for one in prompts)
+        return Template.read(dict(zip(PROBES, rendered, strict=True)), self.packs)
+
+    async def _open(self, renderer: Renderer, template: Template, probe: str, switches: Object) -> Template | None:
+        for taken in alternatives(switches):
+            if (prompt := await renderer.render(PROBES[probe] | taken)) is not None:
+                return replace(template, opening=Opening(taken, opened_tag(prompt, self.packs)))
+        return None
+
+    async def _ask(self, question: Hashable, find: Callable[[], Awaitable[Value]], deadline: float) -> Value | None:
+        """What is known by the deadline. The probes go on without the request that began them."""
+        now = time.monotonic()
+        if not (known := self._known.get(question)):
+            known = self._known[question] = _Known(deadline)
+        if not known.task and now >= known.renew_at:
+            known.task = self._backend.tasks.start(self._learn(known, find))
+            known.patience_ends = deadline
+        if known.task and known.value is None and (patience := min(known.patience_ends, deadline) - now) > 0:
+            await asyncio.wait([known.task], timeout=patience)
+        value: Value | None = known.value
+        return value
+
+    async def _learn(self, known: _Known, find: Callable[[], Awaitable[Any]]) -> None:
+        pause = _RENEW_SECONDS
+        try:
+            known.value = await find()
+        except ApiError:
+            pause = _RETRY_SECONDS
+        finally:
+            known.task, known.renew_at = None, time.monotonic() + pause
