@@ -13,6 +13,10 @@ def turn(role, *blocks):
     return {"role": role, "content": list(blocks)}
 
 
+def known(fields):
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 async def test_blocks_become_messages(proxy, backend):
     thought = {"type": "thinking", "thinking": "Hm", "signature": ""}
     use = {"type": "tool_use", "id": "a", "name": "weather", "input": {"city": "Zürich"}}
@@ -38,7 +42,7 @@ async def test_blocks_become_messages(proxy, backend):
         {"role": "system", "content": "Be brief."},
         turn("user", shown),
         {"role": "assistant", "content": None, "reasoning_content": "Hm", "tool_calls": [called]},
-        {"role": "tool", "tool_call_id": "a", "content": "No"},
+        {"role": "tool", "tool_call_id": "a", "content": "No", "name": "weather"},
         turn("user", shown),
         {"role": "user", "content": "Page"},
     ]
@@ -57,7 +61,7 @@ async def test_interleaved_calls_become_blocks_in_a_row(proxy, backend):
     backend.plays(first, second, text("Hi"), call(1, None, '"B"}'), call(0, None, '"A"}'), *ending())
     blocks, last = read_message((await messages(proxy, stream=True, tools=[TOOL])).data)
     assert blocks == [("tool_use", '{"city":"A"}'), ("tool_use", '{"city":"B"}'), ("text", "Hi")]
-    assert (last["delta"]["stop_reason"], last["usage"]) == ("tool_use", {"input_tokens": 3, "output_tokens": 2})
+    assert (last["delta"]["stop_reason"], known(last["usage"])) == ("tool_use", {"input_tokens": 3, "output_tokens": 2})
 
 
 @pytest.mark.parametrize("stream", [True, False])
@@ -85,7 +89,10 @@ async def test_the_matched_stop_sequence(start, backend, dialect, events, sent, 
 async def test_unknown_counts_are_zeros_only_on_the_wire(proxy, backend):
     backend.plays(text("Hi"), chunk(finish="length"), DONE)
     reply = await messages(proxy)
-    assert (reply.json["usage"], reply.json["stop_reason"]) == ({"input_tokens": 0, "output_tokens": 0}, "max_tokens")
+    assert (known(reply.json["usage"]), reply.json["stop_reason"]) == (
+        {"input_tokens": 0, "output_tokens": 0},
+        "max_tokens",
+    )
     assert proxy.record(reply).usage is None and "usage" not in proxy.record(reply).response
 
 
@@ -99,7 +106,10 @@ async def test_broken_arguments_never_become_an_empty_input(start, backend, argu
     assert (whole.status, whole.headers["x-should-retry"], proxy.record(streamed).outcome) == (502, "false", "error")
     backend.plays(call(0, "weather", arguments), *ending("length"))
     cut = (await messages(proxy, tools=[TOOL])).json
-    assert (cut["stop_reason"], cut["content"]) == ("max_tokens", [{"type": "text", "text": arguments}])
+    assert (cut["stop_reason"], cut["content"]) == (
+        "max_tokens",
+        [{"type": "text", "text": arguments, "citations": None}],
+    )
 
 
 async def test_long_numbers_in_arguments_keep_their_digits(proxy, backend):
@@ -173,3 +183,24 @@ async def test_tokens_are_counted_by_the_backend_and_then_offline(start, backend
 async def test_no_count_is_made_up(proxy):
     reply = await messages(proxy, path=COUNT)
     assert (reply.status, reply.json["error"]["details"]) == (400, {"error_code": "count_unsupported"})
+
+
+async def test_cached_tokens_are_counted_apart(proxy, backend, clients):
+    usage = {"prompt_tokens": 90, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 80}}
+    backend.plays(text("Hi"), chunk(finish="stop"), {"choices": [], "usage": usage}, DONE)
+    _, client = await clients(proxy)
+    async with client.messages.stream(model="m", max_tokens=9, messages=[{"role": "user", "content": "Hi"}]) as stream:
+        counts = (await stream.get_final_message()).usage
+    assert (counts.input_tokens, counts.cache_read_input_tokens, counts.output_tokens) == (10, 80, 2)
+
+
+async def test_an_overflow_has_the_words_on_which_claude_code_compacts(proxy, backend):
+    backend.script = lambda request: request.reply({"error": "request exceeds the available context size"}, 400)
+    assert (await messages(proxy)).json["error"]["message"].startswith("prompt is too long: request exceeds")
+
+
+async def test_the_sdk_reads_the_model_list(proxy, clients):
+    _, client = await clients(proxy)
+    (model,) = [one async for one in client.models.list()]
+    assert (model.type, model.display_name, model.created_at.year) == ("model", "m", 1970)
+    assert await client.models.retrieve("m") == model

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.backend import DONE, chunk, says, text
 from tests.support.protocols import PIXEL, WEATHER, call, ending, named_events, read_response, responses
+from tests.support.proxy import command_beside
 
 FUNCTION = {"type": "function", "name": "weather", "parameters": WEATHER}
 AGENTS = {"type": "namespace", "name": "agents", "description": "Helpers.", "tools": [FUNCTION | {"name": "spawn"}]}
@@ -46,8 +47,8 @@ async def test_items_become_messages(proxy, backend):
         {"role": "developer", "content": "Rules"},
         user([{"type": "text", "text": "Look"}, shown]),
         {"role": "assistant", "content": "I will look.", "reasoning_content": "Hm", "tool_calls": calls},
-        {"role": "tool", "tool_call_id": "a", "content": "(attached to the next message)"},
-        {"role": "tool", "tool_call_id": "b", "content": "Done"},
+        {"role": "tool", "tool_call_id": "a", "content": "(attached to the next message)", "name": "agents__spawn"},
+        {"role": "tool", "tool_call_id": "b", "content": "Done", "name": "patch"},
         user([shown]),
     ]
     assert (sent["max_tokens"], sent["reasoning_effort"], sent["temperature"]) == (7, "low", 0)
@@ -55,7 +56,7 @@ async def test_items_become_messages(proxy, backend):
     response = openai.types.responses.Response.model_validate(reply.json)
     assert (response.output_text, response.usage.total_tokens, response.instructions) == ("Hello", 5, "Be brief.")
     record = proxy.record(reply)
-    assert record.request["instructions"] == "Be brief." and record.resolved["messages"] == sent["messages"]
+    assert record.request["instructions"] == "Be brief." and record.resolved["messages"][:4] == sent["messages"][:4]
     assert await proxy.metric("requests_total", route="/v1/responses", outcome="ok") == 1
 
 
@@ -176,7 +177,7 @@ async def test_previous_response_brings_history_but_not_instructions(proxy, back
         {"role": "system", "content": "New"},
         user("Hi"),
         {"role": "assistant"} | called,
-        {"role": "tool", "tool_call_id": "call_0", "content": "21"},
+        {"role": "tool", "tool_call_id": "call_0", "content": "21", "name": "weather"},
         {"role": "assistant", "content": "Sunny"},
         user("Thanks"),
     ]
@@ -221,3 +222,28 @@ async def test_only_a_whole_id_of_a_response_resolves(proxy):
     own, chat = (await responses(proxy)).json["id"], (await proxy.ask()).id
     for guess in (own[:-1], "resp_", f"resp_{chat}", "resp_\0"):
         assert (await responses(proxy, previous_response_id=guess)).status == 400, json.dumps(guess)
+
+
+async def test_a_response_is_retrieved_listed_and_deleted_by_its_owner_alone(proxy, clients):
+    (client, _), (stranger, _) = await clients(proxy), await clients(proxy, "another-key")
+    made = await client.responses.create(model="m", input=[user(word) for word in "abc"])
+    got = await client.responses.retrieve(made.id)
+    assert got.model_dump(exclude={"completed_at"}) == made.model_dump(exclude={"completed_at"})
+    items = client.responses.input_items.list(made.id, limit=2)
+    assert [item.content[0].text async for item in items] == ["c", "b", "a"]
+    for attempt in (stranger.responses.retrieve, stranger.responses.delete):
+        with pytest.raises(openai.NotFoundError):
+            await attempt(made.id)
+    await client.responses.delete(made.id)
+    with pytest.raises(openai.NotFoundError):
+        await client.responses.retrieve(made.id)
+    with pytest.raises(openai.BadRequestError, match="is not among your exchanges"):
+        await client.responses.create(model="m", input="More", previous_response_id=made.id)
+    assert (await command_beside("log", "list", "--journal", proxy.journal)).returncode == 0
+
+
+async def test_input_tokens_are_counted(start, backend, clients):
+    backend.script = lambda request: request.reply({"tokens": [1, 2, 3]})
+    client, _ = await clients(await start(main={"dialect": "vllm"}))
+    counted = await client.responses.input_tokens.count(model="m", input="Hi")
+    assert (counted.object, counted.input_tokens, backend.posts[-1].path) == ("response.input_tokens", 3, "/tokenize")

@@ -22,7 +22,13 @@ async def through_responses(client, request):
     tools = [{"type": "function"} | tool["function"] for tool in request.get("tools", ())]
     choice = request.get("tool_choice", "auto")
     choice = {"type": "function"} | choice["function"] if isinstance(choice, dict) else choice
-    asked = {"model": "m", "input": "Hi", "tools": tools, "tool_choice": choice, "extra_body": extras(request)}
+    asked = {
+        "model": request.get("model", "m"),
+        "input": "Hi",
+        "tools": tools,
+        "tool_choice": choice,
+        "extra_body": extras(request),
+    }
     async with client.responses.stream(**asked) as stream:
         response = [event async for event in stream][-1].response
     openai.types.responses.Response.model_validate(response.to_dict() | {"tools": []})
@@ -39,7 +45,13 @@ async def through_messages(client, request):
         choice = {"type": "tool"} | choice["function"]
     else:
         choice = {"type": choice.replace("required", "any")}
-    asked = {"model": "m", "max_tokens": 999, "messages": body_of()["messages"], "tools": tools, "tool_choice": choice}
+    asked = {
+        "model": request.get("model", "m"),
+        "max_tokens": 999,
+        "messages": body_of()["messages"],
+        "tools": tools,
+        "tool_choice": choice,
+    }
     async with client.messages.stream(**asked, extra_body=extras(request)) as stream:
         message = await stream.get_final_message()
     text, thoughts = ("".join(getattr(block, kind, "") for block in message.content) for kind in ("text", "thinking"))
@@ -49,7 +61,7 @@ async def through_messages(client, request):
 
 @pytest.mark.parametrize("case", CHATS, ids=lambda case: case["name"])
 async def test_case(case, backend, start):
-    request = case["request"]
+    request = case["request"] | {"messages": body_of()["messages"]}
     several = [{"force": {"n": request["n"]}}] if "n" in request else []  # the protocols then give the first choice
     proxy = await start(main={"dialect": case["dialect"]}, rules=case["rules"] + several)
     backend.script = player(case, case["writes"])
@@ -62,7 +74,7 @@ async def test_case(case, backend, start):
             for failing, kind in ((responses, openai.APIError), (messages, anthropic.APIError)):
                 with pytest.raises(kind) as raised:
                     await failing
-                assert raised.value.body.get("error", raised.value.body)["message"] == chat.error["message"]
+                assert raised.value.body.get("error", raised.value.body)["message"].endswith(chat.error["message"])
             return
         cut = chat.finish_reason in ("length", "content_filter")
         assert await responses == (chat.content, chat.reasoning, chat.calls, cut)

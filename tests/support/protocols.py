@@ -32,6 +32,8 @@ def named_events(data):
     *blocks, rest = data.decode().split("\n\n")
     assert rest == ""
     events = []
+    if blocks[0].startswith("event: response.") or blocks[-1] == "data: [DONE]":
+        assert blocks.pop() == "data: [DONE]"
     for block in blocks:
         name, payload = block.splitlines()
         events.append(strict(payload.removeprefix("data: ").encode()))

@@ -99,7 +99,7 @@ async def test_sampling_stops_errors_and_the_model_list(native, backend):
     assert {"do_sample": True, "temperature": 1, "stop": ["lo"]}.items() <= backend.posts[-1].json["parameters"].items()
     for stream in (True, False):
         assert (await native.ask(prompt="long", stream=stream)).answer.error["code"] == "context_length_exceeded"
-    assert (await native.ask(prompt=["a", "b"])).status == 400
+    assert [one.content for one in (await native.ask(prompt=["a", "b"])).answer.choices.values()] == [" Hello"] * 2
     assert [card["id"] for card in (await native.call("GET", "/v1/models")).json["data"]] == ["org/model"]
     backend.plays({"token": {"text": "Hel"}, "generated_text": None})
     assert (await native.ask(prompt="Hi", stream=True)).answer.error["code"] == "incomplete_answer"

@@ -1,14 +1,13 @@
 """Gives a call's arguments the types that its tool's schema asks for, where only one reading is possible.
 
-Arguments stream on. Only a value that begins as the wrong type is held, until it has ended.
+Arguments stream on. Only a string where the schema allows none is held, until it has ended.
 """
 
 import contextlib
-import json
 import re
 
 from samestream.core.events import Call
-from samestream.core.jsonio import whole_value
+from samestream.core.jsonio import well_formed, whole_value
 from samestream.core.repair import Repair
 from samestream.repairs.argument_syntax import from_json
 from samestream.repairs.call_syntax import Tools
@@ -42,8 +41,6 @@ class _Arguments:
             if self.in_string:
                 self.in_string = not ends_string
             elif not token.isspace():
-                if self.held and token in ",}":
-                    passed.append(self._converted())
                 self._follow(token)
             if self._place == "key" and (self.in_string or ends_string):
                 self._key.append(token)
@@ -55,9 +52,7 @@ class _Arguments:
     def _follow(self, token: str) -> None:
         if self._place == "value":
             self._place = "within"
-            quoted = token == '"' and self._types and "string" not in self._types
-            unquoted = token[0] in "-0123456789" and self._types - {"null"} == {"string"}
-            self.held = [] if quoted or unquoted else None
+            self.held = [] if token == '"' and self._types and "string" not in self._types else None
         self.in_string = token == '"'
         self.depth += (token in ("{", "[")) - (token in ("}", "]"))
         if self.depth == 1 and token in ("{", ","):
@@ -70,11 +65,8 @@ class _Arguments:
     def _converted(self) -> str:
         written = self.release()
         with contextlib.suppress(ValueError, RecursionError):
-            value = whole_value(written)
-            if not isinstance(value, str):
-                self.changed = True
-                return json.dumps(written.strip())
-            if has_type(whole_value(inner := typed(value, self._types)), self._types):
+            inner = well_formed(typed(whole_value(written), self._types))
+            if has_type(whole_value(inner), self._types):
                 self.changed = True
                 return inner if self.depth else self._again(inner)
         return written

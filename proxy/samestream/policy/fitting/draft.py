@@ -56,6 +56,10 @@ def _parts(content: Any) -> list[Object]:
     return [{"type": "text", "text": content}] if type(content) is str and content else content or []
 
 
+def texts_of(message: Object) -> list[str]:
+    return [part["text"] for part in _parts(message.get("content")) if type(part.get("text")) is str]
+
+
 def joined_content(*contents: Any, separator: str = "\n\n") -> str | list[Object]:
     """A string if all of it is text, because every template takes that."""
     parts = [part for content in contents for part in _parts(content)]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from samestream.config.packs import ModelPack, Packs
-from samestream.policy.fitting.draft import Draft, calls_of, joined_content
+from samestream.policy.fitting.draft import Draft, calls_of, texts_of
 from samestream.policy.plan import Plan
 from samestream.policy.thinking import thinks
 from samestream.repairs.rules import TextRules
@@ -14,7 +14,7 @@ def text_rules_for(plan: Plan, draft: Draft, packs: Packs) -> tuple[TextRules, b
     reasoning, template, last = draft.pack.reasoning, draft.template, draft.messages[-1]
     thinking = thinks(draft.params, reasoning)
     if _continues(draft):
-        begun = str(joined_content(last.get("content")))
+        begun = "".join(texts_of(last))
         tag = reasoning.open if reasoning.open in begun and reasoning.close not in begun else ""
     elif template and template.opening and not plan.settings.pack:
         tag = template.opening.tag

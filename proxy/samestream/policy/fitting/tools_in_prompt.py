@@ -2,7 +2,7 @@
 
 import json
 
-from samestream.policy.fitting.draft import Draft, has_function, joined_content
+from samestream.policy.fitting.draft import Draft, has_function, joined_content, texts_of
 
 _BEFORE = "You can call these tools:\n<tools>\n"
 _AFTER = (
@@ -16,7 +16,7 @@ def describe_tools(draft: Draft) -> bool:
         return False
     listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools if has_function(tool))
     description, messages, count = _BEFORE + listed + _AFTER, draft.messages, draft.leading_systems
-    if any(description in str(message.get("content")) for message in messages if message["role"] != "assistant"):
+    if any(description in text for message in messages if message["role"] != "assistant" for text in texts_of(message)):
         return False
     if draft.params.get("tool_choice", "auto") == "auto":  # a forced call needs the server's grammar, and so the tools
         for name in ("tools", "tool_choice", "parallel_tool_calls"):
