@@ -190,3 +190,16 @@ async def test_the_nonce_defeats_no_pin(start):
     proxy = await start(mode="pin")
     sources = [(await proxy.ask(messages=billed(nonce))).headers["x-samestream-source"] for nonce in "ab"]
     assert sources == ["live", "journal"]
+
+
+async def test_a_server_that_hangs_up_after_every_answer_is_not_asked_each_time(proxy, backend):
+    async def hangs_up(request):
+        await request.stream(*says("Yes"))
+        request.writer.close()
+
+    serve(backend, STRICT)
+    backend.script, counts = hangs_up, []
+    for _ in range(6):
+        await proxy.ask()
+        counts.append(len(backend.probes))
+    assert counts[-1] <= 2 * counts[0]

@@ -60,7 +60,7 @@ class Backend:
         self.hosting.timeouts = self.short_timeouts
         self.longest_answer = config.limits.answer
         self._dialects, self.templates.packs = dialects, packs
-        self.templates.forget()
+        self.templates.doubt()
         self._proxy_checks_keys = config.auth.required
         self._use(dialects.get(self.dialect.name if self.dialect else self.config.dialect))
 
@@ -80,8 +80,10 @@ class Backend:
 
     def report(self, origin: Origin, error: ApiError | None) -> None:
         """How a request on a replica ended."""
+        was_ejected = origin.ejected
         self.pool.report(origin, error)
-        origin.restarts += bool(error and error.code in ("backend_unreachable", "backend_connection_lost"))
+        if error and error.code in ("backend_unreachable", "backend_connection_lost") and not was_ejected:
+            self.templates.doubt()
         if error and error.code == "backend_unreachable" and all(one.ejected for one in self.pool.replicas):
             # Whatever answers there next may be another server.
             self._use(self._dialects.get(self.config.dialect))

@@ -151,8 +151,7 @@ class Connection(asyncio.Protocol):
             handler.on_lost(problem, stale=self.reused and not self._head_bytes)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        # Servers keep an idle connection for longer than we do, so one that closes it may be going down.
-        self._origin.restarts += self in self._origin.idle and time.monotonic() < self._closes_at
+        self._origin.hang_ups += self in self._origin.idle and time.monotonic() < self._closes_at
         self._origin.idle.pop(self, None)
         if self._timer:
             self._timer.cancel()
@@ -193,7 +192,7 @@ class Origin:
         self.basic_auth = basic_auth(parts)
         self.idle: dict[Connection, None] = {}
         self.outstanding = self.failures = 0
-        self.restarts = 0  # signs that the server may have been restarted
+        self.hang_ups = 0  # idle connections that the server closed before we would have
         self.ejected = False
         self._tls = ssl.create_default_context(cafile=ca_file) if parts.scheme == "https" else None
         self._tunnel = tunnel_for(self.authority, ca_file) if self._tls else None

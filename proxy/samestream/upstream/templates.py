@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 _WAIT_SECONDS = 2  # the longest that probes may delay a request
 _RENEW_SECONDS = 300  # in the background, for a restart that went unnoticed
+_CALM_SECONDS = 60
 _RETRY_SECONDS = 5  # after a failure that may pass
 
 
@@ -36,6 +37,7 @@ class _Known:
     renew_at: float = 0
     task: asyncio.Task[None] | None = None
     value: Any = None
+    trusted: bool = False
 
 
 class Templates:
@@ -44,10 +46,20 @@ class Templates:
     def __init__(self, backend: "Backend") -> None:
         self._backend = backend
         self._known: LRUCache[Hashable, _Known] = LRUCache(1000)
-        self._restarts = 0
+        self._hang_ups = 0
+        self._calm_until = 0.0
 
-    def forget(self) -> None:
-        self._known.clear()
+    def doubt(self) -> None:
+        """The next request waits for new probes. What is known stays, in case they take too long."""
+        for known in self._known.values():
+            known.trusted, known.renew_at = False, 0
+
+    def _notice_restart(self) -> None:
+        """A server that closes an idle connection may be restarting. Some do that after every stream."""
+        hang_ups = sum(replica.hang_ups for replica in self._backend.pool.replicas)
+        if hang_ups != self._hang_ups and (now := time.monotonic()) >= self._calm_until:
+            self._hang_ups, self._calm_until = hang_ups, now + _CALM_SECONDS * bool(self._known)
+            self.doubt()
 
     async def fit(self, plan: Plan, dialect: Dialect, client: Mapping[str, str], size: int) -> Fitted:
         template = None
@@ -57,11 +69,7 @@ class Templates:
 
     async def _for_request(self, plan: Plan, dialect: Dialect, client: Mapping[str, str]) -> Template | None:
         model, deadline = plan.request.model, time.monotonic() + _WAIT_SECONDS
-        # A replica that stays down is no reason to ask the others again and again.
-        restarts = sum(replica.restarts for replica in self._backend.pool.replicas if not replica.ejected)
-        if restarts != self._restarts:
-            self._restarts = restarts
-            self.forget()
+        self._notice_restart()
 
         def renderer() -> Renderer:
             return Renderer(self._backend, dialect, client, model)
@@ -74,23 +82,19 @@ class Templates:
         in_tool_loop = draft.roles[-1] == "tool" and takes.tool_turns
         probe = "tool_turns" if in_tool_loop else "tools" if "tools" in draft.params and takes.tools else "plain"
         question = model, probe, jsonio.dumps(switches)
-        return (
-            await self._ask(question, lambda: self._open(renderer(), template, probe, switches), deadline) or template
-        )
+        opening = await self._ask(question, lambda: self._open(renderer(), probe, switches), deadline)
+        return replace(template, opening=opening)
 
     async def _survey(self, renderer: Renderer) -> Template | None:
         if not shows(PROBES["plain"], await renderer.render(PROBES["plain"])):
             return None
-        prompts = await asyncio.gather(*map(renderer.render, PROBES.values()), return_exceptions=True)
-        if failure := next((one for one in prompts if isinstance(one, BaseException)), None):
-            raise failure
-        rendered = (one if isinstance(one, str) else None for one in prompts)
-        return Template.read(dict(zip(PROBES, rendered, strict=True)), self.packs)
+        # One after another, because llama-server spends a worker on each open connection.
+        return Template.read({name: await renderer.render(probe) for name, probe in PROBES.items()}, self.packs)
 
-    async def _open(self, renderer: Renderer, template: Template, probe: str, switches: Object) -> Template | None:
+    async def _open(self, renderer: Renderer, probe: str, switches: Object) -> Opening | None:
         for taken in alternatives(switches):
             if (prompt := await renderer.render(PROBES[probe] | taken)) is not None:
-                return replace(template, opening=Opening(taken, opened_tag(prompt, self.packs)))
+                return Opening(taken, opened_tag(prompt, self.packs))
         return None
 
     async def _ask(self, question: Hashable, find: Callable[[], Awaitable[Value]], deadline: float) -> Value | None:
@@ -101,7 +105,7 @@ class Templates:
         if not known.task and now >= known.renew_at:
             known.task = self._backend.tasks.start(self._learn(known, find))
             known.patience_ends = deadline
-        if known.task and known.value is None and (patience := min(known.patience_ends, deadline) - now) > 0:
+        if known.task and not known.trusted and (patience := min(known.patience_ends, deadline) - now) > 0:
             await asyncio.wait([known.task], timeout=patience)
         value: Value | None = known.value
         return value
@@ -109,7 +113,7 @@ class Templates:
     async def _learn(self, known: _Known, find: Callable[[], Awaitable[Any]]) -> None:
         pause = _RENEW_SECONDS
         try:
-            known.value = await find()
+            known.value, known.trusted = await find(), True
         except ApiError:
             pause = _RETRY_SECONDS
         finally:
