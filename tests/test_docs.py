@@ -12,7 +12,7 @@ from samestream.config import schema
 from samestream.config.load import load_setup
 from samestream.config.packs import load_packs
 from samestream.core.record import Record
-from samestream.core.repair import Repair
+from samestream.core.repair import Fit, Repair
 from samestream.repairs import chain
 from tests.support import offline
 from tests.support.proxy import command_beside
@@ -28,6 +28,11 @@ def page(name):
 def test_every_repair():
     table = page("grammar").partition("## Repairs")[2].partition("\n## ")[0]
     assert set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE)) == set(Repair)
+
+
+def test_every_fitting_rule():
+    table = page("agents").partition("## What fitting changes")[2].partition("\n## ")[0]
+    assert set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE)) == set(Fit)
 
 
 async def test_every_metric(proxy):

@@ -14,6 +14,7 @@ from tests.apis.test_agents import model
 from tests.live import servers
 from tests.support.backend import says, text
 from tests.support.protocols import WEATHER, call, ending
+from tests.support.proxy import command
 
 QUESTION = {"role": "user", "content": "What is the capital of France?"}
 HERE = Path(__file__).parent / "node"
@@ -139,3 +140,18 @@ async def test_codex_runs_a_command_and_answers(proxy, backend, node, tmp_path):
     codex = "node_modules/@openai/codex/bin/codex.js"
     ran = await asyncio.to_thread(node, codex, *words, cwd=tmp_path, CODEX_HOME=str(tmp_path))
     assert ran.stdout.strip() == "It printed 42nd", ran.stderr
+
+
+def test_the_template_is_learned_from_the_server(live):
+    live.only("llama-server", "vllm", "xinference", "ollama")
+    raw = live.client.chat.completions.with_raw_response.create(model="smol", messages=[QUESTION], max_tokens=1)
+    shown = command("log", "show", raw.headers["x-samestream-id"], "--json", "--journal", live.journal)
+    assert json.loads(shown.stdout)["template"]["source"] == "backend"
+
+
+def test_max_tokens_is_a_ceiling_and_n_is_honoured(live):
+    live.all_but("gradio")
+    asked = {"model": "smol", "messages": [QUESTION], "max_tokens": 32000, "stop": ".", "n": 2, "temperature": 0.01}
+    assert ["Paris" in one.message.content for one in live.client.chat.completions.create(**asked).choices] == [
+        True
+    ] * 2
