@@ -123,6 +123,24 @@ def test_thinking_is_switched_in_the_servers_way(dialect, asked, sent):
     assert {name: body.get(name) for name in sent} == sent
 
 
+def test_results_stay_beside_their_calls_and_keep_their_own_tools():
+    both = [
+        call | {"function": {"name": name, "arguments": "{}"}} for call in called("")["tool_calls"] for name in "fg"
+    ]
+    result, note = {"role": "tool", "content": "a", "tool_call_id": ""}, {"role": "system", "content": "Mind"}
+    messages = [*HI, called() | {"tool_calls": both}, result, note, result]
+    sent = fitted(Takes(late_system=False), model="kimi-k2", messages=messages).plan.request.params["messages"]
+    told = [(one["role"], one.get("name"), one.get("tool_call_id")) for one in sent[2:]]
+    assert told == [("tool", "f", "functions.f:0"), ("tool", "g", "functions.g:1"), ("user", None, None)]
+
+
+def test_joined_turns_keep_their_speakers():
+    messages = [{"role": "user", "name": name, "content": said} for name, said in (("ann", "yes"), ("bo", "no"))]
+    assert outgoing("vllm", model="mistral", messages=messages).body["messages"] == [
+        {"role": "user", "content": "ann: yes\n\nbo: no"}
+    ]
+
+
 def test_past_reasoning_goes_where_the_server_reads_it():
     messages = [*HI, {"role": "assistant", "content": "a", "reasoning": "Hm"}, *HI]
     assert outgoing("llamacpp", messages=messages).body["messages"][1]["reasoning_content"] == "Hm"
@@ -180,7 +198,7 @@ def test_max_tokens_is_a_ceiling(message, ceiling):
     assert (lowered.params.get("max_tokens") if lowered else "refused") == ceiling
 
 
-@pytest.mark.parametrize("nonce", ["cc_version=2.1; cch=a1b2c;", "anything"])
+@pytest.mark.parametrize("nonce", ["cc_version=2.1; cch=a1b2c;", "cc_version=2.1; cch=a1b2c", "anything"])
 def test_the_billing_nonce_is_taken_out(nonce):
     line = f"x-anthropic-billing-header: {nonce}"
     parts = [{"type": "text", "text": words} for words in (line, "Be brief.")]

@@ -38,6 +38,14 @@ def piece(arguments, name=None, index=0):
         ("```md\n```python\n", True),
         ("Like `", True),
         ("Like `` a ` ", True),
+        ("Like this: ```xml\n", True),
+        ('```python\nx = "```"\n', True),
+        ("Example:\n\n    ", True),
+        ("> ~~~\n> ", True),
+        ('```python\nprint("```")\n```\n', False),
+        ("Fences start with ``` in Markdown.\n", False),
+        ("A stray ` mark. ", False),
+        ("\n\n    ", False),
         ("```\nx\n```\n", False),
         ("Run `ls`. ", False),
         ("A stray ` mark\n", False),
@@ -71,6 +79,22 @@ def test_a_value_that_lacks_its_closing_tag_does_not_swallow_the_next_call():
 def test_a_whole_call_within_a_value_is_never_a_wrong_call(write):
     answer = however_cut(write(write("a")), tools=TOOLS)
     assert answer.tool_calls in ([], [{"name": "f", "arguments": {"s": write("a")}}])
+
+
+@pytest.mark.parametrize(
+    ("first", "names"),
+    [
+        (CALL.removesuffix("</tool_call>"), "g"),
+        (xml("a").removesuffix("</tool_call>") + xml("b"), "ff"),
+        (glm("a").removesuffix("</tool_call>"), "f"),
+        (xml("use <tool_call> here") + "Done.", "f"),
+        ('<tool_call>{"name": "f", "arguments": {"s": "a"b"}}</tool_call>', ""),
+        (glm("a", end="") * 300, "f" * 300),
+    ],
+    ids=range(6),
+)
+def test_an_imperfect_call_loses_no_later_one(first, names):
+    assert [name for name, _ in however_cut(f"{first}\n{CALL}", tools=TOOLS).calls] == [*names, "g"]
 
 
 def written_in(case):
@@ -208,9 +232,11 @@ def test_without_thinking_the_answer_is_content(off):
         ("analysisHm.assistant to=functions.gcommentary json{}", "Hm.", "", [G]),
         ("analysisHm.assistantfinalAn assistantfinal word", "Hm.", "An assistantfinal word", []),
         ("analysis of it", "", "analysis of it", []),
+        ("analysis_results.csv is it", "", "analysis_results.csv is it", []),
+        ("analysisHm.assistantcommentary to=functions.barcode{}", "Hm.", "", [G | {"name": "barcode"}]),
         ("finally", "", "finally", []),
     ],
 )
 def test_gpt_oss_without_its_special_tokens(written, reasoning, content, calls):
-    answer = however_cut(written, model="gpt-oss", tools=TOOLS)
+    answer = however_cut(written, model="gpt-oss", tools=tools("g", "barcode"))
     assert (answer.reasoning, answer.content, answer.tool_calls) == (reasoning, content, calls)

@@ -157,7 +157,7 @@ class Exchange:
             "x-samestream-fallback": record.fallback_from and backend,
             "x-samestream-dialect": _header_list([record.dialect]),
             "x-samestream-injected": _header_list(record.injected),
-            "x-samestream-fitted": ",".join(record.fitted) and _header_list(record.fitted),
+            "x-samestream-fitted": _header_list(record.fitted),
             "x-samestream-ignored": _header_list(record.ignored),
         }
         if record.truncated:

@@ -6,7 +6,7 @@ from samestream.core.jsonio import Object
 
 _START = "x-anthropic-billing-header:"
 # A client that joins the blocks may put no line break behind the last field.
-_LINE = re.compile(rf"{_START}(?:(?: ?\w+=[^;\s]*;)+ *|[^\n]*)\n*")
+_LINE = re.compile(rf"{_START}(?:(?: ?\w+=[^;\s]*(?:;|(?=\n|\Z)))+ *|[^\n]*)\n*")
 
 
 def _without(text: object) -> object:

@@ -2,13 +2,15 @@
 
 import re
 
+from samestream.repairs.call_syntax import Tools
 from samestream.repairs.markers import markers
 from samestream.repairs.stage import Bypass, Progress, Stage
 
-_FIRST = re.compile(r"analysis(?=[^\s:.,'])|final(?=[A-Z])|(?=commentary to=| ?to=functions\.)")
+_FIRST = re.compile(r'analysis(?=[^\W_a-z]|[\n"`*])|final(?=[A-Z{])|(?=commentary to=| ?to=functions\.)')
 _FIRST_STARTS = ("analysis", "final", "commentary to=", " to=functions.", "to=functions.")
 _NEXT = markers("assistantfinal", "assistantanalysis", "assistantcommentary", "assistant to=")
-_CALL = re.compile(r"(?:commentary|analysis)? ?to=([^\s<]+?)(?:commentary|analysis)? ?(?:json|code)?\s*(?=\{)")
+_CALL = re.compile(r"(?:commentary|analysis)? ?to=([^\s<{]+) ?(?:json|code)?\s*(?=\{)")
+_GLUED = ("", "json", "code", "commentary", "analysis", "commentaryjson")  # what may follow a name with no space
 _CALL_STARTS = ("commentary to=", "analysis to=", " to=", "to=")
 _LONGEST_HEADER = 300
 
@@ -16,8 +18,9 @@ _LONGEST_HEADER = 300
 class BareChannels(Stage):
     """It comes before `Channels`, which then reads the answer as usual."""
 
-    def __init__(self, after: Stage, progress: Progress) -> None:
+    def __init__(self, after: Stage, progress: Progress, tools: Tools) -> None:
         super().__init__(after, progress)
+        self._tools = tools
         self._state = "start"  # then `header` and `message` in turns, and `done`
         self._tail = ""
         self._dropped = ""  # the word that began the header under way
@@ -62,7 +65,11 @@ class BareChannels(Stage):
             channel = next(name for name in ("final", "analysis", "commentary") if text.startswith(name))
             header, self._tail = f"<|channel|>{channel}", text.removeprefix(channel)
         elif (call := _CALL.match(text)) and call.end() <= _LONGEST_HEADER:
-            header, self._tail = f"<|channel|>commentary to={call[1]}", text[call.end() :]
+            names = (call[1].removesuffix(glued) for glued in _GLUED)
+            name = next((name for name in names if name.removeprefix("functions.") in self._tools), None)
+            if not name:
+                return self._give_up()
+            header, self._tail = f"<|channel|>commentary to={name}", text[call.end() :]
         else:
             return ("<" in text or len(text) > _LONGEST_HEADER) and self._give_up()
         self._state, self._dropped = "done" if header.endswith("|>final") else "message", ""

@@ -1,5 +1,6 @@
 """Finds tool calls in text that arrives in pieces. Text that turns out not to be one is released unchanged."""
 
+import itertools
 import re
 from collections.abc import Callable, Sequence
 
@@ -64,14 +65,15 @@ class CallFinder:
 
     def close(self, complete: bool, cut_off: bool = False) -> None:
         """`cut_off`: by the token limit."""
+        rounds = itertools.count()  # each reads the rest of the text again
         while block := self._block:
             body, self._tail, self._block = "".join(block.parts) + self._tail, "", None
-            if not (complete and block.form):
+            if not (complete and block.form) or next(rounds) == _MOST_TRIES:
                 self._emit(block.marker + body)
             elif cut_off:
                 self._end_cut_off(block, block.form, body)
             else:
-                self.feed(self._end(block, block.form, body))
+                self.feed(self._end(block.form, body))
         tail, self._tail, self._stray = self._tail, "", ""
         self._emit(tail)
 
@@ -156,9 +158,11 @@ class CallFinder:
             block.parts.append(end)
             block.last_close = len(block.parts)
             return rest
-        if form.is_json and not self._lift(form, body := "".join(block.parts), form.close):
-            self._emit(block.marker + body + form.close)
         self._block = None if form.close else self._open(form.open)
+        if form.is_json and not self._lift(form, body := "".join(block.parts), form.close):
+            if form.close and form.open and form.open in body:  # a call without its closing marker, and then another
+                return self._end(form, body + form.close) + rest
+            self._emit(block.marker + body + form.close)
         return rest
 
     def _ends_here(self, block: _Block, form: CallFormat) -> bool:
@@ -187,22 +191,34 @@ class CallFinder:
 
     # The end of the answer.
 
-    def _end(self, block: _Block, form: CallFormat, body: str) -> str:
-        """Returns the text behind the call."""
-        if not (block.closes and form.close):
-            # The closing marker is often missing: servers cut it as a stop string or a special token.
+    def _end(self, form: CallFormat, body: str) -> str:
+        """Settles the calls whose ends were in doubt. Returns the text behind them."""
+        if not (form.open and form.close):
             if not self._lift(form, body, strict=True):
-                self._emit(block.marker + body)
+                self._emit(form.open + body)
             return ""
-        # The model left a value unclosed. A marker that ends the answer, or that the next call follows, is its end.
-        last = re.search(rf"{re.escape(form.close)}(?=\s*+(?:{re.escape(form.open or form.close)}|\Z))", body)
-        if not last and self._lift(form, body, strict=True):
-            return ""
-        at = last.start() if last else body.index(form.close)
-        if not self._lift(form, body[:at], form.close):
-            self._emit(block.marker + body)
-            return ""
-        return body[at + len(form.close) :]
+        at, next_call = 0, re.compile(rf"\s*+{re.escape(form.open)}")
+        while (end := self._lift_next(form, body, at)) is not None:
+            if not (following := next_call.match(body, end)):
+                return body[end:]
+            at = following.end()
+        if at:
+            return form.open + body[at:]  # it may be in another format
+        first, closed, rest = body.partition(form.close)
+        if closed and self._lift(form, first, closed):
+            return rest
+        # Within a JSON string a call would be escaped, so one that follows broken JSON is no part of it.
+        self._emit(form.open + (first + closed if form.is_json else body))
+        return rest if form.is_json else ""
+
+    def _lift_next(self, form: CallFormat, body: str, start: int) -> int | None:
+        """Returns where the call ended. Models leave out its closing marker, or the closing tag of its last value."""
+        opening, closing = re.escape(form.open), re.escape(form.close)
+        ends = re.compile(rf"(?P<close>{closing})(?P<last>(?=\s*+(?:{opening}|\Z)))?|(?={opening})|\Z")
+        for end in itertools.islice(ends.finditer(body, start), _MOST_TRIES):
+            if self._lift(form, body[start : end.start()], end["close"] or "", strict=end["last"] is None):
+                return end.end()
+        return None
 
     def _end_cut_off(self, block: _Block, form: CallFormat, body: str) -> None:
         """Without brackets to balance, text that was cut off can look like a whole call."""
@@ -219,4 +235,5 @@ class CallFinder:
 
     def _deliver(self, calls: list[tuple[str, str]], written: str) -> None:
         if calls:
+            self._code = CodeSpans()
             self._on_calls([Call(None, None, name, well_formed(text), True, True) for name, text in calls], written)

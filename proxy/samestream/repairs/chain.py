@@ -49,7 +49,7 @@ def build_chain(rules: TextRules, index: int, output: Stage, progress: Progress)
         stage = ReasoningCalls(stage, progress, formats, rules.tools)
     if rules.chat and pack.channels:
         stage = Channels(stage, progress, rules)
-        stage = BareChannels(stage, progress) if switches.lift_reasoning else stage
+        stage = BareChannels(stage, progress, rules.tools) if switches.lift_reasoning else stage
     elif rules.chat and switches.lift_reasoning:
         stage = Thinking(stage, progress, rules)
     stage = LoopGuard(EndTokens(stage, progress, rules.end_tokens), progress, settings.on_loop)

@@ -59,12 +59,12 @@ class Thinking(Stage):
             text = rest
         self._tail += text
         begun, own = self._tail, self._tags
-        if tags := next((tags for tags in (own, _USUAL_TAGS) if begun.startswith(tags.open)), None):
-            self._tags = tags
-            self._enter(begun.removeprefix(tags.open))
+        if begun.startswith((own.open, _USUAL_TAGS.open)):
+            self._tags = own if begun.startswith(own.open) else _USUAL_TAGS
+            self._enter(begun.removeprefix(self._tags.open))
         elif begun.startswith(own.close):
             self._enter(begun)
-        elif any(tag.startswith(begun) for tag in (own.open, own.close, _USUAL_TAGS.open, *self._answers)):
+        elif not markers(own.open, own.close, _USUAL_TAGS.open, *self._answers).tail(begun):
             return
         elif self._opened and not begun.startswith(self._answers):
             self.progress.unmarked = True

@@ -1,6 +1,7 @@
 """Prometheus metrics. They are updated once an exchange or read at a scrape, never once a token."""
 
 import asyncio
+import collections
 import functools
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -58,6 +59,8 @@ class Metrics:
         self._repairs = counter("repairs", "Answers that needed a repair.", "repair")
         self._fitted = counter("fitted_requests", "Requests that this fitting rule changed.", "rule")
         self._injected = counter("injected_defaults", "Requests that were given this parameter.", "parameter")
+        # Most requests get the same ten defaults, so each set is tallied and added at the next scrape.
+        self._injections: collections.Counter[tuple[str, ...]] = collections.Counter()
         self._degenerate = counter("degenerate_outputs", "Answers that looped or were empty.", "kind")
         self._lookups = counter("journal_lookups", "Requests in pin or offline mode.", "result")
         self._callers = counter("key_requests", "Requests, by the name of their key.", "key")
@@ -150,8 +153,7 @@ class Metrics:
         timings = record.timings
         for name in record.fitted:
             self._fitted(name).inc()
-        for name in record.injected:
-            self._injected(name).inc()
+        self._injections[tuple(record.injected)] += 1
         if "queued" in timings:
             self._wait(backend).observe(timings["queued"])
         if record.outcome != "cancelled":
@@ -168,4 +170,8 @@ class Metrics:
                 self._per_token(model, backend).observe((timings["total"] - timings["first_output"]) / (count - 1))
 
     def exposition(self) -> bytes:
+        for names, requests in self._injections.items():
+            for name in names:
+                self._injected(name).inc(requests)
+        self._injections.clear()
         return prometheus_client.generate_latest(self._registry)

@@ -69,11 +69,11 @@ def draft_of(plan: Plan, dialect: DialectPack, packs: Packs, template: Template 
 
 def fit(plan: Plan, dialect: DialectPack, packs: Packs, template: Template | None = None) -> Fitted:
     """`template` is what the backend has shown of its own. Without it, the model's pack decides."""
-    request, changes = plan.request, [str(Fit.drop_nonce)] if plan.had_nonce else []
+    request, changes = plan.request, [Fit.drop_nonce.value] if plan.had_nonce else []
     if request.kind != "chat":
         return Fitted(plan, changes, [], None)
     draft = draft_of(plan, dialect, packs, template)
-    changes += [name for name, rule in RULES.items() if rule(draft)] if plan.settings.fit else []
+    changes += [name.value for name, rule in RULES.items() if rule(draft)] if plan.settings.fit else []
     text, thinks = text_rules_for(plan, draft, packs)
     draft.params.pop(THINKING, None)
     if draft.params | {"messages": None} == request.params | {"messages": None}:

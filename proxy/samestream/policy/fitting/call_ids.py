@@ -5,7 +5,7 @@ import itertools
 import re
 
 from samestream.core.jsonio import Object
-from samestream.policy.fitting.draft import Draft, calls_of, has_function
+from samestream.policy.fitting.draft import Draft, calls_of, has_function, with_answered_calls
 
 _SHORT = re.compile(r"[A-Za-z0-9]{9}")
 
@@ -18,20 +18,14 @@ def map_call_ids(draft: Draft) -> bool:
     indexed = draft.pack.indexed_call_ids
     if draft.takes.any_call_id and not indexed:
         return False
-    ids: dict[str, str] = {}
-    numbers = itertools.count()
-
-    def mapped_call(call: Object) -> Object:
-        given, name = str(call.get("id")), call["function"].get("name") if has_function(call) else None
-        ids[given] = f"functions.{name}:{next(numbers)}" if indexed else _short(given)
-        return call | {"id": ids[given]}
-
-    def mapped(message: Object) -> Object:
-        if calls := calls_of(message):
-            return message | {"tool_calls": list(map(mapped_call, calls))}
-        if message["role"] != "tool":
-            return message
-        given = str(message.get("tool_call_id"))
-        return message | {"tool_call_id": ids.get(given) or (given if indexed else _short(given))}
-
-    return draft.replace_messages(list(map(mapped, draft.messages)))
+    numbers, messages = itertools.count(), []
+    ids: dict[int, str] = {}  # by the identity of the call, because calls may share an id
+    for message, answered in with_answered_calls(draft.messages):
+        for call in (calls := calls_of(message)):
+            name = call["function"].get("name") if has_function(call) else None
+            ids[id(call)] = f"functions.{name}:{next(numbers)}" if indexed else _short(str(call.get("id")))
+        changes: Object = {"tool_calls": [call | {"id": ids[id(call)]} for call in calls]} if calls else {}
+        if message["role"] == "tool" and (answered or not indexed):
+            changes["tool_call_id"] = ids[id(answered)] if answered else _short(str(message.get("tool_call_id")))
+        messages.append(message | changes)
+    return draft.replace_messages(messages)

@@ -1,6 +1,6 @@
 """A chat request while it is being fitted. Other requests share its values, so no rule edits one in place."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from samestream.config.packs import DialectPack, ModelPack, Takes
@@ -52,6 +52,18 @@ def has_function(call: Object) -> bool:
     return type(call.get("function")) is dict
 
 
+def with_answered_calls(messages: list[Object]) -> Iterator[tuple[Object, Object | None]]:
+    """Each message, with the call that it is the result of. Calls that share an id are answered in their order."""
+    calls: dict[str, list[Object]] = {}
+    for message in messages:
+        fresh: dict[str, list[Object]] = {}
+        for call in reversed(calls_of(message)):
+            fresh.setdefault(str(call.get("id")), []).append(call)
+        calls |= fresh
+        waiting = calls.get(str(message.get("tool_call_id"))) if message["role"] == "tool" else None
+        yield message, (waiting.pop() if len(waiting) > 1 else waiting[0]) if waiting else None
+
+
 def _parts(content: Any) -> list[Object]:
     return [{"type": "text", "text": content}] if type(content) is str and content else content or []
 
@@ -74,7 +86,12 @@ def joined(messages: list[Object], role: str) -> Object:
     for field in ("reasoning_content", "reasoning"):
         if thoughts := [message[field] for message in messages if type(message.get(field)) is str]:
             whole[field] = "\n\n".join(thoughts)
-    return whole | {"role": role, "content": joined_content(*(message.get("content") for message in messages))}
+    contents = [message.get("content") for message in messages]
+    if len({str(message.get("name")) for message in messages}) > 1:  # one `name` cannot stand for several speakers
+        whole.pop("name", None)
+        labels = (f"{message['name']}:" if message.get("name") else "" for message in messages)
+        contents = [joined_content(label, one, separator=" ") for label, one in zip(labels, contents, strict=True)]
+    return whole | {"role": role, "content": joined_content(*contents)}
 
 
 def as_user_turns(messages: list[Object], converted: Callable[[Object], Object | None]) -> list[Object]:

@@ -1,10 +1,23 @@
 """A system message in mid-conversation goes into the user turn beside it, so that the cached prefix stays the same."""
 
+from samestream.core.jsonio import Object
 from samestream.policy.fitting.draft import Draft, as_user_turns
+
+
+def _behind_results(messages: list[Object]) -> list[Object]:
+    """No user turn may stand between a call and its results."""
+    ordered: list[Object] = []
+    waiting: list[Object] = []
+    for message in messages:
+        if message["role"] not in ("system", "tool"):
+            ordered += waiting
+            waiting = []
+        (waiting if message["role"] == "system" else ordered).append(message)
+    return ordered + waiting
 
 
 def move_late_system(draft: Draft) -> bool:
     if draft.takes.late_system or "developer" in draft.roles or "system" not in draft.roles[draft.leading_systems :]:
         return False
-    leading, rest = draft.messages[: draft.leading_systems], draft.messages[draft.leading_systems :]
+    leading, rest = draft.messages[: draft.leading_systems], _behind_results(draft.messages[draft.leading_systems :])
     return draft.replace_messages(leading + as_user_turns(rest, lambda one: one if one["role"] == "system" else None))

@@ -6,13 +6,15 @@ from samestream.core.jsonio import Object
 from samestream.policy.fitting.draft import Draft, as_user_turns, calls_of, has_function, joined_content
 
 
+def _written(call: Object) -> str:
+    if not has_function(call):
+        return json.dumps(call, ensure_ascii=False)
+    return f'{{"name": {json.dumps(call["function"].get("name"))}, "arguments": {call["function"]["arguments"]}}}'
+
+
 def _with_written_calls(message: Object) -> Object:
-    if not (functions := [call["function"] for call in calls_of(message) if has_function(call)]):
+    if not (written := [f"<tool_call>\n{_written(call)}\n</tool_call>" for call in calls_of(message)]):
         return message
-    written = (
-        f'<tool_call>\n{{"name": {json.dumps(one.get("name"))}, "arguments": {one["arguments"]}}}\n</tool_call>'
-        for one in functions
-    )
     rest = {key: value for key, value in message.items() if key != "tool_calls"}
     return rest | {"content": joined_content(message.get("content"), *written, separator="\n")}
 
