@@ -36,3 +36,4 @@ abort: {id_field: request_id, path: "/v1/models/{model}/requests/{id}/abort"}
 thinking: chat_template_kwargs
 reasoning_fields: reasoning_content
 render: {path: "/v1/model_registrations/LLM/{name}", answer: chat_template, source: true}
+reserves_within: context_length  # it cuts the prompt to make room for max_tokens, or fails if there is none

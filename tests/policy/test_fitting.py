@@ -12,12 +12,12 @@ from samestream.config.packs import Takes
 from samestream.core.errors import ApiError
 from samestream.policy.fitting import fit
 from samestream.policy.fitting.ceiling import with_lower_ceiling
-from samestream.policy.fitting.template import Template
+from samestream.policy.fitting.template import ChatTemplate
 from tests.support.offline import HI, PACKS, outgoing, plan_of, tools
 
 
 def fitted(takes, dialect="vllm", **fields):
-    return fit(plan_of(**fields), PACKS.dialects[dialect], PACKS, Template(takes, None, "", True))
+    return fit(plan_of(**fields), PACKS.dialects[dialect], PACKS, ChatTemplate(takes, None, "", True))
 
 
 def called(call_id="abcDEF123", arguments="{}", content=None):

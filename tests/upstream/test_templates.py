@@ -145,6 +145,13 @@ async def test_a_refused_ceiling_is_lowered(proxy, backend):
     assert (reply.answer.content, proxy.record(reply).sent["max_tokens"]) == ("Yes", 2000)
 
 
+@pytest.mark.parametrize(("size", "asked", "sent"), [(9, 32000, None), (4000, 1000, None), (9, 1000, 1000)])
+async def test_xinference_gets_no_ceiling_that_would_make_it_cut_the_prompt(start, backend, size, asked, sent):
+    backend.pages["/v1/models"] = {"data": [{"id": "m", "context_length": 2048}]}
+    await (await start(main={"dialect": "xinference"})).ask(prompt="a" * size, max_tokens=asked)
+    assert backend.posts[-1].json.get("max_tokens") == sent
+
+
 @pytest.mark.parametrize("stream", [True, False])
 async def test_each_choice_is_a_request_where_the_server_ignores_n(start, backend, stream):
     def answer(request):

@@ -134,6 +134,7 @@ class DialectPack(Section):
     named_tool_choice: bool = True
     continues_last_turn: bool = False
     streams_logprobs_with_tools: bool = True
+    reserves_within: str = ""
     max_schema_bound: Count | None = None
 
     @model_validator(mode="after")

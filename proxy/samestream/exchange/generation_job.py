@@ -17,7 +17,7 @@ from samestream.dialects.dialect import Outgoing
 from samestream.exchange.answer import Answer
 from samestream.exchange.client import Incoming
 from samestream.exchange.forwarding import Forwarding
-from samestream.policy.fitting.ceiling import with_lower_ceiling
+from samestream.policy.fitting.ceiling import with_lower_ceiling, without_needless_ceiling
 from samestream.policy.fitting.choices import count_requests, single_choice
 from samestream.policy.plan import Plan
 from samestream.repairs.loops import NAN_ADVICE
@@ -54,18 +54,17 @@ class GenerationJob(Forwarding):
         self._headers, self.dialect = backend.credentials.headers(client), dialect.name
         dialect = await backend.surveyed(dialect, self._headers)
         backend.hosting.check_model(request.model)
-        self._dialect = dialect = dialect.variant(
-            request.kind, await backend.model_entry(request.model, dialect, client)
-        )
+        entry = await backend.model_entry(request.model, dialect, client)
+        self._dialect = dialect = dialect.variant(request.kind, entry)
         fitted = await backend.templates.fit(plan, dialect, client, self._size)
-        self._plan, self._unfitted, self.fitted, self.template = (
-            fitted.plan,
-            fitted.ignored,
-            fitted.changes,
-            fitted.template,
-        )
+        self._plan, self._unfitted = fitted.plan, fitted.ignored
+        self.fitted, self.template = fitted.changes, fitted.template
         if plan.settings.truncate:
             await self._truncate(self._plan)
+        if plan.settings.fit and dialect.pack.reserves_within:
+            unlimited = await offload(self._size, without_needless_ceiling, self._plan.request, dialect.pack, entry)
+            self._plan.request = unlimited or self._plan.request
+            self.fitted += [Fit.lower_max_tokens] if unlimited else []
         self._series = Series(request.n)
         self._count = count_requests(request, dialect.pack) if plan.settings.fit else 1
         self.fitted += [Fit.split_choices] if self._count > 1 else []

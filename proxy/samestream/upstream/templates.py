@@ -16,7 +16,7 @@ from samestream.core.tasks import offload
 from samestream.dialects.dialect import Dialect
 from samestream.policy.fitting import Fitted, draft_of, fit
 from samestream.policy.fitting.effort import alternatives, switches_in
-from samestream.policy.fitting.template import PROBES, Opening, Template, opened_tag, shows
+from samestream.policy.fitting.template import PROBES, ChatTemplate, Opening, opened_tag, shows
 from samestream.policy.fitting.thinking_switch import set_thinking_switch
 from samestream.policy.plan import Plan
 from samestream.upstream.rendering import Renderer
@@ -67,7 +67,7 @@ class Templates:
             template = await self._for_request(plan, dialect, client)
         return await offload(size, fit, plan, dialect.pack, self.packs, template)
 
-    async def _for_request(self, plan: Plan, dialect: Dialect, client: Mapping[str, str]) -> Template | None:
+    async def _for_request(self, plan: Plan, dialect: Dialect, client: Mapping[str, str]) -> ChatTemplate | None:
         model, deadline = plan.request.model, time.monotonic() + _WAIT_SECONDS
         self._notice_restart()
 
@@ -85,11 +85,11 @@ class Templates:
         opening = await self._ask(question, lambda: self._open(renderer(), probe, switches), deadline)
         return replace(template, opening=opening)
 
-    async def _survey(self, renderer: Renderer) -> Template | None:
+    async def _survey(self, renderer: Renderer) -> ChatTemplate | None:
         if not shows(PROBES["plain"], await renderer.render(PROBES["plain"])):
             return None
         # One after another, because llama-server spends a worker on each open connection.
-        return Template.read({name: await renderer.render(probe) for name, probe in PROBES.items()}, self.packs)
+        return ChatTemplate.read({name: await renderer.render(probe) for name, probe in PROBES.items()}, self.packs)
 
     async def _open(self, renderer: Renderer, probe: str, switches: Object) -> Opening | None:
         for taken in alternatives(switches):

@@ -20,7 +20,7 @@ from samestream.policy.fitting.past_reasoning import move_past_reasoning
 from samestream.policy.fitting.reading import text_rules_for
 from samestream.policy.fitting.repeated_roles import join_turns
 from samestream.policy.fitting.result_names import name_tool_results
-from samestream.policy.fitting.template import Template, model_pack
+from samestream.policy.fitting.template import ChatTemplate, model_pack
 from samestream.policy.fitting.thinking_switch import set_thinking_switch
 from samestream.policy.fitting.tool_choice import narrow_tools
 from samestream.policy.fitting.tool_schemas import simplify_schemas
@@ -59,7 +59,7 @@ class Fitted:
     template: Object | None  # what was known of the template, for the record
 
 
-def draft_of(plan: Plan, dialect: DialectPack, packs: Packs, template: Template | None) -> Draft:
+def draft_of(plan: Plan, dialect: DialectPack, packs: Packs, template: ChatTemplate | None) -> Draft:
     pack = plan.text.pack if plan.settings.pack else model_pack(plan.text.pack, template, packs)
     takes = template.takes if template else pack.template
     if template and plan.settings.pack:  # where a rule's pack speaks, it wins
@@ -67,7 +67,7 @@ def draft_of(plan: Plan, dialect: DialectPack, packs: Packs, template: Template 
     return Draft(dict(plan.request.params), pack, dialect, takes, template)
 
 
-def fit(plan: Plan, dialect: DialectPack, packs: Packs, template: Template | None = None) -> Fitted:
+def fit(plan: Plan, dialect: DialectPack, packs: Packs, template: ChatTemplate | None = None) -> Fitted:
     """`template` is what the backend has shown of its own. Without it, the model's pack decides."""
     request, changes = plan.request, [Fit.drop_nonce.value] if plan.had_nonce else []
     if request.kind != "chat":

@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
-from samestream.config.packs import Common
+from samestream.config.packs import Common, DialectPack
 from samestream.core.errors import ApiError
-from samestream.core.request import Request
+from samestream.core.jsonio import Object, dumps
+from samestream.core.request import INPUT, Request
+
+_BYTES_A_TOKEN = 3  # fewer than in most text, so that the prompt is not taken for shorter than it is
 
 
 def with_lower_ceiling(request: Request, error: ApiError, common: Common) -> Request | None:
@@ -23,4 +26,16 @@ def with_lower_ceiling(request: Request, error: ApiError, common: Common) -> Req
         if not 0 < room < asked:
             return None
         params["max_tokens"] = room
+    return replace(request, params=params, memo={})
+
+
+def without_needless_ceiling(request: Request, dialect: DialectPack, entry: Object | None) -> Request | None:
+    """For a server that never refuses, but cuts the prompt to make room for `max_tokens`. None if there is room."""
+    context, asked = (entry or {}).get(dialect.reserves_within), request.params.get("max_tokens")
+    if type(context) is not int or not asked:
+        return None
+    prompt = len(dumps([request.params[INPUT[request.kind]], request.params.get("tools")])) // _BYTES_A_TOKEN
+    if prompt + asked < context:
+        return None
+    params = {name: value for name, value in request.params.items() if name != "max_tokens"}
     return replace(request, params=params, memo={})

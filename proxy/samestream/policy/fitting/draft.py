@@ -5,12 +5,12 @@ from typing import Any
 
 from samestream.config.packs import DialectPack, ModelPack, Takes
 from samestream.core.jsonio import Object
-from samestream.policy.fitting.template import Template
+from samestream.policy.fitting.template import ChatTemplate
 
 
 class Draft:
     def __init__(
-        self, params: Object, pack: ModelPack, dialect: DialectPack, takes: Takes, template: Template | None
+        self, params: Object, pack: ModelPack, dialect: DialectPack, takes: Takes, template: ChatTemplate | None
     ) -> None:
         self.params = params
         self.pack, self.dialect, self.takes, self.template = pack, dialect, takes, template

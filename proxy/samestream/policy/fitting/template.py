@@ -31,7 +31,7 @@ class Opening:
 
 
 @dataclass(frozen=True)
-class Template:
+class ChatTemplate:
     takes: Takes
     family: str | None  # the pack whose markers it shows
     switch: str
@@ -104,7 +104,7 @@ def opened_tag(prompt: str, packs: Packs) -> str:
     return max((tag for tag in tags if prompt.rstrip().endswith(tag)), key=len, default="")
 
 
-def model_pack(named: ModelPack, template: Template | None, packs: Packs) -> ModelPack:
+def model_pack(named: ModelPack, template: ChatTemplate | None, packs: Packs) -> ModelPack:
     """The pack chosen by name, unless the template shows the markers of a family that it cannot read."""
     if not (template and (shown := packs.models.get(template.family or ""))) or shown is named:
         return named
