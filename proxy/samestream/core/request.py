@@ -1,10 +1,10 @@
 """A generation request, whatever protocol the client spoke."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from samestream.core.jsonio import Object
+from samestream.core.jsonio import Object, dumps
 
 Kind = Literal["chat", "completion"]
 Sampling = Literal["deterministic", "varied", "untouched"]
@@ -39,6 +39,14 @@ class Request:
             *(self.kind, self.model, params, self.stream, self.include_usage, self.spelling, self.sampling),
             *(self.ruled, self.assumed, self.dropped, self.reports_stop, self.memo),
         )
+
+    def without(self, name: str) -> "Request":
+        """A copy that lacks this parameter. Its `params` and its `memo` are its own."""
+        return replace(self, params={key: value for key, value in self.params.items() if key != name}, memo={})
+
+    def prompt_bytes(self) -> int:
+        """Of the input and the tools, as JSON."""
+        return len(dumps([self.params[INPUT[self.kind]], self.params.get("tools")]))
 
     @property
     def drew_seed(self) -> bool:

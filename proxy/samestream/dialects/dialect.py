@@ -9,9 +9,9 @@ from urllib.parse import quote
 from samestream.config.packs import Common, DialectPack
 from samestream.config.schema import AppMapping
 from samestream.core.errors import ApiError, bad_request
-from samestream.core.jsonio import Object, dumps
+from samestream.core.jsonio import Object
 from samestream.core.repair import Repair
-from samestream.core.request import INPUT, Request
+from samestream.core.request import Request
 from samestream.dialects.decoder import Decoder, Expected
 from samestream.dialects.openai_decoder import OpenAIDecoder
 from samestream.dialects.parameters import Spelled, spell
@@ -101,7 +101,7 @@ class Dialect:
         pack, chat = self.pack, request.kind == "chat"
         reached = 0
         if pack.prompt_sizes:
-            size = len(dumps([request.params[INPUT[request.kind]], request.params.get("tools")]))
+            size = request.prompt_bytes()
             reached = max((one for one in pack.prompt_sizes if size >= one), default=0)
         if not (spelled := request.memo.get(key := (self, handling, reached))):
             spelled = request.memo[key] = self._without_input(request.with_input(None), handling, reached)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from samestream.config.schema import Config
 from samestream.core.log import log
 from samestream.core.record import Record
+from samestream.core.tasks import LARGE
 from samestream.journal.database import Unavailable
 from samestream.journal.packing import Packed, Packer, own_packer
 from samestream.journal.privacy import storable
@@ -24,7 +25,6 @@ _IDLE_SECONDS = 0.25  # between looks at the file
 _PRUNE_SECONDS = 60
 _CLOSING_SECONDS = 10
 _LARGEST_GROUP = 500
-_LARGE = 1 << 18
 
 
 @dataclass(slots=True)
@@ -81,7 +81,7 @@ class Writer:
         return None
 
     def _pack(self, record: Record, size: int, packer: Packer) -> Packed:
-        return packer.pack(storable(record, self._config), large=size > _LARGE)
+        return packer.pack(storable(record, self._config), large=size > LARGE)
 
     def submit(
         self, record: Record, size: int, settled: Callable[[], None] | None = None, packed: Packed | None = None

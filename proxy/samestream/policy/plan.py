@@ -5,7 +5,7 @@ import operator
 import threading
 import typing
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cachetools import LRUCache
 
@@ -45,8 +45,8 @@ class Plan:
         """The request as releases without fitting took its fingerprint, if that is another."""
         if not (self.had_nonce or THINKING in self.request.params):
             return None
-        params = {name: value for name, value in self.request.params.items() if name != THINKING}
-        return replace(self.request, params=params | {"messages": self.had_nonce or params["messages"]}, memo={})
+        former = self.request.without(THINKING)
+        return former.with_input(self.had_nonce) if self.had_nonce else former
 
     def ruled_values(self) -> Object:
         request = self.request

@@ -148,10 +148,10 @@ def _pattern_call(form: CallFormat, call: re.Match[str], tools: Tools, strict: b
 
 def whole_calls_before_cut(form: CallFormat, text: str, tools: Tools) -> tuple[list[tuple[str, str]], int]:
     """The calls that more text follows, and where the last of them ends."""
-    calls, end = [], 0
+    calls, end, last = [], 0, len(text.rstrip())
     with contextlib.suppress(ValueError, RecursionError):
         for found in _tiling(form.call, text):
-            if not text[found.end() :].strip() or (call := _pattern_call(form, found, tools, True))[0] not in tools:
+            if found.end() >= last or (call := _pattern_call(form, found, tools, True))[0] not in tools:
                 break
             calls.append(call)
             end = found.end()

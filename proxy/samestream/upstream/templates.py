@@ -86,10 +86,11 @@ class Templates:
         return replace(template, opening=opening)
 
     async def _survey(self, renderer: Renderer) -> ChatTemplate | None:
-        if not shows(PROBES["plain"], await renderer.render(PROBES["plain"])):
+        if not shows(PROBES["plain"], plain := await renderer.render(PROBES["plain"])):
             return None
         # One after another, because llama-server spends a worker on each open connection.
-        return ChatTemplate.read({name: await renderer.render(probe) for name, probe in PROBES.items()}, self.packs)
+        prompts = {name: plain if name == "plain" else await renderer.render(probe) for name, probe in PROBES.items()}
+        return ChatTemplate.read(prompts, self.packs)
 
     async def _open(self, renderer: Renderer, probe: str, switches: Object) -> Opening | None:
         for taken in alternatives(switches):

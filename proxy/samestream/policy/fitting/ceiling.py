@@ -1,11 +1,9 @@
 """`max_tokens` is a ceiling. A backend that refuses it only for exceeding the room left is asked for what fits."""
 
-from dataclasses import replace
-
 from samestream.config.packs import Common, DialectPack
 from samestream.core.errors import ApiError
-from samestream.core.jsonio import Object, dumps
-from samestream.core.request import INPUT, Request
+from samestream.core.jsonio import Object
+from samestream.core.request import Request
 
 _BYTES_A_TOKEN = 3  # fewer than in most text, so that the prompt is not taken for shorter than it is
 
@@ -20,13 +18,13 @@ def with_lower_ceiling(request: Request, error: ApiError, common: Common) -> Req
     if "limit" not in counts or str(asked) not in error.message:
         return None
     room = counts["limit"] - counts.get("prompt", 0)
-    params = {name: value for name, value in request.params.items() if name != "max_tokens"}
+    lowered = request.without("max_tokens")
     if "prompt" in counts or request.kind != "chat":  # without a limit a chat gets the room left, a completion 16
         room = room if room < asked or "prompt" in counts else asked // 2
         if not 0 < room < asked:
             return None
-        params["max_tokens"] = room
-    return replace(request, params=params, memo={})
+        lowered.params["max_tokens"] = room
+    return lowered
 
 
 def without_needless_ceiling(request: Request, dialect: DialectPack, entry: Object | None) -> Request | None:
@@ -34,8 +32,4 @@ def without_needless_ceiling(request: Request, dialect: DialectPack, entry: Obje
     context, asked = (entry or {}).get(dialect.reserves_within), request.params.get("max_tokens")
     if type(context) is not int or not asked:
         return None
-    prompt = len(dumps([request.params[INPUT[request.kind]], request.params.get("tools")])) // _BYTES_A_TOKEN
-    if prompt + asked < context:
-        return None
-    params = {name: value for name, value in request.params.items() if name != "max_tokens"}
-    return replace(request, params=params, memo={})
+    return None if request.prompt_bytes() // _BYTES_A_TOKEN + asked < context else request.without("max_tokens")

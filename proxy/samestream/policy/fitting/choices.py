@@ -1,7 +1,5 @@
 """Where a server ignores `n` or takes only one prompt, each choice is a request of its own."""
 
-from dataclasses import replace
-
 from samestream.config.packs import DialectPack
 from samestream.core.request import Request
 
@@ -16,11 +14,12 @@ def count_requests(request: Request, dialect: DialectPack) -> int:
 
 def single_choice(request: Request, index: int) -> Request:
     """Choices are numbered prompt by prompt. The first of each prompt keeps the seed, and later ones count on."""
-    params = {name: value for name, value in request.params.items() if name != "n"}
+    single = request.without("n")
+    params = single.params
     prompt, number = divmod(index, request.n)
     if request.kind != "chat":
         chosen = request.prompts[prompt]
         params["prompt"] = chosen if isinstance(chosen, str) else [chosen]
     if number and params.get("seed", -1) >= 0:  # a negative one asks for a random seed
         params["seed"] = (int(params["seed"]) + number) % _SEEDS
-    return replace(request, params=params, memo={})
+    return single

@@ -39,6 +39,10 @@ class Draft:
 
         return self.change_each("assistant", each)
 
+    def withhold_tools(self) -> None:
+        for name in ("tools", "tool_choice", "parallel_tool_calls"):
+            self.params.pop(name, None)
+
     @property
     def leading_systems(self) -> int:
         return next((at for at, role in enumerate(self.roles) if role not in ("system", "developer")), len(self.roles))

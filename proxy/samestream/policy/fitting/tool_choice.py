@@ -8,8 +8,7 @@ def narrow_tools(draft: Draft) -> bool:
     if "tools" not in params or not (choice := params.get("tool_choice")):
         return False
     if choice == "none" and (ignores or not draft.takes.tools):
-        for name in ("tools", "tool_choice", "parallel_tool_calls"):
-            params.pop(name, None)
+        draft.withhold_tools()
         return True
     if type(choice) is not dict or (draft.dialect.named_tool_choice and not ignores):
         return False

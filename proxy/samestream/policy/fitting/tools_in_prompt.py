@@ -19,8 +19,7 @@ def describe_tools(draft: Draft) -> bool:
     if any(description in text for message in messages if message["role"] != "assistant" for text in texts_of(message)):
         return False
     if draft.params.get("tool_choice", "auto") == "auto":  # a forced call needs the server's grammar, and so the tools
-        for name in ("tools", "tool_choice", "parallel_tool_calls"):
-            draft.params.pop(name, None)
+        draft.withhold_tools()
     system = messages[count - 1] if count else {"role": "system"}
     system = system | {"content": joined_content(system.get("content"), description)}
     return draft.replace_messages([*messages[: max(count - 1, 0)], system, *messages[count:]])
