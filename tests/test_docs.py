@@ -3,6 +3,7 @@
 import itertools
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -15,9 +16,11 @@ from samestream.core.record import Record
 from samestream.core.repair import Fit, Repair
 from samestream.repairs import chain
 from tests.support import offline
+from tests.support.model import Model
 from tests.support.proxy import command_beside
 
 ROOT = Path(__file__).parent.parent
+BASELINE = ROOT / "tests/formats/baseline-1.json"
 PAGES = {path: path.read_text() for path in (*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md")))}
 
 
@@ -55,6 +58,7 @@ def test_every_exported_field():
 def test_links_and_configurations(path, tmp_path):
     links = re.findall(r"\]\((?!http|#)([^)#]+)", re.sub(r"`[^`\n]*`", "", PAGES[path]))
     assert [link for link in links if not (path.parent / link).exists()] == []
+    shutil.copy(BASELINE, tmp_path / "baseline.json")
     for example in re.findall(r"```yaml\n(.*?)```", PAGES[path], re.DOTALL):
         (tmp_path / "example.yaml").write_text(example)
         load_setup({"config": str(tmp_path / "example.yaml")})
@@ -85,6 +89,10 @@ async def test_commands(words, start, backend, spawn, journal, tmp_path, monkeyp
     (tmp_path / "samestream.yaml").write_text(blocks("yaml", "docs/configuration.md")[0])
     (tmp_path / "new.yaml").write_text("rules: [{trim: true}]")
     (tmp_path / "exchanges.jsonl").write_bytes((ROOT / "tests/formats/export-1.jsonl").read_bytes())
+    (tmp_path / "prompts.txt").write_text("Why is the sea salty?")
+    shutil.copy(BASELINE, tmp_path / "baseline.json")
+    if words[0] == "verify":
+        Model().serve(backend)
     monkeypatch.setenv("SAMESTREAM_JOURNAL", journal)
     monkeypatch.chdir(tmp_path)
     real = dict(zip(("3f9a1c", "77b0e2"), ids, strict=True))
@@ -100,8 +108,7 @@ async def test_commands(words, start, backend, spawn, journal, tmp_path, monkeyp
         await spawn(*words, ready=f"({ids[1][:12]})")
     else:
         result = await command_beside(*words)
-        # The scripted backend ignores seeds and stops, which `doctor` reports as faults.
-        assert result.returncode == (words[0] == "doctor") and "Traceback" not in result.stderr, result.stderr
+        assert result.returncode == 0 and "Traceback" not in result.stderr, result.stderr
 
 
 @pytest.mark.parametrize("example", blocks("yml"), ids=lambda example: example.split()[1])

@@ -71,6 +71,13 @@ groups:
         annotations:
           summary: "No replica of {{ $labels.backend }} answers"
           action: "Check that the server runs, has loaded its model and can be reached; `samestream doctor URL` tries it."
+      - alert: SamestreamReplicaMismatch
+        expr: min by (namespace, job, backend, replica) (samestream_replica_verified) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.replica }} of {{ $labels.backend }} does not serve the baseline's model"
+          action: "Run `samestream verify --upstream URL --baseline FILE` on it. Save a new baseline if the change was meant."
       - alert: SamestreamQueueFull
         expr: sum by (namespace, job, backend) (rate(samestream_queue_rejections_total[5m])) > 0
         for: 2m

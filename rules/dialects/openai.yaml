@@ -7,3 +7,5 @@ parameters:
   top_p: {neutral: 1}
   frequency_penalty: {neutral: 0}
   presence_penalty: {neutral: 0}
+# Some servers name a token as their vocabulary writes it.
+token_spelling: {"▁": " ", "Ġ": " ", "Ċ": "\n"}

@@ -23,4 +23,9 @@ scores_prompts: false
 tokenizer:
   encode: {path: /tokenize, field: inputs}  # answers with each token's place in the text
   chat: {path: /chat_tokenize, answer: tokenize_response}
+  score:  # from 3.0 on, it needs --enable-prefill-logprobs
+    path: /generate
+    field: inputs
+    answer: details.prefill
+    also: {parameters: {max_new_tokens: 1, details: true, decoder_input_details: true}}
 render: {path: /chat_tokenize, answer: templated_text}

@@ -53,6 +53,13 @@ CASES = {
             'replica_up{backend="gpu",replica="b"}': ("1x15 0x4", "1x20"),
         },
     ),
+    "SamestreamReplicaMismatch": (
+        {"backend": "gpu", "replica": "b"},
+        {
+            'replica_verified{backend="gpu",replica="a"}': ("1x20", "1x20"),
+            'replica_verified{backend="gpu",replica="b"}': ("1x15 0x4", "0x10 1x9"),
+        },
+    ),
     "SamestreamQueueFull": ({"backend": "gpu"}, {'queue_rejections_total{backend="gpu"}': ("0+1x20", "0 9x19")}),
     "SamestreamReloadRefused": (
         {"instance": "a", "result": "error"},

@@ -14,6 +14,7 @@ from tests.deploy.test_alerts import RULES
 from tests.deploy.tools import ROOT, attempt, program
 from tests.live.servers import free_port
 from tests.support.backend import says, text
+from tests.support.model import Model
 
 DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboards/samestream.json").read_text())
 QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", ())]
@@ -40,8 +41,11 @@ async def without_data(session, url):
     return missing
 
 
-async def test_every_query_has_data(start, backend, session, stack, tmp_path):
-    proxy = await start(admin_listen="127.0.0.1:0")
+async def test_every_query_has_data(start, backend, new_backend, session, stack, tmp_path):
+    Model().serve(other := await new_backend())
+    checked = {"url": other.url, "baseline": str(ROOT / "tests/formats/baseline-1.json")}
+    backends = {"main": {"url": backend.url, "dialect": "openai"}, "next": checked}
+    proxy = await start(admin_listen="127.0.0.1:0", backends=backends, rules=[{"backend": "main"}])
     folder, address = shutil.copytree(ROOT / "deploy/prometheus", tmp_path / "prometheus"), f"127.0.0.1:{free_port()}"
     config = (folder / "prometheus.yml").read_text().replace("15s", "500ms")
     (folder / "prometheus.yml").write_text(config.replace("samestream:7264", proxy.server.admin_url.split("//")[1]))

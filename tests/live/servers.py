@@ -1,6 +1,6 @@
 """Install and start real inference servers with SmolLM2-135M-Instruct, named `smol`, on loopback.
 
-`python -m tests.live.servers NAME [PORT]` runs one by hand until it is interrupted.
+`python -m tests.live.servers NAME [PORT [OPTION…]]` runs one by hand until it is interrupted.
 """
 
 import contextlib
@@ -28,8 +28,8 @@ QUIET = {
 }
 
 
-def run(*command):
-    subprocess.run([str(word) for word in command], check=True, env=os.environ | QUIET)
+def run(*command, **options):
+    subprocess.run([str(word) for word in command], check=True, env=os.environ | QUIET, **options)
 
 
 def once(name, build):
@@ -62,12 +62,31 @@ def conda_environment(name, *packages):
     return once(name, lambda folder: run("micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", *packages))
 
 
-def fetch_model():
+def fetch_model(name=MODELS.name, *repository):
     def build(folder):
         tools = python_environment("converter", "huggingface_hub", "safetensors", "gguf", "numpy")
-        run(tools / "bin/python", Path(__file__).with_name("prepare_model.py"), folder)
+        run(tools / "bin/python", Path(__file__).with_name("prepare_model.py"), folder, *repository)
 
-    once(MODELS.name, build)
+    return once(name, build)
+
+
+def base_model():
+    return fetch_model("base-model", "HuggingFaceTB/SmolLM2-135M") / GGUF.name
+
+
+def vision_model():
+    """The options that make llama-server serve it."""
+    folder = fetch_model("vision-model", "HuggingFaceTB/SmolVLM-256M-Instruct")
+    return "-m", folder / GGUF.name, "--mmproj", folder / "projector.gguf"
+
+
+def quantized(kind):
+    def build(folder):
+        fetch_model()
+        folder.mkdir()
+        run(llama_server(0)[0][0].with_name("llama-quantize"), GGUF, folder / "smol.gguf", kind, capture_output=True)
+
+    return once(f"model-{kind}", build) / "smol.gguf"
 
 
 def call(url, body=None):
@@ -196,6 +215,7 @@ SERVERS = {
     "ollama": (ollama, "ollama-native"),
     "gradio": (gradio, "gradio"),
 }
+PROCESSES = {}  # by URL
 
 
 def free_port():
@@ -215,17 +235,17 @@ def wait_until(ready, process, log):
 
 
 @contextlib.contextmanager
-def running(name, port=None):
-    """Yields the URL of a server that is ready to answer."""
+def running(name, port=None, options=()):
+    """Yields the URL of a server that is ready to answer. Its `options` come last, so they beat the usual ones."""
     fetch_model()
     port = port or free_port()
     command, settings = SERVERS[name][0](port)
     environment = os.environ | QUIET | {"HF_HUB_OFFLINE": "1"} | settings
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or every start compiles torch again
-    url, log = f"http://127.0.0.1:{port}", HOME / f"{name}.log"
+    url, log = f"http://127.0.0.1:{port}", HOME / f"{name}-{port}.log"
     with log.open("w") as output:
         process = subprocess.Popen(
-            [str(word) for word in command],
+            [str(word) for word in (*command, *options)],
             cwd=MODELS,
             env=environment,
             stdout=output,
@@ -242,15 +262,21 @@ def running(name, port=None):
         hello = {"model": "smol", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
         probe = (f"{url}/config",) if name == "gradio" else (f"{url}/v1/chat/completions", hello)
         wait_until(lambda: call(*probe), process, log)
+        PROCESSES[url] = process
         yield url
+        log.unlink()
     finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        kill(process)
+
+
+def kill(process):
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt), running(*sys.argv[1:]) as address:
+    with contextlib.suppress(KeyboardInterrupt), running(*sys.argv[1:3], options=sys.argv[3:]) as address:
         print(f"{sys.argv[1]} is ready at {address}", flush=True)
         signal.pause()

@@ -18,7 +18,10 @@ KNOWN = {
 
 def test_doctor(live):
     live.only(*KNOWN)
-    report = json.loads(command("doctor", live.direct, "--json", timeout=600).stdout)
+    result = command("doctor", live.direct, "--json", timeout=600)
+    report = json.loads(result.stdout)
+    if live.name == "llama-server":
+        assert (result.returncode, command("doctor", live.direct, "--json", timeout=600).stdout) == (0, result.stdout)
     assert tuple(report["checks"][name]["result"] for name in CHECKS) == KNOWN[live.name]
     assert report["dialect"] == servers.SERVERS[live.name][1]
 

@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import json
 import random
 
@@ -40,7 +41,7 @@ class Model:
                 "logprobs": {"tokens": pieces[: -1 if "echo" in self.faults else 2]},
             }
             return await request.reply({"choices": [choice]})
-        if body.get("logprobs") or body.get("n"):
+        if body["max_tokens"] == 2:
             scored = {"content": [{"token": "a", "logprob": -1}]}
             return await request.stream(
                 chunk({"content": "a"}, logprobs=scored), chunk({"content": "b"}, index=1), DONE
@@ -56,7 +57,7 @@ async def diagnose(backend, *faults):
     backend.script = Model(*faults)
     result = await command_beside("doctor", backend.url, "--json")
     report = json.loads(result.stdout)
-    assert result.returncode == bool(faults)
+    assert result.returncode == bool({"batching", "noise", "nan"} & {*faults})  # the proxy deals with the others
     return report, {name: check["result"] for name, check in report["checks"].items() if check["fault"]}
 
 
@@ -94,3 +95,26 @@ async def test_a_server_that_cannot_chat_is_an_error(backend):
     backend.script = lambda request: request.reply({"detail": "Give a key\x1b"}, 401)
     result = await command_beside("doctor", backend.url)
     assert result.returncode == 2 and "Give a key\\x1b" in result.stderr
+
+
+async def test_a_clock_that_ticks_during_a_stream_changes_nothing(backend):
+    async def repairs(*times):
+        backend.plays(
+            *(one if one == DONE else one | {"created": at} for one, at in zip(says("a"), times, strict=True))
+        )
+        return json.loads((await command_beside("doctor", backend.url, "--json")).stdout)["checks"]["repairs"]
+
+    assert await repairs(1, 1, 1, 1, 1) == await repairs(1, 1, 2, 2, 2)
+
+
+async def test_a_near_tie_that_flips_is_no_fault(backend):
+    turns = itertools.cycle(["ab", "ba", "ba"])
+
+    async def script(request):
+        top = [{"token": token, "logprob": value} for token, value in zip(next(turns), (-0.69, -0.7), strict=True)]
+        scored = chunk({"content": top[0]["token"]}, logprobs={"content": [top[0] | {"top_logprobs": top}]})
+        await request.stream(scored, chunk(finish="stop"), DONE)
+
+    backend.script = script
+    result = await command_beside("doctor", backend.url, "--json")
+    assert (result.returncode, json.loads(result.stdout)["level"]) == (0, 1)

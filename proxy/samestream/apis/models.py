@@ -1,7 +1,7 @@
 """A model's entry in /v1/models."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from samestream.core.jsonio import Object
 
@@ -14,8 +14,8 @@ def model_entry(name: str, known: Object) -> Object:
     return entry | {"id": name, "object": "model"}
 
 
-def is_language_model(entry: Object) -> bool:
-    return entry.get("model_type") in (None, "LLM")
+def language_models(entries: Iterable[Object]) -> list[str]:
+    return [entry["id"] for entry in entries if entry.get("model_type") in (None, "LLM")]
 
 
 def for_client(entry: Object, headers: Mapping[str, str]) -> Object:

@@ -12,12 +12,12 @@ from samestream.core.jsonio import Object
 from samestream.core.request import Kind
 from samestream.core.text import json_text, printable
 from samestream.dialects.protocols import dialect_named
+from samestream.exchange.local import local_proxy
 from samestream.policy.fitting import fit
 from samestream.policy.plan import Plan, Policy
 from samestream.server.access import refuse_open_relay
 from samestream.server.lifecycle import describe_journal
 from samestream.stream.pipeline import encode
-from samestream.tools.local import local_proxy
 from samestream.upstream.connection import Origin
 
 

@@ -1,13 +1,28 @@
 """Printing for people and for programs."""
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import click
 
 from samestream.core.text import json_text
 
 if TYPE_CHECKING:  # rich takes a tenth of a second to import, which `log list` has no use for
     from rich.console import Console
     from rich.progress import Progress
+
+
+class _OutputFile(click.Path):
+    """It is checked first, so that no long run ends with nowhere to write."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not (folder := Path(value).parent).is_dir():
+            self.fail(f"{folder} is not a folder", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+OUTPUT_FILE = _OutputFile(dir_okay=False, writable=True, path_type=Path)
 
 
 def terminal() -> "Console":

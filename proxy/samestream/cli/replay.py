@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import sys
 import time
 import typing
@@ -10,23 +11,27 @@ from typing import Any
 import click
 import uvloop
 
+from samestream.apis.models import language_models
 from samestream.cli import backend_options
 from samestream.cli.comparisons import counts_line, show_differing
 from samestream.cli.journal_options import Journal, as_json, with_journal, with_selection
-from samestream.cli.output import print_json, progress
+from samestream.cli.output import OUTPUT_FILE, print_json, progress
 from samestream.console.pages import render_report
 from samestream.core.errors import ApiError, UsageError
+from samestream.core.jsonio import Object
 from samestream.core.record import Record, new_id
 from samestream.core.request import Sampling
 from samestream.core.text import one_line
 from samestream.diff.comparison import comparable
+from samestream.exchange.local import local_proxy
 from samestream.journal.opening import is_export
 from samestream.journal.selection import Selection
 from samestream.journal.store import Store
 from samestream.policy.plan import Policy
 from samestream.server.lifecycle import interrupted
-from samestream.tools.local import backend_at, local_proxy
+from samestream.tools.prompts import read_prompts
 from samestream.tools.replay import Replay, Report, renormalized
+from samestream.tools.target import backend_at
 from samestream.upstream.connection import Origin
 from samestream.upstream.hosting import address_of
 
@@ -38,6 +43,7 @@ _MOST_SHOWN = 10
 @click.option("--renormalize", is_flag=True, help="Use no backend: run today's rules over the recorded raw answers.")
 @backend_options.dialect
 @backend_options.api_key
+@backend_options.prompts
 @click.option("--model", "new_model", metavar="NAME", help="Ask for this model instead.")
 @click.option("--sampling", type=click.Choice(typing.get_args(Sampling)), help="[default: as recorded]")
 @click.option(
@@ -52,7 +58,7 @@ _MOST_SHOWN = 10
     show_default=True,
     help="Exit with 1 below this share of agreement.",
 )
-@click.option("--html", type=click.Path(dir_okay=False, writable=True, path_type=Path), help="Write a report here.")
+@click.option("--html", type=OUTPUT_FILE, help="Write a report here.")
 @with_journal
 @with_selection(model_flag="--recorded-model")
 @click.option("-n", "--limit", type=click.IntRange(1), help="Only the latest N.")
@@ -68,21 +74,23 @@ def command(
 ) -> None:
     """Send recorded requests again, and compare the answers.
 
-    Unless the filters ask for them, failed exchanges and earlier replays are left out.
+    Unless the filters ask for them, failed exchanges and earlier replays are left out. With --prompts, each prompt is
+    first sent once, and that answer is the recording.
     """
     renormalize = options.pop("renormalize")
+    prompts = list(read_prompts(file).values()) if (file := options.pop("prompts")) else []
     if renormalize == bool(options["upstream"]):
         raise UsageError("give either --upstream URL or --renormalize")
-    if html and not html.parent.is_dir():
-        raise UsageError(f"--html: {html.parent} is not a folder")
-    with journal.opened() as store, progress() as bar:
-        ids = _chosen(store, selection, limit, renormalize)
-        task = bar.add_task("Replaying", total=len(ids) * (1 if renormalize else options["repeat"]))
+    if prompts and (renormalize or limit or selection != Selection()):
+        raise UsageError("--prompts takes the place of the journal's requests, so no filter or --renormalize applies")
+    with journal.opened(create=bool(prompts)) as store, progress() as bar:
+        ids, rounds = [] if prompts else _chosen(store, selection, limit, renormalize), options["repeat"]
+        task = bar.add_task("Replaying", total=len(ids) * (1 if renormalize else rounds) + len(prompts) * (rounds + 1))
         records = (record for seq in ids if (record := store.load(seq, bodies=True)) and comparable(record))
         if renormalize:
             report = _renormalize(journal, records, lambda: bar.advance(task))
         else:
-            report = uvloop.run(_replay(journal, records, lambda: bar.advance(task), **options))
+            report = uvloop.run(_replay(journal, records, prompts, lambda: bar.advance(task), **options))
     if not report.comparisons and not report.interrupted:
         raise UsageError(
             f"the selected exchanges were stored without their {'raw answers' if renormalize else 'bodies'}"
@@ -124,6 +132,7 @@ def _renormalize(journal: Journal, records: Iterator[Record], advance: Callable[
 async def _replay(
     journal: Journal,
     records: Iterator[Record],
+    prompts: list[Object],
     advance: Callable[[], None],
     upstream: str,
     dialect: str,
@@ -144,13 +153,21 @@ async def _replay(
     label = label or f"replay-{time.strftime('%Y%m%d-%H%M%S')}-{new_id()[-4:]}"
     report = Report(f"Replay on {name}", label if where else None)
     async with local_proxy(setup, {name: own}, rules, where) as gateway:
+        backend, replay = gateway.backends[name], Replay(gateway, setup, label, new_model, sampling, repeat)
         try:
-            await gateway.backends[name].identify({})
+            await backend.identify({})
+            unnamed = not new_model and any("model" not in prompt for prompt in prompts)
+            listed = language_models(await backend.list_models({})) if unnamed else [""]
         except ApiError as error:
             raise UsageError(error.message) from None
-        work = asyncio.create_task(
-            Replay(gateway, setup, label, new_model, sampling, repeat).all(records, report, concurrency, advance)
-        )
+        if not listed:
+            raise UsageError("the backend lists no language model; load one, or name it with --model")
+
+        async def send_all() -> None:
+            first = await replay.record(prompts, listed[0], advance)
+            await replay.all(itertools.chain(first, records), report, concurrency, advance)
+
+        work = asyncio.create_task(send_all())
         await asyncio.wait([work, stop], return_when=asyncio.FIRST_COMPLETED)
         report.interrupted = work.cancel()
         await asyncio.wait([work])

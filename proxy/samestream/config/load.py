@@ -3,9 +3,10 @@
 import importlib.util
 import ssl
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from samestream.config.baseline import Measurement, read_baseline
 from samestream.config.flags import flagged_journal, given
 from samestream.config.packs import Packs, load_packs
 from samestream.config.schema import Config
@@ -21,6 +22,7 @@ class Setup:
     config: Config
     packs: Packs
     path: Path | None
+    baselines: dict[str, Measurement] = field(default_factory=dict)  # by backend
 
 
 def load_setup(flags: Mapping[str, str | None]) -> Setup:
@@ -35,9 +37,22 @@ def load_setup(flags: Mapping[str, str | None]) -> Setup:
         if found := given(flags, name):
             document.override(("backends", _only_backend(document, found[1], key), key), *found)
     config = document.validate(Config)
-    setup = Setup(config, load_packs(config.packs), document.path)
+    setup = Setup(config, load_packs(config.packs), document.path, _baselines(config, document))
     _check_references(setup, document)
     return setup
+
+
+def _baselines(config: Config, document: Document) -> dict[str, Measurement]:
+    baselines = {}
+    for name, backend in config.backends.items():
+        if backend.baseline:
+            try:
+                baselines[name] = read_baseline(backend.baseline)
+            except UsageError as error:
+                raise document.mistake(("backends", name, "baseline"), str(error)) from None
+        elif backend.on_mismatch == "eject":
+            raise document.mistake(("backends", name, "on_mismatch"), "needs a `baseline` to compare with")
+    return baselines
 
 
 def _only_backend(document: Document, origin: str, key: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -66,6 +66,7 @@ class TokenizerRoutes(Section):
     encode: TokenizerRoute | None = None
     decode: TokenizerRoute | None = None
     chat: TokenizerRoute | None = None
+    score: TokenizerRoute | None = None
     takes_ids: bool = False
 
 
@@ -117,6 +118,7 @@ class DialectPack(Section):
     names_stop: bool = False
     max_stops: Count | None = None
     scores_prompts: bool = True
+    token_spelling: dict[Annotated[str, Field(min_length=1, max_length=1)], str] = Field(default_factory=dict)
     done_needs_finish: bool = False
     finish_reasons: dict[str, Literal["stop", "length", "tool_calls", "content_filter", "error"]] = Field(
         default_factory=dict

@@ -136,6 +136,9 @@ class BackendConfig(Section):
         Fallback | None, BeforeValidator(lambda value: {"backend": value} if isinstance(value, str) else value)
     ] = None
     health_interval: Seconds = 5
+    baseline: LocalPath | None = None
+    verify_interval: Seconds = 600
+    on_mismatch: Literal["alert", "eject"] = "alert"
     ca_file: LocalPath | None = None
     headers: dict[Annotated[str, AfterValidator(_header_name)], Secret] = Field(default_factory=dict, repr=False)
     wake_timeout: Annotated[float | None, BeforeValidator(units.seconds)] = None
@@ -341,4 +344,4 @@ class Config(Section):
         """The other files and folders that it was read from."""
         own = (value for one in self.backends.values() for value in (one.api_key, *one.headers.values()))
         secrets = (secret.path for secret in (*self.auth.keys.values(), *own) if isinstance(secret, FromFile))
-        return [*self.packs, *secrets]
+        return [*self.packs, *secrets, *(one.baseline for one in self.backends.values() if one.baseline)]

@@ -1,6 +1,7 @@
-"""The templates, which the replay report shares."""
+"""The templates, which the reports of `replay` and `verify` share."""
 
 import functools
+import math
 import time
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,11 @@ def _duration(seconds: float | None) -> str:
     return "" if seconds is None else f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.2f} s"
 
 
+def _on_log_scale(distance: float) -> str:
+    """Its place on an axis from 0.00001 to 10."""
+    return f"{(math.log10(min(max(distance, 1e-5), 10)) + 5) / 6:.1%}"
+
+
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -35,6 +41,7 @@ def _environment() -> jinja2.Environment:
         "json": json_text,
         "pretty": shortened_json,
         "duration": _duration,
+        "on_log_scale": _on_log_scale,
         "verdicts": verdict_counts,
     }
     environment.filters["when"] = lambda seconds: time.strftime("%b %d %H:%M:%S", time.localtime(seconds))
@@ -48,3 +55,7 @@ def render(name: str, **values: Any) -> str:
 def render_report(report: object) -> str:
     """One file that needs no other."""
     return render("report", report=report)
+
+
+def render_verification(result: object) -> str:
+    return render("verification", result=result)

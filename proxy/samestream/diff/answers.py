@@ -14,7 +14,7 @@ Verdict = Literal[
     "identical", "logprobs", "whitespace", "truncated", "diverged", "tool_calls", "empty", "degenerate", "error"
 ]
 # Neighbouring bfloat16 logits are 0.125 apart, so rounding alone can reverse a gap of this size.
-_NEAR_TIE = 0.15
+NEAR_TIE = 0.15
 _SAME_LOGPROB = 1e-3
 
 
@@ -23,6 +23,7 @@ class Token:
     text: str
     logprob: float | None
     rivals: dict[str, float]
+    top: list[float]  # the rivals' values in falling order, even of those that are spelled alike
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,10 @@ class Said:
 
 def said(record: Record) -> list[Said]:
     return [_choice(choice) for choice in (record.response or {}).get("choices") or ()]
+
+
+def first_choice(record: Record) -> Said:
+    return (said(record) or [Said()])[0]
 
 
 def _choice(choice: Object) -> Said:
@@ -65,8 +70,9 @@ def _tokens(logprobs: Object) -> list[Token]:
             if isinstance(rivals, dict)
             else ((one.get("token"), one.get("logprob")) for one in listed(rivals, dict))
         )
-        numbers = {str(name): number for name, number in pairs if isinstance(number, int | float)}
-        return Token(str(text), value if isinstance(value, int | float) else None, numbers)
+        numbers = [(str(name), number) for name, number in pairs if isinstance(number, int | float)]
+        top = sorted((number for _, number in numbers), reverse=True)
+        return Token(str(text), value if isinstance(value, int | float) else None, dict(numbers), top)
 
     if "tokens" in logprobs:
         columns = (listed(logprobs.get(name)) for name in ("tokens", "token_logprobs", "top_logprobs"))
@@ -162,5 +168,5 @@ def _fork(a: Said, b: Said) -> Fork | None:
             rival = max(rivals, key=token.rivals.__getitem__)
             gap = abs(token.logprob - token.rivals[rival])
             first, second = (token.text, rival) if own is a else (rival, token.text)
-            return Fork(first, second, round(gap, 4), gap <= _NEAR_TIE)
+            return Fork(first, second, round(gap, 4), gap <= NEAR_TIE)
     return None

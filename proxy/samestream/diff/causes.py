@@ -246,7 +246,10 @@ def likely_cause(seen: Evidence) -> Cause:
     for explain in _EXPLAINERS:
         if cause := explain(seen):
             return cause
-    hint = "ask with `logprobs` and `top_logprobs` to see whether it was a near tie"
+    hint = "Ask with `logprobs` and `top_logprobs` to see whether it was a near tie."
     if seen.parting.fork:
-        hint = "it was no near tie, so look at the weights, the precision and the template"
-    return "unknown", f"The cause is not known: nothing in the requests explains it; {hint}."
+        hint = "It was no near tie."
+    return "unknown", (
+        f"The cause is not known: nothing in the requests explains it. {hint} "
+        "`samestream verify` can tell whether the weights or the template differ."
+    )

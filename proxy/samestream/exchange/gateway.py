@@ -38,6 +38,7 @@ class Gateway:
         self.tasks = Tasks()
         self.backends: dict[str, Backend] = {}
         self.shared_answers: dict[str, Answer] = {}  # in pin mode, by pin key
+        self.logs_exchanges = True
         self.writer: Writer | None = None
         self.pins: Pins | None = None
         self.offline: Offline | None = None
@@ -51,6 +52,7 @@ class Gateway:
             self._open_journal(setup.config.journal.url)
 
     def _configure(self, setup: Setup) -> None:
+        self.setup = setup
         self.config = config = setup.config
         if not config.backends and config.mode != "offline":
             raise UsageError("there is no backend: give --upstream URL, or `backends` in a --config file")
@@ -65,7 +67,7 @@ class Gateway:
         self.router = Router(self.backends)
         # Nothing can fail from here on, so a refused reload changes nothing.
         for name, backend in self.backends.items():
-            backend.configure(config, dialects, setup.packs)
+            backend.configure(setup, dialects)
             self.metrics.expect(name)
         for name, backend in before.items():
             if self.backends.get(name) is not backend:
@@ -148,6 +150,8 @@ class Gateway:
         self.metrics.observe(record, *labels, operation.streamed, error)
         if self.offline or (self.pins and record.sampling):
             self.metrics.looked_up(bool(record.recording) if self.offline else record.source == "journal")
+        if not self.logs_exchanges:
+            return
         log(
             logging.WARNING if record.error or record.flags else logging.INFO,
             "exchange",

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from urllib.parse import quote
 
-from samestream.apis.models import is_language_model, model_entry
+from samestream.apis.models import language_models, model_entry
 from samestream.apis.openai import CHAT
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
@@ -57,7 +57,7 @@ async def only_model(gateway: Gateway, path: str, client: Mapping[str, str]) -> 
         models = await _listed_models(gateway, client, probing=True)
     except ApiError:
         return None  # the request itself will meet that failure, and be recorded with it
-    names = [name for name, entry in models.items() if is_language_model(entry)]
+    names = language_models(models.values())
     if not names or PLACEHOLDER in models:
         return None
     if len(names) > 1:

@@ -38,9 +38,14 @@ class Admin:
             backends = self._gateway().backends.items()
             return {(name, one.url): not one.ejected for name, backend in backends for one in backend.pool.replicas}
 
+        def verified() -> metrics.Series:
+            replicas = ((name, one) for name, own in self._gateway().backends.items() for one in own.pool.replicas)
+            return {(name, one.url): one.verified for name, one in replicas if one.verified is not None}
+
         gauges.watch("requests_in_flight", "Requests being served.", lambda: len(self._traffic.busy))
         gauges.watch_each("queue_depth", "Requests that wait for a replica.", ["backend"], depths)
         gauges.watch_each("replica_up", "Whether a replica answers.", ["backend", "replica"], health)
+        gauges.watch_each("replica_verified", "Whether it matches the baseline.", ["backend", "replica"], verified)
 
     async def _health(self, incoming: Incoming, client: HttpResponder) -> None:
         await _send_status(client, "ok")

@@ -20,6 +20,7 @@ from samestream.server.access import refuse_open_relay
 from samestream.server.app import App
 from samestream.server.listener import listening
 from samestream.server.reload import Reloader
+from samestream.verify.replicas import watch_baselines
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ async def running(setup: Setup) -> AsyncIterator[Running]:
         url = await stack.enter_async_context(listen(app.traffic.server, config.host, config.port))
         app.gateway.tasks.keep_running(app.gateway.metrics.sample_loop_lag)
         app.gateway.start_backends()
+        app.gateway.tasks.keep_running(lambda: watch_baselines(lambda: app.gateway))
         yield Running(app, url, admin_url)
 
 

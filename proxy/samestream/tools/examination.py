@@ -1,9 +1,9 @@
-"""The checks that `doctor` makes, with some thirty short requests."""
+"""The checks that `doctor` makes, with some thirty short requests. `verify` uses those of hidden defaults."""
 
 import asyncio
 import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from samestream.apis.openai import CHAT, COMPLETIONS
@@ -12,29 +12,36 @@ from samestream.core.jsonio import Object
 from samestream.core.record import Record
 from samestream.core.repair import Flag
 from samestream.core.text import one_line
-from samestream.diff.answers import Said, said
-from samestream.exchange.gateway import Gateway
+from samestream.diff.answers import NEAR_TIE, compare_answers, first_choice, said
+from samestream.exchange.local import ask
 from samestream.repairs.loops import NAN_ADVICE
-from samestream.tools.local import ask
+from samestream.stream.rerun import Rerun
+from samestream.tools.target import DIRECT, Target
 
 _OPEN = "Invent a strange story."
 # Their answers repeat the question's words, which a hidden penalty changes.
 _REPETITIVE = ("Why is the sea salty?", "How do I boil an egg?", "Explain gravity to a child.")
 _PENALTIES = {"repetition_penalty": (1.1, 1.05, 1.2), "frequency_penalty": (), "presence_penalty": ()}
 _FLOOD = re.compile(r"(?s)(.{1,8}?)\1{9,}")
-DIRECT = {"x-doctor": "direct"}
+_CREATED = re.compile(rb'"created": ?\d+')
 
 
 @dataclass(frozen=True)
 class Check:
     result: str  # a stable word or number
     detail: str = ""
-    fault: bool = False
+    fault: bool = False  # a client without the proxy would meet it
+    action: str = ""  # what the user has to do, if the proxy cannot deal with it alone
 
 
 def _text(record: Record) -> str:
-    first = (said(record) or [Said()])[0]
+    first = first_choice(record)
     return first.reasoning + first.content
+
+
+def _agree(first: Record, other: Record) -> bool:
+    """Rounding flips a near tie now and then. That must not change a verdict from one run to the next."""
+    return _text(first) == _text(other) or bool((fork := compare_answers(first, other).fork) and fork.near_tie)
 
 
 def _refusal(record: Record) -> Check | None:
@@ -42,11 +49,11 @@ def _refusal(record: Record) -> Check | None:
 
 
 class Examination:
-    def __init__(self, gateway: Gateway, model: str) -> None:
-        self._gateway = gateway
-        self._model = model
+    def __init__(self, target: Target) -> None:
+        self._gateway, self._model, self._pack = target.gateway, target.model, target.dialect.pack
+        self._scores: Object = {"logprobs": True, "top_logprobs": 5}
         self._seen: list[Record] = []
-        self._greedy: dict[str, str] = {}
+        self._greedy: dict[str, Record] = {}
 
     async def _ask(self, prompt: str, direct: bool = False, sampling: str | None = None, **fields: Any) -> Record:
         """`direct` is what a client without the proxy would get."""
@@ -57,10 +64,21 @@ class Examination:
         self._seen.append(record)
         return record
 
-    async def _reference(self, prompt: str) -> str:
+    async def _reference(self, prompt: str) -> Record:
+        """The greedy answer with neutral penalties. It has log-probabilities, if the server gives them."""
         if prompt not in self._greedy:
-            self._greedy[prompt] = _text(await self._ask(prompt, temperature=0))
+            record = await self._ask(prompt, temperature=0, **self._scores)
+            if record.error and self._scores:
+                self._scores = {}
+                record = await self._ask(prompt, temperature=0)
+            self._greedy[prompt] = record
         return self._greedy[prompt]
+
+    def _lasting_repairs(self, record: Record) -> list[str]:
+        """A chunk's `created` changes only if the clock happens to tick during the stream, so it is left out."""
+        assert record.raw
+        timeless = replace(record.raw, pieces=[_CREATED.sub(b'"created":1', b"".join(record.raw.pieces))])
+        return Rerun.as_recorded(record, timeless, self._gateway.setup).outcome().repairs
 
     async def repairs(self) -> Check:
         usage: Object = {"stream": True, "stream_options": {"include_usage": True}}
@@ -70,17 +88,18 @@ class Examination:
         ]
         if failure := next(filter(None, (record.error for record in records)), None):
             raise UsageError(f"the backend could not answer a simple chat: {one_line(failure['message'], 500)}")
-        names = sorted({repair for record in records for repair in record.repairs})
+        names = sorted({repair for record in records for repair in self._lasting_repairs(record)})
         return Check(", ".join(names) or "none", "" if records[0].usage else "its streams carry no usage", bool(names))
 
     async def seed(self) -> Check:
+        # The two equal seeds come last, so that both find the prompt in the server's cache.
         records = [
-            await self._ask(_OPEN, True, temperature=1.5, top_p=1, seed=seed, max_tokens=10) for seed in (1, 1, 2, 3)
+            await self._ask(_OPEN, True, temperature=1.5, top_p=1, seed=seed, max_tokens=10) for seed in (3, 2, 1, 1)
         ]
         texts = list(map(_text, records))
         if refusal := _refusal(records[0]):
             return refusal
-        if texts[0] != texts[1]:
+        if texts[2] != texts[3]:
             return Check("ignored", "sampled answers cannot be reproduced", True)
         if len(set(texts)) == 1:
             return Check("never samples", "a temperature alone does not switch sampling on", True)
@@ -132,62 +151,85 @@ class Examination:
         return Check("wrong", "its log-probabilities do not cover the text, so scores would be wrong", True)
 
     async def hidden_sampling(self) -> Check:
-        distinct = len({_text(await self._ask(_OPEN, True, max_tokens=10)) for _ in range(3)})
-        detail = f"{distinct} distinct answers of 3 with no parameters"
-        return Check("samples", detail, True) if distinct > 1 else Check("none", detail)
+        first = await self._ask(_OPEN, True, **self._scores)
+        if first.error:
+            first = await self._ask(_OPEN, True)
+        for _ in range(4):
+            if (other := await self._ask(_OPEN, True)).error or first.error:
+                return Check("unknown", "it refused a request without parameters")
+            if not _agree(first, other):
+                return Check("samples", "with no parameters, its answers differ", True)
+        return Check("none", "5 answers with no parameters agree")
 
     async def hidden_penalty(self) -> Check:
         for prompt in _REPETITIVE:
-            hidden = _text(await self._ask(prompt, True, temperature=0))
-            if hidden != await self._reference(prompt):
+            neutral, hidden = await self._reference(prompt), await self._ask(prompt, True, temperature=0)
+            if neutral.error or hidden.error:
+                return Check("unknown", "it refused a greedy request")
+            if not _agree(neutral, hidden):
                 return await self._name_penalty(prompt, hidden)
-        known = self._gateway.backends["own"].dialect
-        if known and (stuck := [name for name in known.pack.hidden_defaults if name in known.pack.ignores]):
-            return Check("unknown", f"this API cannot switch off {', '.join(stuck)}, so that cannot be measured", True)
+        tokens = (token for prompt in _REPETITIVE for token in first_choice(self._greedy[prompt]).tokens)
+        # Where log-probabilities come before penalties, a penalty shows as a token that was not the most likely.
+        passed_over = any(one.top and one.logprob and one.top[0] - one.logprob > NEAR_TIE for one in tokens)
+        if passed_over or any(name in self._pack.ignores for name in self._pack.hidden_defaults):
+            action = "name the server's own dialect, or switch the penalty off on the server"
+            detail = "this dialect cannot switch it off"
+            return Check("always" if passed_over else "unknown", detail, True, action)
         return Check("none", "temperature 0 alone gives the same text as neutral penalties")
 
-    async def _name_penalty(self, prompt: str, hidden: str) -> Check:
-        async def answer(name: str, value: float) -> str:
+    async def _name_penalty(self, prompt: str, hidden: Record) -> Check:
+        async def answer(name: str, value: float) -> Record:
             setting: Object = {name: value}
-            return _text(await self._ask(prompt, sampling="untouched", temperature=0, **setting))
+            return await self._ask(prompt, sampling="untouched", temperature=0, **setting)
 
-        if _text(await self._ask(prompt, True, temperature=0)) != hidden:
+        neutral = await self._reference(prompt)
+        repeats = [await self._ask(prompt, direct, temperature=0) for direct in (True, False)]
+        if _text(repeats[0]) != _text(hidden) or not _agree(neutral, repeats[1]):
             return Check("unknown", "greedy answers vary by themselves")
         for name, usual in _PENALTIES.items():
-            if await answer(name, self._gateway.common.neutral[name][0]) == await self._reference(prompt):
+            if _agree(neutral, await answer(name, self._gateway.common.neutral[name][0])):
                 for value in usual:
-                    if await answer(name, value) == hidden:
+                    if _text(await answer(name, value)) == _text(hidden):
                         return Check(
                             name, f"it answers as with {value}, even at temperature 0; samestream switches it off", True
                         )
                 return Check(name, "it applies even at temperature 0; samestream switches it off", True)
-        return Check("unknown", "temperature 0 alone gives other text than neutral values do", True)
+        return Check("unnamed", "temperature 0 alone gives other text than neutral values do", True)
+
+    async def _distinct(self, records: list[Record]) -> int:
+        first = await self._reference(_REPETITIVE[0])
+        return 1 + len({_text(record) for record in records if not _agree(first, record)})
 
     async def alone(self) -> Check:
-        prompt = _REPETITIVE[0]
-        texts = {await self._reference(prompt), *[_text(await self._ask(prompt, temperature=0)) for _ in range(2)]}
-        return Check(str(len(texts)), "distinct of 3 greedy answers, one at a time", len(texts) > 1)
+        count = await self._distinct([await self._ask(_REPETITIVE[0], temperature=0) for _ in range(2)])
+        action = "set `mode: pin` if the same request must get the same answer" * (count > 1)
+        return Check(str(count), "distinct of 3 greedy answers, one at a time", count > 1, action)
 
     async def together(self) -> Check:
         prompts = [_REPETITIVE[0], _OPEN * 3] * 2 + [_REPETITIVE[0]] * 2
         records = await asyncio.gather(*(self._ask(prompt, temperature=0, stream=True) for prompt in prompts))
+        action = "set `max_concurrency: 1` on the backend"
         if failed := next(filter(None, map(_refusal, records)), None):
-            return failed
-        texts = {_text(record) for record, prompt in zip(records, prompts, strict=True) if prompt == prompts[0]}
-        texts.add(await self._reference(prompts[0]))
-        return Check(str(len(texts)), "distinct of 5 greedy answers, 4 of them in a batch of 6", len(texts) > 1)
+            return replace(failed, action=f"{action}, because it fails requests that arrive together")
+        count = await self._distinct(
+            [one for one, prompt in zip(records, prompts, strict=True) if prompt == prompts[0]]
+        )
+        action = f"{action} if the same request must get the same answer" * (count > 1)
+        return Check(str(count), "distinct of 5 greedy answers, 4 of them in a batch of 6", count > 1, action)
 
     async def degenerate(self) -> Check:
+        """Only greedy answers count, because a sampled one may be empty by chance."""
         await self._ask(_OPEN, temperature=0, max_tokens=48)
-        answered = [record for record in self._seen if record.outcome == "ok" and record.request["max_tokens"] >= 10]
+        greedy = (record for record in self._seen if record.outcome == "ok" and record.request.get("temperature") == 0)
+        answered = [record for record in greedy if record.request["max_tokens"] >= 10]
         floods = [found[1] for record in answered if (found := _FLOOD.search(_text(record))) and found[1].strip()]
         if any("!" in unit for unit in floods):
-            return Check("nan_logits", NAN_ADVICE, True)
+            return Check("nan_logits", "it writes floods of `!`", True, NAN_ADVICE)
         if floods or any(Flag.loop in record.flags for record in answered):
-            return Check("loop", "the model repeats itself", True)
+            return Check("loop", "the model repeats itself", True, "check its template, and set `on_loop` in a rule")
         if empty := sum(not _text(record).strip() for record in answered):
-            return Check("empty", f"{empty} of {len(answered)} answers were empty", True)
-        return Check("none", f"in {len(answered)} answers")
+            return Check("empty", f"{empty} of {len(answered)} answers were empty", True, "check its chat template")
+        return Check("none", "in its greedy answers")
 
 
 CHECKS = (

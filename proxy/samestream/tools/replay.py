@@ -2,7 +2,7 @@
 
 import asyncio
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from samestream.config.load import Setup
@@ -12,9 +12,9 @@ from samestream.core.record import Record
 from samestream.diff.answers import compare_answers
 from samestream.diff.comparison import Comparison, compare, verdict_counts
 from samestream.exchange.gateway import Gateway
+from samestream.exchange.local import ask
 from samestream.policy.plan import Policy
 from samestream.stream.rerun import Rerun, ruled_body
-from samestream.tools.local import ask
 
 
 @dataclass
@@ -104,6 +104,16 @@ class Replay:
                 await self._one(record, result, advance)
 
         await asyncio.gather(*(work() for _ in range(concurrency)))
+
+    async def record(self, prompts: Iterable[Object], model: str, advance: Callable[[], None]) -> list[Record]:
+        """Sends each prompt for the first time. `model` is for those that name none."""
+        headers = {"x-samestream-run": f"{self.run}-first", "x-samestream-sampling": self.sampling or "deterministic"}
+        records = []
+        for prompt in prompts:
+            body = {"model": model} | prompt | ({"model": self.model} if self.model else {})
+            records.append(await ask(self.gateway, "chat" if "messages" in body else "completion", body, headers))
+            advance()
+        return records
 
     async def _one(self, recorded: Record, result: Result, advance: Callable[[], None]) -> None:
         headers = {"x-samestream-run": self.run, "x-samestream-sampling": self.sampling or recorded.sampling}

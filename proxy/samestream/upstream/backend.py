@@ -7,8 +7,10 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from samestream.config.packs import PLAIN_DIALECT, Packs
-from samestream.config.schema import BackendConfig, Config
+from samestream.config.baseline import Measurement
+from samestream.config.load import Setup
+from samestream.config.packs import PLAIN_DIALECT
+from samestream.config.schema import BackendConfig
 from samestream.core.errors import ApiError, bad_answer
 from samestream.core.jsonio import Object
 from samestream.core.log import log
@@ -41,25 +43,32 @@ class Backend:
         self.tasks = tasks
         self.pool = Pool(name, [Origin(address_of(url), own.ca_file) for url in own.url], own.max_queue)
         self.hosting = Hosting(own)
+        self.pool.prefers_verified = own.on_mismatch == "eject"
         self.credentials = Credentials(own, self.pool.replicas[0].basic_auth, self.hosting.is_space)
         self.templates = Templates(self)
         self.models: dict[str, Object] = {}  # the entries that it last listed, by name
         self.dialect: Dialect | None = None
         # By default a failure is tried again only where there is another replica to try.
         self.retries = min(len(own.url) - 1, 2) if own.retries is None else own.retries
+        self._baseline: Measurement | None = None
         self._located = not self.hosting.space
         self._listed_at = float("-inf")
         self._checking: asyncio.Task[None] | None = None
         self._detecting: asyncio.Task[Dialect] | None = None
         self._listing: asyncio.Task[list[Object]] | None = None
 
-    def configure(self, config: Config, dialects: Mapping[str, Dialect], packs: Packs) -> None:
+    def configure(self, setup: Setup, dialects: Mapping[str, Dialect]) -> None:
         """Takes on the settings that all backends share, at the start and after a reload."""
+        config, baseline = setup.config, setup.baselines.get(self.name)
+        if baseline != self._baseline:
+            self._baseline = baseline
+            for replica in self.pool.replicas:
+                replica.verify_at = 0
         self.timeouts = config.timeouts
         self.short_timeouts = config.timeouts.model_copy(update={"first_output": config.timeouts.connect})
         self.hosting.timeouts = self.short_timeouts
         self.longest_answer = config.limits.answer
-        self._dialects, self.templates.packs = dialects, packs
+        self._dialects, self.templates.packs = dialects, setup.packs
         self.templates.doubt()
         self._proxy_checks_keys = config.auth.required
         self._use(dialects.get(self.dialect.name if self.dialect else self.config.dialect))
@@ -80,7 +89,7 @@ class Backend:
 
     def report(self, origin: Origin, error: ApiError | None) -> None:
         """How a request on a replica ended."""
-        was_ejected = origin.ejected
+        was_ejected, origin.served_at = origin.ejected, origin.served_at if error else time.monotonic()
         self.pool.report(origin, error)
         if error and error.code in ("backend_unreachable", "backend_connection_lost") and not was_ejected:
             self.templates.doubt()

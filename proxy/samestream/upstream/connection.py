@@ -186,6 +186,7 @@ class Origin:
 
     def __init__(self, url: str, ca_file: Path | None = None) -> None:
         parts = urlsplit(url)
+        self.address = url
         self.authority = parts.netloc.rpartition("@")[2]
         self.prefix = parts.path
         self.url = f"{parts.scheme}://{self.authority}{self.prefix}"  # without credentials, so fit to show
@@ -194,6 +195,11 @@ class Origin:
         self.outstanding = self.failures = 0
         self.hang_ups = 0  # idle connections that the server closed before we would have
         self.ejected = False
+        self.served_at = -math.inf  # when it last answered a client
+        # Its check against a baseline.
+        self.verified: bool | None = None
+        self.examined = False  # a check has ended since it joined, with or without a verdict
+        self.verify_at = 0.0
         self._tls = ssl.create_default_context(cafile=ca_file) if parts.scheme == "https" else None
         self._tunnel = tunnel_for(self.authority, ca_file) if self._tls else None
         self._host, self._port = parts.hostname or "", parts.port or (443 if self._tls else 80)

@@ -27,14 +27,9 @@ async def watch_replicas(pool: Pool, config: BackendConfig, sleeps: bool, probe:
 
 
 async def _check(pool: Pool, origin: Origin, probe: Probe) -> None:
-    origin.outstanding += 1
-    pool.own_running += 1
-    try:
-        status = (await probe(origin)).status
-        pool.report(origin, ApiError(502, "", "backend_unreachable") if status >= 500 else None)
-    except ApiError as error:
-        pool.report(origin, ApiError(502, error.message, "backend_unreachable"))
-    finally:
-        origin.outstanding -= 1
-        pool.own_running -= 1
-        pool.admit()
+    async with pool.spare(origin):
+        try:
+            status = (await probe(origin)).status
+            pool.report(origin, ApiError(502, "", "backend_unreachable") if status >= 500 else None)
+        except ApiError as error:
+            pool.report(origin, ApiError(502, error.message, "backend_unreachable"))

@@ -1,8 +1,9 @@
 """A backend's replicas, and the queue in front of them."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass
 
 from cachetools import LRUCache
@@ -42,6 +43,7 @@ class Pool:
     def __init__(self, name: str, replicas: list[Origin], max_queue: int) -> None:
         self.replicas = replicas
         self.max_concurrency: int | None = None  # of each replica
+        self.prefers_verified = False
         self.waiting = 0  # clients' requests
         self.own_running = 0  # the proxy's own requests that occupy a replica
         self._name = name
@@ -50,6 +52,7 @@ class Pool:
         self._queues: dict[str, dict[Lease, asyncio.Event]] = {}
         self._homes: LRUCache[int, Origin] = LRUCache(_MOST_CONVERSATIONS)  # the replica of each conversation
         self._rotation = 0
+        self._changed = asyncio.Event()  # a replica may have become free
 
     async def acquire(self, placement: Placement) -> Lease:
         lease = Lease(self, placement)
@@ -68,6 +71,21 @@ class Pool:
             lease.release()
             raise
         return lease
+
+    @contextlib.asynccontextmanager
+    async def spare(self, replica: Origin) -> AsyncIterator[None]:
+        """Holds a place on this replica, once there is one that no waiting request can use."""
+        while self.max_concurrency and replica.outstanding >= self.max_concurrency:
+            self._changed.clear()
+            await self._changed.wait()
+        replica.outstanding += 1
+        self.own_running += 1
+        try:
+            yield
+        finally:
+            replica.outstanding -= 1
+            self.own_running -= 1
+            self.admit()
 
     def release(self, lease: Lease) -> None:
         if lease.replica:
@@ -93,6 +111,7 @@ class Pool:
             self._dequeue(lease)
             self._assign(lease, free)
             assigned.set()
+        self._changed.set()
 
     def _assign(self, lease: Lease, free: list[Origin]) -> None:
         lease.replica = free[0] if len(self.replicas) == 1 else self._choose(free, lease.placement)
@@ -104,6 +123,8 @@ class Pool:
         usable, most = self.replicas, self.max_concurrency
         if len(usable) > 1:
             usable = [origin for origin in usable if not origin.ejected] or usable
+            if self.prefers_verified and any(origin.verified for origin in usable):
+                usable = [one for one in usable if one.verified or (one.verified is None and one.examined)]
         return usable if most is None else [origin for origin in usable if origin.outstanding < most]
 
     def _choose(self, free: list[Origin], placement: Placement) -> Origin:
@@ -128,6 +149,8 @@ class Pool:
         elif error.fault == "backend":
             origin.failures += 1
             origin.ejected |= error.code == "backend_unreachable" or origin.failures >= _FAILURES_TO_EJECT
+        if origin.ejected and not was_ejected:  # whatever answers there next may be another model
+            origin.verified, origin.examined, origin.verify_at = origin.verified and None, False, 0
         if origin.ejected != was_ejected and len(self.replicas) > 1:
             level, news = (logging.WARNING, "ejected") if origin.ejected else (logging.INFO, "is back")
             log(level, f"a replica {news}", backend=self._name, url=origin.url)

@@ -34,9 +34,12 @@ class RemoteTokenizer:
         self._purpose = purpose
 
     async def count_chat(self, params: Object) -> int:
+        return len(await self.chat(params))
+
+    async def chat(self, params: Object) -> list[Any]:
         body = params | {"messages": self._dialect.shape_messages(params["messages"])}
         rendered = await self.ask(self.routes.chat, {name: body[name] for name in _RENDERED if name in body})
-        return len(await self.encode(rendered) if isinstance(rendered, str) else rendered)
+        return await self.encode(rendered) if isinstance(rendered, str) else list(rendered)
 
     async def encode(self, text: str) -> list[Any]:
         route = self.routes.encode
@@ -52,7 +55,8 @@ class RemoteTokenizer:
             error.message = f"{self._purpose} could not count tokens with {route.path}: {error.message}"
             raise error
         value = answer.json()
-        value = value.get(route.answer) if isinstance(value, dict) else value
+        for key in route.answer.split("."):
+            value = value.get(key) if isinstance(value, dict) else value
         if not isinstance(value, str | list):
             raise bad_answer(f"the answer of {route.path} cannot be read: {excerpt(answer.body)}")
         return value

@@ -1,4 +1,4 @@
-"""The proxy inside a command: real exchanges, with no port in between."""
+"""Exchanges that a command or the proxy itself begins, with no port in between."""
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping
@@ -7,15 +7,16 @@ from dataclasses import replace
 from samestream.apis.openai import BY_KIND
 from samestream.config.load import Setup
 from samestream.config.schema import BackendConfig, Pin, Rule
-from samestream.config.yamlfile import Document, suggestion
 from samestream.core import jsonio
-from samestream.core.errors import ApiError, UsageError
+from samestream.core.errors import ApiError
 from samestream.core.record import Record
 from samestream.core.request import Kind
 from samestream.exchange.client import Incoming
 from samestream.exchange.exchange import Exchange
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.generation import Generation
+
+OWN = "own"  # the name of a backend that is being examined
 
 
 class _Discarding:
@@ -40,16 +41,6 @@ class _Discarding:
     async def send(self, status: int, content_type: str, body: bytes) -> None: ...
 
 
-def backend_at(url: str, dialect: str, api_key: str | None, setup: Setup) -> BackendConfig:
-    if dialect not in (known := ["auto", *setup.packs.dialects]):
-        raise UsageError(f"--dialect: `{dialect}` is not known; {suggestion(dialect, known)}")
-    document = Document()
-    document.override(("url",), url, "the backend's URL")
-    document.override(("dialect",), dialect, "--dialect")
-    document.override(("api_key",), api_key, "--api-key")
-    return document.validate(BackendConfig)
-
-
 @contextlib.asynccontextmanager
 async def local_proxy(
     setup: Setup, backends: dict[str, BackendConfig], rules: list[Rule], journal: str | None
@@ -59,6 +50,7 @@ async def local_proxy(
     backends = {name: own.model_copy(update={"fallback": None}) for name, own in backends.items()}
     changes = {"backends": backends, "rules": rules, "mode": "live", "journal": keeping, "pin": Pin()}
     gateway = Gateway(replace(setup, config=setup.config.model_copy(update=changes)))
+    gateway.logs_exchanges = False
     try:
         yield gateway
     finally:

@@ -1,0 +1,154 @@
+import itertools
+import sys
+import textwrap
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+import uvloop
+
+from samestream.cli import backend_options
+from samestream.cli.journal_options import Journal, as_json, with_journal, with_selection
+from samestream.cli.output import OUTPUT_FILE, print_json, progress
+from samestream.config.baseline import Measurement, read_baseline, write_baseline
+from samestream.console.pages import render_verification
+from samestream.core.errors import UsageError
+from samestream.core.jsonio import Object, dumps
+from samestream.core.text import one_line
+from samestream.diff.comparison import comparable
+from samestream.diff.layers import Layer, Verification, compare_deployments
+from samestream.journal.selection import Selection
+from samestream.stream.rerun import ruled_body
+from samestream.tools.prompts import read_prompts
+from samestream.tools.target import backend_at
+from samestream.tools.verify import measure_candidate, measure_reference, steps
+from samestream.verify.prompts import PROMPTS
+
+_FEWEST, _FROM_JOURNAL = 12, 32
+_MAKES_THE_PROMPT = ("messages", "prompt", "tools", "chat_template_kwargs", "reasoning_effort")
+_MARKS = {"same": ("✓", "green"), "different": ("✗", "red"), "inconclusive": ("?", "yellow")}
+
+
+@click.command("verify")
+@click.option("--upstream", metavar="URL", required=True, help="The deployment to measure.")
+@click.option("--save", type=OUTPUT_FILE, help="Save its measurement as a baseline.")
+@click.option("--baseline", type=click.Path(path_type=Path), metavar="FILE", help="Compare it with this baseline.")
+@click.option("--reference", metavar="URL", help="Compare it with this running deployment.")
+@click.option("--model", "asked_model", metavar="NAME", help="[default: the reference's, or the first that is listed]")
+@backend_options.dialect
+@backend_options.api_key
+@click.option("--reference-model", metavar="NAME", help="[default: as --model]")
+@click.option("--reference-dialect", default="auto", show_default=True, metavar="NAME")
+@click.option("--reference-api-key", envvar="SAMESTREAM_REFERENCE_API_KEY", show_envvar=True, metavar="KEY")
+@backend_options.prompts
+@click.option("--html", type=OUTPUT_FILE, help="Write a report here.")
+@with_journal
+@with_selection(model_flag="--recorded-model")
+@click.option("-n", "--limit", type=click.IntRange(1), help=f"Take the journal's latest N.  [default: {_FROM_JOURNAL}]")
+@as_json
+def command(
+    journal: Journal,
+    selection: Selection,
+    save: Path | None,
+    baseline: Path | None,
+    reference: str | None,
+    html: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Find out whether a deployment serves the same model as a reference, and which layer differs.
+
+    It uses built-in prompts, unless you give --prompts, --journal or a filter. The exit status is 0 only for the
+    verdict `same` and for a saved baseline.
+    """
+    if sum(map(bool, (save, baseline, reference))) != 1:
+        raise UsageError("give one of --save FILE, --baseline FILE and --reference URL")
+    if save and html:
+        raise UsageError("--html needs something to compare with: --baseline FILE or --reference URL")
+    setup, model = journal.setup, options["asked_model"]
+    own = backend_at(options["upstream"], options["dialect"], options["api_key"], setup)
+    prompts = _own_prompts(journal, selection, options["prompts"], options["limit"])
+    if baseline and prompts:
+        raise UsageError("a baseline holds its own prompts; choose them when you --save it")
+    # A statistical test needs enough prompts.
+    prompts = prompts | dict(itertools.islice(PROMPTS.items(), max(_FEWEST - len(prompts), 0))) if prompts else PROMPTS
+    with progress() as bar:
+
+        def advancing(label: str, total: int) -> Callable[[], None]:
+            task = bar.add_task(label, total=total)
+            return lambda: bar.advance(task)
+
+        if baseline:
+            known = read_baseline(baseline)
+        else:
+            first, named = own, options["reference_model"] or model
+            if reference:
+                first = backend_at(reference, options["reference_dialect"], options["reference_api_key"], setup)
+            advance = advancing("Reference", steps(len(prompts), True))
+            known = uvloop.run(measure_reference(setup, first, named, prompts, advance))
+        if not save:
+            advance = advancing("Candidate", steps(len(known.samples), False))
+            measured = uvloop.run(measure_candidate(setup, own, model, known, bool(baseline), advance))
+    if save:
+        return _save(save, known, as_json)
+    verification = compare_deployments(known, measured)
+    if as_json:
+        print_json(verification.to_json())
+    else:
+        _show(verification)
+    if html:
+        html.write_text(render_verification(verification), encoding="utf-8")
+    sys.exit(0 if verification.verdict == "same" else 1)
+
+
+def _own_prompts(journal: Journal, selection: Selection, file: Path | None, limit: int | None) -> dict[str, Object]:
+    """Empty if the user chose none."""
+    from_journal = journal.flags["journal"] or selection != Selection() or limit
+    if file and from_journal:
+        raise UsageError("take the prompts either from --prompts or from the journal")
+    if not from_journal:
+        return {name: _prompt_of(body) for name, body in read_prompts(file).items()} if file else {}
+    found: dict[bytes, tuple[str, Object]] = {}
+    with journal.opened() as store:
+        for _, record in store.numbered(replace(selection, outcome=selection.outcome or "ok"), True, newest_first=True):
+            if comparable(record):
+                found.setdefault(dumps(prompt := _prompt_of(ruled_body(record))), (record.id[:12], prompt))
+            if len(found) == (limit or _FROM_JOURNAL):
+                break
+        if not found:
+            raise UsageError(f"no chat or completion in {store.database.where} matches")
+    return dict(found.values())
+
+
+def _prompt_of(body: Object) -> Object:
+    prompt = {name: body[name] for name in _MAKES_THE_PROMPT if body.get(name) is not None}
+    if isinstance(several := prompt.get("prompt"), list) and not isinstance(several[0], int):
+        prompt["prompt"] = several[0]
+    return prompt
+
+
+def _save(path: Path, reference: Measurement, as_json: bool) -> None:
+    write_baseline(path, reference)
+    repeats = [sample.model_copy(update={"answer": sample.again}) for sample in reference.samples]
+    weights = compare_deployments(reference, reference.model_copy(update={"samples": repeats})).evidence["weights"]
+    if as_json:
+        named = reference.model_dump(include={"url", "dialect", "model"})
+        return print_json({"saved": str(path), "prompts": len(repeats), "against_itself": weights.summary} | named)
+    click.secho(one_line(f"Saved {reference.model} at {reference.url} as the baseline {path}.", 1000), bold=True)
+    click.echo(f"Against itself: {weights.summary}")
+    for sample in reference.samples:
+        if sample.refusal:
+            click.echo(f"It refused `{one_line(sample.name)}`: {one_line(sample.refusal)}")
+    return None
+
+
+def _show(verification: Verification) -> None:
+    click.secho(one_line(verification.sentence, 1000) + "\n", bold=True)
+    for name, layer in verification.evidence.items():
+        mark, colour = _MARKS.get(layer.status, ("-", None))
+        summary = textwrap.fill(one_line(layer.summary, 1000), 116, initial_indent=" " * 28, subsequent_indent=" " * 28)
+        click.echo(f"  {name:10}{click.style(f'{mark} {layer.status:14}', fg=colour)}{summary.lstrip()}")
+        for line in layer.diff[:20] if isinstance(layer, Layer) else ():
+            click.secho(" " * 28 + one_line(line), fg={"-": "red", "+": "green"}.get(line[0]))

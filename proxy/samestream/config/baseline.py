@@ -1,0 +1,97 @@
+"""What `verify` measures of a deployment. A reference's measurement, as a file, is a baseline.
+
+docs/formats.md defines the file.
+"""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError, field_validator
+
+from samestream.config.fields import Section
+from samestream.core import jsonio
+from samestream.core.errors import ApiError, UsageError
+from samestream.core.validation import check_messages
+
+FORMAT = 1
+# A generated token, and the highest log-probabilities at its place, in falling order.
+Position = tuple[str, list[float]]
+# How a server returned a tool call or reasoning. `absent` means that the model wrote none.
+Form = Literal["structure", "invalid", "text", "refused", "absent"]
+
+
+class Answer(Section):
+    text: str
+    positions: list[Position] = Field(default_factory=list)
+
+
+class Sample(Section):
+    """What became of one prompt."""
+
+    name: str
+    request: dict[str, Any]
+    refusal: str = ""
+    too_long: bool = False
+    prompt: str | None = None  # as rendered
+    token_ids: list[int] | None = None
+    prompt_tokens: int | None = None
+    answer: Answer | None = None  # of a candidate: its answer to the reference's own prompt, if it could be given that
+    again: Answer | None = None  # of a reference: its answer once more, in a batch
+
+    @field_validator("request")
+    @classmethod
+    def _has_input(cls, request: dict[str, Any]) -> dict[str, Any]:
+        messages = jsonio.listed(request.get("messages"), dict)
+        if not (request.get("prompt") is not None or (messages and messages == request["messages"])):
+            raise ValueError("expected a `prompt`, or a list of `messages`")
+        try:
+            check_messages(messages)
+        except ApiError as error:
+            raise ValueError(error.message) from None
+        return request
+
+
+class Context(Section):
+    """The limit lies between `least` and `most` tokens."""
+
+    least: int
+    most: int | None = None
+    cuts: bool = False
+
+
+class Measurement(Section):
+    url: str
+    dialect: str
+    model: str
+    samples: list[Sample] = Field(min_length=1)
+    defaults: dict[str, str] = Field(default_factory=dict)
+    parsing: dict[str, Form] = Field(default_factory=dict)
+    context: Context | None = None
+    picture_tokens: int | None = None  # 0 if it takes no picture
+
+
+def write_baseline(path: Path, reference: Measurement) -> None:
+    """A failure leaves an earlier file whole, and a proxy that watches the file never reads half of one."""
+    draft = path.with_name(f".{path.name}.new")
+    draft.write_bytes(jsonio.dumps({"baseline_format": FORMAT} | reference.model_dump(exclude_defaults=True)) + b"\n")
+    draft.replace(path)
+
+
+def read_baseline(path: Path) -> Measurement:
+    advice = "make a new one with `samestream verify --save`"
+    try:
+        stored = jsonio.loads(path.read_bytes(), "text")
+    except OSError as error:
+        raise UsageError(f"the baseline {path} cannot be read: {error.strerror}") from None
+    except ValueError as error:
+        raise UsageError(f"the baseline {path} is damaged: it is not JSON ({error}); {advice}") from None
+    if not isinstance(stored, dict) or type(version := stored.pop("baseline_format", None)) is not int:
+        raise UsageError(f"{path} is not a baseline; {advice}")
+    if version > FORMAT:
+        raise UsageError(f"the baseline {path} has format {version}, which needs a newer samestream")
+    try:
+        return Measurement.model_validate(stored)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise UsageError(f"the baseline {path} is damaged at {place}: {first['msg'].lower()}; {advice}") from None

@@ -1,0 +1,73 @@
+"""The backend that a command examines."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from samestream.apis.models import language_models
+from samestream.config.load import Setup
+from samestream.config.packs import PLAIN_DIALECT
+from samestream.config.schema import BackendConfig, Rule, Switches
+from samestream.config.yamlfile import Document, suggestion
+from samestream.core.errors import ApiError, UsageError
+from samestream.core.jsonio import Object
+from samestream.core.text import one_line
+from samestream.dialects.dialect import Dialect
+from samestream.exchange.gateway import Gateway
+from samestream.exchange.local import OWN, local_proxy
+from samestream.upstream.connection import Origin
+from samestream.upstream.hosting import address_of
+from samestream.verify.sampler import UNFITTED_RULE
+
+DIRECT = {"x-doctor": "direct"}  # with this header, a request gets what a client without the proxy would get
+_UNREPAIRED = {"sampling": "untouched", "repairs": dict.fromkeys(Switches.model_fields, False), "fit": False}
+_RULES = [
+    Rule(backend=OWN),
+    UNFITTED_RULE,
+    Rule.model_validate({"match": {"header": DIRECT}, "backend": "direct"} | _UNREPAIRED),
+]
+
+
+def backend_at(url: str, dialect: str, api_key: str | None, setup: Setup) -> BackendConfig:
+    if dialect not in (known := ["auto", *setup.packs.dialects]):
+        raise UsageError(f"--dialect: `{dialect}` is not known; {suggestion(dialect, known)}")
+    document = Document()
+    document.override(("url",), url, "the backend's URL")
+    document.override(("dialect",), dialect, "--dialect")
+    document.override(("api_key",), api_key, "--api-key")
+    return document.validate(BackendConfig)
+
+
+@dataclass(frozen=True)
+class Target:
+    gateway: Gateway
+    url: str
+    dialect: Dialect
+    model: str
+    entry: Object  # the model's, in the backend's list
+
+
+@contextlib.asynccontextmanager
+async def examining(
+    setup: Setup, own: BackendConfig, model: str | None, likely: str | None = None
+) -> AsyncIterator[Target]:
+    """Without `model`, it takes the `likely` one if that is listed, else the first. A failure becomes a UsageError."""
+    url = Origin(address_of(own.url[0])).url
+    try:
+        async with local_proxy(setup, {OWN: own}, [], None) as gateway:
+            dialect, entries = await gateway.backends[OWN].identify({}), []
+            with contextlib.suppress(*[ApiError] * bool(model)):  # a named model needs no list
+                entries = await gateway.backends[OWN].list_models({})
+        names = language_models(entries)
+        if not (model := model or (likely if likely in names else next(iter(names), None))):
+            raise UsageError(f"{url} lists no language model; load one, or name it with --model")
+        # The plain dialect translates nothing, so it shows what the server itself does. Other protocols have none.
+        is_plain = dialect.pack.protocol == setup.packs.dialects[PLAIN_DIALECT].protocol
+        spoken = {OWN: dialect.name, "direct": PLAIN_DIALECT if is_plain else dialect.name}
+        backends = {name: own.model_copy(update={"dialect": one, "retries": 1}) for name, one in spoken.items()}
+        async with local_proxy(setup, backends, _RULES, None) as gateway:
+            entry = next((one for one in entries if one["id"] == model), {})
+            yield Target(gateway, url, dialect, model, entry)
+    except ApiError as error:
+        message = one_line(error.message, 500)
+        raise UsageError(message if url in message else f"{url} answered {error.status}: {message}") from None

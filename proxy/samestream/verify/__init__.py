@@ -1,0 +1,1 @@
+"""Measures a deployment, for the `verify` command and for the proxy's own checks of its replicas."""

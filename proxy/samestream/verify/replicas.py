@@ -1,0 +1,92 @@
+"""The cheap form of `verify`, which the proxy runs on each replica of a backend that has a `baseline`."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from samestream.apis.models import language_models
+from samestream.config.baseline import Measurement
+from samestream.core.errors import ApiError
+from samestream.core.log import log
+from samestream.diff.layers import Layer, compare_templates
+from samestream.diff.weights import Weights, compare_weights
+from samestream.exchange.gateway import Gateway
+from samestream.exchange.local import OWN, local_proxy
+from samestream.upstream.backend import Backend
+from samestream.upstream.connection import Origin
+from samestream.verify.sampler import UNFITTED_RULE, Sampler
+
+_PROMPTS, _TOKENS = 12, 8
+_LOOK_SECONDS = 0.25
+_RETRY_SECONDS = 30  # after a check that failed or could not decide
+_AWAKE_SECONDS = 5  # how recently a client must have used a model that can sleep
+
+
+async def watch_baselines(current: Callable[[], Gateway]) -> None:
+    """`current` gives the gateway, which a reload replaces."""
+    checks: dict[Origin, asyncio.Task[None]] = {}
+    while True:
+        gateway, now = current(), time.monotonic()
+        for name, backend in gateway.backends.items():
+            for replica in backend.pool.replicas if name in gateway.setup.baselines else ():
+                asleep = backend.hosting.sleeps and now - replica.served_at > _AWAKE_SECONDS
+                if now >= replica.verify_at and not (asleep or replica.ejected or replica in checks):
+                    checks[replica] = gateway.tasks.start(_check(gateway, backend, replica))
+        await asyncio.sleep(_LOOK_SECONDS)
+        present = {replica for backend in current().backends.values() for replica in backend.pool.replicas}
+        for replica in checks.keys() - present:
+            checks[replica].cancel()
+        checks = {replica: check for replica, check in checks.items() if not check.done()}
+
+
+async def _check(gateway: Gateway, backend: Backend, replica: Origin) -> None:
+    interval, place = backend.config.verify_interval, {"backend": backend.name, "url": replica.url}
+    replica.verify_at = due = time.monotonic() + interval
+    try:
+        matches, reason = await _examine(gateway, backend, replica, gateway.setup.baselines[backend.name])
+    except ApiError as error:
+        matches, reason = None, error.message
+    finally:
+        replica.examined = True
+    if replica.verify_at != due:  # it restarted meanwhile, or the baseline changed
+        return
+    replica.verify_at = time.monotonic() + (min(interval, _RETRY_SECONDS) if matches is None else interval)
+    if matches is None:
+        log(logging.WARNING, "a replica could not be verified", **place, reason=reason)
+    elif not matches:
+        log(logging.ERROR, "a replica does not match its baseline", **place, reason=reason)
+    elif not replica.verified:
+        log(logging.INFO, "a replica matches its baseline", **place)
+    replica.verified = replica.verified if matches is None else matches
+    backend.pool.admit()
+
+
+async def _examine(
+    gateway: Gateway, backend: Backend, replica: Origin, baseline: Measurement
+) -> tuple[bool | None, str]:
+    """Whether it matches, or None if that is not certain; and why."""
+    usable = (one for one in baseline.samples if one.answer)
+    references = sorted(usable, key=lambda one: one.prompt_tokens or 0)[:_PROMPTS]
+    alone = backend.config.model_copy(update={"url": [replica.address], "retries": 1, "wake_timeout": 0})
+    pairs = []
+    async with local_proxy(gateway.setup, {OWN: alone}, [UNFITTED_RULE], None) as own:
+        async with backend.pool.spare(replica):
+            dialect = await own.backends[OWN].identify({})
+            listed = language_models(await own.backends[OWN].list_models({}))
+        if baseline.model not in listed and len(listed) != 1:
+            return False if listed else None, f"it does not list the model `{baseline.model}`"
+        sampler = Sampler(own, dialect, baseline.model if baseline.model in listed else listed[0], _TOKENS)
+        for reference in references:
+            async with backend.pool.spare(replica):
+                pairs.append((reference, await sampler.sample_like(reference)))
+    if pairs and all(other.refusal for _, other in pairs):  # it is failing, which says nothing about its model
+        return None, pairs[0][1].refusal
+    pairs = [pair for pair in pairs if not pair[1].too_long]
+    layers: dict[str, Layer | Weights] = {
+        "template": compare_templates(pairs),
+        "weights": (weights := compare_weights(pairs)),
+    }
+    if differing := [f"{name}: {one.summary}" for name, one in layers.items() if one.status == "different"]:
+        return False, " ".join(differing)
+    return True if weights.status == "same" else None, weights.summary

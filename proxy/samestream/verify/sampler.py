@@ -1,0 +1,149 @@
+"""Asks a deployment for its rendered prompts and its log-probabilities.
+
+Every request is greedy and has the penalties switched off in the dialect's own spelling. So it makes no difference
+whether a server reports its log-probabilities before or after temperature and penalties.
+"""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from samestream.config.baseline import Answer, Position, Sample
+from samestream.config.schema import Rule
+from samestream.core.errors import ApiError
+from samestream.core.jsonio import NO_PROBABILITY, Object, listed
+from samestream.core.record import Record
+from samestream.core.text import one_line
+from samestream.dialects.dialect import Dialect
+from samestream.diff.answers import Token, first_choice
+from samestream.diff.layers import equal_prompts
+from samestream.diff.weights import shared_positions
+from samestream.exchange.gateway import Gateway
+from samestream.exchange.local import OWN, ask
+from samestream.upstream.rendering import Renderer
+from samestream.upstream.tokenizer import RemoteTokenizer
+
+_UNFITTED = {"x-verify": "unfitted"}
+# Fitting would hide what a template does with a request.
+UNFITTED_RULE = Rule.model_validate({"match": {"header": _UNFITTED}, "fit": False})
+_TOP = 5  # the most that TGI and OpenAI's completions route give
+_REFUSALS = (400, 413, 422, 500, 501)  # a template's own exception is a 500 on several servers
+
+
+class Sampler:
+    """Its methods raise ApiError if the deployment cannot be asked at all."""
+
+    def __init__(self, gateway: Gateway, dialect: Dialect, model: str, tokens: int) -> None:
+        """`tokens` is the length of each answer."""
+        self._gateway, self._backend, self._model, self._tokens = gateway, gateway.backends[OWN], model, tokens
+        self._dialect = dialect
+        self._tokenizer = RemoteTokenizer(self._backend, dialect, {}, model, "verify")
+        self._logprobs = True
+
+    async def ask(self, body: Object, headers: Mapping[str, str] = _UNFITTED) -> Record:
+        """The record of an answer or of a refusal."""
+        body = {"model": self._model, "temperature": 0, "max_tokens": self._tokens} | body
+        record = await ask(self._gateway, "completion" if "prompt" in body else "chat", body, headers)
+        no_route = "prompt" in body and record.status in (404, 405)
+        if record.error and record.error["status"] not in _REFUSALS and not no_route:
+            raise record.failure()
+        return record
+
+    async def generate(self, request: Object) -> Record:
+        wanted = {"logprobs": _TOP} if "prompt" in request else {"logprobs": True, "top_logprobs": _TOP}
+        record = await self.ask(request | wanted if self._logprobs else request)
+        if self._logprobs and record.error and record.error["code"] != "context_length_exceeded":
+            record = await self.ask(request)
+            self._logprobs = bool(record.error) or "prompt" in request or "tools" in request
+        return record
+
+    async def sample(self, name: str, request: Object) -> Sample:
+        record = await self.generate(request)
+        if error := record.error:
+            too_long = error["code"] == "context_length_exceeded" or error["status"] == 413
+            return Sample(name=name, request=request, refusal=one_line(error["message"]), too_long=too_long)
+        count, ids = record.usage and record.usage["prompt_tokens"], await self._token_ids(request)
+        return Sample(
+            name=name,
+            request=request,
+            prompt=await self._rendered(request),
+            token_ids=ids if ids and count in (None, len(ids)) else None,
+            prompt_tokens=count or None,
+            answer=self.answer_in(record),
+        )
+
+    async def sample_like(self, reference: Sample) -> Sample:
+        """Its answer is to the very tokens that the reference's model saw, or else it has none."""
+        own = await self.sample(reference.name, reference.request)
+        if not reference.answer or own.too_long:
+            return own
+        answer, ids = own.answer, own.token_ids
+        if own.refusal or not equal_prompts(reference, own):
+            answer, ids = await self._answer_to_raw(reference), reference.token_ids
+        if answer and len(shared := shared_positions(reference.answer, answer)) < len(answer.positions):
+            scored = await self._score(reference, ids)
+            if len(scored) > len(shared):
+                kept = [(one[0], other[1]) for one, other in shared]
+                answer = Answer(text=answer.text, positions=kept + scored[len(kept) : self._tokens])
+        return own.model_copy(update={"answer": answer})
+
+    def answer_in(self, record: Record) -> Answer | None:
+        said = first_choice(record)
+        text = said.reasoning + said.content + said.written_calls
+        return None if record.error else Answer(text=text, positions=self._positions(said.tokens))
+
+    def _positions(self, tokens: list[Token]) -> list[Position]:
+        """A token without text is part of a character, and only some servers list those."""
+        spelling = str.maketrans(self._dialect.pack.token_spelling)
+        return [(token.text.translate(spelling), _top(token)) for token in tokens if token.text]
+
+    async def _rendered(self, request: Object) -> str | None:
+        if "prompt" in request:
+            return request["prompt"] if isinstance(request["prompt"], str) else None
+        if not self._dialect.pack.render:
+            return None
+        return await Renderer(self._backend, self._dialect, {}, self._model).render(request)
+
+    async def _token_ids(self, request: Object) -> list[int] | None:
+        with contextlib.suppress(ApiError):  # it has no such route
+            tokenizer = self._tokenizer
+            tokens = await (tokenizer.encode(request["prompt"]) if "prompt" in request else tokenizer.chat(request))
+            return listed([one.get("id") if isinstance(one, dict) else one for one in tokens], int)
+        return None
+
+    async def _answer_to_raw(self, reference: Sample) -> Answer | None:
+        takes_ids = self._dialect.pack.tokenizer.takes_ids
+        if not (prompt := reference.token_ids if takes_ids and reference.token_ids else reference.prompt):
+            return None
+        record = await self.generate({"prompt": prompt})
+        counted = record.usage and record.usage["prompt_tokens"]
+        return self.answer_in(record) if counted and counted == reference.prompt_tokens else None
+
+    async def _score(self, reference: Sample, prompt_ids: list[int] | None) -> list[Position]:
+        """The positions of the reference's whole answer, if this server can score given text."""
+        pack = self._dialect.pack
+        if not (reference.answer and reference.answer.positions and prompt_ids):
+            return []
+        text = "".join(token for token, _ in reference.answer.positions)
+        with contextlib.suppress(ApiError):
+            if route := pack.tokenizer.score:
+                scored = await self._tokenizer.ask(route, {route.field: f"{reference.prompt}{text}"})
+                return _ending_in(text, listed(scored, dict), len(prompt_ids))
+            if pack.scores_prompts and pack.tokenizer.takes_ids:
+                start = len(await self._tokenizer.encode(""))
+                ids = prompt_ids + (await self._tokenizer.encode(text))[start:]
+                record = await self.ask({"prompt": ids, "echo": True, "logprobs": _TOP, "max_tokens": 1})
+                return self._positions(first_choice(record).tokens[len(prompt_ids) : len(ids)])
+        return []
+
+
+def _top(token: Token) -> list[float]:
+    """Empty if some are missing: equal spellings displace each other in a completion's list, and filters leave none."""
+    top = [round(value, 6) for value in token.top[:_TOP]]
+    return top if len(top) == _TOP and top[-1] > NO_PROBABILITY else []
+
+
+def _ending_in(text: str, scored: list[dict[str, Any]], prompt_tokens: int) -> list[Position]:
+    """TGI gives only each token's own log-probability. In a greedy answer that is the highest."""
+    answer = [(str(one.get("text")), listed([one.get("logprob")], float)) for one in scored[prompt_tokens:]]
+    return answer if "".join(token for token, _ in answer) == text else []
