@@ -50,8 +50,8 @@ async def session(stack):
 
 @pytest.fixture
 async def new_backend(stack):
-    async def new(port=0, tls=None):
-        backend = await Backend().start(port, tls)
+    async def new(port=0, tls=None, host="127.0.0.1"):
+        backend = await Backend().start(port, tls, host)
         stack.push_async_callback(backend.stop)
         return backend
 

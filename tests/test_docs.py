@@ -17,7 +17,7 @@ from samestream.core.repair import Fit, Repair
 from samestream.repairs import chain
 from tests.support import offline
 from tests.support.model import Model
-from tests.support.proxy import command_beside
+from tests.support.proxy import command_beside, eventually
 
 ROOT = Path(__file__).parent.parent
 BASELINE = ROOT / "tests/formats/baseline-1.json"
@@ -89,6 +89,11 @@ async def test_commands(words, start, backend, spawn, journal, tmp_path, monkeyp
     (tmp_path / "samestream.yaml").write_text(blocks("yaml", "docs/configuration.md")[0])
     (tmp_path / "new.yaml").write_text("rules: [{trim: true}]")
     (tmp_path / "exchanges.jsonl").write_bytes((ROOT / "tests/formats/export-1.jsonl").read_bytes())
+    if "shadow-next" in words:
+        shadowing = await start(rules=[{"shadow": {"backend": "main"}}])
+        await shadowing.ask()
+        await eventually(lambda: shadowing.records()[-1].replay_of)
+        words = [word.replace("shadow-next", "shadow-main") for word in words]
     (tmp_path / "prompts.txt").write_text("Why is the sea salty?")
     shutil.copy(BASELINE, tmp_path / "baseline.json")
     if words[0] == "verify":

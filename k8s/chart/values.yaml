@@ -5,6 +5,9 @@ image:
 
 # The one backend. For more, use config.backends.
 upstream: ""
+# Model pods in this namespace. Each entry gets a headless Service, and a backend of its name whose replicas are those
+# pods. config.backends.NAME adds settings to it. For example, gpu: {selector: {app: vllm}, port: 8000}
+models: {}
 # The proxy's configuration file. The chart sets its listeners, the journal's place and size, and the drain.
 config:
   limits: {bodies_in_flight: 64MB, request_body: 32MB, answer: 64MB}  # within resources.limits.memory

@@ -1,10 +1,11 @@
 # helm install gateway k8s/chart -f k8s/examples/gateway-values.yaml
 image: {repository: registry.example.com/samestream}
+models:
+  gpu: {selector: {app: vllm}, port: 8000}
 config:
   mode: pin
   backends:
     gpu:
-      url: http://vllm:8000
       api_key: ${VLLM_API_KEY}
 secretEnv:
   VLLM_API_KEY: {name: vllm, key: api-key}

@@ -30,3 +30,4 @@ named_tool_choice: false  # it takes an object for `auto`
 continues_last_turn: true
 streams_logprobs_with_tools: false
 max_schema_bound: 500  # its grammar spells out each repetition, up to 2,000 in all
+continues: {chat: {}, completion: {}}

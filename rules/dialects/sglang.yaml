@@ -6,3 +6,4 @@ detect:
 abort: {id_field: rid, path: /abort_request}
 max_stops: null
 roles: {developer: system}
+continues: {chat: null, completion: null}  # it has vLLM's fields, but that was never tried on a real server

@@ -18,3 +18,6 @@ max_stops: 4  # more get a 400
 thinking: chat_template_kwargs
 reasoning_fields: [reasoning, reasoning_content]  # releases differ in which one they read
 render: {path: /tokenize, answer: tokens, decode: /detokenize, effort_in_kwargs: true}
+continues:
+  chat: {continue_final_message: true, add_generation_prompt: false}
+  completion: {}

@@ -102,6 +102,17 @@ def test_the_chart_has_every_part():
     assert parts["PrometheusRule"]["spec"] == yaml.safe_load((ROOT / "deploy/prometheus/rules.yaml").read_text())
 
 
+def test_the_chart_finds_models_through_a_headless_service():
+    parts = list(yaml.safe_load_all(rendered("chart-gateway")))
+    (service,) = (one for one in parts if one["kind"] == "Service" and one["spec"].get("clusterIP") == "None")
+    backend = yaml.safe_load(by_kind(rendered("chart-gateway"))["ConfigMap"]["data"]["config.yaml"])["backends"]["gpu"]
+    assert backend == {
+        "url": f"dns+http://{service['metadata']['name']}.default.svc:8000",
+        "api_key": "${VLLM_API_KEY}",
+    }
+    assert service["spec"]["selector"] == {"app": "vllm"}
+
+
 @pytest.mark.parametrize(
     ("values", "reason"),
     [

@@ -45,7 +45,9 @@ async def test_every_query_has_data(start, backend, new_backend, session, stack,
     Model().serve(other := await new_backend())
     checked = {"url": other.url, "baseline": str(ROOT / "tests/formats/baseline-1.json")}
     backends = {"main": {"url": backend.url, "dialect": "openai"}, "next": checked}
-    proxy = await start(admin_listen="127.0.0.1:0", backends=backends, rules=[{"backend": "main"}])
+    proxy = await start(
+        admin_listen="127.0.0.1:0", backends=backends, rules=[{"shadow": {"backend": "next", "share": 0}}]
+    )
     folder, address = shutil.copytree(ROOT / "deploy/prometheus", tmp_path / "prometheus"), f"127.0.0.1:{free_port()}"
     config = (folder / "prometheus.yml").read_text().replace("15s", "500ms")
     (folder / "prometheus.yml").write_text(config.replace("samestream:7264", proxy.server.admin_url.split("//")[1]))

@@ -144,7 +144,8 @@ async def test_a_client_that_leaves_has_all_that_it_got_recorded(proxy, backend)
     assert record.raw.times == [delta.at for delta in record.deltas]
 
 
-async def test_a_backend_that_breaks_off_has_its_loop_flagged(proxy, backend):
+async def test_a_backend_that_breaks_off_has_its_loop_flagged(start, backend):
+    proxy = await start(main={"retries": 0})
     response, request = await in_step(proxy, backend, ["and so on, " * 10] * 20)
     request.writer.close()
     assert b"backend_connection_lost" in await response.read()

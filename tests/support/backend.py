@@ -82,10 +82,10 @@ class Backend:
     async def next(self):
         return await asyncio.wait_for(self._unanswered.get(), 10)
 
-    async def start(self, port=0, tls=None):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", port, ssl=tls)
+    async def start(self, port=0, tls=None, host="127.0.0.1"):
+        self._server = await asyncio.start_server(self._serve, host, port, ssl=tls)
         self.port = self._server.sockets[0].getsockname()[1]
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        self.url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{self.port}"
         return self
 
     async def stop(self):

@@ -55,13 +55,13 @@ class Normalized:
     flags: set
 
 
-def parts_of(dialect="openai", rules=(), **fields):
+def parts_of(dialect="openai", rules=(), resumable=False, **fields):
     """The pipeline and the encoder for a streamed request, and its body."""
     body = body_of(stream=True, **fields)
     api = openai.COMPLETIONS if "prompt" in fields else openai.CHAT
     plan, chosen = plan_of(rules, **body), dialect_named(dialect, PACKS)
     plan = fit(plan, chosen.pack, PACKS).plan
-    pipeline = Pipeline(chosen, encode(plan, chosen).expected, plan.text, 1 << 24)
+    pipeline = Pipeline(chosen, encode(plan, chosen).expected, plan.text, 1 << 24, 0, resumable)
     return pipeline, api.encoder(openai.parse(body, api.kind), "1", 1, body), body
 
 

@@ -46,8 +46,8 @@ async def test_a_conversation_stays_on_its_replica(start, pair):
     assert all(topics) and not topics[0] & topics[1]
 
 
-async def test_killing_a_replica_under_load_fails_only_the_streams_begun_on_it(start, pair, new_backend):
-    proxy, released = await start(main=urls(pair, health_interval=0.05)), asyncio.Event()
+async def test_without_resuming_a_killed_replica_fails_only_the_streams_begun_on_it(start, pair, new_backend):
+    proxy, released = await start(main=urls(pair, health_interval=0.05, resume=False)), asyncio.Event()
 
     async def held(request):
         request.begin()
@@ -105,9 +105,9 @@ async def test_callers_take_turns_in_the_queue(start, backend):
     ],
     ids=["503", "hidden", "400", "come back later", "after output", "after held output"],
 )
-async def test_retries_are_bounded_and_only_before_output(start, backend, failure, tries):
+async def test_retries_are_bounded_and_without_resuming_only_before_output(start, backend, failure, tries):
     backend.script = failure
-    proxy = await start(main={"retries": 2})
+    proxy = await start(main={"retries": 2, "resume": False})
     reply = await proxy.ask(stream=True)
     assert (reply.answer.error["message"], len(backend.posts), proxy.record(reply).retries) == ("No", tries, tries - 1)
 

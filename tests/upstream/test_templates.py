@@ -173,7 +173,8 @@ async def test_a_later_choice_that_fails_keeps_the_earlier_text(start, backend):
     backend.script = lambda request: (
         request.reply({"error": "No"}, 500) if backend.posts[1:] else request.stream(*says("One"))
     )
-    answer = (await (await start(main={"dialect": "transformers", "retries": 2})).ask(n=3, stream=True)).answer
+    proxy = await start(main={"dialect": "transformers", "retries": 2, "resume": False})
+    answer = (await proxy.ask(n=3, stream=True)).answer
     assert (answer.content, answer.error["message"], len(backend.posts)) == ("One", "No", 2)
 
 

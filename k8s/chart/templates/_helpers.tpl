@@ -16,6 +16,11 @@ labels:
   app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 
+{{/* The headless Service of an entry in `models`. It takes the root and the entry's name. */}}
+{{- define "samestream.models" -}}
+{{- printf "%s-%s" (include "samestream.name" (first .) | trunc 40 | trimSuffix "-") (last .) -}}
+{{- end -}}
+
 {{- define "samestream.several" -}}
 {{- if or .Values.autoscaling.enabled (gt (int .Values.replicas) 1) }}true{{ end -}}
 {{- end -}}
@@ -29,12 +34,16 @@ labels:
 {{- if and (eq .Values.journal.type "sqlite") (include "samestream.several" .) -}}
 {{- fail "several replicas cannot share a SQLite journal: set journal.type to postgresql or none" -}}
 {{- end -}}
+{{- range $name, $model := .Values.models -}}
+{{- $url := printf "dns+http://%s.%s.svc:%d" (include "samestream.models" (list $ $name)) $.Release.Namespace (int $model.port) -}}
+{{- $_ := merge $config (dict "backends" (dict $name (dict "url" $url))) -}}
+{{- end -}}
 {{- if and .Values.upstream $config.backends -}}
-{{- fail "set upstream or config.backends, not both" -}}
+{{- fail "set upstream, or models and config.backends, not both" -}}
 {{- else if .Values.upstream -}}
 {{- $_ := set $config "backends" (dict "default" (dict "url" .Values.upstream)) -}}
 {{- else if and (not $config.backends) (ne (toString $config.mode) "offline") -}}
-{{- fail "there is no backend: set upstream, or config.backends" -}}
+{{- fail "there is no backend: set upstream, models or config.backends" -}}
 {{- end -}}
 {{- if ne (empty .Values.auth.secretName) (empty .Values.auth.callers) -}}
 {{- fail "auth.secretName and auth.callers go together" -}}

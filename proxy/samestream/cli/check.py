@@ -105,7 +105,7 @@ def _explain(setup: Setup, model: str, path: str, headers: dict[str, str]) -> Ob
 
     plan, requests = plan_of(_sample(kind)), []
     for name, own in setup.config.backends.items():
-        if plan.settings.backend in (None, name):
+        if plan.settings.backend == name or not (plan.settings.backend or name in setup.config.shadow_only()):
             dialect = dialect_named(own.dialect, setup.packs).variant(kind, None)
             fitted = fit(plan, dialect.pack, setup.packs)
             outgoing = encode(fitted.plan, dialect)

@@ -7,30 +7,33 @@ from samestream.cli.journal_options import Journal, as_json, with_journal
 from samestream.cli.output import print_json
 from samestream.core.text import one_line
 from samestream.diff.comparison import compare, compare_runs
-from samestream.journal.lookup import exchange_to_compare, run_to_compare
+from samestream.journal.lookup import exchanges_to_compare, runs_to_compare
 
 
 @click.command("diff")
 @click.argument("a")
-@click.argument("b")
+@click.argument("b", required=False)
 @click.option("--runs", is_flag=True, help="A and B are x-samestream-run labels, paired prompt by prompt.")
 @with_journal
 @as_json
-def command(journal: Journal, a: str, b: str, runs: bool, as_json: bool) -> None:
+def command(journal: Journal, a: str, b: str | None, runs: bool, as_json: bool) -> None:
     """Say why two exchanges differ.
 
-    A and B are x-samestream-id values, or their first characters. The exit status is 1 if the answers differ.
+    A and B are x-samestream-id values, or their first characters. Without B, a shadow copy or a replay is compared with
+    its original. The exit status is 1 if the answers differ.
     """
-    packs = journal.setup.packs
+    packs, named = journal.setup.packs, [a, b] if b else [a]
     with journal.opened() as store:
         if not runs:
-            comparison = compare(exchange_to_compare(store, a), exchange_to_compare(store, b), packs)
+            first, second = exchanges_to_compare(store, named)
+            comparison = compare(first, second, packs)
             if as_json:
                 print_json(comparison.to_json())
             else:
                 show_comparison(comparison)
             sys.exit(0 if comparison.agrees else 1)
-        paired = compare_runs(run_to_compare(store, a), run_to_compare(store, b), packs)
+        earlier, later = runs_to_compare(store, named)
+    paired = compare_runs(earlier, later, packs)
     if as_json:
         print_json(paired.to_json())
     else:

@@ -147,7 +147,7 @@ async def _replay(
     own = backend_at(upstream, dialect, api_key, setup)
     name, where = Origin(address_of(own.url[0])).authority, None if is_export(journal.where) else journal.where
     rules = [
-        rule.model_copy(update={"backend": None} | ({"model": None} if new_model else {}))
+        rule.model_copy(update={"backend": None, "shadow": None} | ({"model": None} if new_model else {}))
         for rule in setup.config.rules
     ]
     label = label or f"replay-{time.strftime('%Y%m%d-%H%M%S')}-{new_id()[-4:]}"

@@ -89,6 +89,8 @@ def _check_references(setup: Setup, document: Document) -> None:
     for number, rule in enumerate(config.rules):
         if config.backends:
             require(("rules", number, "backend"), rule.backend, list(config.backends))
+            shadow = rule.shadow.backend if rule.shadow else None
+            require(("rules", number, "shadow", "backend"), shadow, list(config.backends))
         require(("rules", number, "pack"), rule.pack, list(packs.models))
         _check_input_rules(setup, document, number)
         for key, names in (("defaults", rule.defaults), ("force", rule.force), ("drop", rule.drop)):

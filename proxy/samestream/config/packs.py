@@ -135,6 +135,7 @@ class DialectPack(Section):
     reasoning_fields: Texts = Field(default_factory=list)
     named_tool_choice: bool = True
     continues_last_turn: bool = False
+    continues: dict[Literal["chat", "completion"], Parameters | None] = Field(default_factory=dict)
     streams_logprobs_with_tools: bool = True
     reserves_within: str = ""
     max_schema_bound: Count | None = None

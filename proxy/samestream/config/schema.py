@@ -36,6 +36,8 @@ from samestream.core.request import Sampling
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 SPACES = "hf://spaces/"
+DNS = "dns+http://"
+SHADOW_RUN = "shadow-"  # before the backend's name
 OnLoop = Literal["flag", "stop", "error"]
 ReasoningAs = Literal["auto", "reasoning_content", "reasoning", "inline", "drop"]
 
@@ -48,8 +50,8 @@ def _base_url(url: str) -> str:
             raise ValueError(f"expected {SPACES}OWNER/NAME")
         return url.rstrip("/")
     parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError("expected a URL such as http://localhost:8000")
+    if parts.scheme not in ("http", "https", "dns+http") or not parts.hostname:
+        raise ValueError("expected a URL such as http://localhost:8000 or dns+http://NAME:8000")
     if parts.query or parts.fragment or not url.isascii() or not url.isprintable() or " " in url:
         raise ValueError("the URL may hold only a host, a port and a path, in ASCII")
     try:
@@ -135,6 +137,7 @@ class BackendConfig(Section):
     fallback: Annotated[
         Fallback | None, BeforeValidator(lambda value: {"backend": value} if isinstance(value, str) else value)
     ] = None
+    resume: bool = True
     health_interval: Seconds = 5
     baseline: LocalPath | None = None
     verify_interval: Seconds = 600
@@ -182,6 +185,12 @@ class Truncate(Section):
     cut: Literal["start", "middle", "end"] = "middle"
 
 
+class Shadow(Section):
+    backend: str
+    model: str | None = None
+    share: Annotated[float, Field(ge=0, le=1)] = 1
+
+
 class Settings(Section):
     """What a rule sets, and what all the rules that match a request add up to."""
 
@@ -200,6 +209,7 @@ class Settings(Section):
     repairs: Switches = Field(default_factory=Switches)
     images: Images | None = None
     truncate: Truncate | None = None
+    shadow: Shadow | None = None
     ignore: Annotated[list[Regex], OneOrMore] = Field(default_factory=list)
 
 
@@ -339,6 +349,13 @@ class Config(Section):
     passthrough: Annotated[list[Annotated[tuple[str, str], BeforeValidator(_route)]], OneOrMore] = Field(
         default_factory=list
     )
+
+    def shadow_only(self) -> set[str]:
+        """The backends that get copies, and that no rule or fallback names for clients' requests."""
+        live = [rule.backend for rule in self.rules]
+        live += [own.fallback.backend for own in self.backends.values() if own.fallback]
+        shadows = {rule.shadow.backend for rule in self.rules if rule.shadow}.difference(live)
+        return shadows if self.backends.keys() - shadows else set()
 
     def files(self) -> list[Path]:
         """The other files and folders that it was read from."""

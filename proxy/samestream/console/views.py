@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 from multidict import MultiMapping
 
 from samestream.config.load import Setup
+from samestream.config.schema import SHADOW_RUN
 from samestream.config.units import moment
 from samestream.console.pages import render
 from samestream.core import jsonio
@@ -20,9 +21,9 @@ from samestream.core.record import Record
 from samestream.core.repair import Flag, Repair
 from samestream.core.text import json_text
 from samestream.diff.answers import said
-from samestream.diff.comparison import comparable, compare, compare_runs
+from samestream.diff.comparison import Comparison, comparable, compare, compare_runs
 from samestream.diff.pictures import picture_at
-from samestream.journal.lookup import exchange_to_compare, run_to_compare
+from samestream.journal.lookup import exchanges_to_compare, original_of, runs_to_compare
 from samestream.journal.selection import Selection
 from samestream.journal.store import Store
 from samestream.stream.rerun import Rerun
@@ -32,6 +33,7 @@ _FILTERS = ("text", "model", "run", "outcome", "tag", "since")
 _PAGE = 50
 _SEARCHED = 5000  # exchanges for one page of a text search
 _MOST_STEPS = 2000
+_MOST_COPIES = 200
 # Only what a browser draws as pixels: SVG can hold links and scripts.
 _RASTER = re.compile(r"data:image/(png|jpe?g|gif|webp|bmp);base64,[A-Za-z0-9+/=\s]*")
 _ENVELOPE = ("id", "object", "created", "model")
@@ -48,6 +50,8 @@ class Views:
             return self._exchange(store.find(path.removeprefix("/exchange/")))
         if path == "/diff":
             return self._diff(store, query)
+        if path == "/shadow":
+            return render("shadow", backends=self._shadows(store), most=_MOST_COPIES)
         raise UsageError("There is no such page.")
 
     def _list(self, store: Store, query: Query) -> Object:
@@ -107,14 +111,23 @@ class Views:
             )
         return steps
 
+    def _shadows(self, store: Store) -> dict[str, list[Comparison]]:
+        backends: dict[str, list[Comparison]] = {}
+        for run in store.runs(SHADOW_RUN):
+            for copy in itertools.islice(store.select(Selection(run=run), True, newest_first=True), _MOST_COPIES):
+                if comparable(copy) and copy.outcome != "cancelled" and (original := original_of(store, copy)):
+                    backends.setdefault(copy.backend, []).append(compare(original, copy, self._setup.packs))
+        return backends
+
     def _diff(self, store: Store, query: Query) -> str:
         chosen = [one.strip() for one in query.getall("id", ()) if one.strip()]
         runs, packs = query.get("of") == "runs", self._setup.packs
         values: Object = {"chosen": chosen, "runs": runs}
         if len(chosen) == 2 and runs:
-            values["paired"] = compare_runs(run_to_compare(store, chosen[0]), run_to_compare(store, chosen[1]), packs)
+            earlier, later = runs_to_compare(store, chosen)
+            values["paired"] = compare_runs(earlier, later, packs)
         elif len(chosen) == 2:
-            records = [exchange_to_compare(store, one) for one in chosen]
+            records = exchanges_to_compare(store, chosen)
             values["comparison"] = compare(records[0], records[1], packs)
             values["asked"] = [[_message(one) for one in record.asked.get("messages", ())] for record in records]
         return render("diff", **values)

@@ -36,17 +36,27 @@ class Raw:
     times: list[int] = field(default_factory=list)  # milliseconds since the request arrived
     complete: bool = False  # as far as HTTP could tell
     starts: list[int] = field(default_factory=list)  # if there were several requests: where each later answer begins
+    # For each answer that resumes the one before: where it begins, and the characters and tokens that it was given.
+    resumes: list[list[int]] = field(default_factory=list)
 
     @classmethod
     def joined(cls, raws: list["Raw"]) -> "Raw":
-        starts = list(itertools.accumulate(len(raw.pieces) for raw in raws[:-1]))
+        offsets = [0, *itertools.accumulate(len(raw.pieces) for raw in raws[:-1])]
+        starts = [offset + at for offset, raw in zip(offsets, raws, strict=True) for at in (0, *raw.starts)][1:]
+        resumes = [
+            [offset + at, *given] for offset, raw in zip(offsets, raws, strict=True) for at, *given in raw.resumes
+        ]
         pieces, times = [one for raw in raws for one in raw.pieces], [one for raw in raws for one in raw.times]
-        return replace(raws[-1], pieces=pieces, times=times, starts=starts)
+        return replace(raws[-1], pieces=pieces, times=times, starts=starts, resumes=resumes)
 
     def split(self) -> list["Raw"]:
-        """Only the last can have failed."""
+        """The answer to each request. One that resumes another has that in `resumes`."""
         spans = [slice(*span) for span in itertools.pairwise([0, *self.starts, len(self.pieces)])]
         whole = [Raw(200, self.content_type, self.pieces[span], self.times[span], True) for span in spans]
+        given = {at: rest for at, *rest in self.resumes}
+        for (earlier, later), span in zip(itertools.pairwise(whole), spans[1:], strict=True):
+            if span.start in given:
+                earlier.complete, later.resumes = False, [[0, *given[span.start]]]
         return [*whole[:-1], replace(whole[-1], status=self.status, complete=self.complete)]
 
     def to_json(self) -> Object:
@@ -57,6 +67,7 @@ class Raw:
             body = {"base64": base64.b64encode(data).decode()}
         head = {"status": self.status, "content_type": self.content_type, "complete": self.complete}
         body |= {"starts": self.starts} if self.starts else {}
+        body |= {"resumes": self.resumes} if self.resumes else {}
         return head | body | {"sizes": list(map(len, self.pieces)), "times": self.times}
 
     @classmethod
@@ -67,7 +78,9 @@ class Raw:
         pieces = [data[start:end] for start, end in itertools.pairwise(cuts)] if data else []
         times = [int(at) for at in stored["times"]]
         starts = [int(at) for at in stored.get("starts", ())]
-        return cls(int(stored["status"]), str(stored["content_type"]), pieces, times, bool(stored["complete"]), starts)
+        resumes = [[int(at), int(characters), int(tokens)] for at, characters, tokens in stored.get("resumes", ())]
+        status, kind, complete = int(stored["status"]), str(stored["content_type"]), bool(stored["complete"])
+        return cls(status, kind, pieces, times, complete, starts, resumes)
 
 
 @dataclass(slots=True)
@@ -91,6 +104,7 @@ class Record:
     backend: str = ""
     fallback_from: str = ""
     retries: int = 0
+    attempts: list[Object] = field(default_factory=list)  # of a resumed answer
     revision: str = ""
     dialect: str = ""
     sampling: str = ""

@@ -49,6 +49,7 @@ class Flag(StrEnum):
     empty = auto()
     truncated_prompt = auto()
     drift = auto()
+    resumed = auto()
 
 
 class Fit(StrEnum):

@@ -30,7 +30,7 @@ class AnswerJob(Job[Ending]):
     template: Object | None = None
     usage: Object | None = None
     dispatched: float | None = None  # when a replica took the latest attempt
-    flawless = False  # the answer is complete and has no flag
+    flawless = False  # the answer is complete, unflagged and not continued
 
     def __init__(self, answer: "Answer") -> None:
         self.answer = answer
@@ -42,6 +42,15 @@ class AnswerJob(Job[Ending]):
         return None
 
     def repairs(self) -> list[str]:
+        return []
+
+    @property
+    def resumed(self) -> str:
+        """The result, if the answer broke off and was tried again."""
+        return ""
+
+    def attempts(self) -> list[Object]:
+        """Those of a resumed answer."""
         return []
 
     def flags(self) -> tuple[list[str], str]:

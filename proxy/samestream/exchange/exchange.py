@@ -103,7 +103,7 @@ class Exchange:
         return await self._from_backend(answer, backend)
 
     def _from_backend(self, answer: Answer, backend: Backend) -> Awaitable[Ending]:
-        """`Attempts` decides on reconnecting, waiting for a model to wake, retrying and falling back."""
+        """`Attempts` decides on reconnecting, waiting for a model to wake, retrying, resuming and falling back."""
         gateway, operation, parsed = self._gateway, self._operation, self._operation.parsed
         named = backend.config.fallback if operation.falls_back else None
         fallback = gateway.backends[named.backend] if named else None
@@ -182,7 +182,8 @@ class Exchange:
         output = answer.output[:] if answer else []  # it still grows, if other callers share the answer
         end = await offload(answer.size if answer else 0, operation.conclude, output, ending, client.begun)
         self._close_record(ending, end)
-        gateway.report(self.record, operation, end.error)
+        if operation.reported:
+            gateway.report(self.record, operation, end.error, answer.job.resumed if answer and answer.job else "")
         committed = await self._commit(size)
         if not ending:
             return
@@ -227,8 +228,8 @@ class Exchange:
         if job.dispatched:
             record.timings["queued"] = round(max(job.dispatched - self._incoming.arrived, 0), 6)
         if record.source == "live":  # the raw answer is kept once, and its repairs are counted once
-            record.raw, record.repairs = job.raw_so_far(), job.repairs()
-            if end.answer_hash:
+            record.raw, record.repairs, record.attempts = job.raw_so_far(), job.repairs(), job.attempts()
+            if end.answer_hash and job.resumed != "continued":  # a seam may change the tokens, and that is no drift
                 weights = zlib.crc32(f"{record.backend}\0{record.revision}".encode())
                 record.answer_hash = f"{weights:x}:{end.answer_hash}"
 

@@ -131,9 +131,6 @@ class Forwarding(AnswerJob):
         elif lease:
             lease.release()
 
-    def may_repeat(self, error: ApiError) -> bool:
-        return self.answer.first_output is None
-
     def pause(self, paused: bool) -> None:
         if self._call:
             self._call.pause(paused)

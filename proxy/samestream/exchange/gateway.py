@@ -64,11 +64,11 @@ class Gateway:
         for name, own in ({} if config.mode == "offline" else config.backends).items():
             unchanged = name in before and before[name].config == own
             self.backends[name] = before[name] if unchanged else Backend(name, own, self.tasks)
-        self.router = Router(self.backends)
+        self.router = Router(self.backends, config.shadow_only())
         # Nothing can fail from here on, so a refused reload changes nothing.
         for name, backend in self.backends.items():
             backend.configure(setup, dialects)
-            self.metrics.expect(name)
+            self.metrics.expect(name, shadow=any(rule.shadow and rule.shadow.backend == name for rule in config.rules))
         for name, backend in before.items():
             if self.backends.get(name) is not backend:
                 backend.stop_checks()
@@ -142,12 +142,14 @@ class Gateway:
         self.metrics.refused(route, error)
         log(logging.INFO, "refused", request_id=incoming.request_id, route=route, status=error.status, code=error.code)
 
-    def report(self, record: Record, operation: Operation, error: ApiError | None) -> None:
-        """Counts and logs an exchange that has ended."""
+    def report(self, record: Record, operation: Operation, error: ApiError | None, resumed: str) -> None:
+        """Counts and logs an exchange that has ended. `resumed` is the result, if it broke and was tried again."""
         backend, model = self.backends.get(record.backend), operation.parsed.backend_model
         confirmed = model if backend and model in backend.models else "other"
         labels = operation.incoming.route or "passthrough", confirmed, backend.name if backend else "none"
         self.metrics.observe(record, *labels, operation.streamed, error)
+        if resumed and record.attempts:  # of several callers who share an answer, only one has the attempts
+            self.metrics.resumed(labels[2], resumed).inc()
         if self.offline or (self.pins and record.sampling):
             self.metrics.looked_up(bool(record.recording) if self.offline else record.source == "journal")
         if not self.logs_exchanges:

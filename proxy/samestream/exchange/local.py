@@ -19,7 +19,7 @@ from samestream.exchange.generation import Generation
 OWN = "own"  # the name of a backend that is being examined
 
 
-class _Discarding:
+class Discarding:
     """A responder for a caller who reads the record instead."""
 
     def __init__(self) -> None:
@@ -63,7 +63,7 @@ async def ask(
     """Raises ApiError only for a request that is too malformed to become an exchange."""
     api = BY_KIND[kind]
     incoming = Incoming("POST", api.path, jsonio.dumps(body), headers, route=api.path, replay_of=replay_of)
-    exchange = Exchange(Generation(gateway, incoming, api), client := _Discarding())
+    exchange = Exchange(Generation(gateway, incoming, api), client := Discarding())
     await exchange.run()
     if client.error and not exchange.record.error:
         raise client.error

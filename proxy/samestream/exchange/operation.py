@@ -54,6 +54,7 @@ class Conclusion:
 
 class Operation(ABC):
     recorded = True
+    reported = True  # it counts in the metrics and the log of clients' requests
     streamed = False
     repeatable = False  # the same request should get the same answer, so it may be pinned
     falls_back = False

@@ -1,6 +1,7 @@
 """Exchanges from the journal, ready to be compared."""
 
 import contextlib
+from collections.abc import Sequence
 
 from samestream.core.errors import UsageError
 from samestream.core.record import Record
@@ -19,12 +20,34 @@ def _with_origin(store: Store, record: Record) -> Record:
     return record
 
 
-def exchange_to_compare(store: Store, prefix: str) -> Record:
-    return _with_origin(store, store.find(prefix))
-
-
-def run_to_compare(store: Store, label: str) -> list[Record]:
+def _run(store: Store, label: str) -> list[Record]:
     records = [_with_origin(store, one) for one in store.select(Selection(run=label), bodies=True) if comparable(one)]
     if not records:
         raise UsageError(f"the run `{one_line(label)}` has no chat or completion with its bodies in the journal")
     return records
+
+
+def original_of(store: Store, record: Record) -> Record | None:
+    """The exchange that a shadow copy or a replay repeats, if the journal still has it with its bodies."""
+    original = store.exchange(record.replay_of, requests=True) if record.replay_of else None
+    return _with_origin(store, original) if original and comparable(original) else None
+
+
+def exchanges_to_compare(store: Store, ids: Sequence[str]) -> list[Record]:
+    """The two with these ids, or one's original and itself."""
+    records = [_with_origin(store, store.find(one)) for one in ids]
+    if len(records) == 2:
+        return records
+    if not (original := original_of(store, records[0])):
+        raise UsageError(f"{records[0].id} repeats no exchange that is in the journal, so name a second one")
+    return [original, *records]
+
+
+def runs_to_compare(store: Store, labels: Sequence[str]) -> list[list[Record]]:
+    """The two with these labels, or one's originals and itself."""
+    runs = [_run(store, label) for label in labels]
+    if len(runs) == 2:
+        return runs
+    if not (originals := {one.id: one for record in runs[0] if (one := original_of(store, record))}):
+        raise UsageError(f"the run `{one_line(labels[0])}` repeats no exchange in the journal, so name a second run")
+    return [list(originals.values()), *runs]

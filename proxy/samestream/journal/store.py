@@ -198,3 +198,8 @@ class Store:
 
     def models(self) -> list[str]:
         return [name for (name,) in self._run("SELECT DISTINCT model FROM exchanges WHERE outcome = 'ok'") if name]
+
+    def runs(self, start: str) -> list[str]:
+        """The labels that begin with this text."""
+        query = "SELECT DISTINCT run FROM exchanges WHERE substr(run, 1, ?) = ? ORDER BY run"
+        return [run for (run,) in self._run(query, (len(start), start))]

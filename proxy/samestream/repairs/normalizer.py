@@ -26,7 +26,7 @@ class Normalizer:
         self._finish_reasons = finish_reasons
         self._expected = expected
         self._first_index = first_index
-        self._ended: set[int] = set()
+        self.ended: set[int] = set()  # the choices that have a finish
         self._any_cut = False
 
     def feed(self, deltas: list[Delta]) -> list[Delta]:
@@ -52,13 +52,13 @@ class Normalizer:
         """
         if done and not self.choices:
             self._new_choice(self._first_index)
-        error = self._error(done, failure, lost)
+        error = self.failure(done, failure, lost)
         choices = [choice for _, choice in sorted(self.choices.items())]
         tails = [tail for choice in choices if (tail := choice.close(not error))]
         error = error or next(filter(None, (choice.progress.error for choice in choices)), None)
         return tails, Ending(error=error) if error else Ending([choice.finish() for choice in choices])
 
-    def _error(self, done: bool, failure: ApiError | None, lost: ApiError | None) -> ApiError | None:
+    def failure(self, done: bool, failure: ApiError | None, lost: ApiError | None) -> ApiError | None:
         if lost and lost.code == "internal_error":  # some of the answer may never have been written
             return lost
         if self.error:
@@ -69,12 +69,16 @@ class Normalizer:
         if failure:
             # A lost connection is why its last event cannot be read.
             return lost if lost and failure.code == "bad_backend_answer" else failure
-        if self.choices and len(self._ended) == len(self.choices):
+        if self.choices and len(self.ended) == len(self.choices):
             return None
         if done:
             self._notes.repairs.add(Repair.add_finish)
             return None
         return lost or ApiError(502, "the backend's answer ended before it was finished", "incomplete_answer")
+
+    def reason_for(self, word: str) -> str:
+        """OpenAI's word for a backend's finish, or `error`."""
+        return self._finish_reasons.get(word.lower()) or ("error" if _FAILURE.search(word) else "stop")
 
     def _new_choice(self, index: int) -> Choice:
         choice = self.choices[index] = Choice(index, self._rules, self._notes)
@@ -87,8 +91,7 @@ class Normalizer:
             self._any_cut = True
             self.error = progress.error
         elif word:
-            reason = self._finish_reasons.get(word.lower()) or ("error" if _FAILURE.search(word) else "stop")
-            if reason == "error":
+            if (reason := self.reason_for(word)) == "error":
                 message = f"the backend ended the answer with `{one_line(word, 40)}`"
                 self.error = ApiError(502, message, "backend_aborted")
                 return
@@ -101,5 +104,5 @@ class Normalizer:
             # Some servers name the stop string that they met, each in a field of its own.
             named = (value for value in (delta.in_choice or {}).values() if value in self._rules.stops)
             progress.stop = progress.stop or next(named, None)
-        self._ended.add(delta.index)
-        self.settled = self._any_cut and len(self._ended) >= max(self._expected, len(self.choices))
+        self.ended.add(delta.index)
+        self.settled = self._any_cut and len(self.ended) >= max(self._expected, len(self.choices))

@@ -35,7 +35,8 @@ class Admin:
             return {(name,): backend.pool.waiting for name, backend in self._gateway().backends.items()}
 
         def health() -> metrics.Series:
-            backends = self._gateway().backends.items()
+            gateway = self._gateway()  # a shadow backend's failures must fire no alert
+            backends = [pair for pair in gateway.backends.items() if pair[0] not in gateway.config.shadow_only()]
             return {(name, one.url): not one.ejected for name, backend in backends for one in backend.pool.replicas}
 
         def verified() -> metrics.Series:

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 
 from samestream.apis import APIS, messages, models, openai, responses
+from samestream.apis.base import Api
 from samestream.config.load import Setup
 from samestream.core import jsonio
 from samestream.core.errors import ApiError, as_api_error, unavailable
@@ -23,6 +24,7 @@ from samestream.exchange.models import describe_model, list_models
 from samestream.exchange.operation import Operation
 from samestream.exchange.relay import RELAYED, Relay
 from samestream.exchange.responses import PAST_RESPONSE, delete_response, read_response
+from samestream.exchange.shadow import offer_copy
 from samestream.server.access import Access
 from samestream.server.admin import Admin, Route
 from samestream.server.bodies import Bodies
@@ -46,7 +48,7 @@ class App:
         self._admin = Admin(lambda: self.gateway, self.traffic)
         self._relay = self._exchange(Relay)
         self._routes: dict[tuple[str, str], Route] = {
-            **{("POST", path): self._exchange(functools.partial(Generation, api=api)) for path, api in APIS.items()},
+            **{("POST", path): functools.partial(self._generate, api) for path, api in APIS.items()},
             **dict.fromkeys(RELAYED, self._relay),
             **{
                 ("POST", one.COUNT_PATH): self._exchange(functools.partial(TokenCount, api=one.API))
@@ -131,6 +133,14 @@ class App:
 
     def _exchange(self, operation: Callable[[Gateway, Incoming], Operation]) -> Route:
         return lambda incoming, client: Exchange(operation(self.gateway, incoming), client).run()
+
+    async def _generate(self, api: Api, incoming: Incoming, client: Responder) -> None:
+        exchange = Exchange(generation := Generation(self.gateway, incoming, api), client)
+        try:
+            await exchange.run()
+        finally:  # a client may hang up as soon as it has read the ending
+            if exchange.record.rules and (rule := generation.parsed.settings.shadow):
+                offer_copy(generation, exchange.record, rule)
 
     def _json(self, find: Callable[[Gateway, Incoming], Awaitable[Object]]) -> Route:
         async def route(incoming: Incoming, client: Responder) -> None:

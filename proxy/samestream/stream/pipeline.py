@@ -11,12 +11,14 @@ from collections.abc import Callable, Mapping
 
 from samestream.core.errors import ApiError
 from samestream.core.events import Delta, Ending, Output, TokenKind, merged
+from samestream.core.jsonio import Object
 from samestream.dialects.decoder import Expected
 from samestream.dialects.dialect import Dialect, Handling, Outgoing
 from samestream.policy.plan import Plan
 from samestream.repairs.normalizer import Normalizer
 from samestream.repairs.rules import TextRules
 from samestream.repairs.stage import Notes
+from samestream.stream.overlap import Overlap, Received, diverged
 from samestream.stream.template import Template
 
 
@@ -31,24 +33,65 @@ def _any_of(*patterns: str) -> Callable[[str], object]:
     return re.compile("|".join(patterns) or "(?!)").search
 
 
+def _timed(deltas: list[Delta], at: int) -> list[Delta]:
+    for delta in deltas:
+        delta.at = at
+    return deltas
+
+
+def _as_if_unbroken(usage: Object | None, given: int) -> Object | None:
+    """The tokens of the answer that a continuation had in its prompt count as output."""
+    if not (usage and given):
+        return usage
+    prompt, completion = max(usage["prompt_tokens"] - given, 0), usage["completion_tokens"] + given
+    return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+
+
 class Pipeline:
     _kind: TokenKind  # in which tokens leave the short cut
     _trigger: Callable[[str], object]  # finds what a stage has to see
 
     def __init__(
-        self, dialect: Dialect, expected: Expected, rules: TextRules, max_event: int, first_index: int = 0
+        self,
+        dialect: Dialect,
+        expected: Expected,
+        rules: TextRules,
+        max_event: int,
+        first_index: int = 0,
+        resumable: bool = False,
     ) -> None:
         """`first_index` is added to the backend's choice indexes."""
-        self._first_index = first_index
         self.notes = Notes()
-        self.decoder = dialect.decoder(expected, self.notes.repairs, max_event)
+        self.received = Received() if resumable else None
+        self.closed = False  # a resumable one stays open after a failure, until `abandon`
+        self._first_index = first_index
+        self._new_decoder = functools.partial(dialect.decoder, repairs=self.notes.repairs, max_event=max_event)
         self._normalizer = Normalizer(rules, self.notes, dialect.finish_reasons, expected.choices, first_index)
+        self._overlap: Overlap | None = None
+        self._given_tokens = 0
+        self._skipped: list[str] = []
+        self._start(expected)
+
+    def _start(self, expected: Expected) -> None:
+        self.decoder = self._new_decoder(expected)
         self.producing = False  # the backend has sent output, though it may all be held back
         self.ended = False  # no more bytes are needed
         self.satisfied = False  # no more bytes are needed, except for the usage
         self._template: Template | None = None
         self._room = 0  # characters that may still skip the stages
-        self._skipped: list[str] = []
+
+    def resume(self, expected: Expected, characters: int = 0, tokens: int = 0) -> None:
+        """The next bytes are another attempt's. Its prompt holds this much of the answer, and it repeats the rest."""
+        assert self.received
+        self._overlap, self._given_tokens = Overlap(self.received, self._normalizer, characters), tokens
+        self._normalizer.error = None
+        self._start(expected)
+
+    def abandon(self, at: int) -> Output:
+        """What was held back, after a failure that no further attempt follows."""
+        self._catch_up()
+        self.closed = True
+        return [*_timed(self._normalizer.close(False, None, None)[0], at)]
 
     @property
     def finished(self) -> bool:
@@ -71,34 +114,56 @@ class Pipeline:
         if len(events := self.decoder.split(data)) > 1:
             return [item for event in events for item in self.feed(event, at)]
         self._catch_up()
-        deltas = self._renumbered(self.decoder.feed(data))
-        self._template = Template.of(data, deltas[0]) if self.decoder.repeatable else None
-        for delta in deltas:
-            delta.at = at
-            self.producing = self.producing or delta.has_output
+        deltas = self.decoder.feed(data)
+        self.producing = self.producing or any(delta.has_output for delta in deltas)
+        deltas = _timed(self._placed(deltas), at)
+        self._template = Template.of(data, deltas[0]) if self.decoder.repeatable and deltas else None
         return self._repair(deltas)
 
     def close(self, lost: ApiError | None = None, at: int = 0) -> tuple[Output, Ending]:
         """Returns what was held back, and the ending. `lost` says why the bytes stopped, unless they came to an end."""
         self._catch_up()
         decoder, normalizer = self.decoder, self._normalizer
-        deltas = [] if normalizer.error else normalizer.feed(self._renumbered(decoder.close(lost is not None)))
+        deltas = [] if normalizer.error else self._normalize(self._placed(decoder.close(lost is not None)))
+        usage = _as_if_unbroken(decoder.usage, self._given_tokens)
+        if self.received:
+            error = normalizer.failure(decoder.done, decoder.failure, lost)
+            error = error or (diverged() if self._overlap and not self._overlap.passed else None)
+            if error:
+                return [*_timed(deltas, at)], Ending(usage=usage, error=error)
+        self.closed = True
         tails, ending = normalizer.close(decoder.done, decoder.failure, lost)
-        for delta in (deltas := deltas + tails):
-            delta.at = at
-        ending.usage = decoder.usage
+        ending.usage = usage
         if decoder.spare and ending.finishes:
             last = ending.finishes[-1]
             last.in_chunk = merged(last.in_chunk, decoder.spare)
-        return [*deltas], ending
+        return [*_timed(deltas + tails, at)], ending
 
-    def _renumbered(self, deltas: list[Delta]) -> list[Delta]:
+    def _placed(self, deltas: list[Delta]) -> list[Delta]:
+        """With their choice's index in the whole answer, and without what an earlier attempt has given."""
         for delta in deltas if self._first_index else ():
             delta.index += self._first_index
-        return deltas
+        if not self._overlap:
+            return deltas
+        try:
+            return list(filter(self._overlap.trim, deltas))
+        except ApiError as error:
+            self._normalizer.error = error
+            return []
+
+    def _normalize(self, deltas: list[Delta]) -> list[Delta]:
+        normalizer, repaired = self._normalizer, []
+        if not self.received:
+            return normalizer.feed(deltas)
+        for delta in deltas:
+            if normalizer.error:
+                break
+            self.received.add(delta)
+            repaired += normalizer.feed([delta])
+        return repaired
 
     def _repair(self, deltas: list[Delta]) -> Output:
-        output: Output = [*self._normalizer.feed(deltas)]
+        output: Output = [*self._normalize(deltas)]
         self.ended = self.decoder.ended or self._normalizer.error is not None
         self.satisfied = self.ended or self._normalizer.settled
         if self.ended:
@@ -117,5 +182,5 @@ class Pipeline:
         """Gives the stages the text that skipped them. What comes out has been sent already."""
         self._room = 0
         if self._skipped and self._template:
-            self._normalizer.feed([self._template.kind.delta("".join(self._skipped))])
+            self._normalize([self._template.kind.delta("".join(self._skipped))])
             self._skipped.clear()

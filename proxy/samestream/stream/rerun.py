@@ -1,6 +1,7 @@
 """Running a recorded request, or a recorded raw answer, again."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -34,7 +35,7 @@ def ruled_body(record: Record) -> Object:
 
 @dataclass(frozen=True)
 class EventStep:
-    """One event of the backend, and what became of it. The last step has no event, but the ending."""
+    """One event of the backend, and what became of it. An attempt's last step has no event."""
 
     at: int
     raw: bytes
@@ -67,8 +68,8 @@ class Rerun:
             pack = setup.packs.models.get(str(known.get("pack")), text.pack)
             text = read_with(text, pack, str(known.get("opens", "")), setup.packs)
         chat = asked.kind == "chat"
-        choices = 1 if raw.starts else asked.n * (1 if chat else len(asked.prompts))
-        expected = Expected(
+        choices = 1 if len(raw.starts) > len(raw.resumes) else asked.n * (1 if chat else len(asked.prompts))
+        self._expected = expected = Expected(
             chat, bool(sent.get("stream")), sent.get("model", ""), choices, dialect.pack.done_needs_finish, sent
         )
         self._new_pipeline = functools.partial(Pipeline, dialect, expected, text, setup.config.limits.event)
@@ -84,12 +85,21 @@ class Rerun:
         return cls(record, raw, then, Policy(then), ruled_body(record))
 
     def steps(self) -> Iterator[EventStep]:
-        for index, raw in enumerate(raws := self._raw.split()):
-            *steps, last = self._steps(pipeline := self._new_pipeline(index), raw)
+        raws = self._raw.split()
+        for raw, following in itertools.zip_longest(raws, raws[1:]):
+            if not raw.resumes:
+                pipeline = self._new_pipeline(len(self._series.endings), bool(self._raw.resumes))
+            else:
+                pipeline.resume(self._expected, *raw.resumes[0][1:])
+            *steps, last = self._steps(pipeline, raw)
             yield from steps
             assert last.ending
-            is_last = index == len(raws) - 1 or last.ending.error
-            yield replace(last, ending=self._series.ending(last.ending) if is_last else None)
+            if following and following.resumes and not pipeline.closed:
+                yield replace(last, ending=None)
+                continue
+            held = [] if pipeline.closed else as_deltas(pipeline.abandon(0))
+            is_last = not following or following.resumes or last.ending.error
+            yield replace(last, deltas=last.deltas + held, ending=self._series.ending(last.ending) if is_last else None)
             self._series.add(last.ending, raw, pipeline.notes)
             if is_last:
                 return

@@ -4,6 +4,7 @@ import asyncio
 import collections
 import functools
 import time
+import typing
 from collections.abc import Callable, Iterator, Mapping
 
 import prometheus_client
@@ -15,6 +16,7 @@ from samestream import __version__
 from samestream.core.errors import ApiError
 from samestream.core.record import Record
 from samestream.core.repair import Fit, Flag, Repair
+from samestream.diff.answers import Verdict
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 # The buckets of OpenTelemetry's gen_ai.server.* metrics.
@@ -66,6 +68,9 @@ class Metrics:
         self._callers = counter("key_requests", "Requests, by the name of their key.", "key")
         self._retries = counter("retries", "Further tries, fallbacks included.", "backend")
         self._reloads = counter("config_reloads", "Reloads of the configuration.", "result")
+        self.resumed = counter("resumed_streams", "Answers that broke off and were tried again.", "backend", "result")
+        self.shadow_compared = counter("shadow_comparisons", "Shadow copies, by verdict.", "backend", "verdict")
+        self.shadow_skipped = counter("shadow_skipped", "Copies left out because the backend was busy.", "backend")
         self.drift = counter("drift", "Answers that differ from the last to the same request.")()
         self.journal_dropped = counter("journal_dropped", "Exchanges that were never written.")()
         self._duration = histogram("request_duration", "From arrival to the answer's end.", _DURATION, *each)
@@ -107,9 +112,13 @@ class Metrics:
             await asyncio.sleep(_LAG_SAMPLE_SECONDS)
             self._loop_lag().observe(max(time.monotonic() - due, 0))
 
-    def expect(self, backend: str) -> None:
-        for series in (self._broken, self._rejections, self._retries):
+    def expect(self, backend: str, shadow: bool) -> None:
+        for series in (self._broken, self._rejections, self._retries, *[self.shadow_skipped] * shadow):
             series(backend)
+        for result in ("continued", "repeated", "diverged", "failed", "cancelled"):
+            self.resumed(backend, result)
+        for verdict in typing.get_args(Verdict) if shadow else ():
+            self.shadow_compared(backend, verdict)
 
     def reloaded(self, whole: bool) -> None:
         self._reloads("ok" if whole else "error").inc()

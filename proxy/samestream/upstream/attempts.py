@@ -38,6 +38,14 @@ class Job(ABC, Generic[Value]):
         """Whether it is safe to send it again after this failure."""
         return True
 
+    def may_switch(self) -> bool:
+        """Whether another backend, and so perhaps another model, may still take it over."""
+        return True
+
+    def give_up(self, error: BaseException) -> BaseException:
+        """There will be no further attempt. Returns the error to report."""
+        return error
+
     def tells_health(self, error: ApiError | None) -> bool:
         return True
 
@@ -80,6 +88,8 @@ class Attempts:
                     self._end(job, None)
                     return value
                 await asyncio.sleep(wait)
+        except BaseException as error:
+            raise job.give_up(error) from None
         finally:
             job.end()
 
@@ -103,12 +113,17 @@ class Attempts:
         return None
 
     async def _wait_for_other(self, job: Job[Value], error: ApiError) -> float | None:
-        """Decides on a retry, then on the fallback, then on the model's new backend. None means giving up."""
+        """Decides on a retry, which may resume a stream; then on a fallback or the model's new backend.
+
+        None means giving up.
+        """
         if not job.may_repeat(error):
             return None
         wait = self._backoff(error) if error.retry is Retry.after_backoff and self._used < self._allowed else None
         if wait is not None:
             self._used += 1
+        elif not job.may_switch():
+            return None
         elif self._fallback and error.retry is not Retry.never:
             self.fallback_from, wait = self.backend, self._switch(self._fallback)
         elif self._relocate and (error.status == 404 or error.code == "backend_unreachable"):

@@ -10,7 +10,7 @@ from typing import Any
 from samestream.config.baseline import Measurement
 from samestream.config.load import Setup
 from samestream.config.packs import PLAIN_DIALECT
-from samestream.config.schema import BackendConfig
+from samestream.config.schema import DNS, BackendConfig
 from samestream.core.errors import ApiError, bad_answer
 from samestream.core.jsonio import Object
 from samestream.core.log import log
@@ -24,6 +24,7 @@ from samestream.upstream.attempts import Attempts
 from samestream.upstream.call import Message
 from samestream.upstream.connection import Origin
 from samestream.upstream.credentials import Credentials, hide_credentials, keep_cookies
+from samestream.upstream.discovery import discover_replicas
 from samestream.upstream.fetch import Fetch, Fetched
 from samestream.upstream.health import watch_replicas
 from samestream.upstream.hosting import Hosting, address_of
@@ -48,12 +49,16 @@ class Backend:
         self.templates = Templates(self)
         self.models: dict[str, Object] = {}  # the entries that it last listed, by name
         self.dialect: Dialect | None = None
-        # By default a failure is tried again only where there is another replica to try.
-        self.retries = min(len(own.url) - 1, 2) if own.retries is None else own.retries
+        self.copies: dict[str, int] = {}  # the size of each shadow copy under way
+        self._discovers = any(url.startswith(DNS) for url in own.url)
+        self.balances = self._discovers or len(own.url) > 1
+        # By default a failure is tried again only where there is, or may soon be, another replica to try.
+        usual = 2 if self._discovers else min(len(own.url) - 1, 2)
+        self.retries = usual if own.retries is None else own.retries
         self._baseline: Measurement | None = None
         self._located = not self.hosting.space
         self._listed_at = float("-inf")
-        self._checking: asyncio.Task[None] | None = None
+        self._watching: list[asyncio.Task[None]] = []
         self._detecting: asyncio.Task[Dialect] | None = None
         self._listing: asyncio.Task[list[Object]] | None = None
 
@@ -76,13 +81,14 @@ class Backend:
     def start(self) -> None:
         """Looks at the server early, so that the first request need not, and starts the health checks."""
         self.tasks.start(self.list_models({}))
-        self._checking = self._checking or self.tasks.keep_running(
-            lambda: watch_replicas(self.pool, self.config, self.hosting.sleeps, self._check_health)
-        )
+        if not self._watching:
+            watches = [lambda: watch_replicas(self.pool, self.config, self.hosting.sleeps, self._check_health)]
+            watches += [lambda: discover_replicas(self.name, self.pool, self.config)] * self._discovers
+            self._watching = list(map(self.tasks.keep_running, watches))
 
     def stop_checks(self) -> None:
-        if self._checking:
-            self._checking.cancel()
+        for task in self._watching:
+            task.cancel()
 
     async def _check_health(self, origin: Origin) -> Fetched:
         return await self.fetch(Message("GET", _list_path(self.dialect), self.credentials.headers({})), origin, False)

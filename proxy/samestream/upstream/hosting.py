@@ -27,9 +27,9 @@ _STATUS_WORDS = re.compile(rb"(?i)50[23]|service|temporarily|unavailable|bad|gat
 
 
 def address_of(url: str) -> str:
-    """A Space's usual address, until the hub has been asked; any other URL as it is."""
+    """Where to connect until the hub has been asked about a Space, or DNS about a name's replicas."""
     if not url.startswith(SPACES):
-        return url
+        return url.removeprefix("dns+")
     return f"https://{re.sub(r'[/_.]', '-', url.removeprefix(SPACES).lower())}.hf.space"
 
 

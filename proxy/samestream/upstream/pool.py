@@ -114,9 +114,22 @@ class Pool:
         self._changed.set()
 
     def _assign(self, lease: Lease, free: list[Origin]) -> None:
-        lease.replica = free[0] if len(self.replicas) == 1 else self._choose(free, lease.placement)
+        alone = len(self.replicas) == 1 and lease.placement.conversation is None
+        lease.replica = free[0] if alone else self._choose(free, lease.placement)
         lease.replica.outstanding += 1
         self.own_running += lease.placement.own
+
+    def replace(self, replicas: list[Origin]) -> None:
+        """A replica that is left out finishes its requests."""
+        for gone in set(self.replicas) - set(replicas):
+            gone.close()
+        self.replicas = replicas
+        self.admit()
+
+    def has_room(self, coming: int) -> bool:
+        """Whether one more request would be served at once. `coming` of them may not have their replica yet."""
+        places = self.max_concurrency and self.max_concurrency * len(self.replicas)
+        return not self._queues and bool(self._free()) and not (places and coming >= places)
 
     def _free(self) -> list[Origin]:
         """With all ejected, all are tried: a backend's last replica is never given up."""

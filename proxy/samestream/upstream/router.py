@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
@@ -25,8 +25,9 @@ async def _listing(backend: Backend, client: Mapping[str, str], probing: bool, w
 
 
 class Router:
-    def __init__(self, backends: Mapping[str, Backend]) -> None:
-        self._backends = backends
+    def __init__(self, backends: Mapping[str, Backend], shadow_only: Collection[str]) -> None:
+        self._named = backends
+        self._backends = {name: backend for name, backend in backends.items() if name not in shadow_only}
 
     async def listings(self, client: Mapping[str, str], probing: bool) -> list[Listing]:
         """Every backend's models. One that is stuck holds up nothing, and stands for what it listed last."""
@@ -41,7 +42,7 @@ class Router:
 
     async def backend_for(self, named: str | None, model: str, client: Mapping[str, str]) -> Backend:
         if named or len(self._backends) == 1:
-            return self._backends[named or next(iter(self._backends))]
+            return self._named[named or next(iter(self._backends))]
         if not model:
             raise ApiError(400, "there are several backends, so the request must name a `model`", "invalid_request")
         backend = await self._find(model, self._backends.values(), client)

@@ -1,0 +1,40 @@
+"""Finds replicas by DNS: each address of a `dns+http://` name is one."""
+
+import asyncio
+import logging
+import socket
+from urllib.parse import urlsplit
+
+from samestream.config.schema import DNS, BackendConfig
+from samestream.core.log import log
+from samestream.upstream.connection import Origin
+from samestream.upstream.hosting import address_of
+from samestream.upstream.pool import Pool
+
+
+def _look_up(url: str) -> list[str]:
+    """The URL of each address. It blocks, and raises OSError."""
+    parts = urlsplit(address_of(url))
+    port, user = parts.port or 80, parts.netloc[: parts.netloc.rfind("@") + 1]
+    hosts = {str(found[4][0]) for found in socket.getaddrinfo(parts.hostname, port, type=socket.SOCK_STREAM)}
+    return [f"http://{user}{f'[{host}]' if ':' in host else host}:{port}{parts.path}" for host in sorted(hosts)]
+
+
+async def discover_replicas(name: str, pool: Pool, config: BackendConfig) -> None:
+    """Until its first lookup has succeeded, a name is one replica itself. A failed lookup keeps the last list."""
+    found, failing = {url: [address_of(url)] for url in config.url}, set[str]()
+    while True:
+        for url in (url for url in found if url.startswith(DNS)):
+            try:
+                found[url] = await asyncio.to_thread(_look_up, url) or found[url]
+                failing.discard(url)
+            except (OSError, UnicodeError) as error:
+                if url not in failing:
+                    log(logging.WARNING, "a lookup failed, so the replicas stay", backend=name, reason=str(error))
+                failing.add(url)
+        known = {replica.address: replica for replica in pool.replicas}
+        addresses = dict.fromkeys(address for some in found.values() for address in some)
+        if addresses.keys() != known.keys():
+            pool.replace([known.get(address) or Origin(address, config.ca_file) for address in addresses])
+            log(logging.INFO, "the replicas changed", backend=name, url=[one.url for one in pool.replicas])
+        await asyncio.sleep(config.health_interval)
