@@ -119,3 +119,23 @@ def test_numbers_that_a_tool_has_rewritten_are_read():
     line = json.dumps(LINES[0] | {"status": 200.0, "deltas": [{"at": 5.0, "index": 1.0}]}).encode()
     (record,) = read_export(io.BytesIO(line), "f", pytest.fail)
     assert json.dumps([record.status, record.deltas[0].to_json()]) == '[200, {"at": 5, "index": 1}]'
+
+
+def test_the_team_commands_on_format_1(journal):
+    def log(*words):
+        return command("log", *words, "--journal", journal).stdout
+
+    usage = {row["model"]: row for row in json.loads(log("usage", "--by", "model", "--json"))}
+    live = [line for line in LINES if line["usage"] and line["source"] == "live"]
+    assert sum(row["output_tokens"] for row in usage.values()) == sum(
+        line["usage"]["completion_tokens"] for line in live
+    )
+    assert all(
+        json.loads(line)["messages"][-1]["role"] == "assistant"
+        for line in log("export", "--format", "chat").splitlines()
+    )
+    if not journal.endswith(".jsonl"):
+        assert log("delete", LINES[0]["id"], "--yes") == "Deleted 1.\n"
+        assert [json.loads(line)["request"] for line in log("export").splitlines()] == [
+            line["request"] for line in LINES[1:]
+        ]

@@ -29,11 +29,8 @@ def test_keys_come_from_the_file_the_environment_or_a_mounted_secret(configure, 
     (tmp_path / "mounted").write_text("three\n")
     monkeypatch.setenv("KEY", "two")
     keys = ["one", {"name": "b", "key": "${KEY}"}, {"name": "c", "file": "mounted"}]
-    assert load_setup({"config": configure(auth={"keys": keys})}).config.auth.keys == {
-        "key-1": "one",
-        "b": "two",
-        "c": "three",
-    }
+    teams = load_setup({"config": configure(auth={"keys": keys})}).config.auth.keys
+    assert {name: team.key for name, team in teams.items()} == {"key-1": ["one"], "b": ["two"], "c": ["three"]}
     for wrong, message in (
         ({"a": "${NONE:-}"}, "cannot be empty"),
         ({"a": {"file": "no"}}, "cannot be read"),

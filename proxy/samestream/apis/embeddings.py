@@ -1,15 +1,27 @@
-"""Embeddings in base64, for a client that asked for that from a backend that sends floats."""
+"""What the proxy reads in relayed embeddings: their token count, and floats that the client wants in base64."""
 
 import base64
 import re
 import struct
 
 from samestream.core import jsonio
+from samestream.core.record import Raw
 
 _VECTOR = re.compile(rb'("embedding"\s*+:\s*+)(\[[-+.,\deE\s]*+\])')
 # The end of a read, if more bytes could make it a vector.
 _BEGUN = re.compile(rb'"embedding"\s*+(?::\s*+(?:\[[-+.,\deE\s]*+)?)?\Z')
 _KEY = b'"embedding"'
+_COUNT = re.compile(rb'"(?:prompt|input|total)_tokens"\s*+:\s*+(\d{1,12})\b')
+_EDGE = 2048  # bytes; the count is before or after the results, which may be very long
+
+
+def usage_in(path: str, raw: Raw) -> jsonio.Object | None:
+    if not (path.endswith(("/embeddings", "/rerank")) and raw.status == 200):
+        return None
+    start = b"".join(piece[:_EDGE] for piece in raw.pieces[:8])[:_EDGE]
+    end = b"".join(piece[-_EDGE:] for piece in raw.pieces[-8:])[-_EDGE:]
+    count = max(map(int, _COUNT.findall(end) or _COUNT.findall(start)), default=0)
+    return {"prompt_tokens": count, "completion_tokens": 0, "total_tokens": count} if count else None
 
 
 def _packed(vector: re.Match[bytes]) -> bytes:

@@ -15,8 +15,10 @@ from samestream.dialects.protocols import dialect_named
 from samestream.exchange.local import local_proxy
 from samestream.policy.fitting import fit
 from samestream.policy.plan import Plan, Policy
+from samestream.policy.rulebook import KEY_NAME
 from samestream.server.access import refuse_open_relay
 from samestream.server.lifecycle import describe_journal
+from samestream.server.tls import server_context
 from samestream.stream.pipeline import encode
 from samestream.upstream.connection import Origin
 
@@ -28,8 +30,11 @@ from samestream.upstream.connection import Origin
 @click.option("--explain", metavar="MODEL", help="Show the rules for this model, and the request that would be sent.")
 @click.option("--path", type=click.Choice(list(APIS)), default=next(iter(APIS)), help="The route to explain.")
 @click.option("--header", "headers", metavar="'NAME: VALUE'", multiple=True, help="A header of the request to explain.")
+@click.option("--key", metavar="NAME", help="The name in auth.keys that sends the request to explain.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def command(explain: str | None, path: str, headers: tuple[str, ...], as_json: bool, **flags: str | None) -> None:
+def command(
+    explain: str | None, path: str, headers: tuple[str, ...], key: str | None, as_json: bool, **flags: str | None
+) -> None:
     """Validate a configuration.
 
     It contacts only a backend given with --upstream, and apps such as Gradio's, whose endpoints it lists.
@@ -38,6 +43,8 @@ def command(explain: str | None, path: str, headers: tuple[str, ...], as_json: b
     if not (setup.path or setup.config.backends):
         raise UsageError("there is nothing to check: give --config FILE or --upstream URL")
     refuse_open_relay(setup.config)
+    if setup.config.tls:
+        server_context(setup.config.tls)
     report: Object = {
         "valid": True,
         "backends": {
@@ -53,7 +60,7 @@ def command(explain: str | None, path: str, headers: tuple[str, ...], as_json: b
     if explain is not None:
         sent = {name.strip().lower(): value.strip() for name, _, value in (one.partition(":") for one in headers)}
         try:
-            report["explain"] = _explain(setup, explain, path, sent)
+            report["explain"] = _explain(setup, explain, path, sent | ({KEY_NAME: key} if key else {}))
         except ApiError as error:
             raise UsageError(error.message) from None
     if as_json:

@@ -82,11 +82,13 @@ def _with_filters(command: Command, model_flag: str) -> Command:
     @click.option("--flag", type=click.Choice([flag.value for flag in Flag]), multiple=True)
     @click.option("--repair", type=click.Choice([repair.value for repair in Repair]), multiple=True, metavar="NAME")
     @click.option("--run", metavar="LABEL", help="Only exchanges sent with this x-samestream-run.")
+    @click.option("--key", metavar="NAME", help="Only exchanges of this name in auth.keys.")
     @click.option("--text", help="Only exchanges with this text in the request or the answer.")
     @click.option("--pinned", is_flag=True, help="Only pinned exchanges.")
     @functools.wraps(command)
     def wrapped(flag: tuple[str, ...], repair: tuple[str, ...], **options: Any) -> Any:
-        filters = {name: options.pop(name) for name in ("model", "since", "until", "outcome", "run", "text", "pinned")}
+        names = ("model", "since", "until", "outcome", "run", "key", "text", "pinned")
+        filters = {name: options.pop(name) for name in names}
         return command(selection=Selection(tags=flag + repair, **filters), **options)
 
     return wrapped

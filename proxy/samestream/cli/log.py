@@ -4,24 +4,26 @@ import os
 import sys
 import time
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import BinaryIO
 
 import click
 
 from samestream.cli.journal_options import Journal, as_json, with_journal, with_selection
 from samestream.cli.output import print_json, progress
-from samestream.cli.records import LIST_HEADING, list_line, show_record
+from samestream.cli.records import LIST_HEADING, list_line, show_record, table
 from samestream.config import units
 from samestream.core.errors import UsageError
 from samestream.core.record import Record
 from samestream.core.text import json_text, printable
-from samestream.journal.exports import read_export
+from samestream.journal.erasing import erase, to_erase
+from samestream.journal.exports import chat_lines, read_export
 from samestream.journal.opening import import_records
 from samestream.journal.privacy import storable
 from samestream.journal.retention import Retention
 from samestream.journal.selection import Selection
 from samestream.journal.store import Store
+from samestream.journal.usage import GROUPS, sum_usage
 
 _FOLLOW_SECONDS = 0.2
 
@@ -84,11 +86,67 @@ def show(journal: Journal, exchange_id: str, as_json: bool) -> None:
 @command.command()
 @with_journal
 @with_selection()
-def export(journal: Journal, selection: Selection) -> None:
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["exchange", "chat"]),
+    default="exchange",
+    show_default=True,
+    help='`chat` writes {"messages": [...]} lines for fine-tuning and evaluation tools.',
+)
+def export(journal: Journal, selection: Selection, form: str) -> None:
     """Write exchanges to standard output as JSON Lines, the oldest first."""
+    skipped = 0
     with journal.opened() as store:
         for record in store.select(selection, bodies=True, upto=store.last_seq()):
-            print_json(record.to_json(), indent=False)
+            if form == "exchange":
+                print_json(record.to_json(), indent=False)
+            elif not record.replay_of or selection.run:
+                for line in (lines := chat_lines(record)):
+                    print_json(line, indent=False)
+                skipped += bool(record.sampling and not lines)
+    if skipped:
+        click.echo(f"Left out {skipped} that are not finished chats with their bodies.", err=True)
+
+
+@command.command()
+@with_journal
+@with_selection()
+@click.option("--by", type=click.Choice(list(GROUPS)), multiple=True, help="It can be repeated.  [default: key]")
+@as_json
+def usage(journal: Journal, selection: Selection, by: tuple[str, ...], as_json: bool) -> None:
+    """Sum requests and tokens."""
+    by = by or ("key",)
+    with journal.opened() as store:
+        rows = [
+            dict(zip(by, group, strict=True)) | asdict(one) for group, one in sum_usage(store, selection, by).items()
+        ]
+    if as_json:
+        print_json(rows)
+    else:
+        click.echo(table(rows) if rows else "No exchange matches.", err=not rows)
+
+
+@command.command()
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@with_journal
+@with_selection()
+@click.option("--all", "everything", is_flag=True, help="Every exchange.")
+@click.option("--yes", is_flag=True, help="Do not ask. It is needed when standard input is not a terminal.")
+def delete(journal: Journal, ids: tuple[str, ...], selection: Selection, everything: bool, yes: bool) -> None:
+    """Erase exchanges for good, pinned ones too, with their replays and shadow copies."""
+    if "" in vars(selection).values():  # an unset shell variable must not select everything
+        raise UsageError("a filter is empty")
+    if bool(ids) == (everything or selection != Selection()):
+        raise UsageError("give either ids, or filters such as --key, or --all")
+    with journal.opened(writing=True) as store:
+        seqs = to_erase(store, selection, [store.find(one).id for one in ids])
+        question = f"Delete {len(seqs)} exchanges from {store.database.where}?"
+        if seqs and not yes and not sys.stdin.isatty():
+            raise UsageError(f"this would delete {len(seqs)} exchanges; add --yes to do that")
+        if yes or (seqs and click.confirm(printable(question), abort=True)):
+            erase(store, seqs)  # even for none, so that running it again completes an attempt that failed
+    click.echo(f"Deleted {len(seqs)}.")
 
 
 @command.command("import")

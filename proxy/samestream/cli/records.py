@@ -5,6 +5,7 @@ import time
 
 import click
 
+from samestream.core.jsonio import Object
 from samestream.core.record import Raw, Record
 from samestream.core.text import json_text, one_line, printable, shortened_json
 
@@ -32,7 +33,7 @@ def show_record(record: Record) -> None:
     facts = record.summary() | {"started": _when(record), "preview": None}
     for name, value in facts.items():
         if value:
-            shown = ", ".join(map(str, value)) if isinstance(value, list) else value
+            shown = ", ".join(map(str, value)) if isinstance(value, list) and name != "attempts" else value
             click.echo(f"{name:12} {one_line(shown, 4000) if isinstance(shown, str) else json_text(shown)}")
     sections = {
         "Request": record.request and shortened_json(record.request),
@@ -54,3 +55,17 @@ def _raw_text(raw: Raw) -> str:
         text = printable(decoder.decode(piece)).replace("\n", "\\n")
         lines.append(f"{at:>7} ms  {text}")
     return "\n".join(lines if raw.complete else [*lines, "(it was not read to its end)"])
+
+
+def table(rows: list[Object]) -> str:
+    """Numbers are aligned to the right."""
+    lines = [[name.replace("_", " ").upper() for name in rows[0]]]
+    lines += [
+        [f"{one:,}" if type(one) is int else one_line(one, 60) or "(none)" for one in row.values()] for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    aligners = [str.rjust if type(one) is int else str.ljust for one in rows[0].values()]
+    columns = list(zip(aligners, widths, strict=True))
+    return "\n".join(
+        "  ".join(align(cell, width) for cell, (align, width) in zip(line, columns, strict=True)) for line in lines
+    )

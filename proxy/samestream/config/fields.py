@@ -1,6 +1,8 @@
 """The kinds of value that the configuration and the packs share."""
 
 import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,6 +23,12 @@ class Section(BaseModel):
         if not isinstance(data, dict):
             return data
         return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+
+
+def matches_glob(patterns: Iterable[str], text: str) -> bool:
+    """In any letter case."""
+    text = text.lower()
+    return any(fnmatchcase(text, pattern.lower()) for pattern in patterns)
 
 
 def _listed(value: object) -> object:

@@ -29,6 +29,7 @@ from samestream.config.fields import (
     Section,
     Size,
     Texts,
+    matches_glob,
 )
 from samestream.config.flags import default_journal, journal_location
 from samestream.core.jsonio import encoding_of
@@ -158,6 +159,7 @@ class BackendConfig(Section):
 class Match(Section):
     model: Texts = Field(default_factory=list)
     path: Texts = Field(default_factory=list)
+    key: Texts = Field(default_factory=list)
     header: dict[str, Texts] = Field(default_factory=dict)
 
 
@@ -278,7 +280,7 @@ def _named_keys(value: Any) -> Any:
         name = str(item["name"]) if has_name else f"key-{number}"
         if name in named:
             raise ValueError(f"two keys are called `{name}`")
-        named[name] = item.get("key", {"file": item["file"]} if "file" in item else None) if has_name else item
+        named[name] = {key: one for key, one in item.items() if key != "name"} if has_name else item
     return named
 
 
@@ -288,11 +290,31 @@ def _not_empty(key: str) -> str:
     return key
 
 
+class Team(Section):
+    """One name in `auth.keys`."""
+
+    key: Annotated[list[Annotated[Secret, AfterValidator(_not_empty)]], OneOrMore] = Field(repr=False)
+    models: Texts | None = None
+    max_concurrency: Count | None = None
+    requests_per_minute: Count | None = None
+    tokens_per_minute: Count | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_empty_keys(cls, data: Any) -> Any:
+        """The key may stand alone. `models` with all its lines commented out allows none."""
+        if not isinstance(data, dict):
+            return {"key": data}
+        own: dict[str, Any] = {name: [] if (name, value) == ("models", None) else value for name, value in data.items()}
+        return {"key": {"file": own.pop("file")}} | own if "file" in own and "key" not in own else own
+
+    def allows(self, model: str) -> bool:
+        return self.models is None or matches_glob(self.models, model)
+
+
 class Auth(Section):
     open: bool = False
-    keys: Annotated[dict[str, Annotated[Secret, AfterValidator(_not_empty)]], BeforeValidator(_named_keys)] = Field(
-        default_factory=dict, repr=False
-    )
+    keys: Annotated[dict[str, Team], BeforeValidator(_named_keys)] = Field(default_factory=dict, repr=False)
 
     @model_validator(mode="before")
     @classmethod
@@ -309,8 +331,9 @@ class Auth(Section):
 
     @field_validator("keys")
     @classmethod
-    def _distinct(cls, keys: dict[str, str]) -> dict[str, str]:
-        if len(set(keys.values())) < len(keys):
+    def _distinct(cls, keys: dict[str, Team]) -> dict[str, Team]:
+        given = [key for team in keys.values() for key in set(team.key)]
+        if len(set(given)) < len(given):
             raise ValueError("two names have the same key")
         return keys
 
@@ -320,6 +343,11 @@ def _route(value: Any) -> tuple[str, str]:
     if len(words) != 2 or str(words[0]).upper() not in _METHODS or not str(words[1]).startswith("/"):
         raise ValueError(f"expected a method ({', '.join(_METHODS)}) and a path, such as `GET /version`")
     return str(words[0]).upper(), str(words[1])
+
+
+class Tls(Section):
+    cert: LocalPath
+    key: LocalPath
 
 
 class Cors(Section):
@@ -334,6 +362,7 @@ class Config(Section):
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 7263
     admin_listen: Annotated[tuple[str, int] | None, BeforeValidator(units.address)] = None
+    tls: Tls | None = None
     mode: Literal["live", "pin", "offline"] = "live"
     pin: Pin = Field(default_factory=Pin)
     offline: OfflineConfig = Field(default_factory=OfflineConfig)
@@ -360,5 +389,7 @@ class Config(Section):
     def files(self) -> list[Path]:
         """The other files and folders that it was read from."""
         own = (value for one in self.backends.values() for value in (one.api_key, *one.headers.values()))
-        secrets = (secret.path for secret in (*self.auth.keys.values(), *own) if isinstance(secret, FromFile))
-        return [*self.packs, *secrets, *(one.baseline for one in self.backends.values() if one.baseline)]
+        keys = (key for team in self.auth.keys.values() for key in team.key)
+        secrets = (secret.path for secret in (*keys, *own) if isinstance(secret, FromFile))
+        baselines = (one.baseline for one in self.backends.values() if one.baseline)
+        return [*self.packs, *secrets, *baselines, *([self.tls.cert, self.tls.key] if self.tls else ())]

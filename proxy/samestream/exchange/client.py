@@ -1,7 +1,7 @@
 """A client, as an exchange sees it. The server and the tools each provide one."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import MutableMapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -13,7 +13,7 @@ class Incoming:
     method: str
     path: str
     body: bytes = b""
-    headers: Mapping[str, str] = field(default_factory=dict)  # looked up by lower-case names
+    headers: MutableMapping[str, str] = field(default_factory=dict)  # looked up by lower-case names
     request_id: str = ""
     query: str = ""
     key_name: str = ""

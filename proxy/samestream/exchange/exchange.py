@@ -9,6 +9,7 @@ import time
 import zlib
 from collections.abc import Awaitable, Iterable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from samestream.core.errors import as_api_error
@@ -19,8 +20,13 @@ from samestream.exchange.answer import Answer
 from samestream.exchange.client import Responder
 from samestream.exchange.delivery import Delivery
 from samestream.exchange.operation import Conclusion, Operation
+from samestream.exchange.quota import Quota
+from samestream.journal.privacy import storable
 from samestream.upstream.attempts import Attempts
 from samestream.upstream.backend import Backend
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span
 
 _RECORD_OVERHEAD = 4096  # bytes of memory, roughly
 
@@ -32,6 +38,8 @@ class Exchange:
         self._incoming = incoming = operation.incoming
         self._client = client
         self._accepted = False  # the request is well-formed, so it will be recorded
+        self._quota: Quota | None = None  # while it holds a place in its key's
+        self._span: Span | None = None
         self._answer: Answer | None = None
         self._joined = False  # it shares an answer that another request began
         self.record = Record(operation.id, operation.started, incoming.path, request_id=incoming.request_id)
@@ -51,16 +59,24 @@ class Exchange:
     # 1. Prepare: parse the request, apply rules and defaults, and take the fingerprint.
 
     async def _prepare(self) -> None:
-        record, incoming = self.record, self._incoming
-        self._gateway.require_journal()
+        gateway, record, incoming = self._gateway, self.record, self._incoming
+        gateway.require_journal()
+        if self._operation.reported and (quota := gateway.quotas.get(incoming.key_name)):
+            await quota.enter(self._client.headers)
+            self._quota = quota
         parsed = await self._operation.parse()
         self._accepted = True
+        if gateway.traces and self._operation.reported:
+            self._span, onward = gateway.traces.begin(incoming.headers)
+            incoming.headers.update(onward)
         record.run = incoming.headers.get("x-samestream-run", "")[:200]
         record.key_name, record.caller, record.replay_of = incoming.key_name, parsed.caller, incoming.replay_of
         record.request, record.resolved, record.sent = parsed.body, parsed.resolved, parsed.sent
         record.model, record.preview, record.sampling = parsed.model, parsed.preview, parsed.sampling
         record.rules, record.ruled, record.text_rules = list(parsed.rules), parsed.ruled, parsed.text_rules
         record.ignored = parsed.ignored
+        if incoming.key_name:
+            gateway.require_model(incoming.headers, parsed.resolved["model"] if parsed.resolved else parsed.model)
         record.fingerprint, record.unmasked = await self._operation.fingerprints()
 
     # 2. Find the answer: in the journal, in an equal request under way, or at a backend.
@@ -170,6 +186,7 @@ class Exchange:
         """Every request gets here. Without an ending, its client has left."""
         gateway, operation, client, answer = self._gateway, self._operation, self._client, self._answer
         if not self._accepted:
+            self._leave_quota(0)
             if ending and ending.error:
                 gateway.report_refusal(self._incoming, ending.error)
                 await client.send_error(ending.error)
@@ -182,6 +199,11 @@ class Exchange:
         output = answer.output[:] if answer else []  # it still grows, if other callers share the answer
         end = await offload(answer.size if answer else 0, operation.conclude, output, ending, client.begun)
         self._close_record(ending, end)
+        self._leave_quota(len(output))
+        if self._span and (traces := gateway.traces):
+            traces.end(
+                self._span, self.record, storable(self.record, gateway.config.journal) if traces.with_content else None
+            )
         if operation.reported:
             gateway.report(self.record, operation, end.error, answer.job.resumed if answer and answer.job else "")
         committed = await self._commit(size)
@@ -198,6 +220,13 @@ class Exchange:
             if not client.begun:
                 await self._begin_stream()
             await client.end(end.data)
+
+    def _leave_quota(self, chunks: int) -> None:
+        """A client that hangs up gets no usage, but must not get its tokens for free."""
+        if self._quota:
+            record, estimate = self.record, chunks and len(self._incoming.body) // 4 + chunks
+            tokens = record.usage["total_tokens"] if record.usage else estimate
+            self._quota.leave(tokens if record.source == "live" else 0)
 
     def _close_record(self, ending: Ending | None, end: Conclusion) -> None:
         record, answer, arrived = self.record, self._answer, self._incoming.arrived

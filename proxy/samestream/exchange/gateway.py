@@ -6,6 +6,7 @@ import hmac
 import logging
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
 
 from samestream.config.load import Setup
 from samestream.config.schema import Images
@@ -14,20 +15,28 @@ from samestream.core.log import log
 from samestream.core.record import Record
 from samestream.core.request import Request
 from samestream.core.tasks import Tasks
+from samestream.core.text import one_line
 from samestream.dialects.protocols import dialect_named
 from samestream.exchange.answer import Answer
 from samestream.exchange.client import Incoming
 from samestream.exchange.operation import Operation
+from samestream.exchange.quota import Quota
 from samestream.journal.history import PastExchanges
-from samestream.journal.offline import Offline
+from samestream.journal.offline import Offline, Recordings
 from samestream.journal.opening import is_export, open_store
 from samestream.journal.pins import Pins
 from samestream.journal.reader import Reader
 from samestream.journal.writer import Writer
 from samestream.policy.plan import Policy
+from samestream.policy.rulebook import KEY_NAME
+from samestream.telemetry.hints import RepeatedSamples
 from samestream.telemetry.metrics import Metrics
 from samestream.upstream.backend import Backend
+from samestream.upstream.credentials import PEER
 from samestream.upstream.router import Router
+
+if TYPE_CHECKING:
+    from samestream.telemetry.traces import Traces
 
 _ABORT_SECONDS = 0.25  # at the end, for aborts that are on their way to a server
 
@@ -39,11 +48,14 @@ class Gateway:
         self.backends: dict[str, Backend] = {}
         self.shared_answers: dict[str, Answer] = {}  # in pin mode, by pin key
         self.logs_exchanges = True
+        self.quotas: dict[str, Quota] = {}  # by key name, for those that have limits
+        self.traces: Traces | None = None
         self.writer: Writer | None = None
         self.pins: Pins | None = None
-        self.offline: Offline | None = None
+        self.offline: Recordings | None = None
         self.history: PastExchanges | None = None
         self.recorded_models: list[str] | None = None  # the model list that was recorded last
+        self._repeats = RepeatedSamples()
         self._reader: Reader | None = None
         # Two, since each may hold a picture of hundreds of megabytes.
         self._image_threads = ThreadPoolExecutor(2, "images")
@@ -72,6 +84,9 @@ class Gateway:
         for name, backend in before.items():
             if self.backends.get(name) is not backend:
                 backend.stop_checks()
+        wanted = {name: Quota(name, team) for name, team in config.auth.keys.items()}
+        kept = {name: old for name, old in self.quotas.items() if name in wanted and old.limits == wanted[name].limits}
+        self.quotas = {name: quota for name, quota in (wanted | kept).items() if any(quota.limits)}
         if self.writer:
             self.writer.configure(config)
 
@@ -112,6 +127,8 @@ class Gateway:
             await self.writer.close()
         if self._reader:
             await self._reader.close()
+        if self.traces:
+            await self.traces.close()
 
     async def equalize_images(self, request: Request, rule: Images) -> None:
         from samestream.policy.images import equalize_images  # Pillow is an extra
@@ -128,6 +145,15 @@ class Gateway:
         given = "\n".join(sorted(keys)).encode(errors="surrogateescape")
         return hmac.digest(self.writer.secret if self.writer else b"", given, "sha256")[:16].hex() if keys else ""
 
+    def allows(self, client: Mapping[str, str], model: str) -> bool:
+        team = self.config.auth.keys.get(client.get(KEY_NAME, ""))
+        return not team or team.allows(model)
+
+    def require_model(self, client: Mapping[str, str], model: str) -> None:
+        if not self.allows(client, model):
+            which = f"the model `{one_line(model)}`" if model else "a route without naming a `model`"
+            raise ApiError(403, f"the key `{client[KEY_NAME]}` may not use {which}", "model_not_allowed", param="model")
+
     @property
     def refuses_for_journal(self) -> bool:
         return bool(self.writer and not self.writer.healthy and self.config.journal.on_error == "refuse")
@@ -139,8 +165,16 @@ class Gateway:
     def report_refusal(self, incoming: Incoming, error: ApiError) -> None:
         """Counts and logs a request that did not become an exchange."""
         route = incoming.route or "other"
-        self.metrics.refused(route, error)
-        log(logging.INFO, "refused", request_id=incoming.request_id, route=route, status=error.status, code=error.code)
+        self.metrics.refused(route, error, incoming.key_name)
+        log(
+            logging.INFO,
+            "refused",
+            request_id=incoming.request_id,
+            key=incoming.key_name,
+            route=route,
+            status=error.status,
+            code=error.code,
+        )
 
     def report(self, record: Record, operation: Operation, error: ApiError | None, resumed: str) -> None:
         """Counts and logs an exchange that has ended. `resumed` is the result, if it broke and was tried again."""
@@ -154,6 +188,9 @@ class Gateway:
             self.metrics.looked_up(bool(record.recording) if self.offline else record.source == "journal")
         if not self.logs_exchanges:
             return
+        if operation.has_fixed_seed and record.source == "live":
+            headers = operation.incoming.headers
+            self._repeats.note(record, record.key_name or self.caller(headers) or headers.get(PEER, ""))
         log(
             logging.WARNING if record.error or record.flags else logging.INFO,
             "exchange",

@@ -61,6 +61,8 @@ class Generation(Operation):
         self.parsed = parsed = Parsed(body, self._asked.model, request.model, plan.rules, plan.settings)
         parsed.resolved, parsed.caller = None if chat is body else chat, caller
         parsed.preview, parsed.sampling = _preview(self._asked), request.sampling
+        if "seed" in request.assumed and "temperature" not in request.assumed:
+            self.has_fixed_seed = request.sampling == "deterministic" and not request.greedy
         parsed.ignored = translation.ignored if translation else []
         if plan.rules:
             parsed.ruled, parsed.text_rules = plan.ruled_values(), plan.text_settings()

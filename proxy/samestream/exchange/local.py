@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from samestream.apis.openai import BY_KIND
 from samestream.config.load import Setup
-from samestream.config.schema import BackendConfig, Pin, Rule
+from samestream.config.schema import Auth, BackendConfig, Pin, Rule
 from samestream.core import jsonio
 from samestream.core.errors import ApiError
 from samestream.core.record import Record
@@ -48,7 +48,7 @@ async def local_proxy(
     # A command does not know the retention that the journal is served with, so it deletes nothing.
     keeping = setup.config.journal.model_copy(update={"url": journal, "max_age": None, "max_size": None})
     backends = {name: own.model_copy(update={"fallback": None}) for name, own in backends.items()}
-    changes = {"backends": backends, "rules": rules, "mode": "live", "journal": keeping, "pin": Pin()}
+    changes = {"backends": backends, "rules": rules, "mode": "live", "journal": keeping, "pin": Pin(), "auth": Auth()}
     gateway = Gateway(replace(setup, config=setup.config.model_copy(update=changes)))
     gateway.logs_exchanges = False
     try:
@@ -62,7 +62,7 @@ async def ask(
 ) -> Record:
     """Raises ApiError only for a request that is too malformed to become an exchange."""
     api = BY_KIND[kind]
-    incoming = Incoming("POST", api.path, jsonio.dumps(body), headers, route=api.path, replay_of=replay_of)
+    incoming = Incoming("POST", api.path, jsonio.dumps(body), dict(headers), route=api.path, replay_of=replay_of)
     exchange = Exchange(Generation(gateway, incoming, api), client := Discarding())
     await exchange.run()
     if client.error and not exchange.record.error:

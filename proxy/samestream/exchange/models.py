@@ -57,7 +57,7 @@ async def only_model(gateway: Gateway, path: str, client: Mapping[str, str]) -> 
         models = await _listed_models(gateway, client, probing=True)
     except ApiError:
         return None  # the request itself will meet that failure, and be recorded with it
-    names = language_models(models.values())
+    names = [name for name in language_models(models.values()) if gateway.allows(client, name)]
     if not names or PLACEHOLDER in models:
         return None
     if len(names) > 1:

@@ -57,6 +57,7 @@ class Operation(ABC):
     reported = True  # it counts in the metrics and the log of clients' requests
     streamed = False
     repeatable = False  # the same request should get the same answer, so it may be pinned
+    has_fixed_seed = False  # the client asked for sampling, and left the seed to the proxy's default
     falls_back = False
     referable = False  # later requests may refer to its answer
     keeps_output = True  # False if it is of no use once it has been sent

@@ -12,7 +12,7 @@ from aiohttp.base_protocol import BaseProtocol
 from aiohttp.http import HttpProcessingError
 
 from samestream.apis.base import read_body
-from samestream.apis.embeddings import Base64Vectors
+from samestream.apis.embeddings import Base64Vectors, usage_in
 from samestream.config.packs import Common
 from samestream.core import jsonio
 from samestream.core.errors import ApiError
@@ -137,6 +137,10 @@ class _RelayJob(Forwarding):
 
     def _new_reader(self) -> "_Passthrough":
         return _Passthrough(self._common)
+
+    async def send(self, new_connection: bool) -> Ending:
+        ending = await super().send(new_connection)
+        return replace(ending, usage=usage_in(self._incoming.path, self.raw))
 
     def may_repeat(self, error: ApiError) -> bool:
         """Only if no server has acted on it, because these routes may not be safe to repeat."""

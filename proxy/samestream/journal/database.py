@@ -81,6 +81,10 @@ class Database(ABC):
         """Gives the space of deleted rows back."""
 
     @abstractmethod
+    def rewrite(self) -> None:
+        """Writes its files anew, so that no trace of a deleted row stays in them."""
+
+    @abstractmethod
     def close(self) -> None: ...
 
     @contextlib.contextmanager

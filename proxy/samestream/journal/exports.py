@@ -1,4 +1,4 @@
-"""Reading an export, however an editor, a shell or git has saved it."""
+"""Reading an export, however an editor, a shell or git has saved it, and writing one as chats."""
 
 import functools
 import io
@@ -15,6 +15,17 @@ from samestream.core.validation import check_messages, check_parameters
 _REQUIRED = ("id", "fingerprint", "outcome", "request", "response")
 _NAME = re.compile(r"[\w.-]{1,100}", re.ASCII)
 _LATEST_TIME = 10**11
+_OF_TURN = ("role", "content", "reasoning_content", "refusal", "tool_calls", "function_call")
+
+
+def chat_lines(record: Record) -> list[jsonio.Object]:
+    """The conversation with each choice as its last turn. Empty unless it is a finished chat with its bodies."""
+    if not (record.sampling and record.kind == "chat" and record.outcome == "ok" and record.asked and record.response):
+        return []
+    tools = {"tools": record.asked["tools"]} if record.asked.get("tools") else {}
+    answers = (choice["message"] for choice in record.response["choices"])
+    turns = ({name: one[name] for name in _OF_TURN if one.get(name) or name == "content"} for one in answers)
+    return [{"messages": [*record.asked["messages"], turn]} | tools for turn in turns]
 
 
 def read_export(file: IO[bytes], name: str, unreadable: Callable[[str], None]) -> Iterator[Record]:

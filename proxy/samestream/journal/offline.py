@@ -4,6 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from samestream.apis import APIS
 from samestream.core.errors import ApiError, unavailable
@@ -34,6 +35,22 @@ class RecordingQuery:
 
     def may_see(self, record: Record) -> bool:
         return not self.key_name or record.key_name == self.key_name
+
+    def has_route_of(self, record: Record) -> bool:
+        return _family(record.path) == _family(self.path)
+
+    def compare(self, record: Record) -> tuple[list[Difference], bool]:
+        """How a recording's request differs, and whether it was made under today's rules. Raises ApiError."""
+        form, same_rules = self.form_of(record)
+        return list(itertools.islice(differences(_flat(form), _flat(self.form)), 200)), same_rules
+
+
+class Recordings(Protocol):
+    """Where offline mode finds its answers."""
+
+    async def next_outcome(self, query: RecordingQuery) -> Record: ...
+    async def model_list(self, fingerprint: str) -> list[Object]: ...
+    async def recorded_models(self) -> list[str]: ...
 
 
 @dataclass
@@ -114,11 +131,10 @@ def _search(store: Store, query: RecordingQuery) -> list[int]:
     seqs: set[int] = set()
     nearest: tuple[float, Record, list[Difference]] | None = None
     for record in itertools.islice(store.select(Selection(source="live"), True, newest_first=True), _SEARCHED):
-        if _family(record.path) != _family(query.path) or record.request is None or not query.may_see(record):
+        if not query.has_route_of(record) or record.request is None or not query.may_see(record):
             continue
         with contextlib.suppress(ApiError):  # a request that the backend refused may be malformed
-            form, same_rules = query.form_of(record)
-            found = list(itertools.islice(differences(_flat(form), _flat(query.form)), 200))
+            found, same_rules = query.compare(record)
             if same_rules and not found:
                 seqs.update(_of_backend(store, store.outcomes(record.fingerprint), query))
             distance = sum(difference.weight for difference in found)
@@ -139,11 +155,16 @@ def _flat(form: Object) -> Object:
 def _explain(record: Record, found: list[Difference]) -> str:
     lead = f"no recording matches; the nearest is {record.id}"
     if not found:
-        reason = "was cancelled" if record.outcome == "cancelled" else "had other rules, headers or another backend"
+        other = "had other rules, headers or another backend, or had its request edited after it was exported"
+        reason = "was cancelled" if record.outcome == "cancelled" else other
         return f"{lead}, which has the same body but {reason}"
+    return f"{lead}, which differs in {describe_differences(found)}"
+
+
+def describe_differences(found: list[Difference]) -> str:
     shown = ("{}: recorded {}, now {}".format(one.path, *one.sides()) for one in found[:_MOST_SHOWN])
     more = f"; and {len(found) - _MOST_SHOWN} more" if len(found) > _MOST_SHOWN else ""
-    return f"{lead}, which differs in {'; '.join(shown)}{more}"
+    return "; ".join(shown) + more
 
 
 def _miss(message: str) -> ApiError:

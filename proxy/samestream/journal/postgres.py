@@ -109,6 +109,10 @@ class Postgres(Database):
     def reclaim(self) -> None:
         """Autovacuum does."""
 
+    def rewrite(self) -> None:
+        """Analyzing replaces the planner's statistics, which hold samples of the rows."""
+        self.run("VACUUM (FULL, ANALYZE) samestream.exchanges, samestream.details, samestream.part_data")
+
     def close(self) -> None:
         if self._connection:
             self._connection.close()

@@ -1,11 +1,8 @@
 """Deleting what is too old or too much. Pinned and imported exchanges are spared."""
 
-import itertools
 import time
-from collections import Counter
 from dataclasses import dataclass
 
-from samestream.journal.database import batches
 from samestream.journal.store import Store
 
 _PAGE = 200
@@ -35,19 +32,6 @@ class Retention:
             rows = run(oldest, (float("inf"), min(_PAGE, 1 + count * excess // size // 2)))
         if rows:
             with database.transaction():
-                _delete(store, [seq for (seq,) in rows])
+                store.delete([seq for (seq,) in rows])
             database.reclaim()
         return len(rows)
-
-
-def _delete(store: Store, seqs: list[int]) -> None:
-    run, marks = store.database.run, ",".join("?" * len(seqs))
-    run(f"DELETE FROM exchanges WHERE seq IN ({marks})", seqs)
-    rows = run(f"DELETE FROM details WHERE seq IN ({marks}) RETURNING parts", seqs)
-    released = Counter(part_id for (packed,) in rows for part_id in store.packer.unpack_ids(packed))
-    for count, group in itertools.groupby(released.most_common(), lambda pair: pair[1]):
-        for marks, ids in batches(part_id for part_id, _ in group):
-            run(f"UPDATE parts SET uses = uses - ? WHERE id IN ({marks})", (count, *ids))
-    for marks, ids in batches(released):
-        run(f"DELETE FROM part_data WHERE id IN (SELECT id FROM parts WHERE uses <= 0 AND id IN ({marks}))", ids)
-        run(f"DELETE FROM parts WHERE uses <= 0 AND id IN ({marks})", ids)

@@ -30,6 +30,7 @@ class Selection:
     run: str | None = None
     tags: tuple[str, ...] = ()  # flags and repairs
     source: str | None = None
+    key: str | None = None  # its name
     pinned: bool = False
     text: str | None = None  # in the request or the answer, in any letter case
 

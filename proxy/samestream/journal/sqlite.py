@@ -157,6 +157,12 @@ class Sqlite(Database):
             raise Unavailable(error) from None
         self._checkpoint(wait=False)
 
+    def rewrite(self) -> None:
+        self.run("PRAGMA temp_store = FILE")  # the copy may be gigabytes
+        self.run("VACUUM")
+        if not self._checkpoint(wait=True):
+            raise Unavailable("another program is reading it, so its write-ahead log could not be emptied")
+
     def close(self) -> None:
         with _FOLLOWING, contextlib.suppress(Unavailable, OSError):
             self._leave_changed_file()

@@ -124,6 +124,20 @@ class Store:
                     self._run("INSERT INTO part_data VALUES (?,?)", (part_id, self.packer.compress(data[digest])))
         return ids
 
+    def delete(self, seqs: list[int]) -> None:
+        """With the parts that no other exchange uses. Call it in a transaction."""
+        run, marks = self._run, ",".join("?" * len(seqs))
+        run(f"DELETE FROM pins WHERE seq IN ({marks})", seqs)
+        run(f"DELETE FROM exchanges WHERE seq IN ({marks})", seqs)
+        rows = run(f"DELETE FROM details WHERE seq IN ({marks}) RETURNING parts", seqs)
+        released = Counter(part_id for (packed,) in rows for part_id in self.packer.unpack_ids(packed))
+        for count, group in itertools.groupby(released.most_common(), lambda pair: pair[1]):
+            for marks, ids in batches(part_id for part_id, _ in group):
+                run(f"UPDATE parts SET uses = uses - ? WHERE id IN ({marks})", (count, *ids))
+        for marks, ids in batches(released):
+            run(f"DELETE FROM part_data WHERE id IN (SELECT id FROM parts WHERE uses <= 0 AND id IN ({marks}))", ids)
+            run(f"DELETE FROM parts WHERE uses <= 0 AND id IN ({marks})", ids)
+
     def last_seq(self) -> int:
         return int(self._run("SELECT COALESCE(MAX(seq), 0) FROM exchanges")[0][0])
 
@@ -142,7 +156,7 @@ class Store:
         while seqs := self._run(query, (after, upto, *values)):
             for (seq,) in seqs:
                 record = self.load(seq, bodies or selection.text is not None)
-                if record and selection.has_text(record):
+                if record and selection.key in (None, record.key_name) and selection.has_text(record):
                     yield seq, record
             if len(seqs) < _PAGE:
                 return

@@ -107,11 +107,14 @@ class Writer:
             self._hand_over()
         return entry.waiter
 
-    async def close(self) -> None:
-        self._give_up_at = time.monotonic() + _CLOSING_SECONDS
+    async def until_written(self) -> None:
         while self._waiting:
             self._settled.clear()
             await self._settled.wait()
+
+    async def close(self) -> None:
+        self._give_up_at = time.monotonic() + _CLOSING_SECONDS
+        await self.until_written()
         self._groups.put(None)
         await asyncio.to_thread(self._thread.join)
 

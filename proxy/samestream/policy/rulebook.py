@@ -1,26 +1,26 @@
 """Which rules match a request, and what they add up to."""
 
 import functools
-from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
+from samestream.config.fields import matches_glob
 from samestream.config.schema import Match, Rule, Settings
 
-
-def _glob(patterns: Iterable[str], text: str) -> bool:
-    text = text.lower()
-    return any(fnmatchcase(text, pattern.lower()) for pattern in patterns)
+# The name of the caller's key is among its headers under this name, which no client can send.
+KEY_NAME = ":key"
 
 
 def _matches(match: Match, model: str, path: str, headers: Mapping[str, str]) -> bool:
     return (
-        (not match.model or _glob(match.model, model))
-        and (not match.path or _glob(match.path, path))
+        (not match.model or matches_glob(match.model, model))
+        and (not match.path or matches_glob(match.path, path))
+        and (not match.key or (KEY_NAME in headers and matches_glob(match.key, headers[KEY_NAME])))
         and all(
-            name.lower() in headers and _glob(wanted, headers[name.lower()]) for name, wanted in match.header.items()
+            name.lower() in headers and matches_glob(wanted, headers[name.lower()])
+            for name, wanted in match.header.items()
         )
     )
 

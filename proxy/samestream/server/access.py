@@ -54,7 +54,7 @@ class Access:
         self._hosts = {host_of(host) for host in config.allowed_hosts}
         self._passed_host = ""  # the last one, since it rarely changes
         self._origins = frozenset(config.cors.origins)
-        self._keys = [(_digest(key), name) for name, key in config.auth.keys.items()]
+        self._keys = [(_digest(key), name) for name, team in config.auth.keys.items() for key in team.key]
         self._checks_keys = config.auth.required
         self._passthrough = config.passthrough
         if self._checks_keys and not self._keys:

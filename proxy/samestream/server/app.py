@@ -25,6 +25,7 @@ from samestream.exchange.operation import Operation
 from samestream.exchange.relay import RELAYED, Relay
 from samestream.exchange.responses import PAST_RESPONSE, delete_response, read_response
 from samestream.exchange.shadow import offer_copy
+from samestream.policy.rulebook import KEY_NAME
 from samestream.server.access import Access
 from samestream.server.admin import Admin, Route
 from samestream.server.bodies import Bodies
@@ -107,7 +108,8 @@ class App:
     def _route(self, key: tuple[str, str], incoming: Incoming, client: HttpResponder) -> Route:
         """Raises ApiError unless this caller may use it now."""
         limits = self.gateway.config.limits
-        incoming.key_name = self._access.key_name(incoming.headers)
+        if name := self._access.key_name(incoming.headers):
+            incoming.key_name = incoming.headers[KEY_NAME] = name
         if "websocket" in incoming.headers.get("upgrade", "").lower():  # on this status, Codex falls back to HTTP
             client.headers["upgrade"] = "HTTP/1.1"
             raise ApiError(426, "samestream does not speak WebSocket; send a plain HTTP request", "upgrade_required")
@@ -155,11 +157,13 @@ class App:
 
 
 async def _models(gateway: Gateway, incoming: Incoming) -> Object:
-    return models.listing(await list_models(gateway, incoming.headers), incoming.headers)
+    entries = await list_models(gateway, incoming.headers)
+    return models.listing([one for one in entries if gateway.allows(incoming.headers, one["id"])], incoming.headers)
 
 
 async def _model(gateway: Gateway, incoming: Incoming) -> Object:
-    entry = await describe_model(gateway, incoming.path.removeprefix(_MODEL), incoming.headers)
+    gateway.require_model(incoming.headers, name := incoming.path.removeprefix(_MODEL))
+    entry = await describe_model(gateway, name, incoming.headers)
     return models.for_client(entry, incoming.headers)
 
 

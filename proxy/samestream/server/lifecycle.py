@@ -4,14 +4,18 @@ import asyncio
 import contextlib
 import functools
 import logging
+import os
 import resource
 import signal
+import ssl
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from samestream.config.load import Setup
 from samestream.config.schema import JournalConfig
 from samestream.config.units import show_seconds, show_size
+from samestream.core.errors import UsageError
 from samestream.core.log import log
 from samestream.exchange.gateway import Gateway
 from samestream.journal.database import describe
@@ -20,7 +24,11 @@ from samestream.server.access import refuse_open_relay
 from samestream.server.app import App
 from samestream.server.listener import listening
 from samestream.server.reload import Reloader
+from samestream.server.tls import server_context
 from samestream.verify.replicas import watch_baselines
+
+if TYPE_CHECKING:
+    from samestream.telemetry.traces import Traces
 
 
 @dataclass(frozen=True)
@@ -28,12 +36,14 @@ class Running:
     app: App
     url: str
     admin_url: str | None
+    tls: ssl.SSLContext | None
 
 
 @contextlib.asynccontextmanager
 async def running(setup: Setup) -> AsyncIterator[Running]:
     config = setup.config
     refuse_open_relay(config)
+    tls = server_context(config.tls) if config.tls else None
     async with contextlib.AsyncExitStack() as stack:
         app, admin_url = App(Gateway(setup)), None
         stack.push_async_callback(lambda: app.gateway.close())  # whichever it is by then
@@ -41,11 +51,11 @@ async def running(setup: Setup) -> AsyncIterator[Running]:
         listen = functools.partial(listening, timeouts=lambda: app.gateway.config.timeouts)
         if config.admin_listen:
             admin_url = await stack.enter_async_context(listen(app.admin_traffic.server, *config.admin_listen))
-        url = await stack.enter_async_context(listen(app.traffic.server, config.host, config.port))
+        url = await stack.enter_async_context(listen(app.traffic.server, config.host, config.port, tls=tls))
         app.gateway.tasks.keep_running(app.gateway.metrics.sample_loop_lag)
         app.gateway.start_backends()
         app.gateway.tasks.keep_running(lambda: watch_baselines(lambda: app.gateway))
-        yield Running(app, url, admin_url)
+        yield Running(app, url, admin_url, tls)
 
 
 async def interrupted() -> None:
@@ -57,12 +67,13 @@ async def interrupted() -> None:
 
 
 async def serve(load: Callable[[], Setup]) -> None:
-    setup = load()
+    setup, traces = load(), _traces()
     _allow_many_sockets()
     stop = asyncio.create_task(interrupted())
     async with running(setup) as proxy:
         app, tasks = proxy.app, proxy.app.gateway.tasks
-        tasks.keep_running(Reloader(app, setup, load).watch)
+        app.gateway.traces = traces
+        tasks.keep_running(Reloader(app, setup, load, proxy.tls).watch)
         await asyncio.sleep(0)  # SIGTERM must have its handler before anyone is told that we are up
         for backend in app.gateway.backends.values():
             urls = [replica.url for replica in backend.pool.replicas]
@@ -84,6 +95,22 @@ async def serve(load: Callable[[], Setup]) -> None:
         idle = tasks.start(app.traffic.until_idle())
         await asyncio.wait([idle, again], timeout=timeouts.drain, return_when=asyncio.FIRST_COMPLETED)
         again.cancel()
+
+
+def _traces() -> "Traces | None":
+    """They are on if OpenTelemetry's standard variables name somewhere to send them."""
+    names = ("OTEL_TRACES_EXPORTER", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
+    given = next(filter(None, map(os.environ.get, names)), "none")
+    if given == "none" or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
+        return None
+    try:
+        from samestream.telemetry.traces import Traces
+
+        return Traces()
+    except (ImportError, UsageError) as error:  # the variables may be meant for other programs
+        reason = "install samestream with its `otel` extra" if isinstance(error, ImportError) else str(error)
+        log(logging.WARNING, "OTEL_* variables are set, but no traces are sent", reason=reason)
+        return None
 
 
 def describe_journal(journal: JournalConfig) -> str:

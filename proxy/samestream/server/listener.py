@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from aiohttp import web
@@ -88,19 +89,24 @@ class ClientConnection(web.RequestHandler):
 
 @contextlib.asynccontextmanager
 async def listening(
-    handler: Handler | web.Server, host: str, port: int, timeouts: Callable[[], Timeouts] = Timeouts
+    handler: Handler | web.Server,
+    host: str,
+    port: int,
+    timeouts: Callable[[], Timeouts] = Timeouts,
+    tls: ssl.SSLContext | None = None,
 ) -> AsyncIterator[str]:
     """Yields the URL. Handlers that still run at the end are cancelled."""
     server = handler if isinstance(handler, web.Server) else web.Server(handler, handler_cancellation=True)
     try:
         listener = await asyncio.get_running_loop().create_server(
-            lambda: ClientConnection(server, timeouts()), host, port, backlog=4096
+            lambda: ClientConnection(server, timeouts()), host, port, backlog=4096, ssl=tls
         )
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
         raise UsageError(f"cannot listen on {host}:{port}: {reason}") from None
     try:
-        yield f"http://{f'[{host}]' if ':' in host else host}:{listener.sockets[0].getsockname()[1]}"
+        shown = f"[{host}]" if ":" in host else host
+        yield f"{'https' if tls else 'http'}://{shown}:{listener.sockets[0].getsockname()[1]}"
     finally:
         listener.close()
         server.pre_shutdown()

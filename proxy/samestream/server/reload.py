@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import signal
+import ssl
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -14,14 +15,15 @@ from samestream.core.errors import UsageError, as_api_error
 from samestream.core.log import log
 from samestream.server.access import refuse_open_relay
 from samestream.server.app import App
+from samestream.server.tls import renew
 
 _POLL_SECONDS = 0.5
 _NEEDS_RESTART = ("host", "port", "admin_listen", "mode", "pin")
 
 
 class Reloader:
-    def __init__(self, app: App, setup: Setup, load: Callable[[], Setup]) -> None:
-        self._app, self._setup, self._load = app, setup, load
+    def __init__(self, app: App, setup: Setup, load: Callable[[], Setup], tls: ssl.SSLContext | None) -> None:
+        self._app, self._setup, self._load, self._tls = app, setup, load, tls
         self._loaded = _state(setup)
         self._signalled = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._signalled.set)
@@ -36,9 +38,20 @@ class Reloader:
             if self._signalled.is_set() or (seen != self._loaded and seen == before):
                 self._signalled.clear()
                 self._loaded, files = seen, self._setup.config.files()
-                self._app.gateway.metrics.reloaded(await self._reload())
+                whole = await self._reload()
+                self._app.gateway.metrics.reloaded(self._renew_certificate() and whole)
                 if self._setup.config.files() != files:
                     self._loaded = seen = _state(self._setup)
+
+    def _renew_certificate(self) -> bool:
+        """Apart from the rest, so that a mistake in the configuration cannot let the certificate expire."""
+        try:
+            if self._tls and self._setup.config.tls:
+                renew(self._tls, self._setup.config.tls)
+        except UsageError as error:
+            log(logging.ERROR, "the new certificate is refused, and the old one stays", reason=str(error))
+            return False
+        return True
 
     async def _reload(self) -> bool:
         """Returns whether every change was applied."""
@@ -61,6 +74,7 @@ class Reloader:
 def _applicable(old: Config, new: Config) -> tuple[Config, list[str]]:
     """What can take effect without a restart, and the keys that cannot."""
     kept = {name: getattr(old, name) for name in _NEEDS_RESTART}
+    kept |= {"tls": old.tls} if bool(old.tls) != bool(new.tls) else {}
     needs_restart = [name for name, value in kept.items() if getattr(new, name) != value]
     if new.journal.url != old.journal.url:
         needs_restart.append("journal.url")

@@ -19,6 +19,7 @@ from samestream.dialects.protocols import dialect_named
 from samestream.policy.fitting import fit
 from samestream.policy.fitting.reading import read_with
 from samestream.policy.plan import Policy
+from samestream.policy.rulebook import KEY_NAME
 from samestream.stream.pipeline import Pipeline
 from samestream.stream.series import Series
 
@@ -61,7 +62,8 @@ class Rerun:
         self._record, self._raw = record, raw
         api, sent = openai.BY_KIND[record.kind], record.sent or {}
         asked = openai.parse(body, record.kind)
-        plan = policy.plan(asked, record.path, {"x-samestream-sampling": record.sampling})
+        key = {KEY_NAME: record.key_name} if record.key_name else {}
+        plan = policy.plan(asked, record.path, {"x-samestream-sampling": record.sampling} | key)
         dialect = dialect_named(record.dialect, setup.packs)
         text, known = fit(plan, dialect.pack, setup.packs).plan.text, record.template or {}
         if known.get("source") == "backend" and not plan.settings.pack:

@@ -66,6 +66,8 @@ class Metrics:
         self._degenerate = counter("degenerate_outputs", "Answers that looped or were empty.", "kind")
         self._lookups = counter("journal_lookups", "Requests in pin or offline mode.", "result")
         self._callers = counter("key_requests", "Requests, by the name of their key.", "key")
+        self._key_tokens = counter("key_tokens", "Tokens, by the name of their key.", "key", "type")
+        self._limited = counter("key_rate_limited", "Requests refused by their key's limits.", "key")
         self._retries = counter("retries", "Further tries, fallbacks included.", "backend")
         self._reloads = counter("config_reloads", "Reloads of the configuration.", "result")
         self.resumed = counter("resumed_streams", "Answers that broke off and were tried again.", "backend", "result")
@@ -126,10 +128,12 @@ class Metrics:
     def looked_up(self, hit: bool) -> None:
         self._lookups("hit" if hit else "miss").inc()
 
-    def refused(self, route: str, error: ApiError) -> None:
+    def refused(self, route: str, error: ApiError, key_name: str) -> None:
         """A request that never became an exchange."""
         self._requests(route, "other", "none", "error").inc()
         self._failed("none", error)
+        if error.code == "rate_limit_exceeded":
+            self._limited(key_name).inc()
 
     def _failed(self, backend: str, error: ApiError) -> None:
         self._errors(backend, error.status).inc()
@@ -155,6 +159,11 @@ class Metrics:
         for flag in record.flags:
             if flag in _DEGENERATE:
                 self._degenerate(flag).inc()
+        if record.usage and record.source == "live":
+            for kind, field in (("input", "prompt_tokens"), ("output", "completion_tokens")):
+                self._tokens(model, backend, kind).inc(record.usage[field])
+                if record.key_name:
+                    self._key_tokens(record.key_name, kind).inc(record.usage[field])
         if record.sampling and record.source == "live":
             self._observe_generation(record, model, backend, streamed)
 
@@ -173,8 +182,6 @@ class Metrics:
             self._first(model, backend).observe(timings["first_output"])
         if record.usage:
             count = record.usage["completion_tokens"]
-            self._tokens(model, backend, "input").inc(record.usage["prompt_tokens"])
-            self._tokens(model, backend, "output").inc(count)
             if count > 1 and record.sent.get("stream") and "first_output" in timings:
                 self._per_token(model, backend).observe((timings["total"] - timings["first_output"]) / (count - 1))
 

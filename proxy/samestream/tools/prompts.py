@@ -7,6 +7,7 @@ from samestream.apis import openai
 from samestream.core import jsonio
 from samestream.core.errors import ApiError, UsageError
 from samestream.core.jsonio import Object
+from samestream.core.lines import numbered_lines
 from samestream.verify.prompts import chat
 
 _JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
@@ -14,15 +15,7 @@ _JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
 
 def read_prompts(path: Path) -> dict[str, Object]:
     """Request bodies, named by their line."""
-    data = path.read_bytes()
-    try:
-        text = data.decode(jsonio.encoding_of(data))
-    except UnicodeDecodeError as error:
-        number = data[: error.start].count(b"\n") + 1
-        raise UsageError(f"{path}:{number}: this is not UTF-8 text; save the file as UTF-8") from None
-    # Files that were joined keep their marks in mid-file.
-    lines = [line.strip().strip("\ufeff\x1a") for line in text.replace("\r\n", "\n").replace("\r", "\n").split("\n")]
-    numbered = [(number, line) for number, line in enumerate(lines, 1) if line]
+    numbered = numbered_lines(path)
     if not numbered:
         raise UsageError(f"{path} holds no prompt")
     is_json = path.suffix.lower() in _JSON_SUFFIXES or re.match(r'\[?\s*\{\s*"', numbered[0][1])

@@ -14,6 +14,7 @@ from samestream.diff.comparison import Comparison, compare, verdict_counts
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.local import ask
 from samestream.policy.plan import Policy
+from samestream.policy.rulebook import KEY_NAME
 from samestream.stream.rerun import Rerun, ruled_body
 
 
@@ -117,6 +118,7 @@ class Replay:
 
     async def _one(self, recorded: Record, result: Result, advance: Callable[[], None]) -> None:
         headers = {"x-samestream-run": self.run, "x-samestream-sampling": self.sampling or recorded.sampling}
+        headers |= {KEY_NAME: recorded.key_name} if recorded.key_name else {}
         body, first = ruled_body(recorded), None
         if self.model or self.gateway.policy.rulebook.settings_for(recorded.model, recorded.path, headers).model:
             body["model"] = self.model or recorded.model

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections import Counter
 from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass
 
@@ -44,15 +45,20 @@ class Pool:
         self.replicas = replicas
         self.max_concurrency: int | None = None  # of each replica
         self.prefers_verified = False
-        self.waiting = 0  # clients' requests
         self.own_running = 0  # the proxy's own requests that occupy a replica
         self._name = name
         self._max_queue = max_queue
         # Callers take turns, so that one with a thousand requests does not starve one with a single request.
         self._queues: dict[str, dict[Lease, asyncio.Event]] = {}
         self._homes: LRUCache[int, Origin] = LRUCache(_MOST_CONVERSATIONS)  # the replica of each conversation
+        self._waiting: Counter[str] = Counter()  # clients' requests, by caller
+        self._running: Counter[str] = Counter()
         self._rotation = 0
         self._changed = asyncio.Event()  # a replica may have become free
+
+    @property
+    def waiting(self) -> int:
+        return self._waiting.total()
 
     async def acquire(self, placement: Placement) -> Lease:
         lease = Lease(self, placement)
@@ -60,17 +66,34 @@ class Pool:
             self._assign(lease, free)
             return lease
         if not placement.own and self.waiting >= self._max_queue + self.own_running and not self._free():
-            message = f"the backend `{self._name}` is busy, and its max_queue ({self._max_queue}) is full"
-            raise ApiError(429, message, "queue_full", retry_after="1", fault="proxy")
+            self._make_room(placement.caller)
         self._queues.setdefault(placement.caller, {})[lease] = assigned = asyncio.Event()
-        self.waiting += not placement.own
+        self._waiting[placement.caller] += not placement.own
         self.admit()
         try:
             await assigned.wait()
         except asyncio.CancelledError:
             lease.release()
             raise
+        if not lease.replica:
+            raise self._full()
         return lease
+
+    def _make_room(self, caller: str) -> None:
+        """The caller with the most waiting loses its newest request. Raises ApiError if that is the one arriving."""
+
+        def load(name: str) -> tuple[int, int, bool]:
+            return self._waiting[name] + (name == caller), self._running[name], name == caller
+
+        if (loser := max([caller, *self._queues], key=load)) == caller:
+            raise self._full()
+        lease, assigned = next(pair for pair in reversed(self._queues[loser].items()) if not pair[0].placement.own)
+        self._dequeue(lease)
+        assigned.set()
+
+    def _full(self) -> ApiError:
+        message = f"the backend `{self._name}` is busy, and its max_queue ({self._max_queue}) is full"
+        return ApiError(429, message, "queue_full", retry_after="1", fault="proxy")
 
     @contextlib.asynccontextmanager
     async def spare(self, replica: Origin) -> AsyncIterator[None]:
@@ -91,6 +114,7 @@ class Pool:
         if lease.replica:
             lease.replica.outstanding -= 1
             self.own_running -= lease.placement.own
+            self._running[lease.placement.caller] -= 1
             lease.replica = None
             self.admit()
         else:
@@ -99,7 +123,7 @@ class Pool:
     def _dequeue(self, lease: Lease) -> None:
         queue = self._queues.get(lease.placement.caller, {})
         if queue.pop(lease, None):
-            self.waiting -= not lease.placement.own
+            self._waiting[lease.placement.caller] -= not lease.placement.own
             if not queue:
                 del self._queues[lease.placement.caller]
 
@@ -118,6 +142,7 @@ class Pool:
         lease.replica = free[0] if alone else self._choose(free, lease.placement)
         lease.replica.outstanding += 1
         self.own_running += lease.placement.own
+        self._running[lease.placement.caller] += 1
 
     def replace(self, replicas: list[Origin]) -> None:
         """A replica that is left out finishes its requests."""

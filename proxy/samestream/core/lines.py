@@ -1,0 +1,19 @@
+"""Reads a small text file that a user has written, line by line."""
+
+from pathlib import Path
+
+from samestream.core import jsonio
+from samestream.core.errors import UsageError
+
+
+def numbered_lines(path: Path) -> list[tuple[int, str]]:
+    """Without blank lines, and without white space around each."""
+    data = path.read_bytes()
+    try:
+        text = data.decode(jsonio.encoding_of(data))
+    except UnicodeDecodeError as error:
+        number = data[: error.start].count(b"\n") + 1
+        raise UsageError(f"{path}:{number}: this is not UTF-8 text; save the file as UTF-8") from None
+    # Files that were joined keep their marks in mid-file.
+    lines = (line.strip().strip("\ufeff\x1a") for line in text.replace("\r\n", "\n").replace("\r", "\n").split("\n"))
+    return [(number, line) for number, line in enumerate(lines, 1) if line]

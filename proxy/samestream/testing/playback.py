@@ -1,0 +1,55 @@
+"""Answers a test's requests from that test's recordings."""
+
+import contextlib
+from collections import Counter
+from pathlib import Path
+
+from samestream.core.errors import ApiError
+from samestream.core.jsonio import Object
+from samestream.core.record import Record
+from samestream.journal.offline import RecordingQuery, describe_differences
+from samestream.testing.recordings import MODELS
+
+_ADVICE = "If that is meant, record the test again with --samestream-record URL."
+
+
+class Playback:
+    """A recording stores no fingerprint. Its request is read under today's rules, so it can be edited by hand."""
+
+    def __init__(self) -> None:
+        self.misses: list[str] = []
+        self.load(Path(), [])
+
+    def load(self, file: Path, recordings: list[Record]) -> None:
+        self._file, self._recordings, self._uses = file, recordings, Counter[str]()
+
+    async def next_outcome(self, query: RecordingQuery) -> Record:
+        """Equal requests get their answers in the order recorded, and then the last one again."""
+        compared = []
+        for recording in filter(query.has_route_of, self._recordings):
+            with contextlib.suppress(ApiError):  # the rules may refuse it
+                compared.append((recording, query.compare(recording)[0]))
+        if equal := [recording for recording, found in compared if not found]:
+            self._uses[query.fingerprint] += 1
+            return equal[min(self._uses[query.fingerprint], len(equal)) - 1]
+        if not compared:
+            raise self._miss(query.path)
+        nearest, found = min(compared, key=lambda pair: sum(difference.weight for difference in pair[1]))
+        place = f"{self._file}:{nearest.id.removeprefix('line')}"
+        raise self._noted(f"no recording matches. The nearest, {place}, differs in {describe_differences(found)}")
+
+    async def model_list(self, fingerprint: str) -> list[Object]:
+        for recording in reversed(self._recordings):
+            if recording.path == MODELS:
+                return list(recording.response["data"])
+        raise self._miss(MODELS)
+
+    async def recorded_models(self) -> list[str]:
+        return []
+
+    def _miss(self, path: str) -> ApiError:
+        return self._noted(f"{self._file} {f'has no recording for {path}' if self._recordings else 'does not exist'}")
+
+    def _noted(self, problem: str) -> ApiError:
+        self.misses.append(message := f"{problem}. {_ADVICE}")
+        return ApiError(404, message, "replay_miss")

@@ -1,0 +1,187 @@
+"""A test's recording file. docs/formats.md defines it."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from samestream.apis import APIS, openai
+from samestream.config.packs import Common
+from samestream.core import jsonio
+from samestream.core.errors import ApiError, UsageError
+from samestream.core.events import Delta
+from samestream.core.jsonio import Object, listed
+from samestream.core.lines import numbered_lines
+from samestream.core.record import Raw, Record
+from samestream.core.text import json_text, one_line
+from samestream.policy.fingerprint import masked
+from samestream.policy.rulebook import Rulebook
+from samestream.stream.recorded import recorded_answer
+
+FORMAT = 1
+MODELS = "/v1/models"
+_OF_MESSAGE = ("content", "reasoning_content", "reasoning", "refusal", "tool_calls", "function_call")
+_OF_MODEL = ("id", "owned_by", "max_model_len", "context_length", "model_type", "model_ability")
+_OF_USAGE = ("prompt_tokens", "completion_tokens", "total_tokens")
+_WORD = re.compile(r"\s*\S{1,12}|\s+")
+
+
+def _only(fields: Object, *names: str) -> Object:
+    return {name: fields[name] for name in names if fields.get(name) is not None}
+
+
+# Writing.
+
+
+def save_recordings(file: Path, records: list[Record], rulebook: Rulebook) -> None:
+    """The file keeps its bytes if it says the same already. Raises UsageError for an answer that is not the model's."""
+    lines = [_line(record) for record in records if record.response or record.raw or record.error]
+    try:
+        if _alike(_meanings(lines, rulebook), _meanings([line for _, line in _read_lines(file)], rulebook)):
+            return None
+    except (UsageError, TypeError, AttributeError):
+        pass  # a damaged file is replaced
+    if not lines:
+        return file.unlink(missing_ok=True)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_suffix(".new")
+    draft.write_bytes("".join(f"{json_text(line)}\n" for line in _with_plain_ids(lines)).encode())
+    draft.replace(file)
+    return None
+
+
+def _line(record: Record) -> Object:
+    if record.error and (record.error["status"] >= 500 or record.error["status"] == 429):
+        raise UsageError(f"the backend failed with {record.error['status']}: {one_line(record.error['message'])}")
+    line: Object = {"format": FORMAT, "path": openai.BY_KIND[record.kind].path if record.sampling else record.path}
+    if request := record.asked if record.sampling or record.resolved else record.sent:
+        # A recording serves a request whether that is streamed or not.
+        line["request"] = {name: value for name, value in request.items() if name not in ("stream", "stream_options")}
+    if record.error:
+        return line | {"error": _only(record.error, "status", "message", "code", "param")}
+    if record.path == MODELS:
+        return line | {"response": {"data": [_only(entry, *_OF_MODEL) for entry in record.response["data"]]}}
+    if record.sampling:
+        return line | {"response": _response(record)} | ({"cancelled": True} if record.outcome == "cancelled" else {})
+    answer = jsonio.loads(b"".join(record.raw.pieces)) if record.raw and record.raw.complete else record.response
+    if isinstance(answer, dict):
+        answer = {name: value for name, value in answer.items() if name not in ("id", "created")}
+    return line | {"response": answer}
+
+
+def _response(record: Record) -> Object:
+    stops = {delta.index: delta.stop for delta in record.deltas or () if delta.finish}
+    choices = []
+    for index, choice in enumerate(record.response["choices"]):
+        message = {"message": _only(choice["message"], *_OF_MESSAGE)} if "message" in choice else {}
+        choices.append(
+            message | _only(choice | {"stop": stops.get(index)}, "text", "finish_reason", "stop", "logprobs")
+        )
+    return {"choices": choices} | ({"usage": _only(record.usage, *_OF_USAGE)} if record.usage else {})
+
+
+def _with_plain_ids(value: Any, ids: dict[str, str] | None = None) -> Any:
+    """Tool calls get the ids call_1, call_2 and so on."""
+    ids = {} if ids is None else ids
+    if isinstance(value, list):
+        return [_with_plain_ids(item, ids) for item in value]
+    if not isinstance(value, dict):
+        return value
+    plain = {name: _with_plain_ids(item, ids) for name, item in value.items()}
+    if isinstance(value.get(name := "id" if "function" in value else "tool_call_id"), str):
+        plain[name] = ids.setdefault(value[name], f"call_{len(ids) + 1}")
+    return plain
+
+
+def _meanings(lines: list[Object], rulebook: Rulebook) -> list[Object]:
+    """Without what changes from run to run, such as ignored text and the order of requests that are sent together."""
+    meanings = []
+    for line in map(_with_plain_ids, lines):
+        request, path = line.get("request") or {}, line.get("path", "")
+        ignored = rulebook.settings_for(str(request.get("model", "")), path, {}).ignore
+        line["request"] = masked({"params": request}, ignored)["params"]
+        if line.get("cancelled"):  # the client may have read more or less
+            line["response"] = None
+        elif line["request"] != request and isinstance(line.get("response"), dict):
+            line["response"].pop("usage", None)
+        meanings.append(line)
+    return sorted(meanings, key=lambda line: jsonio.dumps([line.get("path"), line["request"]]))
+
+
+def _alike(one: Any, other: Any) -> bool:
+    """Log-probabilities and embeddings differ in their last digits from run to run."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_alike(one[name], other[name]) for name in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_alike, one, other))
+    return math.isclose(one, other, rel_tol=0.02, abs_tol=0.002) if type(one) is type(other) is float else one == other
+
+
+# Reading.
+
+
+def _read_lines(file: Path) -> Iterator[tuple[int, Object]]:
+    for number, text in numbered_lines(file) if file.exists() else ():
+        try:
+            line = jsonio.loads(text.encode(), "text")
+        except ValueError as error:
+            raise UsageError(f"{file}:{number}: not JSON ({getattr(error, 'msg', error)})") from None
+        if not isinstance(line, dict):
+            raise UsageError(f"{file}:{number}: each line must be a JSON object")
+        if line.get("format", FORMAT) != FORMAT:
+            raise UsageError(f"{file}:{number}: its format {line['format']} needs a newer samestream")
+        yield number, line
+
+
+def read_recordings(file: Path, common: Common) -> list[Record]:
+    """Raises UsageError, which names the line."""
+    recordings = []
+    for number, line in _read_lines(file):
+        try:
+            recordings.append(_record(number, line, common))
+        except ApiError as error:
+            raise UsageError(f"{file}:{number}: {error.message}") from None
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            problem = f"`{error.args[0]}` is missing" if isinstance(error, KeyError) else "a field has the wrong type"
+            raise UsageError(f"{file}:{number}: {problem}") from None
+    return recordings
+
+
+def _record(number: int, line: Object, common: Common) -> Record:
+    record = Record(f"line{number}", path=line.get("path", openai.CHAT.path))
+    record.request = record.resolved = record.sent = line.get("request")
+    if record.path in APIS:
+        record.sampling = "deterministic"  # which marks it as generated; the rules decide the real mode
+        openai.parse(line["request"], record.kind)
+    if "error" in line:
+        return replace(record, outcome="error", error=ApiError.from_json(line["error"]).to_json())
+    record.response = line["response"]
+    if not record.sampling:
+        return replace(record, raw=Raw(200, "application/json", [jsonio.dumps(record.response)], [0], True))
+    if not (choices := listed(record.response["choices"], dict)):
+        raise ValueError
+    record.response = {"choices": [choice | {"index": index, "stop": None} for index, choice in enumerate(choices)]}
+    if usage := line["response"].get("usage"):
+        counts = {name: int(usage[name]) for name in _OF_USAGE[:2]}
+        record.usage = counts | {"total_tokens": sum(counts.values())}
+    whole, ending = recorded_answer(record, common)
+    if ending.error:
+        raise ValueError
+    finishes = [replace(finish, stop=choices[finish.index].get("stop")) for finish in ending.finishes]
+    return replace(record, deltas=[piece for choice in whole for piece in _pieces(choice)] + finishes)
+
+
+def _pieces(choice: Delta) -> Iterator[Delta]:
+    """Word by word, so that a client's streaming code has real work to do."""
+    blank = Delta(choice.index, reasoning_fields=choice.reasoning_fields)
+    yield from (replace(blank, reasoning=word) for word in _WORD.findall(choice.reasoning))
+    if choice.logprobs or choice.in_delta:
+        yield replace(blank, content=choice.content, logprobs=choice.logprobs, in_delta=choice.in_delta)
+    else:
+        yield from (replace(blank, content=word) for word in _WORD.findall(choice.content))
+    for call in choice.calls or ():
+        yield replace(blank, calls=[replace(call, arguments="")])
+        for word in _WORD.findall(call.arguments):
+            yield replace(blank, calls=[replace(call, id=None, name=None, arguments=word, extra=None)])

@@ -1,0 +1,94 @@
+"""`log usage`, `log delete` and `log export --format chat`, on SQLite and on PostgreSQL."""
+
+import json
+import secrets
+import subprocess
+import time
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from tests.support.backend import says
+from tests.support.offline import HI, tools
+from tests.support.protocols import call, ending, responses
+from tests.support.proxy import command_beside, eventually
+
+A, B = ({"authorization": f"Bearer key-{name}"} for name in "ab")
+KEYS = {"keys": {"a": "key-a", "b": "key-b"}}
+
+
+@pytest.fixture
+def log(journal):
+    return lambda *words: command_beside("log", *words, "--journal", journal, stdin=subprocess.DEVNULL)
+
+
+async def test_usage(start, backend, log):
+    proxy = await start(auth=KEYS, mode="pin")
+    for key, model in ((A, "m"), (A, "m"), (A, "n"), (B, "m")):
+        await proxy.ask(key, model=model)
+    await proxy.call("GET", "/v1/models", headers=A)
+    backend.script = lambda request: request.reply({"data": [], "usage": {"prompt_tokens": 10}})
+    await proxy.call("POST", "/v1/embeddings", json={"model": "e"}, headers=B)
+
+    async def sums(*words):
+        return [tuple(row.values()) for row in json.loads((await log("usage", "--json", *words)).stdout)]
+
+    assert await sums() == [("a", 3, 0, 1, 6, 4), ("b", 2, 0, 0, 13, 2)]
+    assert await sums("--by", "model", "--key", "b") == [("e", 1, 0, 0, 10, 0), ("m", 1, 0, 0, 3, 2)]
+    assert await sums("--by", "day") == [(time.strftime("%Y-%m-%d"), 5, 0, 1, 19, 6)]
+    assert (await log("usage")).stdout.splitlines()[1].split() == ["a", "3", "0", "1", "6", "4"]
+
+
+def stored_bytes(journal):
+    if "://" not in journal:
+        return b"".join(path.read_bytes() for path in Path(journal).parent.glob(f"{Path(journal).name}*"))
+    with psycopg.connect(journal, autocommit=True) as connection:
+        connection.execute("CHECKPOINT")
+        files = "SELECT pg_read_binary_file(pg_relation_filepath(oid)) FROM pg_class WHERE relkind IN ('r', 't')"
+        return b"".join(data for (data,) in connection.execute(f"{files} AND oid >= 16384"))
+
+
+async def test_deleted_text_is_gone_from_the_files_and_the_rest_opens(start, log, journal):
+    # A message this short is stored as it is, so it can be looked for.
+    secret, kept = (secrets.token_hex(8) for _ in range(2))
+    shared = {"role": "system", "content": "Shared rules. " * 200}
+    proxy = await start(auth=KEYS, mode="pin", rules=[{"shadow": {"backend": "main"}}])
+    for seed in range(20):
+        for key, word in ((A, secret), (B, kept)):
+            headers = key | {"x-samestream-run": word}
+            await proxy.ask(headers, messages=[shared, {"role": "user", "content": word}], seed=seed)
+    await eventually(lambda: len(proxy.records()) == 80)
+    before = [record.to_json() for record in proxy.records() if record.key_name == "b"]
+    assert secret.encode() in stored_bytes(journal)
+    for words, problem in (
+        ([], "give either"),
+        (["--run", secret], "delete 40 exchanges; add --yes"),
+        (["--text", "", "--yes"], "empty"),
+    ):
+        result = await log("delete", *words)
+        assert result.returncode == 2 and problem in result.stderr
+    assert (await log("delete", "--run", secret, "--yes")).stdout == "Deleted 40.\n"
+    assert secret.encode() not in stored_bytes(journal) and kept.encode() in stored_bytes(journal)
+    assert [record.to_json() for record in proxy.records()] == before
+    again = await proxy.ask(A, messages=[shared, {"role": "user", "content": secret}], seed=0)
+    assert proxy.record(again).pinned and again.headers["x-samestream-source"] == "live"
+    await eventually(lambda: len(proxy.records()) == 42)
+    assert (await log("delete", "--key", "b", "--yes")).stdout == "Deleted 40.\n"
+    assert [record.asked["messages"][0] for record in proxy.records()] == [shared] * 2
+
+
+async def test_chats_for_fine_tuning(proxy, backend, log):
+    await responses(proxy)
+    await proxy.ask(prompt="No chat")
+    backend.plays(call(0, "f", "{}"), *ending("tool_calls"))
+    await proxy.ask(tools=tools("f"), stream=True)
+    backend.plays(*says("Cut")[:2])
+    await proxy.ask()
+    result = await log("export", "--format", "chat")
+    calls = [{"id": "call_0", "type": "function", "function": {"name": "f", "arguments": "{}"}}]
+    assert list(map(json.loads, result.stdout.splitlines())) == [
+        {"messages": [*HI, {"role": "assistant", "content": "Hello"}]},
+        {"messages": [*HI, {"role": "assistant", "content": None, "tool_calls": calls}], "tools": tools("f")},
+    ]
+    assert "Left out 2" in result.stderr

@@ -1,0 +1,2 @@
+rules:
+  - ignore: ['\d\d:\d\d:\d\d\.\d+']

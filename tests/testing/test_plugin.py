@@ -1,0 +1,126 @@
+import asyncio
+import json
+import random
+import subprocess
+import sys
+
+import pytest
+
+from tests.live.servers import free_port
+from tests.support.backend import says
+from tests.testing.project import Project
+
+OWN = """
+import contextlib, json, os, urllib.request
+import pytest
+
+def post(samestream, path, **body):
+    with urllib.request.urlopen(samestream.base_url + path, json.dumps({"model": "m"} | body).encode()) as answer:
+        return json.load(answer)
+
+def ask(samestream, text="Hi"):
+    answer = post(samestream, "/chat/completions", messages=[{"role": "user", "content": text}])
+    return answer["choices"][0]["message"]["content"]
+
+def test_twice(samestream):
+    assert ask(samestream) != ask(samestream) and not os.environ.get("BREAK")
+
+@pytest.mark.parametrize("text", ["a/b", "a b", "A"])
+def test_each(samestream, text):
+    print("got", ask(samestream, os.environ.get("ASK", text)))
+
+class TestCaught:
+    def test_error(self, samestream):
+        with contextlib.suppress(OSError):
+            ask(samestream, os.environ.get("ASK", "refuse"))
+
+def test_embedding(samestream):
+    assert post(samestream, "/embeddings", input="a")["data"][0]["embedding"] == pytest.approx([0.5], abs=0.01)
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture
+async def own(project, backend):
+    """The tests above, recorded."""
+
+    def script(request):
+        if "input" in request.json:
+            vector = [0.5 + len(backend.posts) / 1e6]
+            return request.reply({"id": f"embd-{len(backend.posts)}", "data": [{"embedding": vector}]})
+        if b"refuse" in request.body:
+            return request.reply({"detail": "No"}, 400)
+        asked = request.json["messages"][0]["content"]
+        return request.stream(*says(f"{asked} {backend.word}", str(len(backend.posts) % 2) * (asked == "Hi")))
+
+    backend.script, backend.word = script, "first"
+    (project.folder / "test_app.py").unlink()
+    (project.folder / "recordings").rename(project.folder / "other")
+    (project.folder / "test_own.py").write_text(OWN)
+    await asyncio.to_thread(project.passes, "--samestream-record", backend.url)
+    backend.posts.clear()
+    return project
+
+
+def test_the_sample_passes_with_no_backend_in_any_order(project):
+    names = [line for line in project.passes("--collect-only").splitlines() if "::" in line]
+    assert f"{len(names)} passed" in project.passes(*random.Random(1).sample(names, len(names)))
+    assert f"{len(names)} passed" in project.passes("-n", "2")
+
+
+async def test_recording_again_changes_only_what_ran_passed_and_differs(own, backend, monkeypatch):
+    async def changed(*words, url=backend.url):
+        before, result = own.recordings(), await asyncio.to_thread(own.run, "--samestream-record", url, *words)
+        return [name for name, data in own.recordings().items() if before[name] != data], result
+
+    assert len(own.recordings()) == 6 and (await changed())[0] == []
+    backend.word = "second"
+    names, result = await changed(url=f"http://127.0.0.1:{free_port()}")
+    assert names == [] and "no recording was changed" in result.stdout
+    monkeypatch.setenv("BREAK", "1")
+    names, _ = await changed("-k", "twice or each", "-n", "2")
+    assert [name[:9] for name in names] == ["test_each"] * 3
+    backend.script = lambda request: request.reply({"detail": "Out of memory"}, 500)
+    names, result = await changed("-k", "caught")
+    assert names == [] and "was left as it is: the backend failed with 500" in result.stdout
+
+
+def test_a_miss_fails_even_a_test_that_catches_it_and_names_the_field(own, monkeypatch):
+    own.passes()
+    monkeypatch.setenv("ASK", "other")
+    result = own.run("-k", "caught")
+    assert result.returncode == 1 and "TestCaught.test_error.jsonl:1, differs in" in result.stdout
+    assert 'messages[0].content: recorded "refuse", now "other"' in result.stdout
+
+
+def test_a_recording_can_be_edited(own, monkeypatch):
+    (file,) = own.folder.glob("recordings/test_own/test_each[[]A*")
+    line = json.loads(file.read_text())
+    assert line.keys() == {"format", "path", "request", "response"} and line["response"].keys() == {"choices", "usage"}
+    line["request"]["messages"][0]["content"], line["response"]["choices"][0]["message"]["content"] = "New", "Édité"
+    file.write_text(json.dumps(line, ensure_ascii=False) + "\r\n\r\n", "utf-16")
+    monkeypatch.setenv("ASK", "New")
+    assert "got Édité" in own.passes("-s", "test_own.py::test_each[A]")
+    for text, problem in (
+        ("{", ":1: not JSON"),
+        (json.dumps({"request": line["request"]}), ":1: `response` is missing"),
+    ):
+        file.write_text(text)
+        assert problem in own.run("test_own.py::test_each[A]").stdout
+    file.unlink()
+    assert "does not exist. If that is meant, record" in own.run("test_own.py::test_each[A]").stdout
+
+
+def test_a_run_that_does_not_use_it_imports_nothing_heavy():
+    code = (
+        "import sys, pytest; known = {*sys.modules}; import samestream.testing; print(*sorted({*sys.modules} - known))"
+    )
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert [name for name in imported if name.lstrip("_") not in sys.stdlib_module_names | {"hashlib", "blake2"}] == [
+        "samestream",
+        "samestream.testing",
+    ]
