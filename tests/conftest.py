@@ -81,7 +81,7 @@ async def page(stack):
     driver = await stack.enter_async_context(async_playwright())
     browser = await stack.enter_async_context(await driver.chromium.launch(executable_path=browser_path))
     opened = await browser.new_page(permissions=["clipboard-read", "clipboard-write"])
-    trouble = []
+    opened.trouble = trouble = []
     opened.on("console", lambda message: message.type == "error" and trouble.append(message.text))
     opened.on("pageerror", lambda error: trouble.append(error))
     opened.on("dialog", lambda dialog: trouble.append(dialog.message))

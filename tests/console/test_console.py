@@ -2,22 +2,15 @@ import asyncio
 import base64
 import json
 
-import pytest
 from playwright.async_api import expect
 
+from samestream.console.meanings import MEANINGS
 from tests.support.backend import DONE, says, text
 from tests.support.pictures import picture, saved, showing, shrunk
 from tests.support.proxy import command_beside
 
 MARKUP = "</textarea></pre>\"'><img src=x onerror=alert(1)><script>alert(2)</script><b>bold</b>"
 PNG = saved(picture(), "png")
-
-
-@pytest.fixture
-async def console(proxy, spawn):
-    opened = await spawn("console", "--port", "0", "--journal", proxy.journal, ready=r"Open (\S+)\n")
-    opened.address, opened.url = opened.url, opened.url.partition("/?")[0]
-    return opened
 
 
 async def shows_markup_as_text(page):
@@ -71,20 +64,25 @@ async def test_one_exchange(start, backend, console, page):
     proxy = await start(rules=[{"trim": True}])
     backend.plays(text(" "), text(""), text(MARKUP, "stop"), DONE)
     svg = "data:image/svg+xml;base64," + base64.b64encode(b"<svg onload='alert(3)'/>").decode()
-    reply = await proxy.ask(messages=showing(PNG, MARKUP) + showing(svg) + showing(f"{backend.url}/a.png"), stream=True)
+    headers = {"x-samestream-sampling": "varied", "x-samestream-run": "it's $(mine)"}
+    reply = await proxy.ask(
+        headers, messages=showing(PNG, MARKUP) + showing(svg) + showing(f"{backend.url}/a.png"), stream=True
+    )
     await page.goto(console.address)
     await page.goto(f"{console.url}/exchange/{reply.id[:10]}")
     await shows_markup_as_text(page)
     assert await page.locator("img").evaluate_all("images => images.map(image => image.naturalWidth)") == [1600]
-    await expect(page.locator(".chips")).to_contain_text("seed: 42")
+    await expect(page.locator(".chips")).to_contain_text("temperature: 1")
     marks = await page.locator(".chunks tbody td:nth-child(3)").all_inner_texts()
-    assert [mark.split() for mark in marks] == [["fix_role"], ["drop_empty_delta"], ["split_finish"], [], ["trim"]]
+    assert [mark.split()[:1] for mark in marks] == [["fix_role"], ["drop_empty_delta"], ["split_finish"], [], ["trim"]]
+    assert MEANINGS["trim"] in marks[-1]
     await expect(page.get_by_role("img", name="Characters received over time")).to_be_visible()
     await page.get_by_role("button", name="Copy as curl").click()
     await expect(page.get_by_role("button", name="Copied")).to_be_visible()
-    copied = (await page.evaluate("navigator.clipboard.readText()")).replace("http://127.0.0.1:7263", proxy.url)
+    copied = await page.evaluate("navigator.clipboard.readText()")
     await (await asyncio.create_subprocess_exec("sh", stdin=asyncio.subprocess.PIPE)).communicate(copied.encode())
-    assert [record.request for record in proxy.records()] == [reply.request] * 2
+    sent = [(record.request, record.sampling, record.run) for record in proxy.records()]
+    assert sent == [(reply.request, *headers.values())] * 2
 
 
 async def test_comparing_runs_in_light_and_dark(proxy, backend, console, page):

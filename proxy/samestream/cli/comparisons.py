@@ -17,7 +17,9 @@ def _verdict(comparison: Comparison) -> str:
 
 def _excerpts(comparison: Comparison, indent: str) -> Iterable[str]:
     at = comparison.parting.position
-    for name, text in zip("AB", comparison.parting.texts, strict=True) if at is not None else ():
+    sides = zip("AB", comparison.parting.texts, (comparison.parting.a, comparison.parting.b), strict=True)
+    for name, text, said in sides if at is not None else ():
+        text = text or said.content or said.written_calls or said.reasoning  # it may have answered in another way
         split = at or 0
         before = "…" * (split > _AROUND) + one_line(text[max(0, split - _AROUND) : split])
         yield f"{indent}{name}  {click.style(before, dim=True)}┃{one_line(text[split:], _AROUND)}"

@@ -53,6 +53,9 @@ async def _demo(journal: str, port: int | None, once: bool) -> None:
             f"\nThe proxy keeps serving. Try it, and then the same against the backend at {backend}:\n\n"
             f"  curl -N {proxy.url}{fault.path} -d {shlex.quote(json_text(fault.request))}\n\n"
             f"See each repair in the console:\n\n  {console}\n\n"
+            f"Its journal is {journal}. In another terminal, these commands read it:\n\n"
+            f"  samestream log list --journal {shlex.quote(journal)}\n"
+            f"  samestream console --journal {shlex.quote(journal)}\n\n"
             "Ctrl-C stops it and deletes its journal."
         )
         await stop

@@ -8,6 +8,7 @@ from typing import Any
 
 import jinja2
 
+from samestream.console.meanings import MEANINGS
 from samestream.core.text import json_text, printable, shortened_json
 from samestream.diff.comparison import verdict_counts
 
@@ -41,6 +42,7 @@ def _environment() -> jinja2.Environment:
         "json": json_text,
         "pretty": shortened_json,
         "duration": _duration,
+        "meaning": lambda name: MEANINGS.get(name, ""),
         "on_log_scale": _on_log_scale,
         "verdicts": verdict_counts,
     }

@@ -99,6 +99,7 @@ class Record:
     caller: str = ""  # a keyed hash of the credential, where it decides who may have the answer
     key_name: str = ""  # which of `auth.keys` called
     request_id: str = ""
+    address: str = ""  # the proxy's, as the client called it
     run: str = ""
     model: str = ""
     backend: str = ""

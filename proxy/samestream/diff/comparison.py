@@ -1,6 +1,6 @@
 """The one comparison behind `diff`, `replay` and the console."""
 
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
@@ -10,7 +10,7 @@ from samestream.core.jsonio import Object
 from samestream.core.record import Record
 from samestream.diff.answers import Parting, compare_answers
 from samestream.diff.causes import Evidence, likely_cause
-from samestream.diff.requests import Finding, compare_requests, prompt_keys
+from samestream.diff.requests import Finding, compare_requests, prompt_keys, text_of
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Comparison:
     parting: Parting
     cause: str
     explanation: str
+    prompt: str  # A's last message
 
     @property
     def verdict(self) -> str:
@@ -55,6 +56,11 @@ def comparable(record: Record) -> bool:
     return bool(record.sampling and record.request)
 
 
+def _last_words(record: Record) -> str:
+    asked = record.asked
+    return text_of(asked["messages"][-1]) if "messages" in asked else str(asked["prompt"])
+
+
 def compare(a: Record, b: Record, packs: Packs) -> Comparison:
     for record in (a, b):
         if not comparable(record):
@@ -62,7 +68,7 @@ def compare(a: Record, b: Record, packs: Packs) -> Comparison:
             raise UsageError(f"the exchange {record.id} {reason}, so it cannot be compared")
     findings, parting = compare_requests(a, b, packs), compare_answers(a, b)
     cause = likely_cause(Evidence(a, b, findings, parting, packs))
-    return Comparison(a.without_bodies(), b.without_bodies(), findings, parting, *cause)
+    return Comparison(a.without_bodies(), b.without_bodies(), findings, parting, *cause, _last_words(a))
 
 
 @dataclass(frozen=True)
@@ -81,18 +87,17 @@ def verdict_counts(comparisons: Iterable[Comparison]) -> dict[str, int]:
 
 
 def compare_runs(a: list[Record], b: list[Record], packs: Packs) -> RunComparison:
-    """Pairs each of B with the exchange that it replayed, or with one of the same prompt, in their order."""
-    candidates: dict[object, list[Record]] = {}
-    for record in a:
-        for key in (record.id, *enumerate(prompt_keys(record))):
-            candidates.setdefault(key, []).append(record)
-    pairs, only_b, used = [], [], set[str]()
-    for record in b:
-        keys = (record.replay_of, *enumerate(prompt_keys(record)))
-        if group := next((candidates[key] for key in keys if key in candidates), None):
-            partner = next((one for one in group if one.id not in used), group[-1])
-            used.add(partner.id)
-            pairs.append(compare(partner, record, packs))
-        else:
-            only_b.append(record)
-    return RunComparison(pairs, [record for record in a if record.id not in used], only_b)
+    """Pairs each of B with the exchange that it replayed, or else with an unused one of the same prompt, in order."""
+    by_id = {record.id: record for record in a}
+    partners = {record.id: by_id[record.replay_of] for record in b if record.replay_of in by_id}
+    for strictness in range(2):  # equal prompts first, so that a merely similar one does not take their partner
+        used, free = {partner.id for partner in partners.values()}, defaultdict[bytes, deque[Record]](deque)
+        for record in a:
+            if record.id not in used:
+                free[prompt_keys(record)[strictness]].append(record)
+        for record in b:
+            if record.id not in partners and (group := free[prompt_keys(record)[strictness]]):
+                partners[record.id] = group.popleft()
+    used = {partner.id for partner in partners.values()}
+    pairs = [compare(partners[record.id], record, packs) for record in b if record.id in partners]
+    return RunComparison(pairs, [one for one in a if one.id not in used], [one for one in b if one.id not in partners])

@@ -16,6 +16,7 @@ class Incoming:
     headers: MutableMapping[str, str] = field(default_factory=dict)  # looked up by lower-case names
     request_id: str = ""
     query: str = ""
+    address: str = ""  # the proxy's, as the client called it
     key_name: str = ""
     route: str = ""  # for metrics; empty unless it is one of the proxy's own routes
     replay_of: str = ""  # the recorded exchange that a tool is sending again

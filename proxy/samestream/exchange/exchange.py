@@ -43,6 +43,7 @@ class Exchange:
         self._answer: Answer | None = None
         self._joined = False  # it shares an answer that another request began
         self.record = Record(operation.id, operation.started, incoming.path, request_id=incoming.request_id)
+        self.record.address = incoming.address
 
     async def run(self) -> None:
         try:

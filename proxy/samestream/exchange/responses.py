@@ -3,9 +3,8 @@
 import time
 from urllib.parse import parse_qsl
 
-from samestream.apis import openai, responses
+from samestream.apis import responses
 from samestream.apis.responses.items import input_items
-from samestream.core.answer import gather
 from samestream.core.errors import ApiError, bad_request, unavailable
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
@@ -14,7 +13,7 @@ from samestream.core.text import one_line
 from samestream.exchange.client import Incoming
 from samestream.exchange.gateway import Gateway
 from samestream.journal.history import deletion_id
-from samestream.stream.recorded import recorded_answer
+from samestream.stream.recorded import whole_response
 
 PAST_RESPONSE = f"{responses.API.path}/"
 
@@ -42,16 +41,7 @@ async def read_response(gateway: Gateway, incoming: Incoming) -> Object:
     record = await _find(gateway, incoming, response_id)
     if part:
         return input_items(record.id, record.request, query)
-
-    def whole() -> Object:
-        deltas, ending = recorded_answer(record, gateway.common)
-        asked, body = openai.parse(record.resolved, "chat"), responses.with_sampling(record.request, record.injected)
-        encoder = responses.API.encoder(asked, record.id, int(record.started), body)
-        completed = {"completed_at": int(record.started + record.timings.get("total", 0))}
-        response = encoder.whole(gather(deltas + ending.finishes), ending.usage)
-        return response | completed if response["completed_at"] else response
-
-    return await offload(LARGE * (len(record.deltas or ()) > 1000), whole)
+    return await offload(LARGE * (len(record.deltas or ()) > 1000), whole_response, record, gateway.common)
 
 
 async def delete_response(gateway: Gateway, incoming: Incoming) -> Object:

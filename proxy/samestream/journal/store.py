@@ -156,11 +156,17 @@ class Store:
         while seqs := self._run(query, (after, upto, *values)):
             for (seq,) in seqs:
                 record = self.load(seq, bodies or selection.text is not None)
-                if record and selection.key in (None, record.key_name) and selection.has_text(record):
+                if record and selection.has_key_and_text(record):
                     yield seq, record
             if len(seqs) < _PAGE:
                 return
             after, upto = (after, seqs[-1][0] - 1) if newest_first else (seqs[-1][0], upto)
+
+    def count(self, selection: Selection, after: int, upto: int) -> int:
+        """Without regard to the selection's key and text."""
+        condition, values = selection.sql(self.database.like_in_any_case)
+        query = f"SELECT COUNT(*) FROM exchanges WHERE seq > ? AND seq <= ? AND {condition}"
+        return int(self._run(query, (after, upto, *values))[0][0])
 
     def find(self, prefix: str) -> Record:
         """The exchange with this id, or with the only id that starts so. An answer's own id will do too."""

@@ -34,6 +34,7 @@ from samestream.server.traffic import Traffic
 from samestream.upstream.credentials import PEER
 
 _SANE_ID = re.compile(r"[\w.:/=+@-]{1,128}", re.ASCII)
+_SANE_HOST = re.compile(r"[\w.:\[\]-]{1,260}", re.ASCII)
 _MODEL = "/v1/models/"
 _BY_START = {_MODEL: _MODEL, f"{PAST_RESPONSE}resp_": PAST_RESPONSE}  # routes that end in an id
 
@@ -173,4 +174,5 @@ def _accept(request: web.BaseRequest, traffic: Traffic) -> tuple[Incoming, HttpR
     client = HttpResponder(request, traffic, (messages.API if messages.API.path in path else openai.CHAT).error_body)
     given = headers.get("x-request-id")
     request_id = client.headers["x-request-id"] = given if given and _SANE_ID.fullmatch(given) else new_id()
-    return Incoming(request.method, path, b"", headers, request_id, request.rel_url.raw_query_string), client
+    address = f"{request.scheme}://{host}" if _SANE_HOST.fullmatch(host := headers.get("host", "")) else ""
+    return Incoming(request.method, path, b"", headers, request_id, request.rel_url.raw_query_string, address), client

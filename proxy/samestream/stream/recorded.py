@@ -1,9 +1,12 @@
 """Reads an answer back from its record."""
 
+from samestream.apis import APIS, openai, responses
+from samestream.apis.base import Encoder
 from samestream.config.packs import Common
 from samestream.core import jsonio
 from samestream.core.answer import answer_hash, gather
 from samestream.core.events import Delta, Ending
+from samestream.core.jsonio import Object
 from samestream.core.record import Record
 from samestream.dialects.decoder import Expected
 from samestream.dialects.openai_decoder import OpenAIDecoder
@@ -39,3 +42,18 @@ def recorded_answer(record: Record, common: Common) -> tuple[list[Delta], Ending
     if record.outcome != "ok" or not ending.finishes:
         ending = Ending(error=record.failure())
     return [delta for delta in deltas if not delta.finish], ending
+
+
+def client_encoder(record: Record) -> Encoder:
+    """For the protocol that its client spoke. The record must have its requests."""
+    api, asked = APIS[record.path], openai.parse(record.asked, record.kind)
+    body = responses.with_sampling(record.request, record.injected) if api.refers_to else record.request
+    return api.encoder(asked, record.id, int(record.started), body)
+
+
+def whole_response(record: Record, common: Common, played: Record | None = None) -> Object:
+    """The answer in its client's protocol, as if it was not streamed. `played` is the recording that it repeats."""
+    deltas, ending = recorded_answer(played or record, common)
+    response = client_encoder(record).whole(gather(deltas + ending.finishes), ending.usage)
+    completed = {"completed_at": int(record.started + record.timings.get("total", 0))}
+    return response | completed if response.get("completed_at") else response

@@ -45,7 +45,7 @@ class EventStep:
     ending: Ending | None = None
 
 
-def _events(raw: Raw) -> Iterator[tuple[int, bytes]]:
+def events_of(raw: Raw) -> Iterator[tuple[int, bytes]]:
     """Each with the time of the read that completed it."""
     reads, received, at = zip(raw.times, raw.pieces, strict=False), 0, 0
     for event in _EVENT.finditer(b"".join(raw.pieces)):
@@ -110,7 +110,7 @@ class Rerun:
         repairs = pipeline.notes.repairs
         pipeline.begin(raw.status, {"content-type": raw.content_type})
         at = 0
-        for at, event in _events(raw):
+        for at, event in events_of(raw):
             repairs.clear()
             # In two pieces, because the short cut for tokens names a repair only the first time.
             yield EventStep(at, event, as_deltas(pipeline.feed(event[:1]) + pipeline.feed(event[1:])), sorted(repairs))

@@ -3,34 +3,54 @@
 const address = new URL(location);
 if (address.searchParams.has("token")) {
   address.searchParams.delete("token"); // a cookie holds it from here on
-  history.replaceState(null, "", address);
+  history.replaceState(history.state, "", address);
 }
 
 const rows = document.querySelector("tbody[data-live]");
 const live = document.getElementById("live");
 const MOST_ROWS = 500;
+const boxes = (state = "") => [...document.querySelectorAll(`input[name=id][type=checkbox]${state}`)];
 
-async function addNewRows() {
-  if (live.checked && !document.hidden) {
-    const response = await fetch(rows.dataset.live).catch(() => null);
-    if (response?.ok) {
-      const fresh = new DOMParser().parseFromString(`<table>${await response.text()}`, "text/html").querySelector("tbody");
-      if (fresh.rows.length) document.getElementById("none")?.remove();
-      rows.dataset.live = fresh.dataset.live;
-      rows.prepend(...fresh.rows);
-      while (rows.rows.length > MOST_ROWS) rows.lastElementChild.remove();
-    }
+async function fetchNewRows() {
+  const response = await fetch(rows.dataset.live, { signal: AbortSignal.timeout(15000) });
+  if (!response.ok) throw new Error(`status ${response.status}`);
+  const fresh = new DOMParser().parseFromString(`<table>${await response.text()}`, "text/html").querySelector("tbody");
+  if (fresh.rows.length) document.getElementById("none")?.remove();
+  rows.dataset.live = fresh.dataset.live;
+  rows.prepend(...fresh.rows);
+  // The oldest rows give way, unless one is ticked. The link to older exchanges then begins with them.
+  while (rows.rows.length > MOST_ROWS && !rows.lastElementChild.querySelector(":checked")) {
+    const older = document.querySelector("a[rel=next]");
+    const target = new URL(location);
+    target.searchParams.set("upto", rows.lastElementChild.dataset.seq);
+    older.href = rows.lastElementChild.matches(".gap") ? rows.lastElementChild.querySelector("a").href : target;
+    older.hidden = false;
+    rows.lastElementChild.remove();
   }
-  setTimeout(addNewRows, 1000);
 }
-if (live) setTimeout(addNewRows, 1000);
+
+async function poll() {
+  if (live.checked && !document.hidden) {
+    const failed = await fetchNewRows().then(() => false, () => true);
+    document.getElementById("stale").hidden = !failed;
+  }
+  setTimeout(poll, 1000);
+}
+if (live) setTimeout(poll, 1000);
+
+// A browser restores forms by position when you go back. The rows may have moved by then, so ticks are kept by id.
+rows?.addEventListener("change", () => history.replaceState({ ticked: boxes(":checked").map((box) => box.value) }, ""));
+addEventListener("pageshow", () => {
+  for (const form of document.querySelectorAll("form.fields")) form.reset();
+  for (const box of boxes()) box.checked = history.state?.ticked?.includes(box.value) ?? false;
+});
 
 document.addEventListener("keydown", (event) => {
   if (!rows || event.ctrlKey || event.metaKey || event.altKey || event.target.matches(".fields *")) return;
   const row = event.target.closest("tbody tr");
   const next = { j: row ? row.nextElementSibling : rows.rows[0], k: row?.previousElementSibling }[event.key];
   if (event.key === "/") document.querySelector("[type=search]").focus();
-  else if (event.key === "x") row?.querySelector("input").click();
+  else if (event.key === "x") row?.querySelector("input")?.click();
   else if (next) next.querySelector("a").focus();
   else return;
   event.preventDefault();
