@@ -34,10 +34,22 @@ drainDelaySeconds: 5  # for the Service to stop sending
 
 # One process uses one core, so the autoscaler adds a replica at about a third of it.
 resources:
-  requests: {cpu: 500m, memory: 128Mi}
+  requests: {cpu: 500m, memory: 512Mi}
   limits: {cpu: 1, memory: 512Mi}
 
-service: {type: ClusterIP, port: 7263}
+service: {type: ClusterIP, port: 7263, annotations: {}}
+serviceAccount: {create: false, name: "", annotations: {}}
+
+# Neither buffers a stream. Add the controller's or the gateway's pods to networkPolicy.clients.
+ingress: {enabled: false, className: "", host: "", tlsSecretName: "", annotations: {}}
+httpRoute: {enabled: false, parentRefs: [], hostnames: []}
+
+# For files that config names, such as ca_file, tls and baseline.
+extraVolumes: []
+extraVolumeMounts: []
+
+# Before an install or upgrade, a Job runs `samestream check` on the new configuration.
+configCheck: {enabled: true}
 
 networkPolicy:
   enabled: true
@@ -50,6 +62,7 @@ podMonitor: {enabled: false, labels: {}}
 prometheusRule: {enabled: false, labels: {}}
 
 podAnnotations: {}
+podLabels: {}
 nodeSelector: {}
 tolerations: []
 affinity: {}

@@ -56,12 +56,15 @@ async def test_the_image_as_compose_starts_it(image, spawn, backend, tmp_path):
 class Pod:
     """A rendering, with this test's ports and backend in the place of its own."""
 
-    def __init__(self, name, backend):
+    def __init__(self, name, backend, kind="Deployment", edit=lambda text: text):
         self.port, self.admin_port = free_port(), free_port()
-        text = re.sub(r"url: http://\S+", f"url: {backend.url}", rendered(name))
+        text = re.sub(r"url: (dns\+)?http://\S+", f"url: {backend.url}", edit(rendered(name)))
         text = re.sub(r"\b726[34]\b", lambda found: str(self.port if found[0] == "7263" else self.admin_port), text)
         self.parts = by_kind(text)
-        self.spec = self.parts["Deployment"]["spec"]["template"]["spec"]
+        self.config_maps = {
+            one["metadata"]["name"]: one.get("data") for one in yaml.safe_load_all(text) if one and "data" in one
+        }
+        self.spec = self.parts[kind]["spec"]["template"]["spec"]
         self.container = proxy_container(self.spec)
 
     def command(self, image, folder, secrets):
@@ -69,7 +72,7 @@ class Pod:
         for variable in container["env"]:
             secret = variable.get("valueFrom", {}).get("secretKeyRef")
             environment[variable["name"]] = secrets[secret["name"]][secret["key"]] if secret else variable["value"]
-        files = {self.parts["ConfigMap"]["metadata"]["name"]: self.parts["ConfigMap"]["data"]} | secrets
+        files = self.config_maps | secrets
         for mount in container["volumeMounts"]:
             volume = next(one for one in self.spec["volumes"] if one["name"] == mount["name"])
             source = volume.get("configMap", {}).get("name") or volume.get("secret", {}).get("secretName")
@@ -102,13 +105,35 @@ async def test_a_pod_passes_its_probes_and_answers(name, start_pod, backend, ses
     assert pod.host == ("127.0.0.1" if name == "app" else "0.0.0.0")
     assert name == "app" or pod.parts["Service"]["spec"]["ports"][0]["targetPort"] == pod.port
     assert (await proxy.ask({"authorization": "Bearer second-key"}, stream=True)).answer.content == "Hello"
-    assert (await proxy.ask()).status == (401 if name == "chart-gateway" else 200)
+    assert (await proxy.ask()).status == (401 if name in ("chart-gateway", "chart-exposed") else 200)
     await backend.stop()
     assert (await proxy.ask({"authorization": "Bearer second-key"}, seed=1)).status == 502
     for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
         assert pod.container[probe]["httpGet"]["port"] == pod.admin_port
         async with get(session, pod.container[probe]) as answer:
             assert answer.status == 200
+
+
+@pytest.mark.parametrize(("mode", "status"), [("pin", 0), ("pinned", 2)])
+async def test_the_charts_check_refuses_what_the_proxy_would(image, backend, tmp_path, mode, status):
+    secrets = {
+        "journal": {"url": "postgresql://db/j"},
+        "vllm": {"api-key": "k"},
+        "gateway-keys": {"chat-app": "a", "evaluations": "b"},
+    }
+    pod = Pod("chart-gateway", backend, "Job", lambda text: text.replace("mode: pin", f"mode: {mode}"))
+    done = subprocess.run(pod.command(image, tmp_path, secrets), capture_output=True, text=True)
+    assert done.returncode == status and ("mode" in done.stderr) == bool(status), done.stderr
+
+
+async def test_the_models_checks_and_metrics_pass_through_its_service(start_pod, backend):
+    backend.pages |= {"/health": b"", "/version": {"version": "1"}, "/metrics": b"vllm:num_requests_waiting 3.0\n"}
+    _, proxy = await start_pod("vllm")
+    assert [(await proxy.call("GET", path)).status for path in ("/health", "/version")] == [200, 200]
+    assert (
+        b"vllm:num_requests_waiting" in (scraped := (await proxy.call("GET", "/metrics")).data)
+        and b"samestream_" in scraped
+    )
 
 
 async def test_the_model_stops_only_after_the_last_answer(start_pod, backend, session):

@@ -1,64 +1,14 @@
 """What is rendered, as a real kube-apiserver judges it."""
 
-import contextlib
 import functools
 import json
 import shutil
 import subprocess
 
 import pytest
-import trustme
 import yaml
 
 from tests.deploy.tools import EXAMPLES, RENDERINGS, ROOT, attempt, by_kind, program, proxy_container, rendered, run
-from tests.live.servers import free_port, wait_until
-
-
-def operator_kind(kind):
-    """A stand-in for one of the Prometheus Operator's definitions, which takes any `spec`."""
-    schema = {"type": "object", "properties": {"spec": {"x-kubernetes-preserve-unknown-fields": True}}}
-    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
-    names = {"kind": kind, "plural": f"{kind.lower()}s"}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{names['plural']}.monitoring.coreos.com"},
-        "spec": {"group": "monitoring.coreos.com", "scope": "Namespaced", "names": names, "versions": [version]},
-    }
-
-
-@pytest.fixture(scope="module")
-def kubeconfig(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("cluster"), free_port()
-    etcd, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
-    trustme.CA().private_key_pem.write_to_path(folder / "key.pem")
-    (folder / "tokens.csv").write_text("test,admin,1,system:masters\n")
-    config = {
-        "clusters": [
-            {"name": "c", "cluster": {"server": f"https://127.0.0.1:{port}", "insecure-skip-tls-verify": True}}
-        ],
-        "users": [{"name": "u", "user": {"token": "test"}}],
-        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-        "current-context": "c",
-    }
-    (folder / "config").write_text(json.dumps(config))
-    flags = f"--kubeconfig={folder}/config"
-    commands = {
-        "etcd": f"--listen-client-urls {etcd} --advertise-client-urls {etcd} --listen-peer-urls {peer}",
-        "kube-apiserver": f"--etcd-servers {etcd} --bind-address 127.0.0.1 --secure-port {port} --cert-dir . "
-        "--advertise-address 127.0.0.1 --endpoint-reconciler-type none --service-cluster-ip-range 10.0.0.0/24 "
-        "--token-auth-file tokens.csv --service-account-issuer test --service-account-key-file key.pem "
-        "--service-account-signing-key-file key.pem --disable-admission-plugins ServiceAccount",
-    }
-    with contextlib.ExitStack() as stack, (folder / "log").open("w") as log:
-        for name, words in commands.items():
-            process = stack.enter_context(subprocess.Popen([program(name), *words.split()], cwd=folder, stderr=log))
-            stack.callback(process.kill)
-        wait_until(lambda: not attempt("kubectl", flags, "get", "--raw", "/readyz").returncode, process, folder / "log")
-        for kind in ("PodMonitor", "PrometheusRule"):
-            run("kubectl", flags, "apply", "-f-", input=json.dumps(operator_kind(kind)))
-        run("kubectl", flags, "wait", "--for=condition=Established", "crd", "--all")
-        yield flags
 
 
 def restricted(kubeconfig, namespace):
@@ -81,8 +31,8 @@ def test_accepted_under_the_restricted_profile(kubeconfig, name):
     assert "violates PodSecurity" in kubectl("create", "-f-", input=json.dumps(pod)).stderr
 
 
-def test_helm_installs_and_upgrades(kubeconfig):
-    restricted(kubeconfig, "release")
+def test_a_failed_check_stops_an_upgrade_before_anything_changes(kubeconfig):
+    kubectl = restricted(kubeconfig, "release")
     words = (
         kubeconfig,
         "-n",
@@ -92,8 +42,42 @@ def test_helm_installs_and_upgrades(kubeconfig):
         "-f",
         ROOT / "k8s/examples/gateway-values.yaml",
     )
-    assert "http://gateway-samestream.release:7263/v1" in run("helm", "install", *words)
-    assert "REVISION: 2" in run("helm", "upgrade", *words, "--set", "config.mode=live")
+
+    def helm(verb, outcome, *more):
+        """There is no node to run the check, so the test reports its outcome."""
+        command, job = [program("helm"), verb, *words, *more, "--timeout", "60s"], "job/gateway-samestream-check"
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+            assert kubectl("wait", "--for=create", job, "--timeout=60s").returncode == 0
+            now, steps = "2026-01-01T00:00:00Z", {"Complete": "SuccessCriteriaMet", "Failed": "FailureTarget"}
+            status = {"startTime": now} | ({"completionTime": now} if outcome == "Complete" else {})
+            status["conditions"] = [{"type": one, "status": "True"} for one in (steps[outcome], outcome)]
+            patched = kubectl(
+                "patch", job, "--subresource=status", "--type=merge", "-p", json.dumps({"status": status})
+            )
+            assert patched.returncode == 0, patched.stderr
+            return process.stdout.read()
+
+    def state():
+        return kubectl("get", "deployment,configmap", "gateway-samestream", "-o", "yaml").stdout
+
+    assert "http://gateway-samestream.release:7263/v1" in helm("install", "Complete")
+    assert "REVISION: 2" in helm("upgrade", "Complete", "--set", "config.mode=live")
+    before = state()
+    assert "pre-upgrade hooks failed" in helm("upgrade", "Failed", "--set", "config.mode=wrong")
+    assert state() == before and "mode: live" in before
+
+
+def test_the_usual_values():
+    parts = by_kind(rendered("chart-exposed"))
+    pod = parts["Deployment"]["spec"]["template"]
+    assert pod["metadata"]["labels"] == parts["Service"]["spec"]["selector"] | {"team": "platform"}
+    assert pod["spec"]["serviceAccountName"] == parts["ServiceAccount"]["metadata"]["name"]
+    assert parts["Service"]["metadata"]["annotations"] == {"owner": "platform"}
+    assert parts["Ingress"]["metadata"]["annotations"]["nginx.ingress.kubernetes.io/proxy-buffering"] == "off"
+    assert parts["HTTPRoute"]["spec"]["rules"][0]["timeouts"] == {"request": "0s"}
+    for spec in (pod["spec"], parts["Job"]["spec"]["template"]["spec"]):
+        assert "/etc/extra" in [mount["mountPath"] for mount in proxy_container(spec)["volumeMounts"]]
+    assert "metadata" not in parts["Job"]["spec"]["template"]  # so the Service does not select the check's pod
 
 
 def test_the_chart_has_every_part():
@@ -121,6 +105,7 @@ def test_the_chart_finds_models_through_a_headless_service():
         ("journal.type=postgresql", "needs journal.postgresql.secretName"),
         ("upstream=", "there is no backend"),
         ("auth.secretName=keys", "go together"),
+        ("ingress.enabled=true,ingress.host=a", "anyone could use the model"),
         ("replicaCount=2", "replicaCount"),
         ("config.journal.url=elsewhere.db", "config/journal/url"),
     ],

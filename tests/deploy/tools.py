@@ -20,6 +20,7 @@ EXAMPLES = ["app", "vllm", "xinference", "tgi"]
 CHART_VALUES = {
     "chart-default": ["--set", "upstream=http://vllm:8000"],
     "chart-gateway": ["-f", ROOT / "k8s/examples/gateway-values.yaml"],
+    "chart-exposed": ["-f", ROOT / "tests/deploy/exposed-values.yaml"],
     "chart-scratch": ["--set", "upstream=http://vllm:8000,journal.persistent=false,drainSeconds=600"],
     "chart-no-journal": ["--set", "upstream=http://vllm:8000,journal.type=none,replicas=3"],
 }
@@ -53,7 +54,9 @@ def rendered(name):
 
 
 def by_kind(text):
-    return {one["kind"]: one for one in yaml.safe_load_all(text) if one}
+    """Of several Services or ConfigMaps, the proxy's own."""
+    parts = sorted(filter(None, yaml.safe_load_all(text)), key=lambda one: -len(one["metadata"]["name"]))
+    return {one["kind"]: one for one in parts}
 
 
 def proxy_container(pod):

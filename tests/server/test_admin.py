@@ -97,3 +97,21 @@ async def test_idle_gives_up_and_refuses_nonsense(start, session):
         async with session.get(f"{proxy.server.admin_url}/idle?after={after}") as answer:
             assert answer.status == status
     assert (await proxy.call("GET", "/idle")).status == 404
+
+
+async def test_a_models_own_status_routes_and_metrics_stay_available(start, backend, monkeypatch):
+    monkeypatch.setenv("SAMESTREAM_STATUS_ROUTES", "/health, /version,/metrics")
+    backend.pages |= {"/version": {"version": "1"}, "/health": 503, "/metrics": b"vllm:num_requests_waiting 3.0"}
+    proxy = await start(
+        main={"api_key": "sk-own", "max_concurrency": 1}, auth={"keys": ["k"]}, admin_listen="127.0.0.1:0"
+    )
+    assert (await proxy.call("GET", "/version")).json == {"version": "1"}
+    assert [(await proxy.call(method, "/health")).status for method in ("GET", "HEAD", "POST")] == [503, 503, 401]
+    scraped = (await proxy.call("GET", "/metrics")).data
+    assert scraped.startswith(b"vllm:num_requests_waiting 3.0\n# HELP") and b"samestream_build_info" in scraped
+    assert [one.path for one in backend.gets if "authorization" in one.headers] == ["/v1/models"]
+    assert await proxy.metric("requests_total") == 1  # the refused POST
+    await backend.stop()
+    assert (await proxy.call("GET", "/metrics")).status == 502  # so that Prometheus still sees the model as down
+    async with proxy.session.get(f"{proxy.server.admin_url}/metrics") as own:
+        assert own.status == 200

@@ -21,6 +21,10 @@ labels:
 {{- printf "%s-%s" (include "samestream.name" (first .) | trunc 40 | trimSuffix "-") (last .) -}}
 {{- end -}}
 
+{{- define "samestream.serviceAccount" -}}
+{{- .Values.serviceAccount.name | default (ternary (include "samestream.name" .) "" .Values.serviceAccount.create) -}}
+{{- end -}}
+
 {{- define "samestream.several" -}}
 {{- if or .Values.autoscaling.enabled (gt (int .Values.replicas) 1) }}true{{ end -}}
 {{- end -}}
@@ -50,6 +54,10 @@ labels:
 {{- end -}}
 {{- range .Values.auth.callers -}}
 {{- $_ := merge $config (dict "auth" (dict "keys" (dict . (dict "file" (printf "/etc/samestream-keys/%s" .))))) -}}
+{{- end -}}
+{{- $auth := $config.auth | default dict -}}
+{{- if and (or .Values.ingress.enabled .Values.httpRoute.enabled) (not (hasKey $auth "keys")) (not $auth.open) -}}
+{{- fail "anyone could use the model through the ingress or route: set auth.callers, or config.auth.open if that is meant" -}}
 {{- end -}}
 {{- $_ := merge $config (dict "journal" (dict "max_size" (printf "%dMB" (mul .Values.journal.volumeGi 768)))) -}}
 {{- $drain := dict "drain" (printf "%ds" (int .Values.drainSeconds)) "drain_delay" (printf "%ds" (int .Values.drainDelaySeconds)) -}}

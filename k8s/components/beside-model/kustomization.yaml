@@ -1,9 +1,9 @@
-# The proxy in a model's pod, for everyone who calls the model's Service.
+# The proxy in a model's pod, for everyone who calls the model's Service. ../sidecar explains `saved`.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 components: [../sidecar]
 patches:
-  - target: {kind: Deployment|StatefulSet, labelSelector: samestream=sidecar}
+  - target: &labelled {kind: Deployment|StatefulSet, labelSelector: samestream=sidecar}
     patch: |
       apiVersion: apps/v1
       kind: Deployment
@@ -13,15 +13,70 @@ patches:
           spec:
             initContainers:
               - name: samestream
-                env: [{name: SAMESTREAM_HOST, value: 0.0.0.0}]
+                env:
+                  - {name: SAMESTREAM_HOST, value: 0.0.0.0}
+                  - {name: SAMESTREAM_STATUS_ROUTES, value: "/health,/ping,/version,/load,/info,/status,/metrics"}
                 ports: [{name: ss-proxy, containerPort: 7263}]
+                resources: {requests: {cpu: "1"}}  # equal to its limit, so that a Guaranteed pod stays Guaranteed
+
   # A native sidecar gets SIGTERM only after the model has stopped, so the model has to wait for it.
-  # The five seconds let the Service stop sending.
-  - target: {kind: Deployment|StatefulSet, labelSelector: samestream=sidecar}
+  # The five seconds let the Service stop sending. A container that has a preStop hook keeps its own.
+  - target: *labelled
+    patch: |
+      - {op: move, from: /metadata/labels, path: /saved}
+      - {op: copy, from: /spec/template/spec/containers/0, path: /metadata/labels}
+      - {op: add, path: /metadata/labels/samestream, value: sidecar}
+  - target: {kind: Deployment|StatefulSet, labelSelector: "samestream=sidecar,!lifecycle"}
+    patch: |
+      - {op: add, path: /spec/template/spec/containers/0/lifecycle, value: {}}
+  - target: *labelled
+    patch: |
+      - {op: copy, from: /spec/template/spec/containers/0/lifecycle, path: /metadata/labels}
+      - {op: add, path: /metadata/labels/samestream, value: sidecar}
+  - target: {kind: Deployment|StatefulSet, labelSelector: "samestream=sidecar,!preStop"}
     patch: |
       - op: add
-        path: /spec/template/spec/containers/0/lifecycle
-        value: {preStop: {httpGet: {path: "/idle?after=5s", port: 7264}}}
-  - target: {kind: Service, labelSelector: samestream=sidecar}
+        path: /spec/template/spec/containers/0/lifecycle/preStop
+        value: {httpGet: {path: "/idle?after=5s", port: 7264}}
+  - target: *labelled
+    patch: |
+      - {op: move, from: /saved, path: /metadata/labels}
+
+  # The Service's port `http` goes to the proxy. Without one, its first port does, unless that is for something else.
+  # Three fillers make sure that there are four ports to ask about.
+  - target: &services {kind: Service, labelSelector: samestream=sidecar}
+    patch: |
+      - {op: move, from: /metadata/labels, path: /saved}
+      - {op: add, path: /spec/ports/-, value: {name: filler}}
+      - {op: add, path: /spec/ports/-, value: {name: filler}}
+      - {op: add, path: /spec/ports/-, value: {name: filler}}
+      - {op: copy, from: /spec/ports/0, path: /metadata/labels}
+      - {op: add, path: /metadata/labels/samestream, value: sidecar}
+      - {op: copy, from: /spec/ports/1/name, path: /metadata/labels/second}
+      - {op: copy, from: /spec/ports/2/name, path: /metadata/labels/third}
+      - {op: copy, from: /spec/ports/3/name, path: /metadata/labels/fourth}
+  - target:
+      kind: Service
+      labelSelector: >-
+        samestream=sidecar, second!=http, third!=http, fourth!=http,
+        name in (metrics, http-metrics, https-metrics, tcp-metrics, prometheus, prom, monitoring, telemetry, admin, grpc)
+    patch: |
+      - {op: test, path: "/samestream: the Service's first port is not the model's API; name the API's port http", value: 1}
+  - target: {kind: Service, labelSelector: "samestream=sidecar,second!=http,third!=http,fourth!=http"}
     patch: |
       - {op: add, path: /spec/ports/0/targetPort, value: 7263}
+  - target: {kind: Service, labelSelector: "samestream=sidecar,second=http"}
+    patch: |
+      - {op: add, path: /spec/ports/1/targetPort, value: 7263}
+  - target: {kind: Service, labelSelector: "samestream=sidecar,third=http"}
+    patch: |
+      - {op: add, path: /spec/ports/2/targetPort, value: 7263}
+  - target: {kind: Service, labelSelector: "samestream=sidecar,fourth=http"}
+    patch: |
+      - {op: add, path: /spec/ports/3/targetPort, value: 7263}
+  - target: *services
+    patch: |
+      - {op: remove, path: /spec/ports/-1}
+      - {op: remove, path: /spec/ports/-1}
+      - {op: remove, path: /spec/ports/-1}
+      - {op: move, from: /saved, path: /metadata/labels}

@@ -6,10 +6,8 @@ spec:
   template:
     metadata:
       labels: {samestream: sidecar}
-      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "7264"}
+      annotations: {samestream/metrics-port: "7264"}
     spec:
-      # Above timeouts.drain (120s) and the journal's flush (10s).
-      terminationGracePeriodSeconds: 150
       initContainers:
         - name: samestream
           image: samestream:0.1.0
@@ -26,7 +24,7 @@ spec:
           readinessProbe: {httpGet: {path: /readyz, port: 7264}, periodSeconds: 5, timeoutSeconds: 3}
           livenessProbe: {httpGet: {path: /healthz, port: 7264}, timeoutSeconds: 5, failureThreshold: 6}
           resources:
-            requests: {cpu: 100m, memory: 96Mi}
+            requests: {cpu: 100m, memory: 512Mi}  # traffic with pictures takes 340 to 450 MiB
             limits: {cpu: "1", memory: 512Mi}
           securityContext:
             runAsNonRoot: true

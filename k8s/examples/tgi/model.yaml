@@ -20,7 +20,7 @@ spec:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: tgi
-          image: text-generation-inference:3.3.6
+          image: text-generation-inference:3.3.5
           args: [--model-id, Qwen/Qwen2.5-7B-Instruct, --port, "8080"]
           env:
             - {name: USER, value: model}  # PyTorch asks for a name, and this user has none

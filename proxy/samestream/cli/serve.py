@@ -16,6 +16,7 @@ from samestream.server.lifecycle import serve
 @click.option("--host", metavar="HOST", help="The address to listen on.  [default: 127.0.0.1]")
 @click.option("--port", metavar="PORT", help="[default: 7263]")
 @click.option("--admin-listen", metavar="HOST:PORT", help="A second listener, for /healthz, /readyz and /metrics.")
+@click.option("--status-routes", metavar="PATH,…", help="The backend's own routes to keep open, such as /health.")
 @click.option(
     "--journal", metavar="WHERE", help="A path, postgresql://… or off.  [default: in $XDG_STATE_HOME/samestream]"
 )

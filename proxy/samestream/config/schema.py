@@ -345,6 +345,13 @@ def _route(value: Any) -> tuple[str, str]:
     return str(words[0]).upper(), str(words[1])
 
 
+def _paths(value: Any) -> list[str]:
+    paths = [str(path).strip() for path in (value if isinstance(value, list) else str(value).split(","))]
+    if not all(re.fullmatch(r"(/[\w.-]+)+", path, re.ASCII) for path in paths):
+        raise ValueError("expected paths such as /health")
+    return paths
+
+
 class Tls(Section):
     cert: LocalPath
     key: LocalPath
@@ -374,6 +381,7 @@ class Config(Section):
     timeouts: Timeouts = Field(default_factory=Timeouts)
     auth: Auth = Field(default_factory=Auth)
     allowed_hosts: Texts = Field(default_factory=list)
+    status_routes: Annotated[frozenset[str], BeforeValidator(_paths)] = frozenset()
     cors: Cors = Field(default_factory=Cors)
     passthrough: Annotated[list[Annotated[tuple[str, str], BeforeValidator(_route)]], OneOrMore] = Field(
         default_factory=list

@@ -145,6 +145,9 @@ class Gateway:
         given = "\n".join(sorted(keys)).encode(errors="surrogateescape")
         return hmac.digest(self.writer.secret if self.writer else b"", given, "sha256")[:16].hex() if keys else ""
 
+    def is_live(self, backend: str) -> bool:
+        return backend not in self.config.shadow_only()
+
     def allows(self, client: Mapping[str, str], model: str) -> bool:
         team = self.config.auth.keys.get(client.get(KEY_NAME, ""))
         return not team or team.allows(model)

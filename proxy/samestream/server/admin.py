@@ -36,7 +36,7 @@ class Admin:
 
         def health() -> metrics.Series:
             gateway = self._gateway()  # a shadow backend's failures must fire no alert
-            backends = [pair for pair in gateway.backends.items() if pair[0] not in gateway.config.shadow_only()]
+            backends = [pair for pair in gateway.backends.items() if gateway.is_live(pair[0])]
             return {(name, one.url): not one.ejected for name, backend in backends for one in backend.pool.replicas}
 
         def verified() -> metrics.Series:

@@ -30,6 +30,7 @@ from samestream.server.access import Access
 from samestream.server.admin import Admin, Route
 from samestream.server.bodies import Bodies
 from samestream.server.responder import HttpResponder
+from samestream.server.status import relay_status
 from samestream.server.traffic import Traffic
 from samestream.upstream.credentials import PEER
 
@@ -87,7 +88,9 @@ class App:
         self.traffic.busy.add(request.protocol)
         try:
             self._access.admit(incoming.headers, client.headers)
-            if route := self._open_routes.get(key):
+            if key[1] in self.gateway.config.status_routes and key[0] in ("GET", "HEAD"):
+                await relay_status(self.gateway, incoming, client)
+            elif route := self._open_routes.get(key):
                 await route(incoming, client)
             elif request.method == "OPTIONS" and "access-control-allow-methods" in client.headers:
                 await client.send(204, "application/json", b"")
