@@ -36,7 +36,14 @@ def chunk_rows(record: Record, played: Record | None, setup: Setup) -> Object:
         steps += [EventStep(delta.at, b"", [delta], []) for delta in deltas[:_MOST_ROWS]]
         steps, whole = sorted(steps, key=lambda step: step.at), whole and len(deltas) <= _MOST_ROWS
     rows = [
-        {"at": step.at, "raw": step.raw and _brief(step.raw), "repairs": step.repairs, "sent": []} for step in steps
+        {
+            "at": step.at,
+            "raw": step.raw and _brief(step.raw),
+            "last": aligned and not step.raw,
+            "repairs": step.repairs,
+            "sent": [],
+        }
+        for step in steps
     ]
     # Redaction drops the chunks, and a client that left may not have had all that was recorded for others.
     begun = record.status in (200, 499) and source.deltas is not None and not (played and record.outcome != "ok")
