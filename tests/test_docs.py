@@ -21,11 +21,16 @@ from tests.support.proxy import command_beside, eventually
 
 ROOT = Path(__file__).parent.parent
 BASELINE = ROOT / "tests/formats/baseline-1.json"
-PAGES = {path: path.read_text() for path in (*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {path: path.read_text() for path in (*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/**/*.md")))}
 
 
 def page(name):
     return PAGES[ROOT / f"docs/{name}.md"]
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", PAGES[path], re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_every_repair():
@@ -56,8 +61,9 @@ def test_every_exported_field():
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_links_and_configurations(path, tmp_path):
-    links = re.findall(r"\]\((?!http|#)([^)#]+)", re.sub(r"`[^`\n]*`", "", PAGES[path]))
-    assert [link for link in links if not (path.parent / link).exists()] == []
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", re.sub(r"`[^`\n]*`", "", PAGES[path]))
+    targets = [((path.parent / file).resolve() if file else path, anchor) for file, anchor in links]
+    assert [(to, anchor) for to, anchor in targets if not to.exists() or (anchor and anchor not in anchors(to))] == []
     shutil.copy(BASELINE, tmp_path / "baseline.json")
     for example in re.findall(r"```yaml\n(.*?)```", PAGES[path], re.DOTALL):
         (tmp_path / "example.yaml").write_text(example)

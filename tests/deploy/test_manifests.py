@@ -140,7 +140,7 @@ def test_the_systemd_unit(tmp_path):
 
 @pytest.mark.parametrize("component", ["beside-app", "beside-model"])
 def test_the_lines_in_the_docs(component, tmp_path):
-    lines = (ROOT / "docs/kubernetes.md").read_text().partition("```kustomization\n")[2].partition("```")[0]
+    lines = (ROOT / "docs/guides/sidecar.md").read_text().partition("```kustomization\n")[2].partition("```")[0]
     shutil.copytree(ROOT / "k8s/components", tmp_path / "samestream/k8s/components")
     folder = shutil.copytree(ROOT / "k8s/examples/vllm", tmp_path / "mine")
     (folder / "model.yaml").write_text((folder / "model.yaml").read_text().replace("Deployment", "StatefulSet"))

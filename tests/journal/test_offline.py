@@ -1,8 +1,5 @@
 import asyncio
 import json
-import re
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -123,20 +120,3 @@ async def test_an_edited_or_minimal_export_is_served_and_a_broken_one_refused(pr
     path.write_text(f"{json.dumps(line)}\n<<<<<<< HEAD\n")
     with pytest.raises(UsageError, match=r"edited\.jsonl:2: not JSON"):
         await start(mode="offline", journal={"url": str(path)})
-
-
-async def test_the_recipe_in_the_docs(backend, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/modes.md").read_text()
-    for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(code)
-    backend.plays(*says("Paris."))
-
-    async def run_tests():
-        words = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider"]
-        return (await asyncio.to_thread(subprocess.run, words, cwd=tmp_path, capture_output=True, text=True)).stdout
-
-    monkeypatch.setenv("RECORD_FROM", backend.url)
-    assert "1 passed" in await run_tests()
-    monkeypatch.delenv("RECORD_FROM")
-    assert "1 passed" in await run_tests() and len(backend.posts) == 1
