@@ -195,3 +195,28 @@ async def test_fitting_attempts_the_key_and_shadow_copies(start, backend, new_ba
     await page.get_by_role("link", name="Details").click()
     await expect(page.locator("h1")).to_contain_text("Compare")
     assert reply.id in page.url
+
+
+async def test_text_that_was_held_back_from_a_client_who_left(proxy, backend, visit, page):
+    backend.script = None
+    opening, request = asyncio.ensure_future(proxy.open(stream=True, stop="STOP")), await backend.next()
+    request.begin()
+    await request.send(text("Hello STO"))
+    (response := await opening).close()
+    await eventually(lambda: any(one.sampling for one in proxy.records()))
+    await visit(f"/exchange/{response.headers['x-samestream-id']}")
+    assert "Hello" in (shown := "".join(await to_client(page))) and "STO" not in shown
+
+
+async def test_deleting_the_newest_exchange_doubles_no_row(proxy, visit, page, journal):
+    replies = [await proxy.ask(messages=saying(word)) for word in ("one", "two")]
+    await visit("/")
+    await command_beside("log", "delete", replies[1].id, "--yes", "--journal", journal)
+    await expect(page.locator("td.wide")).to_have_text(["one"])
+
+
+async def test_a_key_never_goes_to_an_address_that_a_client_chose(start, visit, page):
+    proxy = await start(auth={"keys": ["key-a"]}, allowed_hosts=["other.example"])
+    reply = await proxy.ask({"authorization": "Bearer key-a", "host": "other.example"})
+    await visit(f"/exchange/{reply.id}")
+    assert 'curl -gN "${SAMESTREAM_URL:?}"/v1/chat/completions' in await page.locator("body").text_content()

@@ -87,6 +87,9 @@ def test_a_workload_that_kustomize_labels_later(parts, build):
         (["grpc", "metrics", "http"], 2),
         (["metrics", "api"], None),
         (["metrics"], None),
+        (["vllm-metrics", "api"], None),
+        (["gcs", "a", "b", "c", "http"], None),
+        (["vllm"], 0),
     ],
 )
 def test_which_port_goes_to_the_proxy(parts, build, names, chosen):
@@ -94,7 +97,7 @@ def test_which_port_goes_to_the_proxy(parts, build, names, chosen):
         {"port": 80 + at} | ({"name": name} if name else {}) for at, name in enumerate(names)
     ]
     if chosen is None:
-        assert "the Service's first port is not the model's API; name the API's port http" in build(parts)
+        assert "the Service's first port may not be the model's API; name the API's port http" in build(parts)
     else:
         assert build(parts)[1]["spec"]["ports"] == [
             one | {"targetPort": 7263} if one is ports[chosen] else one for one in ports

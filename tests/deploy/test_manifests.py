@@ -106,6 +106,8 @@ def test_the_chart_finds_models_through_a_headless_service():
         ("upstream=", "there is no backend"),
         ("auth.secretName=keys", "go together"),
         ("ingress.enabled=true,ingress.host=a", "anyone could use the model"),
+        ("httpRoute.enabled=true,httpRoute.parentRefs[0].name=a,config.auth.open=true,config.tls.cert=a", "plain HTTP"),
+        ("config.mode=offline,journal.type=none", "offline mode needs"),
         ("replicaCount=2", "replicaCount"),
         ("config.journal.url=elsewhere.db", "config/journal/url"),
     ],

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 
 import pytest
 
@@ -16,12 +17,14 @@ class Replicas:
 
     def __init__(self, backends):
         self.backends, self.scripts, self.asked = backends, [], []
-        self.continues = True
+        self.continues, self.renders = True, True
         for backend in backends:
             backend.script = self
 
     async def __call__(self, request):
         body = request.json
+        if request.path == "/tokenize" and not self.renders:
+            return await request.reply({}, 404)
         if request.path == "/tokenize":
             return await request.reply({"tokens": [*map(ord, self._rendered(body))]})
         if request.path == "/detokenize":
@@ -131,8 +134,10 @@ async def test_what_cannot_be_continued_is_repeated(start_with, replicas, first,
     assert replicas.asked[0] | {"replica": ""} == replicas.asked[1] | {"replica": ""}
 
 
-async def test_a_template_that_would_close_the_turn_is_not_continued(start_with, replicas):
-    proxy, replicas.continues = await start_with([text("One"), drop], says("One two"), main={"dialect": "vllm"}), False
+@pytest.mark.parametrize("lacks", ["continues", "renders"])
+async def test_a_turn_that_may_be_closed_is_not_continued(start_with, replicas, lacks):
+    proxy = await start_with([text("One"), drop], says("One two"), main={"dialect": "vllm"})
+    setattr(replicas, lacks, False)
     assert (await proxy.ask(stream=True)).answer.content == "One two" and replicas.asked[1]["messages"] == HI
 
 
@@ -206,3 +211,50 @@ async def test_choices_that_are_requests_of_their_own(start_with, replicas):
     assert [one.content for one in reply.answer.choices.values()] == ["A", "Bb", "C"]
     assert [one["seed"] for one in replicas.asked] == [42, 43, 43, 44, 44]
     assert recomputed(record) == record.response["choices"] and json.dumps(record.to_json())
+
+
+async def test_a_replica_of_another_model_never_continues(start_with, replicas):
+    proxy = await start_with([text("One"), drop], says("Other"), main={"dialect": "vllm"})
+    proxy.server.app.gateway.backends["main"].pool.replicas[0].verified = False
+    answer = (await proxy.ask(stream=True)).answer
+    assert (answer.content, answer.error["code"]) == ("One", "backend_connection_lost")
+
+
+async def test_it_waits_for_a_busy_replica_and_not_on_the_dead_one(start_with, replicas):
+    free = asyncio.Event()
+    scripts = [text("Busy"), lambda _: free.wait(), *says(".")], [text("One"), drop], says("One two")
+    proxy = await start_with(*scripts, main={"max_concurrency": 1})
+    async with proxy.open(stream=True) as busy:
+        resumed = asyncio.create_task(proxy.ask(stream=True))
+        pool = proxy.server.app.gateway.backends["main"].pool
+        await eventually(lambda: pool._queues or resumed.done())
+        free.set()
+        await busy.read()
+    assert (await resumed).answer.content == "One two"
+    assert replicas.asked[0]["replica"] == replicas.asked[2]["replica"] != replicas.asked[1]["replica"]
+
+
+async def test_a_frozen_replica_is_not_asked_to_count_tokens(start_with, replicas):
+    async def freeze(request):
+        frozen = next(one for one in replicas.backends if request in one.posts)
+        frozen.script = frozen.renders = hang
+        await hang(request)
+
+    rest = [{"choices": [{"text": " two"}]}, DONE]
+    scripts = rest, [{"choices": [{"text": "One"}]}, freeze], rest
+    proxy = await start_with(*scripts, main={"dialect": "vllm"}, timeouts={"silence": 0.3})
+    await proxy.ask(prompt="Go", stream=True)  # so that the first replica is next
+    assert (await proxy.ask(prompt="Go", stream=True, max_tokens=9)).answer.content == "One two"
+    assert replicas.asked[2]["max_tokens"] == 6
+
+
+async def test_a_choice_that_had_not_begun_is_not_lost(start_with):
+    choices = [{"choices": [{"index": at, "delta": {"content": "AB"[at]}, "finish_reason": "stop"}]} for at in (0, 1)]
+    proxy = await start_with([choices[0], drop], [*choices, DONE])
+    assert [one.content for one in (await proxy.ask(stream=True, n=2)).answer.choices.values()] == ["A", "B"]
+
+
+async def test_token_ids_are_not_repeated_at_the_seam(start_with):
+    tokens = [{"choices": [{"delta": {"content": "abc"[at]}, "token_ids": [at]}]} for at in range(3)]
+    proxy = await start_with([*tokens[:2], drop], [*tokens, chunk(finish="stop"), DONE])
+    assert re.findall(rb'"token_ids":\[(\d)', (await proxy.ask(stream=True)).data) == [b"0", b"1", b"2"]

@@ -86,3 +86,9 @@ async def test_only_its_share_is_copied(shadowing, shadow):
     for _ in range(100):
         await proxy.ask()
     assert 20 < len(shadow.posts) < 80
+
+
+async def test_a_copy_leaves_a_live_backend_its_last_place(start):
+    proxy = await start(main={"max_concurrency": 1}, rules=[{"shadow": {"backend": "main", "model": "new"}}])
+    await proxy.ask()
+    assert await proxy.metric("shadow_skipped_total") == 1

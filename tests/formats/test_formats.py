@@ -135,7 +135,7 @@ def test_the_team_commands_on_format_1(journal):
         for line in log("export", "--format", "chat").splitlines()
     )
     if not journal.endswith(".jsonl"):
-        assert log("delete", LINES[0]["id"], "--yes") == "Deleted 1.\n"
+        assert log("delete", LINES[0]["id"], "--yes") == "Deleted 2.\n"  # with its pinned repeat
         assert [json.loads(line)["request"] for line in log("export").splitlines()] == [
-            line["request"] for line in LINES[1:]
+            line["request"] for line in LINES[2:]
         ]

@@ -1,5 +1,6 @@
 """`log usage`, `log delete` and `log export --format chat`, on SQLite and on PostgreSQL."""
 
+import datetime
 import json
 import secrets
 import subprocess
@@ -9,7 +10,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.support.backend import says
+from tests.support.backend import DONE, says, text
 from tests.support.offline import HI, tools
 from tests.support.protocols import call, ending, responses
 from tests.support.proxy import command_beside, eventually
@@ -34,10 +35,13 @@ async def test_usage(start, backend, log):
     async def sums(*words):
         return [tuple(row.values()) for row in json.loads((await log("usage", "--json", *words)).stdout)]
 
-    assert await sums() == [("a", 3, 0, 1, 6, 4), ("b", 2, 0, 0, 13, 2)]
-    assert await sums("--by", "model", "--key", "b") == [("e", 1, 0, 0, 10, 0), ("m", 1, 0, 0, 3, 2)]
-    assert await sums("--by", "day") == [(time.strftime("%Y-%m-%d"), 5, 0, 1, 19, 6)]
-    assert (await log("usage")).stdout.splitlines()[1].split() == ["a", "3", "0", "1", "6", "4"]
+    assert await sums() == [("a", 3, 0, 1, 6, 4, 0), ("b", 2, 0, 0, 13, 2, 0)]
+    assert await sums("--by", "model", "--key", "b") == [("e", 1, 0, 0, 10, 0, 0), ("m", 1, 0, 0, 3, 2, 0)]
+    assert await sums("--by", "day") == [(time.strftime("%Y-%m-%d"), 5, 0, 1, 19, 6, 0)]
+    assert (await log("usage")).stdout.splitlines()[1].split() == ["a", "3", "0", "1", "6", "4", "0"]
+    backend.plays(*says("No counts")[:2], DONE)
+    await proxy.ask(B, model="u")
+    assert await sums("--model", "u") == [("b", 1, 0, 0, 0, 0, 1)]
 
 
 def stored_bytes(journal):
@@ -85,10 +89,50 @@ async def test_chats_for_fine_tuning(proxy, backend, log):
     await proxy.ask(tools=tools("f"), stream=True)
     backend.plays(*says("Cut")[:2])
     await proxy.ask()
+    backend.plays(text("Cut", "length"), DONE)
+    await proxy.ask()
     result = await log("export", "--format", "chat")
     calls = [{"id": "call_0", "type": "function", "function": {"name": "f", "arguments": "{}"}}]
     assert list(map(json.loads, result.stdout.splitlines())) == [
         {"messages": [*HI, {"role": "assistant", "content": "Hello"}]},
         {"messages": [*HI, {"role": "assistant", "content": None, "tool_calls": calls}], "tools": tools("f")},
     ]
-    assert "Left out 2" in result.stderr
+    assert "Left out 3" in result.stderr
+
+
+async def test_repeats_and_replays_are_deleted_too(start, backend, log, journal):
+    proxy = await start(auth=KEYS, mode="pin")
+    first, _ = await proxy.ask(A), await proxy.ask(A)
+    assert (await log("delete", first.id, "--yes")).stdout == "Deleted 2.\n"
+    await proxy.ask(A)
+    await command_beside("replay", "--upstream", backend.url, "--journal", journal)
+    assert [one.key_name for one in proxy.records() if one.replay_of] == ["a"]
+
+
+async def test_a_deleted_response_stays_deleted(proxy, log):
+    path, between = f"/v1/responses/{(await responses(proxy)).json['id']}", datetime.datetime.now().isoformat()
+    await proxy.call("DELETE", path)
+    assert (await log("delete", "--since", between, "--yes")).stdout == "Deleted 0.\n"
+    assert (await proxy.call("GET", path)).status == 404
+
+
+async def test_text_is_found_in_escaped_json_and_in_metadata(proxy, log):
+    await proxy.ask(messages=[{"role": "user", "content": json.dumps({"name": "Müller"})}])
+    await proxy.ask(metadata={"id": "alice77"})
+    for word in ("MÜLLER", "alice77"):
+        assert (await log("delete", "--text", word, "--yes")).stdout == "Deleted 1.\n"
+
+
+@pytest.mark.parametrize("obstacle", ["open transaction", "owner"])
+async def test_postgresql_says_when_the_text_stays_in_its_files(proxy, journal, obstacle):
+    if "://" not in journal:
+        pytest.skip("only PostgreSQL has these")
+    reply, role = await proxy.ask(), f"operator_{secrets.token_hex(4)}"
+    with psycopg.connect(journal, autocommit=True) as connection:
+        if obstacle == "owner":
+            connection.execute(f"CREATE ROLE {role} LOGIN IN ROLE pg_read_all_data, pg_write_all_data")
+            journal += f"{'&' if '?' in journal else '?'}user={role}"
+        else:
+            connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        result = await command_beside("log", "delete", reply.id, "--yes", "--journal", journal)
+    assert result.returncode == 2 and obstacle in result.stderr

@@ -5,7 +5,7 @@ import pytest
 
 from samestream.config.load import load_setup
 from samestream.core.errors import UsageError
-from tests.support.backend import says, text
+from tests.support.backend import DONE, says, text
 from tests.support.proxy import eventually
 
 A, B = ({"authorization": f"Bearer key-{name}"} for name in "ab")
@@ -71,7 +71,7 @@ async def test_tokens_are_counted_for_chats_embeddings_and_rerank(teams, backend
 
 async def test_hanging_up_does_not_make_tokens_free(teams, backend):
     proxy, backend.script = await teams({"tokens_per_minute": 5}), None
-    opening, request = asyncio.ensure_future(proxy.open(A, stream=True)), await backend.next()
+    opening, request = asyncio.ensure_future(proxy.open(A, stream=True, prompt="word " * 9)), await backend.next()
     request.begin()
     await request.send(text("a"))
     (await opening).close()
@@ -133,3 +133,11 @@ async def test_a_repeated_sample_without_a_seed_gets_one_hint(teams, caplog):
     varied = A | {"x-samestream-sampling": "varied"}
     assert [await hints(A), await hints(A, temperature=1, seed=1), await hints(varied, temperature=1)] == [0, 0, 0]
     assert [await hints(A, temperature=1), await hints(A, temperature=0.5), await hints(B, temperature=1)] == [1, 1, 2]
+
+
+async def test_a_picture_is_not_estimated_as_text(teams, backend):
+    proxy = await teams({"tokens_per_minute": 100})
+    backend.plays(*says("No usage")[:2], DONE)
+    picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 100_000}}
+    assert not proxy.record(await proxy.ask(A, messages=[{"role": "user", "content": [picture]}])).usage
+    assert (await proxy.ask(A)).status == 200

@@ -11,10 +11,10 @@ from tests.support.proxy import command, eventually
 TLS = {"cert": "cert.pem", "key": "key.pem"}
 
 
-def issue(folder, key=True):
+def issue(folder, key=True, kind=trustme.KeyType.ECDSA):
     """Writes a certificate of a new authority, and returns a context that trusts only that."""
     authority, context = trustme.CA(), ssl.create_default_context()
-    issued = authority.issue_cert("127.0.0.1")
+    issued = authority.issue_cert("127.0.0.1", key_type=kind)
     issued.cert_chain_pems[0].write_to_path(folder / "cert.pem")
     if key:
         issued.private_key_pem.write_to_path(folder / "key.pem")
@@ -39,7 +39,7 @@ async def test_it_streams_over_https_and_picks_up_renewed_files(spawn, configure
     issue(tmp_path, key=False)
     await eventually(lambda: "the key is not the certificate's" in proxy.log.read_text())
     assert await streams(first)
-    renewed = issue(tmp_path)
+    renewed = issue(tmp_path, kind=trustme.KeyType.RSA)
     await eventually(lambda: streams(renewed))
     assert not await streams(first)
 

@@ -78,3 +78,8 @@ async def test_when_off_the_sdk_is_not_even_imported(traced, backend):
     await proxy.ask(CALLER)
     assert backend.posts[0].headers["traceparent"] == CALLER["traceparent"]
     assert "samestream.server" in proxy.log.read_text() and "opentelemetry" not in proxy.log.read_text()
+
+
+async def test_a_variable_for_another_program_does_not_stop_it(traced):
+    proxy = await traced(OTEL_PROPAGATORS="tracecontext,b3")
+    assert (await proxy.ask()).status == 200 and "no traces are sent" in proxy.log.read_text()

@@ -1,13 +1,16 @@
 import asyncio
+import base64
 import json
 import random
+import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from tests.live.servers import free_port
-from tests.support.backend import says
+from tests.support.backend import USAGE, says
 from tests.testing.project import Project
 
 OWN = """
@@ -84,9 +87,10 @@ async def test_recording_again_changes_only_what_ran_passed_and_differs(own, bac
     monkeypatch.setenv("BREAK", "1")
     names, _ = await changed("-k", "twice or each", "-n", "2")
     assert [name[:9] for name in names] == ["test_each"] * 3
-    backend.script = lambda request: request.reply({"detail": "Out of memory"}, 500)
-    names, result = await changed("-k", "caught")
-    assert names == [] and "was left as it is: the backend failed with 500" in result.stdout
+    for status in (500, 401):
+        backend.script = lambda request, status=status: request.reply({"detail": "No"}, status)
+        names, result = await changed("-k", "caught")
+        assert names == [] and f"was left as it is: the backend failed with {status}" in result.stdout
 
 
 def test_a_miss_fails_even_a_test_that_catches_it_and_names_the_field(own, monkeypatch):
@@ -108,6 +112,10 @@ def test_a_recording_can_be_edited(own, monkeypatch):
     for text, problem in (
         ("{", ":1: not JSON"),
         (json.dumps({"request": line["request"]}), ":1: `response` is missing"),
+        (json.dumps(line | {"response": {"choices": [{"content": "New"}]}}), ":1: `message` is missing"),
+        (json.dumps(line | {"response": {"choices": [{"message": {"contnet": "New"}}]}}), "no other fields than"),
+        (json.dumps(line | {"error": {"status": 200, "message": "No"}}), "`error.status` must be from 400 to 599"),
+        ("", "has no recording for"),
     ):
         file.write_text(text)
         assert problem in own.run("test_own.py::test_each[A]").stdout
@@ -124,3 +132,68 @@ def test_a_run_that_does_not_use_it_imports_nothing_heavy():
         "samestream",
         "samestream.testing",
     ]
+
+
+AWKWARD = """
+import os, uuid
+import openai, pytest
+
+@pytest.fixture
+def client(samestream):
+    return openai.OpenAI(base_url=samestream.base_url, api_key="none", max_retries=0)
+
+def ask(client, text, **more):
+    return client.chat.completions.create(model="m", messages=[{"role": "user", "content": text}], **more)
+
+def test_parameter(client):
+    assert ask(client, "Hi", top_p=float(os.environ["TOP_P"])).usage.completion_tokens_details.reasoning_tokens == 1
+
+def test_noise(client):
+    ask(client, "Write to bob@example.org", user=uuid.uuid4().hex)
+    client.embeddings.create(model="m", input="a")
+    client.responses.delete(client.responses.create(model="m", input="Hi").id)
+
+def test_timeout(client):
+    with pytest.raises(openai.APITimeoutError):
+        ask(client, "slow", timeout=0.5)
+
+def test_ids(client):
+    tool = {"name": "f", "parameters": {"examples": [{"id": "abc", "function": "sum"}]}}
+    call = ask(client, "Hi", tools=[{"type": "function", "function": tool}]).choices[0].message.tool_calls[0]
+    ask(client, f"The result of {call.id}")
+"""
+
+
+async def test_what_passed_when_recorded_passes_in_playback(project, backend, monkeypatch):
+    def script(request):
+        if "input" in request.json:
+            vector = base64.b64encode(struct.pack("f", 0.5 + len(backend.posts) / 1e6)).decode()
+            return request.reply({"data": [{"embedding": vector}]})
+        message = {"content": '<tool_call>{"name": "f", "arguments": {}}</tool_call>'}
+        usage = USAGE | {"completion_tokens_details": {"reasoning_tokens": 1}}
+        answer = {"choices": [{"message": message, "finish_reason": "stop"}], "usage": usage}
+        return request.closed.wait() if b"slow" in request.body else request.reply(answer)
+
+    backend.script = script
+    (project.folder / "test_awkward.py").write_text(AWKWARD)
+    (project.folder / "own.yaml").write_text(r"journal: {redact: '\S+@example.org'}")
+
+    async def run(*words):
+        await asyncio.to_thread(project.passes, "test_awkward.py", "-o", "samestream_config=own.yaml", *words)
+        return project.recordings()
+
+    monkeypatch.setenv("TOP_P", "0.95")
+    first = await run("--samestream-record", backend.url)
+    monkeypatch.setenv("TOP_P", "0.96")
+    second = await run("--samestream-record", backend.url)
+    assert [name for name in first if first[name] != second[name]] == ["test_parameter.jsonl"]
+    assert b"bob" not in (await run())["test_noise.jsonl"]
+
+
+def test_the_example_in_the_guide(project):
+    guide = (Path(__file__).parents[2] / "docs/guides/testing.md").read_text()
+    code, line = (guide.partition(f"```{kind}\n")[2].partition("```")[0] for kind in ("python", "json"))
+    (project.folder / "test_capital.py").write_text(code)
+    (folder := project.folder / "recordings/test_capital").mkdir()
+    (folder / "test_capital.jsonl").write_text(line.replace("Hi", "What is the capital of France?"))
+    assert "Error code: 503" in project.run("test_capital.py").stdout

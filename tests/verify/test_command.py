@@ -1,3 +1,4 @@
+import itertools
 import json
 from pathlib import Path
 
@@ -46,6 +47,7 @@ def against(backend, new_backend):
         ({"context": 2048}, {}, ["context"]),
         ({"context": 1024, "cuts": True}, {}, ["context"]),
         ({"context": 4096, "cuts": True}, {"context": 4096}, ["context"]),
+        ({"context": 3500, "cuts": True}, {"context": 6000, "cuts": True}, ["context"]),
         ({"picture": 64}, {"picture": 256}, ["images"]),
         ({}, {"picture": 256}, ["images"]),
     ],
@@ -182,3 +184,37 @@ async def test_the_report_in_a_browser(against, page, tmp_path):
     assert await page.locator("#template ins").all_inner_texts() == [f"+{hostile}"]
     assert await page.locator("#template del").all_inner_texts() == ["-Be kind."]
     assert [await page.locator(f"#weights circle.{kind}").count() for kind in ("bad", "noise")] == [16, 16]
+
+
+@pytest.mark.parametrize(("failing", "status"), [(range(2), 0), (range(4, 8), 2), (range(18, 999), 2)], ids=str)
+async def test_a_failing_server_is_not_a_different_model(backend, new_backend, failing, status):
+    Model().serve(backend)
+    model, numbers = Model().serve(other := await new_backend()), itertools.count()
+
+    def script(request):
+        fails = "completions" in request.path and next(numbers) in failing
+        return request.reply({"error": {"message": "CUDA out of memory"}}, 500) if fails else model(request)
+
+    other.script = script
+    report = await verify(other.url, "--reference", backend.url)
+    assert report["status"] == status
+    assert "out of memory" in report["error"] if status else report["evidence"]["weights"]["method"] == "logprobs"
+
+
+async def test_empty_answers_prove_nothing(backend):
+    model = Model(logprobs=False).serve(backend)
+    model._choice = lambda body, steps: {"index": 0, "finish_reason": "length", "message": {"content": ""}}
+    assert (await verify(backend.url, "--reference", backend.url))["verdict"] == "inconclusive"
+
+
+async def test_a_gateway_that_forbids_all_but_v1(backend):
+    model = Model().serve(backend)
+    backend.script = backend.renders = lambda one: model(one) if "/v1/" in one.path else one.reply({}, 403)
+    assert (await verify(backend.url, "--reference", backend.url))["verdict"] == "same"
+
+
+async def test_a_server_that_cuts_below_its_stated_limit(backend, new_backend):
+    Model().serve(backend)
+    Model(context=1024, cuts=True).serve(other := await new_backend())
+    other.pages["/v1/models"]["data"][0]["max_model_len"] = 8192
+    assert (await verify(other.url, "--reference", backend.url))["layers"] == ["context"]

@@ -98,3 +98,10 @@ def test_a_mistake_in_the_configuration_names_its_key(configure):
         load_setup({"config": configure({"baseline": "none.json"})})
     with pytest.raises(UsageError, match=r"on_mismatch.*needs a `baseline`"):
         load_setup({"config": configure({"on_mismatch": "eject"})})
+
+
+async def test_all_replicas_of_a_model_that_can_sleep_are_checked(start, backend, new_backend, baseline):
+    Model().serve(other := await new_backend())
+    proxy = await start(main=baseline | {"url": [backend.url, other.url], "on_mismatch": "eject", "wake_timeout": 9})
+    await proxy.ask(prompt="client", max_tokens=1)
+    await becomes(["1.0", "1.0"], lambda: verified(proxy, backend, other))

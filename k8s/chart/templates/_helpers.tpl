@@ -38,6 +38,9 @@ labels:
 {{- if and (eq .Values.journal.type "sqlite") (include "samestream.several" .) -}}
 {{- fail "several replicas cannot share a SQLite journal: set journal.type to postgresql or none" -}}
 {{- end -}}
+{{- if and (eq (toString $config.mode) "offline") (ne .Values.journal.type "postgresql") (not (include "samestream.claims" .)) -}}
+{{- fail "offline mode needs a journal that already has recordings: use PostgreSQL or journal.persistent" -}}
+{{- end -}}
 {{- range $name, $model := .Values.models -}}
 {{- $url := printf "dns+http://%s.%s.svc:%d" (include "samestream.models" (list $ $name)) $.Release.Namespace (int $model.port) -}}
 {{- $_ := merge $config (dict "backends" (dict $name (dict "url" $url))) -}}

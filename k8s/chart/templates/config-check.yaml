@@ -27,6 +27,10 @@ spec:
     spec:
       restartPolicy: Never
       automountServiceAccountToken: false
+      {{- /* An account that the chart creates does not exist yet when this hook first runs. */}}
+      {{- with and (not .Values.serviceAccount.create) .Values.serviceAccount.name }}
+      serviceAccountName: {{ quote . }}
+      {{- end }}
       {{- include "samestream.pod" . | nindent 6 }}
       containers:
         - name: samestream

@@ -1,6 +1,7 @@
 {{- with .Values.httpRoute }}
 {{- if .enabled }}
 {{- if not .parentRefs }}{{ fail "a route needs httpRoute.parentRefs" }}{{ end }}
+{{- if $.Values.config.tls }}{{ fail "the route would send plain HTTP to the TLS port: remove config.tls, or write your own route with a BackendTLSPolicy" }}{{ end }}
 apiVersion: gateway.networking.k8s.io/v1
 kind: HTTPRoute
 metadata:

@@ -42,7 +42,7 @@ patches:
     patch: |
       - {op: move, from: /saved, path: /metadata/labels}
 
-  # The Service's port `http` goes to the proxy. Without one, its first port does, unless that is for something else.
+  # The Service's port `http` goes to the proxy. Without one, its first port does, if that is clearly the API.
   # Three fillers make sure that there are four ports to ask about.
   - target: &services {kind: Service, labelSelector: samestream=sidecar}
     patch: |
@@ -60,8 +60,13 @@ patches:
       labelSelector: >-
         samestream=sidecar, second!=http, third!=http, fourth!=http,
         name in (metrics, http-metrics, https-metrics, tcp-metrics, prometheus, prom, monitoring, telemetry, admin, grpc)
-    patch: |
-      - {op: test, path: "/samestream: the Service's first port is not the model's API; name the API's port http", value: 1}
+    patch: &unclear |
+      - {op: test, path: "/samestream: the Service's first port may not be the model's API; name the API's port http", value: 1}
+  - target:
+      kind: Service
+      labelSelector: >-
+        samestream=sidecar, second notin (http, filler), third!=http, fourth!=http, name notin (http, api, http-api, openai)
+    patch: *unclear
   - target: {kind: Service, labelSelector: "samestream=sidecar,second!=http,third!=http,fourth!=http"}
     patch: |
       - {op: add, path: /spec/ports/0/targetPort, value: 7263}

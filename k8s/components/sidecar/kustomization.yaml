@@ -6,7 +6,7 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
   # A label on the pod template alone counts too.
-  - target: &workloads {kind: Deployment|StatefulSet}
+  - target: &workloads {group: apps, kind: Deployment|StatefulSet}
     patch: |
       apiVersion: apps/v1
       kind: Deployment

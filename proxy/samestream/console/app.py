@@ -11,10 +11,10 @@ from samestream.config.load import Setup
 from samestream.console.pages import STATIC, render
 from samestream.console.views import Views
 from samestream.core.errors import UsageError
+from samestream.core.hosts import host_of, is_loopback
 from samestream.journal.database import Unavailable
 from samestream.journal.opening import open_store
 from samestream.journal.reader import Reader
-from samestream.server.access import host_of, is_loopback
 from samestream.server.listener import listening
 
 _HEADERS = {

@@ -51,6 +51,8 @@ def chunk_rows(record: Record, played: Record | None, setup: Setup) -> Object:
         encoder, recorded = client_encoder(record), iter(deltas)
         written = [encoder.encode([*itertools.islice(recorded, len(step.deltas))]) for step in steps]
         written[-1] += encoder.end(ending) if whole and record.outcome != "cancelled" else b""
+        if record.outcome == "cancelled" and rows[-1]["last"]:  # the repairs released that text after the client left
+            written[-1] = b""
         for row, data in zip(rows, written, strict=True):
             row["sent"] = [_brief(event) for event in data.split(b"\n\n") if event]
     return {

@@ -8,6 +8,7 @@ import shlex
 from samestream.config.load import Setup
 from samestream.console.chunks import chunk_rows
 from samestream.core.errors import ApiError
+from samestream.core.hosts import host_of, is_loopback
 from samestream.core.jsonio import Object
 from samestream.core.pictures import url_of
 from samestream.core.record import Record
@@ -61,17 +62,18 @@ def _message(message: Object) -> Object:
 
 def _curl(record: Record, setup: Setup) -> str:
     """Keys are never stored, so one has to come from the shell."""
-    url = (record.address or f"http://127.0.0.1:{setup.config.port}") + record.path
+    address, has_key = record.address or f"http://127.0.0.1:{setup.config.port}", bool(record.key_name or record.caller)
+    host, url = host_of(address.partition("//")[2]), shlex.quote(address + record.path)
+    if has_key and not is_loopback(host):  # the client chose that address, so it must not get the reader's key
+        url = f'"${{SAMESTREAM_URL:?}}"{shlex.quote(record.path)}'
     headers = {
         "content-type": "application/json",
         "x-samestream-sampling": record.sampling,
         "x-samestream-run": record.run,
     }
     options = [f"-H {shlex.quote(f'{name}: {value}')}" for name, value in headers.items() if value]
-    options += ['-H "authorization: Bearer $API_KEY"'] * bool(record.key_name or record.caller)
-    return (
-        f"curl -gN {shlex.quote(url)} {' '.join(options)} --data-binary @- <<'JSON'\n{json_text(record.request)}\nJSON"
-    )
+    options += ['-H "authorization: Bearer $API_KEY"'] * has_key
+    return f"curl -gN {url} {' '.join(options)} --data-binary @- <<'JSON'\n{json_text(record.request)}\nJSON"
 
 
 def _timeline(record: Record) -> Object | None:

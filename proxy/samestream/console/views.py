@@ -74,8 +74,8 @@ def _list(store: Store, query: Query) -> Object:
         after, upto = max(int(query.get("after", 0)), 0), max(int(query.get("upto", 2**62)), 0)
     except ValueError as error:
         return page | {"problem": str(error)}
-    # A journal that was replaced or emptied starts again at a lower number.
-    after, upto = after if after <= (last := store.last_seq()) else 0, min(upto, last)
+    page["restarts"] = after > (last := store.last_seq())  # the journal was replaced, or its newest rows were deleted
+    after, upto = 0 if page["restarts"] else after, min(upto, last)
     tags = (filters["tag"],) if "tag" in filters else ()
     selection = Selection(filters.get("model"), since, None, filters.get("outcome"), filters.get("run"), tags)
     wanted, most = (

@@ -1,6 +1,7 @@
 """Compares two deployments' measurements, layer by layer."""
 
 import difflib
+import math
 import re
 from dataclasses import asdict, dataclass, field
 from typing import Literal
@@ -122,11 +123,13 @@ def _context(one: Context | None, other: Context | None) -> Layer:
         return Layer("not examined", "One side neither states its limit nor counts a prompt's tokens.")
     apart = any(a.most is not None and a.most < b.least for a, b in ((one, other), (other, one)))
     summary = f"The candidate {_described(other)}. The reference {_described(one)}."
+    both_cut = one.cuts and other.cuts  # then `least` is what each keeps, give or take the room for an answer
+    apart |= both_cut and not math.isclose(one.least, other.least, rel_tol=0.1)
     if apart or (one.most and other.most and one.cuts != other.cuts):
         return Layer("different", summary)
     if one == other and one.most:
         return Layer("same", f"Each {_described(one)}.")
-    return Layer("same" if one.most and other.most else "not examined", summary)
+    return Layer("same" if both_cut else "not examined", summary)
 
 
 def _images(one: int | None, other: int | None) -> Layer:

@@ -87,9 +87,12 @@ def compare_weights(pairs: list[tuple[Sample, Sample]]) -> Weights:
             prompts.append(PromptDistance(one.name, statistics.median(distances), noise, len(distances)))
     if len(prompts) >= FEWEST_PROMPTS:
         return _by_logprobs(prompts, _logit_step([one for one, _ in pairs]))
+    # A server that hides reasoning may show no text at all, and two empty answers prove nothing.
+    pairs = [pair for pair in pairs if any(sample.answer and sample.answer.text.strip() for sample in pair)]
     if len(pairs) >= FEWEST_PROMPTS:
         return _by_text(pairs)
-    return Weights("not examined", f"Only {len(pairs)} prompts could be made equal, and {FEWEST_PROMPTS} are needed.")
+    summary = f"Only {len(pairs)} prompts could be made equal and got an answer, but {FEWEST_PROMPTS} are needed."
+    return Weights("not examined", summary)
 
 
 def _by_logprobs(prompts: list[PromptDistance], step: float) -> Weights:
@@ -131,7 +134,7 @@ def _by_text(pairs: list[tuple[Sample, Sample]]) -> Weights:
     elif forks <= count / 8:
         status = "same"
     summary = (
-        f"{forks} of {count} greedy answers part from the reference's, and {own} did when the reference repeated "
+        f"{forks} of {count} greedy answers differ from the reference's, and {own} did when the reference repeated "
         "them. This is weaker evidence than log-probabilities, which at least one side does not give."
     )
     return Weights(status, summary, "text", p_value, caveat="Only texts could be compared, which is weak evidence.")

@@ -16,6 +16,7 @@ from samestream.core.errors import as_api_error
 from samestream.core.events import Ending
 from samestream.core.record import Record
 from samestream.core.tasks import LARGE, offload
+from samestream.core.written import written_in
 from samestream.exchange.answer import Answer
 from samestream.exchange.client import Responder
 from samestream.exchange.delivery import Delivery
@@ -225,7 +226,8 @@ class Exchange:
     def _leave_quota(self, chunks: int) -> None:
         """A client that hangs up gets no usage, but must not get its tokens for free."""
         if self._quota:
-            record, estimate = self.record, chunks and len(self._incoming.body) // 4 + chunks
+            record = self.record
+            estimate = 0 if record.usage or not chunks else sum(map(len, written_in(record.request))) // 4 + chunks
             tokens = record.usage["total_tokens"] if record.usage else estimate
             self._quota.leave(tokens if record.source == "live" else 0)
 

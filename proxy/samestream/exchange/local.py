@@ -58,11 +58,13 @@ async def local_proxy(
 
 
 async def ask(
-    gateway: Gateway, kind: Kind, body: jsonio.Object, headers: Mapping[str, str], replay_of: str = ""
+    gateway: Gateway, kind: Kind, body: jsonio.Object, headers: Mapping[str, str], replay_of: Record | None = None
 ) -> Record:
     """Raises ApiError only for a request that is too malformed to become an exchange."""
     api = BY_KIND[kind]
-    incoming = Incoming("POST", api.path, jsonio.dumps(body), dict(headers), route=api.path, replay_of=replay_of)
+    incoming = Incoming("POST", api.path, jsonio.dumps(body), dict(headers), route=api.path)
+    if replay_of:  # with its key's name, so that `log delete --key` finds it when the original has gone
+        incoming.replay_of, incoming.key_name = replay_of.id, replay_of.key_name
     exchange = Exchange(Generation(gateway, incoming, api), client := Discarding())
     await exchange.run()
     if client.error and not exchange.record.error:

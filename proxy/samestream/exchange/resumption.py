@@ -1,5 +1,6 @@
 """Carries on an answer whose stream broke: by continuing its text, or else by repeating the request."""
 
+import asyncio
 import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -48,6 +49,8 @@ async def continuation_of(
     request, given, used = plan.request, text.rstrip(), chunks
     if (fields := dialect.pack.continues.get(request.kind)) is None or not given or not _may_continue(plan):
         return None
+    if any(replica.verified is False for replica in backend.pool.replicas):  # it might be another model that continues
+        return None
     params = request.params | fields
     if request.kind == "chat":
         params["messages"] = [*params["messages"], {"role": "assistant", "content": given}]
@@ -57,13 +60,14 @@ async def continuation_of(
         # A template may add a thinking block to the turn, and a server's flag may close the turn.
         render = Renderer(backend, dialect, client, request.model).render
         try:
-            if (before := await render(request.params)) is not None and await render(params) != before + given:
+            if (before := await render(request.params)) is None or await render(params) != before + given:
                 return None
         except ApiError:
             return None
-    with contextlib.suppress(ApiError):
+    with contextlib.suppress(ApiError, TimeoutError):
         tokenizer = RemoteTokenizer(backend, dialect, client, request.model, "resuming")
-        used = len(await tokenizer.encode(given)) - len(await tokenizer.encode(""))
+        async with asyncio.timeout(backend.timeouts.connect):
+            used = len(await tokenizer.encode(given)) - len(await tokenizer.encode(""))
     if params.get("max_tokens", -1) >= 0:
         params["max_tokens"] -= used
         if params["max_tokens"] <= 0:

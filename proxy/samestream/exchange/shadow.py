@@ -53,7 +53,8 @@ def offer_copy(original: Generation, record: Record, rule: Shadow) -> None:
         return
     copies = backend.copies
     full = len(copies) >= _MOST_COPIES or (copies and sum(copies.values()) + size > _MOST_BYTES)
-    if full or not backend.pool.has_room(len(copies)) or gateway.refuses_for_journal:
+    reserved = backend.name not in gateway.config.shadow_only()  # for the next client
+    if full or not backend.pool.has_room(len(copies), reserved) or gateway.refuses_for_journal:
         gateway.metrics.shadow_skipped(backend.name).inc()
         return
     exchange = Exchange(_Copy(original, record, rule), Discarding())

@@ -1,18 +1,24 @@
 """Deletes chosen exchanges, so that their text cannot be read from the journal's files any more."""
 
 from samestream.journal.database import batches
+from samestream.journal.history import deletion_id
 from samestream.journal.selection import Selection
 from samestream.journal.store import Store
 
 
 def to_erase(store: Store, selection: Selection, ids: list[str]) -> list[int]:
-    """Those with these ids, or else the selected ones. Their replays and shadow copies go too."""
-    doomed = set(ids or (record.id for record in store.select(selection, bodies=False)))
+    """Those with these ids, or else the selected ones, and the exchanges that repeat them.
+
+    The mark of a deleted response goes only with that response, which clients could otherwise retrieve again.
+    """
+    doomed, spared = set(ids or (record.id for record in store.select(selection, bodies=False))), set()
     seqs = []
     for seq, record in store.numbered(Selection(), bodies=False) if doomed else ():
-        if record.id in doomed or record.replay_of in doomed:
-            doomed.add(record.id)
+        if record.id not in spared and not doomed.isdisjoint((record.id, record.replay_of, record.recording)):
+            doomed |= {record.id, deletion_id(record.id)}
             seqs.append(seq)
+        else:
+            spared.add(deletion_id(record.id))
     return seqs
 
 

@@ -15,7 +15,7 @@ from samestream.core.validation import check_messages, check_parameters
 _REQUIRED = ("id", "fingerprint", "outcome", "request", "response")
 _NAME = re.compile(r"[\w.-]{1,100}", re.ASCII)
 _LATEST_TIME = 10**11
-_OF_TURN = ("role", "content", "reasoning_content", "refusal", "tool_calls", "function_call")
+_OF_TURN = ("role", "content", "reasoning_content", "reasoning", "refusal", "tool_calls", "function_call")
 
 
 def chat_lines(record: Record) -> list[jsonio.Object]:
@@ -23,7 +23,8 @@ def chat_lines(record: Record) -> list[jsonio.Object]:
     if not (record.sampling and record.kind == "chat" and record.outcome == "ok" and record.asked and record.response):
         return []
     tools = {"tools": record.asked["tools"]} if record.asked.get("tools") else {}
-    answers = (choice["message"] for choice in record.response["choices"])
+    cut_off = ("length", "content_filter")
+    answers = (choice["message"] for choice in record.response["choices"] if choice.get("finish_reason") not in cut_off)
     turns = ({name: one[name] for name in _OF_TURN if one.get(name) or name == "content"} for one in answers)
     return [{"messages": [*record.asked["messages"], turn]} | tools for turn in turns]
 

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import time
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import unquote
@@ -14,6 +15,11 @@ from samestream.journal.database import FORMAT, TABLES, Database, Unavailable, d
 
 _TYPES = {"serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "key": "BIGINT PRIMARY KEY", "blob": "BYTEA"}
 # Writers take turns, as in SQLite. So `seq` is the order of commits, and counting parts cannot deadlock.
+_READERS_SECONDS = 3
+_OLDER_TRANSACTIONS = (
+    "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() "
+    "AND GREATEST(age(backend_xmin), age(backend_xid)) >= age(CAST(? AS xid))"
+)
 _TAKE_TURN = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'same')})"
 _PATIENCE = {
     "connect_timeout": "5",
@@ -111,7 +117,18 @@ class Postgres(Database):
 
     def rewrite(self) -> None:
         """Analyzing replaces the planner's statistics, which hold samples of the rows."""
-        self.run("VACUUM (FULL, ANALYZE) samestream.exchanges, samestream.details, samestream.part_data")
+        tables = [f"samestream.{name}" for name in ("exchanges", "details", "part_data")]
+        files = f"SELECT {', '.join(f'pg_relation_filenode({table!r})' for table in tables)}"
+        # VACUUM copies the deleted rows that an older transaction can still see.
+        newest, deadline = self.run("SELECT xid(pg_current_xact_id())::text")[0][0], time.monotonic() + _READERS_SECONDS
+        while self.run(_OLDER_TRANSACTIONS, (newest,)):
+            if time.monotonic() > deadline:
+                raise Unavailable("an open transaction can still see the deleted rows; end it, and run this again")
+            time.sleep(0.05)
+        before = self.run(files)[0]
+        self.run(f"VACUUM (FULL, ANALYZE) {', '.join(tables)}")
+        if set(before) & set(self.run(files)[0]):  # it skips the tables of other roles, with only a warning
+            raise Unavailable("the rows are deleted, but still in the files; run this again as the tables' owner")
 
     def close(self) -> None:
         if self._connection:

@@ -1,19 +1,12 @@
 """Which exchanges a command is about."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from samestream.core.jsonio import well_formed
 from samestream.core.record import Record
-
-_INLINE_FILE = re.compile(r"data:[\w/+.;=-]*;base64,")
-_PROTOCOL = {
-    *("role", "type", "model", "status", "id", "call_id", "tool_call_id", "tool_use_id", "previous_response_id"),
-    *("tool_choice", "reasoning_effort", "effort", "include", "detail", "format", "encoding_format", "media_type"),
-    *("signature", "encrypted_content", "code", "param"),
-}
+from samestream.core.written import written_in
 
 
 def column_text(text: str) -> str:
@@ -23,18 +16,6 @@ def column_text(text: str) -> str:
 
 def tags_of(record: Record) -> str:
     return f" {' '.join(record.flags + record.repairs)} "
-
-
-def _written(value: Any) -> Iterator[str]:
-    """What people and models wrote, without the protocol's own words. Any short word occurs somewhere in base64."""
-    if isinstance(value, dict):
-        for name, item in value.items():
-            if name not in _PROTOCOL and not (name == "data" and isinstance(item, str)):
-                yield from _written(item)
-    elif isinstance(value, list):
-        yield from (text for item in value for text in _written(item))
-    elif isinstance(value, str) and not _INLINE_FILE.match(value):
-        yield value
 
 
 def _like(glob: str) -> str:
@@ -59,8 +40,11 @@ class Selection:
         if self.key not in (None, record.key_name):
             return False
         choices = (record.response or {}).get("choices") or () if record.sampling else ()
-        answers = [[choice.get("message"), choice.get("text")] for choice in choices]
-        texts, wanted = _written([record.request, record.resolved, answers, record.error]), (self.text or "").casefold()
+        answers = [[choice.get("message"), choice.get("text")] for choice in choices] or record.response
+        texts, wanted = (
+            written_in([record.request, record.resolved, answers, record.error]),
+            (self.text or "").casefold(),
+        )
         return not wanted or any(wanted in text.casefold() for text in texts)
 
     def sql(self, like_in_any_case: str) -> tuple[str, list[Any]]:

@@ -24,6 +24,7 @@ class Usage:
     from_journal: int = 0  # these cost the backend no tokens
     input_tokens: int = 0
     output_tokens: int = 0
+    uncounted: int = 0  # answers that the backend gave no counts for, as when a client hangs up
 
 
 def sum_usage(store: Store, selection: Selection, by: tuple[str, ...]) -> dict[tuple[str, ...], Usage]:
@@ -42,4 +43,6 @@ def sum_usage(store: Store, selection: Selection, by: tuple[str, ...]) -> dict[t
         if usage and record.source == "live":
             group.input_tokens += usage.get("prompt_tokens", 0)
             group.output_tokens += usage.get("completion_tokens", 0)
+        elif record.sampling and record.source == "live":
+            group.uncounted += record.outcome != "error" or "first_output" in record.timings
     return dict(sorted(sums.items()))

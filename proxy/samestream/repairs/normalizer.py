@@ -69,7 +69,8 @@ class Normalizer:
         if failure:
             # A lost connection is why its last event cannot be read.
             return lost if lost and failure.code == "bad_backend_answer" else failure
-        if self.choices and len(self.ended) == len(self.choices):
+        # Some servers ignore `n`, so a choice that never began is missed only if the connection failed.
+        if self.choices and len(self.ended) >= max(len(self.choices), self._expected if lost and not done else 0):
             return None
         if done:
             self._notes.repairs.add(Repair.add_finish)

@@ -2,32 +2,17 @@
 
 import hashlib
 import hmac
-import ipaddress
 import logging
 import posixpath
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from urllib.parse import urlsplit
 
 from samestream.config.schema import Config
 from samestream.core.errors import ApiError, UsageError
+from samestream.core.hosts import host_of, is_loopback
 from samestream.core.log import log
 from samestream.core.text import one_line
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.rstrip(".").lower() == "localhost"
-
-
-def host_of(header: str) -> str:
-    try:
-        return urlsplit(f"//{header}").hostname or ""
-    except ValueError:
-        return ""
 
 
 def refuse_open_relay(config: Config) -> None:

@@ -107,7 +107,7 @@ def _traces() -> "Traces | None":
         from samestream.telemetry.traces import Traces
 
         return Traces()
-    except (ImportError, UsageError) as error:  # the variables may be meant for other programs
+    except (ImportError, UsageError, ValueError) as error:  # the variables may be meant for other programs
         reason = "install samestream with its `otel` extra" if isinstance(error, ImportError) else str(error)
         log(logging.WARNING, "OTEL_* variables are set, but no traces are sent", reason=reason)
         return None

@@ -6,7 +6,8 @@ from samestream.config.schema import Tls
 from samestream.core.errors import UsageError
 
 
-def _load(context: ssl.SSLContext, files: Tls) -> ssl.SSLContext:
+def server_context(files: Tls) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
         context.load_cert_chain(files.cert, files.key, password=b"")  # or OpenSSL would ask for one on the terminal
     except OSError as error:
@@ -18,11 +19,7 @@ def _load(context: ssl.SSLContext, files: Tls) -> ssl.SSLContext:
     return context
 
 
-def server_context(files: Tls) -> ssl.SSLContext:
-    return _load(ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), files)
-
-
 def renew(context: ssl.SSLContext, files: Tls) -> None:
-    """New connections get the new certificate. It is tried first, because a failure would spoil the one in use."""
-    server_context(files)
-    _load(context, files)
+    """New connections switch to a new context, because OpenSSL would keep an old certificate of another key type."""
+    renewed = server_context(files)
+    context.sni_callback = lambda connection, *_: setattr(connection, "context", renewed)

@@ -90,9 +90,12 @@ class Overlap:
         for name, text in (fields := delta.in_delta or {}).items():
             fields[name] = self._beyond(index, name, text) if type(text) is str else None
         delta.calls = [call for call in delta.calls or () if self._trim_call(index, call)] or None
+        has_text = any(text for _, text in _texts(delta))
+        if not (has_text or delta.finish):
+            delta.in_choice = None  # such as the ids of tokens that the client has had
         if not self._behind(index):
             return True
-        if any(text for _, text in _texts(delta)) or (delta.finish and self._reason_for(delta.finish) != "error"):
+        if has_text or (delta.finish and self._reason_for(delta.finish) != "error"):
             raise diverged()
         delta.logprobs = None
         return bool(delta.finish)  # such as `abort`

@@ -1,5 +1,6 @@
 """Answers a test's requests from that test's recordings."""
 
+import asyncio
 import contextlib
 from collections import Counter
 from pathlib import Path
@@ -10,6 +11,7 @@ from samestream.core.record import Record
 from samestream.journal.offline import RecordingQuery, describe_differences
 from samestream.testing.recordings import MODELS
 
+_LONGEST_TIMEOUT = 30  # seconds
 _ADVICE = "If that is meant, record the test again with --samestream-record URL."
 
 
@@ -31,7 +33,11 @@ class Playback:
                 compared.append((recording, query.compare(recording)[0]))
         if equal := [recording for recording, found in compared if not found]:
             self._uses[query.fingerprint] += 1
-            return equal[min(self._uses[query.fingerprint], len(equal)) - 1]
+            recording = equal[min(self._uses[query.fingerprint], len(equal)) - 1]
+            if recording.outcome == "cancelled":
+                await asyncio.sleep(_LONGEST_TIMEOUT)
+                raise self._noted("the client gave up on this request when it was recorded, but now it keeps waiting")
+            return recording
         if not compared:
             raise self._miss(query.path)
         nearest, found = min(compared, key=lambda pair: sum(difference.weight for difference in pair[1]))
@@ -48,7 +54,9 @@ class Playback:
         return []
 
     def _miss(self, path: str) -> ApiError:
-        return self._noted(f"{self._file} {f'has no recording for {path}' if self._recordings else 'does not exist'}")
+        return self._noted(
+            f"{self._file} {f'has no recording for {path}' if self._file.exists() else 'does not exist'}"
+        )
 
     def _noted(self, problem: str) -> ApiError:
         self.misses.append(message := f"{problem}. {_ADVICE}")

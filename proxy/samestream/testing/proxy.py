@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import os
+import re
 import threading
+import time
 from collections.abc import Coroutine
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +14,10 @@ from typing import Any, TypeVar
 import uvloop
 
 from samestream.config.load import Setup, load_setup
-from samestream.config.schema import Auth
+from samestream.config.schema import Auth, Rule
 from samestream.core.errors import ApiError, UsageError
 from samestream.journal.opening import open_store
+from samestream.journal.privacy import REDACTED
 from samestream.journal.selection import Selection
 from samestream.server.lifecycle import running
 from samestream.testing.playback import Playback
@@ -34,10 +37,13 @@ def _setup(config: str | None, upstream: str | None, journal: Path) -> Setup:
     }
     # A recording holds a picture as the client sent it.
     unwanted: dict[str, Any] = {"shadow": None} if upstream else {"shadow": None, "backend": None, "images": None}
+    rules = [rule.model_copy(update=unwanted) for rule in setup.config.rules]
+    if redacted := [pattern.pattern for pattern in setup.config.journal.redact]:  # or no request would match
+        rules.append(Rule.model_validate({"ignore": [*redacted, re.escape(REDACTED)]}))
     changes = {
         "mode": "live" if upstream else "offline",
         "backends": backends,
-        "rules": [rule.model_copy(update=unwanted) for rule in setup.config.rules],
+        "rules": rules,
         "journal": setup.config.journal.model_copy(update={"bodies": True, "commit_timeout": 60}),
     }
     listening = {"host": "127.0.0.1", "port": 0, "admin_listen": None, "tls": None, "auth": Auth()}
@@ -81,7 +87,7 @@ class TestProxy:
 
     def begin(self, file: Path) -> str | None:
         """Starts a test. Returns the problem if its file cannot be read."""
-        self._file = file
+        self._file, self._began = file, time.time()
         if self.recording:
             self._seen, self._app.gateway.recorded_models = self._store.last_seq(), None
             return None
@@ -92,10 +98,14 @@ class TestProxy:
         return None
 
     def end(self) -> None:
-        with contextlib.suppress(TimeoutError):
+        self._unfinished = False
+        try:
             self._run(asyncio.wait_for(self._until_recorded(), _LAST_SECONDS))
+        except TimeoutError:
+            self._unfinished = True
         if self.recording:  # now, because the last test is saved after the proxy has closed
-            self._records = sorted(self._store.select(Selection(), True, after=self._seen), key=lambda one: one.started)
+            own = self._store.select(Selection(since=self._began), True, after=self._seen)
+            self._records = sorted(own, key=lambda one: one.started)
 
     async def _until_recorded(self) -> None:
         await self._app.traffic.until_idle()
@@ -108,9 +118,11 @@ class TestProxy:
 
     def save(self) -> list[str]:
         """Writes the recordings of a test that has passed. Returns the problem if that cannot be done."""
+        if self.recording and self._unfinished:
+            return [f"{self._file} was left as it is: a request was still running {_LAST_SECONDS} s after the test"]
         if self.recording:
             try:
-                save_recordings(self._file, self._records, self._app.gateway.policy.rulebook)
+                save_recordings(self._file, self._records, self._app.gateway.policy.rulebook, self._app.gateway.common)
             except (UsageError, OSError) as error:
                 return [f"{self._file} was left as it is: {error}"]
         return []

@@ -1,5 +1,7 @@
 """A test's recording file. docs/formats.md defines it."""
 
+import array
+import base64
 import math
 import re
 from collections.abc import Iterator
@@ -16,6 +18,7 @@ from samestream.core.jsonio import Object, listed
 from samestream.core.lines import numbered_lines
 from samestream.core.record import Raw, Record
 from samestream.core.text import json_text, one_line
+from samestream.exchange.responses import PAST_RESPONSE
 from samestream.policy.fingerprint import masked
 from samestream.policy.rulebook import Rulebook
 from samestream.stream.recorded import recorded_answer
@@ -25,6 +28,8 @@ MODELS = "/v1/models"
 _OF_MESSAGE = ("content", "reasoning_content", "reasoning", "refusal", "tool_calls", "function_call")
 _OF_MODEL = ("id", "owned_by", "max_model_len", "context_length", "model_type", "model_ability")
 _OF_USAGE = ("prompt_tokens", "completion_tokens", "total_tokens")
+_DETAILS = ("prompt_tokens_details", "completion_tokens_details")
+_SHORTEST_RANDOM_ID = 9
 _WORD = re.compile(r"\s*\S{1,12}|\s+")
 
 
@@ -35,25 +40,30 @@ def _only(fields: Object, *names: str) -> Object:
 # Writing.
 
 
-def save_recordings(file: Path, records: list[Record], rulebook: Rulebook) -> None:
+def save_recordings(file: Path, records: list[Record], rulebook: Rulebook, common: Common) -> None:
     """The file keeps its bytes if it says the same already. Raises UsageError for an answer that is not the model's."""
-    lines = [_line(record) for record in records if record.response or record.raw or record.error]
+    lines = _with_plain_ids([_line(record) for record in records if _is_answered(record)])
     try:
-        if _alike(_meanings(lines, rulebook), _meanings([line for _, line in _read_lines(file)], rulebook)):
+        if _alike(*(_meanings(one, rulebook, common) for one in (lines, [line for _, line in _read_lines(file)]))):
             return None
-    except (UsageError, TypeError, AttributeError):
+    except (UsageError, TypeError, AttributeError, KeyError, ValueError):
         pass  # a damaged file is replaced
     if not lines:
         return file.unlink(missing_ok=True)
     file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_suffix(".new")
-    draft.write_bytes("".join(f"{json_text(line)}\n" for line in _with_plain_ids(lines)).encode())
+    draft.write_bytes("".join(f"{json_text(line)}\n" for line in lines).encode())
     draft.replace(file)
     return None
 
 
+def _is_answered(record: Record) -> bool:
+    is_deletion = record.path.startswith(PAST_RESPONSE)
+    return bool(record.response or record.raw or record.error or record.outcome == "cancelled") and not is_deletion
+
+
 def _line(record: Record) -> Object:
-    if record.error and (record.error["status"] >= 500 or record.error["status"] == 429):
+    if record.error and (record.error["status"] >= 500 or record.error["status"] in (401, 403, 429)):
         raise UsageError(f"the backend failed with {record.error['status']}: {one_line(record.error['message'])}")
     line: Object = {"format": FORMAT, "path": openai.BY_KIND[record.kind].path if record.sampling else record.path}
     if request := record.asked if record.sampling or record.resolved else record.sent:
@@ -61,6 +71,8 @@ def _line(record: Record) -> Object:
         line["request"] = {name: value for name, value in request.items() if name not in ("stream", "stream_options")}
     if record.error:
         return line | {"error": _only(record.error, "status", "message", "code", "param")}
+    if record.outcome == "cancelled" and not (record.deltas and record.asked.get("stream")):  # it saw no output
+        return line | {"cancelled": True}
     if record.path == MODELS:
         return line | {"response": {"data": [_only(entry, *_OF_MODEL) for entry in record.response["data"]]}}
     if record.sampling:
@@ -79,35 +91,47 @@ def _response(record: Record) -> Object:
         choices.append(
             message | _only(choice | {"stop": stops.get(index)}, "text", "finish_reason", "stop", "logprobs")
         )
-    return {"choices": choices} | ({"usage": _only(record.usage, *_OF_USAGE)} if record.usage else {})
+    return {"choices": choices} | ({"usage": _only(record.usage, *_OF_USAGE, *_DETAILS)} if record.usage else {})
 
 
-def _with_plain_ids(value: Any, ids: dict[str, str] | None = None) -> Any:
-    """Tool calls get the ids call_1, call_2 and so on."""
-    ids = {} if ids is None else ids
-    if isinstance(value, list):
-        return [_with_plain_ids(item, ids) for item in value]
-    if not isinstance(value, dict):
-        return value
-    plain = {name: _with_plain_ids(item, ids) for name, item in value.items()}
-    if isinstance(value.get(name := "id" if "function" in value else "tool_call_id"), str):
-        plain[name] = ids.setdefault(value[name], f"call_{len(ids) + 1}")
-    return plain
+def _with_plain_ids(lines: list[Object]) -> list[Object]:
+    """A copy in which tool calls have the ids call_1, call_2 and so on."""
+    ids: dict[str, str] = {}
+    generated: list[str] = []  # a test may also quote these in its text, and they change from run to run
+    lines = jsonio.loads(jsonio.dumps(lines))
+    for line in lines:
+        asked = listed(line.get("request", {}).get("messages"), dict)
+        choices = listed(line["response"].get("choices"), dict) if isinstance(line.get("response"), dict) else []
+        for number, message in enumerate([*asked, *(choice.get("message", {}) for choice in choices)]):
+            for holder, name in ((message, "tool_call_id"), *((one, "id") for one in message.get("tool_calls") or ())):
+                if isinstance(old := holder.get(name), str):
+                    holder[name] = ids.setdefault(old, f"call_{len(ids) + 1}")
+                    generated += [old] * (number >= len(asked) and len(old) >= _SHORTEST_RANDOM_ID)
+    text = jsonio.dumps(lines)
+    for old in generated:
+        text = text.replace(jsonio.dumps(old)[1:-1], ids[old].encode())
+    return list(jsonio.loads(text))
 
 
-def _meanings(lines: list[Object], rulebook: Rulebook) -> list[Object]:
+def _meanings(lines: list[Object], rulebook: Rulebook, common: Common) -> list[Object]:
     """Without what changes from run to run, such as ignored text and the order of requests that are sent together."""
     meanings = []
-    for line in map(_with_plain_ids, lines):
-        request, path = line.get("request") or {}, line.get("path", "")
-        ignored = rulebook.settings_for(str(request.get("model", "")), path, {}).ignore
-        line["request"] = masked({"params": request}, ignored)["params"]
+    for (line,) in (_with_plain_ids([line]) for line in lines):
+        request = {name: value for name, value in line.get("request", {}).items() if name not in common.bookkeeping}
+        ignored = rulebook.settings_for(str(request.get("model", "")), line.get("path", ""), {}).ignore
+        unmasked, request = request, masked({"params": request}, ignored)["params"]
         if line.get("cancelled"):  # the client may have read more or less
-            line["response"] = None
-        elif line["request"] != request and isinstance(line.get("response"), dict):
-            line["response"].pop("usage", None)
-        meanings.append(line)
-    return sorted(meanings, key=lambda line: jsonio.dumps([line.get("path"), line["request"]]))
+            line["response"] = "response" in line
+        elif isinstance(response := line.get("response"), dict):
+            for name in _DETAILS:  # they count the server's cache hits
+                (response.get("usage") or {}).pop(name, None)
+            if request != unmasked:
+                response.pop("usage", None)
+            for item in listed(response.get("data"), dict):
+                if isinstance(item.get("embedding"), str):
+                    item["embedding"] = array.array("f", base64.b64decode(item["embedding"])).tolist()
+        meanings.append(line | {"request": jsonio.dumps(request)})  # as text, since a request has to match exactly
+    return sorted(meanings, key=lambda line: (line.get("path", ""), line["request"]))
 
 
 def _alike(one: Any, other: Any) -> bool:
@@ -130,7 +154,7 @@ def _read_lines(file: Path) -> Iterator[tuple[int, Object]]:
             raise UsageError(f"{file}:{number}: not JSON ({getattr(error, 'msg', error)})") from None
         if not isinstance(line, dict):
             raise UsageError(f"{file}:{number}: each line must be a JSON object")
-        if line.get("format", FORMAT) != FORMAT:
+        if str(line.get("format", FORMAT)) != str(FORMAT):
             raise UsageError(f"{file}:{number}: its format {line['format']} needs a newer samestream")
         yield number, line
 
@@ -149,23 +173,39 @@ def read_recordings(file: Path, common: Common) -> list[Record]:
     return recordings
 
 
+def _expect(holds: bool, field: str, kind: str) -> None:
+    if not holds:
+        raise ApiError(400, f"`{field}` must be {kind}")
+
+
 def _record(number: int, line: Object, common: Common) -> Record:
     record = Record(f"line{number}", path=line.get("path", openai.CHAT.path))
     record.request = record.resolved = record.sent = line.get("request")
     if record.path in APIS:
         record.sampling = "deterministic"  # which marks it as generated; the rules decide the real mode
         openai.parse(line["request"], record.kind)
-    if "error" in line:
-        return replace(record, outcome="error", error=ApiError.from_json(line["error"]).to_json())
+    if line.get("cancelled") and not line.get("response"):
+        return replace(record, outcome="cancelled")
+    if error := line.get("error"):
+        _expect(isinstance(error, dict) and error["status"] in range(400, 600), "error.status", "from 400 to 599")
+        return replace(record, outcome="error", error=ApiError.from_json(error).to_json())
     record.response = line["response"]
+    if record.path == MODELS:
+        _expect(
+            all(isinstance(entry["id"], str) for entry in record.response["data"]), "response.data", "a list of models"
+        )
     if not record.sampling:
         return replace(record, raw=Raw(200, "application/json", [jsonio.dumps(record.response)], [0], True))
-    if not (choices := listed(record.response["choices"], dict)):
-        raise ValueError
+    _expect(bool(choices := listed(record.response["choices"], dict)), "response.choices", "a list of objects")
+    for choice in choices:
+        message = choice["message"] if record.kind == "chat" else {"content": choice["text"]}
+        known = isinstance(message, dict) and message.keys() <= {"role", *_OF_MESSAGE}
+        _expect(known, "message", f"an object with no other fields than {', '.join(_OF_MESSAGE)}")
+        _expect(isinstance(message.get("content"), str | None), "content", "text")
     record.response = {"choices": [choice | {"index": index, "stop": None} for index, choice in enumerate(choices)]}
     if usage := line["response"].get("usage"):
         counts = {name: int(usage[name]) for name in _OF_USAGE[:2]}
-        record.usage = counts | {"total_tokens": sum(counts.values())}
+        record.usage = counts | {"total_tokens": sum(counts.values())} | _only(usage, *_DETAILS)
     whole, ending = recorded_answer(record, common)
     if ending.error:
         raise ValueError

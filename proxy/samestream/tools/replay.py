@@ -126,7 +126,7 @@ class Replay:
             body["seed"] = recorded.injected["seed"]
         for _ in range(self.repeat):
             try:
-                again = await ask(self.gateway, recorded.kind, body, headers, recorded.id)
+                again = await ask(self.gateway, recorded.kind, body, headers, recorded)
             except ApiError as error:
                 again = _refused(recorded, error)
             result.comparisons.append(compare(recorded, again, self.setup.packs))

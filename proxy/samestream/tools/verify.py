@@ -129,8 +129,8 @@ class _Survey:
             if not (counted := record.usage and record.usage["prompt_tokens"]):
                 return None
             if counted < size:
-                least = stated or max(took, counted)
-                return Context(least=least, most=stated or size + 64, cuts=True)
+                stated = stated if counted > 0.9 * stated else 0  # it may cut well below the limit that it states
+                return Context(least=stated or max(took, counted), most=stated or size + 64, cuts=True)
             took, size, stated = counted, size * 2, 0
         return Context(least=stated, most=stated) if stated else Context(least=took)
 

@@ -73,7 +73,8 @@ class Fetch(Job[Fetched]):
             self._lease = await pool.acquire(Placement(avoid=attempts.failed, own=True))
             self.replica = self._lease.replica
         else:
-            self.replica = self._origin or min(pool.replicas, key=lambda one: (one in attempts.failed, one.ejected))
+            failed = attempts.failed
+            self.replica = self._origin or min(pool.replicas, key=lambda o: (o in failed, o.ejected, o.failures))
 
     async def send(self, new_connection: bool) -> Fetched:
         assert self.replica

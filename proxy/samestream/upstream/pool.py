@@ -62,12 +62,15 @@ class Pool:
 
     async def acquire(self, placement: Placement) -> Lease:
         lease = Lease(self, placement)
-        if not self._queues and (free := self._free()):
+        if not self._queues and (free := self._free(placement.avoid)):
             self._assign(lease, free)
             return lease
         if not placement.own and self.waiting >= self._max_queue + self.own_running and not self._free():
             self._make_room(placement.caller)
-        self._queues.setdefault(placement.caller, {})[lease] = assigned = asyncio.Event()
+        queue = self._queues.setdefault(placement.caller, {})
+        queue[lease] = assigned = asyncio.Event()
+        if placement.avoid:  # a further attempt has waited for its turn once already
+            self._queues[placement.caller] = {lease: assigned} | queue
         self._waiting[placement.caller] += not placement.own
         self.admit()
         try:
@@ -128,10 +131,14 @@ class Pool:
                 del self._queues[lease.placement.caller]
 
     def admit(self) -> None:
-        while self._queues and (free := self._free()):
-            caller = next(iter(self._queues))
-            queue = self._queues[caller] = self._queues.pop(caller)  # to the back
-            lease, assigned = next(iter(queue.items()))
+        while self._queues and self._free():
+            for queue in self._queues.values():
+                lease, assigned = next(iter(queue.items()))
+                if free := self._free(lease.placement.avoid):
+                    break
+            else:
+                break
+            self._queues[lease.placement.caller] = self._queues.pop(lease.placement.caller)  # to the back
             self._dequeue(lease)
             self._assign(lease, free)
             assigned.set()
@@ -151,22 +158,27 @@ class Pool:
         self.replicas = replicas
         self.admit()
 
-    def has_room(self, coming: int) -> bool:
-        """Whether one more request would be served at once. `coming` of them may not have their replica yet."""
-        places = self.max_concurrency and self.max_concurrency * len(self.replicas)
-        return not self._queues and bool(self._free()) and not (places and coming >= places)
+    def has_room(self, coming: int, reserved: int) -> bool:
+        """Whether one more request would be served at once, and leave `reserved` places free.
 
-    def _free(self) -> list[Origin]:
+        `coming` requests may not have their replica yet.
+        """
+        taken = max(coming, sum(origin.outstanding for origin in self.replicas))
+        places = self.max_concurrency and self.max_concurrency * len(self.replicas)
+        return not self._queues and bool(self._free()) and not (places and taken + reserved >= places)
+
+    def _free(self, avoid: Collection[Origin] = ()) -> list[Origin]:
         """With all ejected, all are tried: a backend's last replica is never given up."""
         usable, most = self.replicas, self.max_concurrency
         if len(usable) > 1:
             usable = [origin for origin in usable if not origin.ejected] or usable
             if self.prefers_verified and any(origin.verified for origin in usable):
                 usable = [one for one in usable if one.verified or (one.verified is None and one.examined)]
+            # A dead replica always has room, so a request waits for a busy one rather than going back to it.
+            usable = [origin for origin in usable if origin not in avoid] or usable
         return usable if most is None else [origin for origin in usable if origin.outstanding < most]
 
     def _choose(self, free: list[Origin], placement: Placement) -> Origin:
-        free = [origin for origin in free if origin not in placement.avoid] or free
         self._rotation += 1
         start = self._rotation % len(free)
         chosen = min(free[start:] + free[:start], key=lambda origin: origin.outstanding)

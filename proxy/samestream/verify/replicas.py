@@ -29,8 +29,10 @@ async def watch_baselines(current: Callable[[], Gateway]) -> None:
     while True:
         gateway, now = current(), time.monotonic()
         for name, backend in gateway.backends.items():
-            for replica in backend.pool.replicas if name in gateway.setup.baselines else ():
-                asleep = backend.hosting.sleeps and now - replica.served_at > _AWAKE_SECONDS
+            replicas = backend.pool.replicas if name in gateway.setup.baselines else []
+            # A replica that is not verified may get no clients, so the use of any replica counts.
+            asleep = backend.hosting.sleeps and all(now - one.served_at > _AWAKE_SECONDS for one in replicas)
+            for replica in replicas:
                 if now >= replica.verify_at and not (asleep or replica.ejected or replica in checks):
                     checks[replica] = gateway.tasks.start(_check(gateway, backend, replica))
         await asyncio.sleep(_LOOK_SECONDS)

@@ -22,6 +22,7 @@ from samestream.exchange.gateway import Gateway
 from samestream.exchange.local import OWN, ask
 from samestream.upstream.rendering import Renderer
 from samestream.upstream.tokenizer import RemoteTokenizer
+from samestream.verify.prompts import chat
 
 _UNFITTED = {"x-verify": "unfitted"}
 # Fitting would hide what a template does with a request.
@@ -39,9 +40,20 @@ class Sampler:
         self._dialect = dialect
         self._tokenizer = RemoteTokenizer(self._backend, dialect, {}, model, "verify")
         self._logprobs = True
+        self._known_good = chat("Hi")
 
     async def ask(self, body: Object, headers: Mapping[str, str] = _UNFITTED) -> Record:
-        """The record of an answer or of a refusal."""
+        """The record of an answer or of a refusal. A 500 is a refusal only if it repeats while other requests work."""
+        record = await self._ask_once(body, headers)
+        if record.status >= 500:
+            if (await self._ask_once(self._known_good | {"max_tokens": 1}, headers)).status >= 500:
+                raise record.failure()
+            record = await self._ask_once(body, headers)
+        if not record.error and "prompt" in body and "messages" in self._known_good:
+            self._known_good = {"prompt": "Hi"}  # the model may have no chat template
+        return record
+
+    async def _ask_once(self, body: Object, headers: Mapping[str, str]) -> Record:
         body = {"model": self._model, "temperature": 0, "max_tokens": self._tokens} | body
         record = await ask(self._gateway, "completion" if "prompt" in body else "chat", body, headers)
         no_route = "prompt" in body and record.status in (404, 405)
@@ -100,9 +112,10 @@ class Sampler:
     async def _rendered(self, request: Object) -> str | None:
         if "prompt" in request:
             return request["prompt"] if isinstance(request["prompt"], str) else None
-        if not self._dialect.pack.render:
-            return None
-        return await Renderer(self._backend, self._dialect, {}, self._model).render(request)
+        if self._dialect.pack.render:
+            with contextlib.suppress(ApiError):  # a gateway may forbid the route
+                return await Renderer(self._backend, self._dialect, {}, self._model).render(request)
+        return None
 
     async def _token_ids(self, request: Object) -> list[int] | None:
         with contextlib.suppress(ApiError):  # it has no such route

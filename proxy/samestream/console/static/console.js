@@ -17,6 +17,7 @@ async function fetchNewRows() {
   const fresh = new DOMParser().parseFromString(`<table>${await response.text()}`, "text/html").querySelector("tbody");
   if (fresh.rows.length) document.getElementById("none")?.remove();
   rows.dataset.live = fresh.dataset.live;
+  if ("restarts" in fresh.dataset) rows.replaceChildren();
   rows.prepend(...fresh.rows);
   // The oldest rows give way, unless one is ticked. The link to older exchanges then begins with them.
   while (rows.rows.length > MOST_ROWS && !rows.lastElementChild.querySelector(":checked")) {
