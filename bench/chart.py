@@ -2,7 +2,7 @@
 
 import math
 
-_TITLES = {"stream": "stream: µs a token", "unary": "unary: µs a request", "agent": "agent: µs a request"}
+_TITLES = {"stream": "stream: µs a token", "unary": "unary: µs a request", "history": "history: µs a request"}
 _LEFT, _DECADE, _ROW = 110, 130, 22
 
 

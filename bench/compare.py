@@ -18,14 +18,22 @@ from bench.chart import cpu_chart
 from bench.proxies import COMMANDS, Started, started
 from bench.traffic import Workload
 
+_STREAM = Workload(100, 1, tokens=200, gap=0.02, ramp=0.5)
 WORKLOADS = {
-    "stream": Workload(100, 1, tokens=200, gap=0.02, ramp=0.5),
+    "stream": _STREAM,
+    "reasoning": replace(_STREAM, channel="reasoning"),
+    "arguments": replace(_STREAM, channel="arguments"),
+    "responses": replace(_STREAM, route="responses"),
+    "messages": replace(_STREAM, route="messages"),
+    "batch": replace(_STREAM, clients=256, lockstep=True),
     "single": Workload(1, 40, tokens=10, gap=0.005),
     "unary": Workload(16, 100),
-    "agent": Workload(8, 25, messages=41, size=200_000),
+    "history": Workload(8, 25, messages=41, size=200_000),
     "pictures": Workload(10, 1, tokens=250, gap=0.02, ramp=0.02),
     "crowd": Workload(5000, 1, tokens=20, gap=1, ramp=5),
 }
+# It would take many minutes over the first two, and it expects a backend that speaks Responses itself.
+_NOT_FOR_LITELLM = ("batch", "crowd", "responses")
 PICTURES = Workload(1, 5, picture=20_000_000)  # sent while the streams of `pictures` run
 COLUMNS = ("CPU µs", "first ms", "later ms", "later p99", "later max", "MB", "failed")
 
@@ -65,8 +73,7 @@ async def _measure(names: list[str], workloads: list[str], rounds: int) -> dict[
             await traffic.run(replace(WORKLOADS["single"], clients=8, requests=10, gap=0.001), proxy.port)
             await traffic.run(Workload(8, 10), proxy.port)
         for workload in workloads:
-            # LiteLLM carries about a thousand tokens a second, so the crowd would take it many minutes.
-            taking_part = [name for name in names if (name, workload) != ("LiteLLM", "crowd")]
+            taking_part = [name for name in names if name != "LiteLLM" or workload not in _NOT_FOR_LITELLM]
             results: dict[str, list[list[float]]] = {name: [] for name in taking_part}
             for name in taking_part * rounds:
                 results[name].append(await _round(workload, proxies[name]))

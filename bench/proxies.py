@@ -31,7 +31,12 @@ http {{
     }}
   }}
 }}"""
-_QUIET = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_TELEMETRY": "False", "DO_NOT_TRACK": "1"}
+_ENVIRONMENT = {
+    "LITELLM_RUST": "true",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_TELEMETRY": "False",
+    "DO_NOT_TRACK": "1",
+}
 
 
 def _nginx(upstream: str, port: int, folder: Path) -> list:
@@ -98,7 +103,7 @@ async def started(
         folder, port = Path(scratch), free_port()
         command = list(map(str, COMMANDS[name](upstream, port, folder)))
         began = time.monotonic()
-        process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | _QUIET)
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | _ENVIRONMENT)
         try:
             while not await probe(port):
                 if process.poll() is not None or time.monotonic() > began + 180:

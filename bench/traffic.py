@@ -18,8 +18,10 @@ PROSE = " ".join(" ".join(pydoc_data.topics.topics.values()).split())
 WORDS = re.findall(r"[A-Za-z]+", PROSE)
 KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM does not start without one, so every proxy is sent it
 _ASKED = re.compile(rb"Question (\d+)\.")
-_MARK = re.compile(rb"\[(\d+):(\d+)\]")
+_MARK = re.compile(rb"<(\d+):(\d+)>")
 _numbers = itertools.count(1)
+_TOOL = {"type": "function", "function": {"name": "save", "parameters": {"type": "object"}}}
+_ROUTES = (b"/v1/chat/completions", b"/v1/responses", b"/v1/messages")
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,9 @@ class Workload:
     messages: int = 1
     size: int = 1000  # of all messages together
     picture: int = 0  # bytes of an inline image, as it is sent
+    channel: str = "content"  # what the tokens are; or `reasoning` or `arguments`
+    route: str = "chat/completions"  # the backend answers as a chat on every route
+    lockstep: bool = False  # all streams get their tokens at the same moment, as from one batch
 
     def template(self) -> bytes:
         each = self.size // self.messages
@@ -42,7 +47,10 @@ class Workload:
             url = "data:image/jpeg;base64,NUMBER" + base64.b64encode(random.randbytes(self.picture * 3 // 4)).decode()
             parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": texts[-1]}]
             turns[-1]["content"] = parts
-        return orjson.dumps({"model": "m", "stream": bool(self.tokens), "messages": turns})
+        body = {"model": "m", "stream": bool(self.tokens), "input" if self.route == "responses" else "messages": turns}
+        body |= {"max_tokens": 1000} if self.route == "messages" else {}
+        body |= {"tools": [_TOOL]} if self.channel == "arguments" else {}
+        return orjson.dumps(body)
 
 
 @dataclass
@@ -85,16 +93,19 @@ class Backend(asyncio.Protocol):
         asked, self._tail = _ASKED.search(self._tail), b""
         if self._url in (b"/v1/models", b"/health"):
             self._whole({"object": "list", "data": [{"id": "m", "object": "model", "owned_by": "vllm"}]})
-        elif self._url != b"/v1/chat/completions" or not asked or not (question := _open.get(int(asked[1]))):
+        elif self._url not in _ROUTES or not asked or not (question := _open.get(int(asked[1]))):
             self._transport.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
         elif question.workload.tokens:
             self._transport.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n")
             self._transport.write(b"transfer-encoding: chunked\r\n\r\n")
             self._chunk(question, {"role": "assistant", "content": ""})
+            if question.workload.channel == "arguments":
+                call = {"index": 0, "id": "call_1", "type": "function"}
+                self._chunk(question, {"tool_calls": [call | {"function": {"name": "save", "arguments": '{"text":"'}}]})
             self._token(question)
         else:
             start = question.number % 1000 * 100
-            message = {"role": "assistant", "content": f"[{question.number}:0] {' '.join(WORDS[start : start + 120])}"}
+            message = {"role": "assistant", "content": f"<{question.number}:0> {' '.join(WORDS[start : start + 120])}"}
             choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}
             self._whole(_envelope(question, "chat.completion") | {"choices": [choice], "usage": _usage(120)})
 
@@ -115,13 +126,23 @@ class Backend(asyncio.Protocol):
         if self._transport.is_closing():
             return
         if at == workload.tokens:
-            self._chunk(question, {"content": ""}, "stop")
+            if calls := workload.channel == "arguments":
+                self._chunk(question, _delta("arguments", '"}'))
+            self._chunk(question, {"content": ""}, "tool_calls" if calls else "stop")
             self._event(orjson.dumps(_envelope(question) | {"choices": [], "usage": _usage(at)}))
             self._event(b"[DONE]", last=True)
             return
         question.written.append(time.perf_counter())
-        self._chunk(question, {"content": f" {WORDS[(question.number + at) % len(WORDS)]}[{question.number}:{at}]"})
-        asyncio.get_running_loop().call_later(workload.gap, self._token, question)
+        word, loop = WORDS[(question.number + at) % len(WORDS)], asyncio.get_running_loop()
+        self._chunk(question, _delta(workload.channel, f" {word}<{question.number}:{at}>"))
+        due = loop.time() + workload.gap
+        loop.call_at(round(due / workload.gap) * workload.gap if workload.lockstep else due, self._token, question)
+
+
+def _delta(channel: str, text: str) -> dict:
+    return (
+        {"tool_calls": [{"index": 0, "function": {"arguments": text}}]} if channel == "arguments" else {channel: text}
+    )
 
 
 def _envelope(question: _Question, kind: str = "chat.completion.chunk") -> dict:
@@ -140,7 +161,8 @@ class _Client(asyncio.Protocol):
     def ask(self, question: _Question, body: bytes) -> None:
         self._question, self._pending = question, b""
         self.ended.clear()
-        head = b"POST /v1/chat/completions HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-type: application/json\r\n"
+        head = b"POST /v1/%b HTTP/1.1\r\nhost: 127.0.0.1\r\n" % question.workload.route.encode()
+        head += b"content-type: application/json\r\n"
         head += b"authorization: Bearer %b\r\n" % KEY.encode()
         question.asked = time.perf_counter()
         self.transport.writelines([head + b"content-length: %d\r\n\r\n" % len(body), body])
@@ -150,8 +172,12 @@ class _Client(asyncio.Protocol):
 
     def on_body(self, data):
         question, now, text = self._question, time.perf_counter(), self._pending + data
-        self._pending = text[-32:].rpartition(b"]")[2]
+        self._pending = text[-32:].rpartition(b">")[2]
         for mark in _MARK.finditer(text):
+            if question.workload.route == "responses" and question.received == question.workload.tokens:
+                return  # the closing events repeat the whole text
+            if question.workload.channel == "reasoning" and int(mark[2]) == question.received - 1:
+                continue  # it may come under two names
             if (int(mark[1]), int(mark[2])) != (question.number, question.received):
                 self.transport.abort()  # lost, repeated, or another client's
                 return

@@ -108,6 +108,16 @@ class TokenKind:
             delta.calls = [Call(call.index, call.id, None, text, legacy=call.legacy) for call in model.calls or ()]
         return delta
 
+    def beside_content(self, texts: list[str]) -> list[Object]:
+        """What the journal stores of these tokens beside their content and time. It builds only one delta."""
+        stored = self.delta(texts[0])._beside_content()
+        if self.channel == "content":
+            return [stored] * len(texts)
+        if self.channel == "reasoning":
+            return [{**stored, "reasoning": text} for text in texts]
+        (call,) = stored["calls"]
+        return [{**stored, "calls": [{**call, "arguments": text}]} for text in texts]
+
 
 # A delta of text alone, in the form that costs least: its kind, its text and its time.
 Token = tuple[TokenKind, str, int]
@@ -153,12 +163,12 @@ class Deltas(Sequence[Delta]):
         times: list[int] = []
         rests: list[Object] = []
         for kind, row in self._rows():
-            if kind and kind.channel == "content":
-                texts += map(_TEXT, row)
+            if kind:
+                texts += map(_TEXT, row) if kind.channel == "content" else [""] * len(row)
                 times += map(_TIME, row)
-                rests += [kind.delta("")._beside_content()] * len(row)
+                rests += kind.beside_content(list(map(_TEXT, row)))
                 continue
-            for delta in as_deltas(row):
+            for delta in row:
                 texts.append(delta.content)
                 times.append(delta.at)
                 rests.append(delta._beside_content() if delta.calls or any(_rare_values(delta)) else {})

@@ -95,12 +95,16 @@ def nests_deeper(value: object, limit: int, source: bytes) -> bool:
     """`source` is the JSON that `value` was read from."""
     if len(source) < _QUICK_TO_COUNT and source.count(b"[") + source.count(b"{") <= limit:
         return False
-    level = [value]
+    level: list[Any] = [value] if type(value) in (dict, list) else []
     for _ in range(limit + 1):
-        containers = [item for item in level if type(item) is dict or type(item) is list]
-        if not containers:
+        if not level:
             return False
-        level = [child for item in containers for child in (item.values() if type(item) is dict else item)]
+        level = [
+            child
+            for item in level
+            for child in (item.values() if type(item) is dict else item)
+            if type(child) is dict or type(child) is list
+        ]
     return True
 
 

@@ -157,6 +157,7 @@ class _Cutter:
         self.parts: dict[bytes, bytes] = {}
         self._by_hash: dict[bytes, int] = {}
         self._by_identity: dict[int, int] = {}  # the request as sent shares most objects with the client's
+        self._by_list: dict[int, list[Any]] = {}  # the layout of each list of messages
         self._layout: list[Any] = []
 
     def layout(self, body: Object) -> list[Any]:
@@ -170,7 +171,7 @@ class _Cutter:
         for position, (key, value) in enumerate(fields.items()):
             self._text(("," if position else "") + jsonio.dumps(key).decode() + ":")
             if key == list_key and type(value) is list:
-                self._items(value, key)
+                self._list(value, key)
             elif id(value) in self._by_identity:
                 self._part(value)
             elif len(data := jsonio.dumps(value)) < _SHORTEST_PART:
@@ -179,15 +180,26 @@ class _Cutter:
                 self._part(value, data)
         self._text("}")
 
+    def _list(self, items: list[Any], key: str) -> None:
+        if id(items) not in self._by_list:
+            outer, self._layout = self._layout, []
+            self._items(items, key)
+            self._by_list[id(items)], self._layout = self._layout, outer
+        self._layout += self._by_list[id(items)]
+
     def _items(self, items: list[Any], key: str) -> None:
         self._text("[")
         for position, item in enumerate(items):
-            if position:
-                self._text(",")
             if key != "content" and type(item) is dict and type(item.get("content")) is list:
+                self._text("," if position else "")
                 self._object(item, "content")  # so that one image under many questions is stored once
-            else:
+            elif not position:
                 self._part(item)
+            elif (number := self._number(item)) == self._layout[-1][-1]:
+                self._layout[-1][-1] += 1
+            else:
+                self._text(",")
+                self._layout.append([number, number + 1])
         self._text("]")
 
     def _text(self, text: str) -> None:
@@ -197,15 +209,13 @@ class _Cutter:
             self._layout.append(text)
 
     def _part(self, value: Any, data: bytes | None = None) -> None:
+        self._layout.append([number := self._number(value, data), number + 1])
+
+    def _number(self, value: Any, data: bytes | None = None) -> int:
         number = self._by_identity.get(id(value))
         if number is None:
             data = data or jsonio.dumps(value)
             digest = hashlib.sha256(data).digest()[:16]
             self.parts[digest] = data
             number = self._by_identity[id(value)] = self._by_hash.setdefault(digest, len(self._by_hash))
-        layout = self._layout
-        if len(layout) > 1 and layout[-1] == "," and layout[-2][1] == number:
-            layout.pop()
-            layout[-1][1] += 1
-        else:
-            layout.append([number, number + 1])
+        return number

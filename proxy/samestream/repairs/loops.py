@@ -97,18 +97,23 @@ class LoopGuard(Stage):
 
     def _examine(self, watch: Repetition, text: str) -> None:
         forward = self.after.content if watch is self._content else self.after.reasoning
-        at = 0
+        at = forwarded = 0
         while (piece := text[at : at + watch.room]) and not self.progress.cut:
             at += len(piece)
             watch.fresh.append(piece)
             watch.room -= len(piece)
-            forward(piece)
-            if not watch.room and not self.progress.cut:
-                watch.look()
-                if watch.exceeds(_LOOP):
+            if watch.room:
+                break
+            watch.look()
+            if watch.exceeds(_LOOP):
+                forward(text[forwarded:at])  # first, because a stop string in it ends the answer before the loop
+                forwarded = at
+                if not self.progress.cut:
                     self._flag(watch)
                     if self._on_loop != "flag":
                         self._cut()
+        if forwarded < len(text) and not self.progress.cut:
+            forward(text[forwarded:])
 
     def _flag(self, watch: Repetition) -> None:
         flags, unit = self.progress.notes.flags, watch.unit
