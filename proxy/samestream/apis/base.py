@@ -41,7 +41,8 @@ class Encoder(ABC):
         if kind is self._kind:
             if self._counts_tokens:
                 self._count_token(text)
-            return (orjson.dumps(text) if text.isascii() else event_json(text)).join(self._frame)
+            plain = text.isascii() or text.isprintable()  # so it has no line separator and no surrogate
+            return (orjson.dumps(text) if plain else event_json(text)).join(self._frame)
         event = self._delta(kind.delta(text))
         self._frame = self._marked_event(kind).split(event_json(MARK))
         self._kind = kind if len(self._frame) > 1 else None
