@@ -32,7 +32,7 @@ WORKLOADS = {
     "pictures": Workload(10, 1, tokens=250, gap=0.02, ramp=0.02),
     "crowd": Workload(5000, 1, tokens=20, gap=1, ramp=5),
 }
-# It would take many minutes over the first two, and it expects a backend that speaks Responses itself.
+# LiteLLM would take many minutes over the first two. The third needs a backend that answers in Responses.
 _NOT_FOR_LITELLM = ("batch", "crowd", "responses")
 PICTURES = Workload(1, 5, picture=20_000_000)  # sent while the streams of `pictures` run
 COLUMNS = ("CPU µs", "first ms", "later ms", "later p99", "later max", "MB", "failed")
