@@ -208,7 +208,7 @@ CASES = {
         scored("dog", cat=-3, dog=-0.1),
         "diverged",
         "unknown",
-        "It was no near tie. `samestream verify`",
+        "It was not a near tie. `samestream verify`",
     ),
     "logprobs": ({}, scored("cat", cat=-0.1), {}, scored("cat", cat=-0.2), "logprobs", "logprobs", "text is the same"),
     "calls": (

@@ -1,4 +1,4 @@
-"""What a client protocol provides, and the reading of a request body that all of them share."""
+"""The interface of a client protocol, and the request body parsing that all protocols share."""
 
 import secrets
 from abc import ABC, abstractmethod
@@ -14,7 +14,7 @@ from samestream.core.jsonio import Object
 from samestream.core.record import Record
 from samestream.core.request import Kind, Request
 
-MARK = secrets.token_hex(16)  # stands for a token's text, to find that text's place in an event
+MARK = secrets.token_hex(16)  # a placeholder for a token's text, used to locate the text in an event
 
 
 class Encoder(ABC):
@@ -41,7 +41,7 @@ class Encoder(ABC):
         if kind is self._kind:
             if self._counts_tokens:
                 self._count_token(text)
-            plain = text.isascii() or text.isprintable()  # so it has no line separator and no surrogate
+            plain = text.isascii() or text.isprintable()  # such text has no line separator and no surrogate
             return (orjson.dumps(text) if plain else event_json(text)).join(self._frame)
         event = self._delta(kind.delta(text))
         self._frame = self._marked_event(kind).split(event_json(MARK))
@@ -57,7 +57,7 @@ class Encoder(ABC):
 
     @abstractmethod
     def _marked_event(self, kind: TokenKind) -> bytes:
-        """The event for one more token like the last, with MARK as its text. Empty if that takes more than an event."""
+        """The event for another token of this kind, with MARK as its text. Empty if one event is not enough."""
 
     def _count_token(self, text: str) -> None:  # noqa: B027
         """Updates a protocol's own state before a token is written into the frame."""
@@ -74,10 +74,10 @@ class Encoder(ABC):
 
     @abstractmethod
     def whole(self, choices: list[Delta], usage: Object | None) -> Object:
-        """The answer that is not streamed, from gathered choices."""
+        """Builds the non-streaming response from gathered choices."""
 
     def check(self, choices: list[Delta]) -> ApiError | None:
-        """Why this protocol cannot carry a finished answer, if it cannot."""
+        """An error if this protocol cannot represent the finished answer, otherwise None."""
         return None
 
 
@@ -100,16 +100,16 @@ class Api:
     kind: Kind
     encoder: type[Encoder]
     error_body: Callable[[ApiError], Object]
-    # It is given the exchanges that `refers_to` names, by id, as far as they are the caller's own.
+    # `translate` gets the exchanges that `refers_to` names, by id, but only those that belong to the caller.
     translate: Callable[[Object, Mapping[str, Record]], Translation] | None = None
-    # Those ids, each with whether its request is needed beside its answer.
+    # `refers_to` maps each referenced exchange id to whether its request is needed as well as its answer.
     refers_to: Callable[[Object], dict[str, bool]] | None = None
 
 
 def event_json(value: object) -> bytes:
     data = jsonio.dumps(value)
     if not data.isascii():
-        # Legal in JSON, but clients that split with str.splitlines() would break the event there.
+        # These characters are legal in JSON, but clients that split with str.splitlines() would cut the event there.
         data = data.replace(b"\xe2\x80\xa8", rb"\u2028").replace(b"\xe2\x80\xa9", rb"\u2029")
         data = data.replace(b"\xc2\x85", rb"\u0085")
     return data
@@ -126,7 +126,7 @@ def read_body(data: bytes, max_depth: int) -> Object:
         except ValueError:
             body = jsonio.loads(data, "text")
             if not jsonio.nests_deeper(body, max_depth, data):
-                # JavaScript clients cut strings between the halves of an emoji. Writing replaces such halves.
+                # JavaScript clients can split an emoji's surrogate pair. `dumps` replaces the lone surrogates.
                 body = jsonio.loads(jsonio.dumps(body))
     except ValueError as error:
         if "deep" not in str(error):

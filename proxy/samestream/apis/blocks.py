@@ -1,4 +1,4 @@
-"""For protocols whose answer is a row of blocks, of which only one is open at a time."""
+"""The encoder for protocols whose answer is a sequence of blocks, with only one block open at a time."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ _NO_CALL = Call()
 class Block:
     kind: BlockKind
     position: int
-    call: Call  # its first piece, with the id and the name
+    call: Call  # the call's first piece, with the id and the name
     parts: list[str] = field(default_factory=list)
     logprobs: list[Object] = field(default_factory=list)
     unsent: list[str] = field(default_factory=list)
@@ -43,7 +43,7 @@ class Block:
 
 
 class Blocks:
-    """The first choice of an answer: these protocols have no other."""
+    """The blocks of an answer's first choice. These protocols support only one choice."""
 
     def __init__(self, deltas: list[Delta] | None = None) -> None:
         self.all: list[Block] = []
@@ -72,7 +72,7 @@ class Blocks:
                 self.calls[piece.index].add(piece.arguments)
 
     def at_least_one(self) -> list[Block]:
-        """Clients take the first block without looking, so an empty answer is an empty text."""
+        """Clients assume that a first block exists, so an empty answer gets an empty text block."""
         return self.all or [self._last("text")]
 
     def _last(self, kind: BlockKind) -> Block:
@@ -84,7 +84,7 @@ class Blocks:
 
 
 class BlockEncoder(Encoder):
-    """Backends interleave calls. What comes while a call's arguments are unfinished waits for their end."""
+    """Backends interleave calls, so later blocks are buffered until the open call's arguments are complete."""
 
     _counts_tokens = True
 
@@ -92,7 +92,7 @@ class BlockEncoder(Encoder):
         self._blocks = Blocks()
         self._started = False
         self._current = 0
-        self._opened = False  # the current block
+        self._opened = False  # whether the current block's opening event has been written
 
     @abstractmethod
     def _start(self) -> bytes: ...
@@ -125,7 +125,7 @@ class BlockEncoder(Encoder):
         self._blocks.all[-1].parts.append(text)
 
     def _advance(self, ended: bool) -> bytes:
-        """All that can be written. The last block stays open."""
+        """Returns every event that can be written now. The last block stays open."""
         events = [] if self._started else [self._start()]
         self._started, blocks = True, self._blocks.all
         while self._current < len(blocks):

@@ -1,14 +1,15 @@
-"""What the proxy reads in relayed embeddings: their token count, and floats that the client wants in base64."""
+"""Reads the token count of relayed embeddings, and converts their floats to base64 if the client asks."""
 
 import base64
 import re
 import struct
 
 from samestream.core import jsonio
+from samestream.core.events import usage_of
 from samestream.core.record import Raw
 
 _VECTOR = re.compile(rb'("embedding"\s*+:\s*+)(\[[-+.,\deE\s]*+\])')
-# The end of a read, if more bytes could make it a vector.
+# Matches a possibly incomplete vector at the end of a read.
 _BEGUN = re.compile(rb'"embedding"\s*+(?::\s*+(?:\[[-+.,\deE\s]*+)?)?\Z')
 _KEY = b'"embedding"'
 _COUNT = re.compile(rb'"(?:prompt|input|total)_tokens"\s*+:\s*+(\d{1,12})\b')
@@ -21,7 +22,7 @@ def usage_in(path: str, raw: Raw) -> jsonio.Object | None:
     start = b"".join(piece[:_EDGE] for piece in raw.pieces[:8])[:_EDGE]
     end = b"".join(piece[-_EDGE:] for piece in raw.pieces[-8:])[-_EDGE:]
     count = max(map(int, _COUNT.findall(end) or _COUNT.findall(start)), default=0)
-    return {"prompt_tokens": count, "completion_tokens": 0, "total_tokens": count} if count else None
+    return usage_of(count, 0) if count else None
 
 
 def _packed(vector: re.Match[bytes]) -> bytes:
@@ -33,7 +34,7 @@ def _packed(vector: re.Match[bytes]) -> bytes:
 
 
 class Base64Vectors:
-    """Converts the answer as it passes, so a large one is never held whole."""
+    """Converts the answer incrementally, so that a large answer is never fully in memory."""
 
     def __init__(self) -> None:
         self.held = b""

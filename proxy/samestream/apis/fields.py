@@ -1,4 +1,4 @@
-"""Reading a client's JSON so that each mistake names its place."""
+"""Reads a client's JSON, with errors that name the path of the invalid field."""
 
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -18,7 +18,7 @@ _NAMES: dict[type, str] = {
 
 
 class Fields:
-    """An object, and where it stands in the request. Null counts as absent."""
+    """A JSON object and its path in the request. Null counts as absent."""
 
     def __init__(self, value: Any, place: str = "") -> None:
         if type(value) is not dict:
@@ -47,7 +47,7 @@ class Fields:
         return value
 
     def inner(self, name: str) -> "Fields":
-        """Empty if it is absent."""
+        """The nested object, which is empty if the field is absent."""
         return Fields(self.get(name, dict) or {}, self._at(name))
 
     def each(self, name: str) -> Iterator["Fields"]:
@@ -55,7 +55,7 @@ class Fields:
             yield Fields(item, f"{self._at(name)}[{number}]")
 
     def parts(self, name: str) -> Iterator["Fields"]:
-        """Content, in which a string stands for one text part."""
+        """The parts of a content field. A string counts as one text part."""
         content = self.value.get(name)
         if type(content) is str:
             return iter([Fields({"type": "text", "text": content})])
@@ -70,5 +70,5 @@ class Fields:
         return {name: value for name, value in self.value.items() if name not in names and value is not None}
 
     def given(self, *names: str) -> list[str]:
-        """Those of the names that say something."""
+        """The names whose values are not null, `[]` or `{}`."""
         return [name for name in names if self.value.get(name) not in (None, [], {})]

@@ -19,7 +19,7 @@ def language_models(entries: Iterable[Object]) -> list[str]:
 
 
 def for_client(entry: Object, headers: Mapping[str, str]) -> Object:
-    """Anthropic's clients name their protocol's version, and get its fields too."""
+    """Adds Anthropic's fields for clients that send the `anthropic-version` header."""
     if "anthropic-version" not in headers:
         return entry
     created = entry["created"] if type(entry["created"]) is int and 0 <= entry["created"] < 2**32 else 0

@@ -146,5 +146,5 @@ class CompletionEncoder(_Chunks):
 
 CHAT = Api("/v1/chat/completions", "chat", ChatEncoder, error_body)
 COMPLETIONS = Api("/v1/completions", "completion", CompletionEncoder, error_body)
-# The protocols in which the journal keeps every answer, whichever one the client spoke.
+# The protocols in which the journal keeps every answer, whichever protocol the client spoke.
 BY_KIND = {api.kind: api for api in (CHAT, COMPLETIONS)}

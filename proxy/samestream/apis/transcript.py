@@ -10,7 +10,7 @@ def text_part(text: str) -> Object:
 
 
 def _content(parts: list[Object]) -> str | list[Object]:
-    """A string where that says the same: every server takes one."""
+    """Uses a plain string for a single text part, because every server accepts a string."""
     if len(parts) == 1 and parts[0]["type"] == "text":
         return str(parts[0]["text"])
     return parts or ""
@@ -19,7 +19,7 @@ def _content(parts: list[Object]) -> str | list[Object]:
 class Transcript:
     def __init__(self) -> None:
         self._messages: list[Object] = []
-        self._turn: dict[str, list[str]] | None = None  # the texts of the assistant's turn under way, by field
+        self._turn: dict[str, list[str]] | None = None  # the current assistant turn's texts, by field
         self._calls: list[Object] = []
         self._media: list[Object] = []
         self._after_text = False
@@ -36,7 +36,7 @@ class Transcript:
         self.finish().append({"role": role, "content": _content(parts)})
 
     def answer(self, text: str, anew: bool = False) -> None:
-        """`anew`: it is a message of its own, so it does not go on in the middle of the last one's sentence."""
+        """`anew` marks the start of a separate message, which gets a line break after preceding text."""
         parted = anew and self._after_text
         self._in_turn("content").append("\n" + text if parted else text)
         self._after_text = True
@@ -50,7 +50,7 @@ class Transcript:
         self._calls.append({"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}})
 
     def result(self, call_id: str, parts: list[Object]) -> None:
-        """A tool message takes only text, so pictures follow the turn's last result, as the user's."""
+        """A tool message takes only text, so pictures go in a user message after the turn's last result."""
         self._end_turn()
         texts = [part for part in parts if part["type"] == "text"]
         self._media += [part for part in parts if part["type"] != "text"]

@@ -1,4 +1,4 @@
-"""What `verify` measures of a deployment. A reference's measurement, as a file, is a baseline.
+"""What `verify` measures of a deployment. A baseline is a reference's measurement, saved as a file.
 
 docs/formats.md defines the file.
 """
@@ -14,7 +14,7 @@ from samestream.core.errors import ApiError, UsageError
 from samestream.core.validation import check_messages
 
 FORMAT = 1
-# A generated token, and the highest log-probabilities at its place, in falling order.
+# A generated token, and the highest log-probabilities at its position, in descending order.
 Position = tuple[str, list[float]]
 # How a server returned a tool call or reasoning. `absent` means that the model wrote none.
 Form = Literal["structure", "invalid", "text", "refused", "absent"]
@@ -26,7 +26,7 @@ class Answer(Section):
 
 
 class Sample(Section):
-    """What became of one prompt."""
+    """The result of one prompt."""
 
     name: str
     request: dict[str, Any]
@@ -35,8 +35,8 @@ class Sample(Section):
     prompt: str | None = None  # as rendered
     token_ids: list[int] | None = None
     prompt_tokens: int | None = None
-    answer: Answer | None = None  # of a candidate: its answer to the reference's own prompt, if it could be given that
-    again: Answer | None = None  # of a reference: its answer once more, in a batch
+    answer: Answer | None = None  # for a candidate: the answer to the reference's exact prompt, where possible
+    again: Answer | None = None  # for a reference: a second answer, generated in a batch
 
     @field_validator("request")
     @classmethod
@@ -67,18 +67,18 @@ class Measurement(Section):
     defaults: dict[str, str] = Field(default_factory=dict)
     parsing: dict[str, Form] = Field(default_factory=dict)
     context: Context | None = None
-    picture_tokens: int | None = None  # 0 if it takes no picture
+    picture_tokens: int | None = None  # 0 if the model accepts no pictures
 
 
 def write_baseline(path: Path, reference: Measurement) -> None:
-    """A failure leaves an earlier file whole, and a proxy that watches the file never reads half of one."""
+    """Writes atomically, so a failure keeps the old file and a watching proxy never reads a partial file."""
     draft = path.with_name(f".{path.name}.new")
     draft.write_bytes(jsonio.dumps({"baseline_format": FORMAT} | reference.model_dump(exclude_defaults=True)) + b"\n")
     draft.replace(path)
 
 
 def read_baseline(path: Path) -> Measurement:
-    advice = "make a new one with `samestream verify --save`"
+    advice = "make a new baseline with `samestream verify --save`"
     try:
         stored = jsonio.loads(path.read_bytes(), "text")
     except OSError as error:

@@ -26,7 +26,7 @@ class Section(BaseModel):
 
 
 def matches_glob(patterns: Iterable[str], text: str) -> bool:
-    """In any letter case."""
+    """Matches case-insensitively."""
     text = text.lower()
     return any(fnmatchcase(text, pattern.lower()) for pattern in patterns)
 

@@ -1,4 +1,4 @@
-"""Flags and their variables, and the journal's location. Free of heavy imports, so that `log list` starts quickly."""
+"""Flags, environment variables and the journal's location. Avoids heavy imports, so that `log list` starts quickly."""
 
 import os
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ def expand_home(path: Path) -> Path:
     try:
         return path.expanduser()
     except RuntimeError:
-        raise ValueError(f"`{path.parts[0]}` names no user's home folder; write `~/` for your own") from None
+        raise ValueError(f"`{path.parts[0]}` is not a user's home folder; write `~/` for your own") from None
 
 
 def default_journal() -> str:

@@ -1,4 +1,4 @@
-"""One configuration from flags, variables and the file, in that order of strength."""
+"""Builds the configuration from flags, environment variables and the file, in that order of precedence."""
 
 import importlib.util
 import ssl
@@ -72,7 +72,7 @@ def _check_references(setup: Setup, document: Document) -> None:
 
     config, packs = setup.config, setup.packs
     if config.mode != "live" and not config.journal.url:
-        raise document.mistake(("mode",), f"`{config.mode}` needs a journal, and that is off")
+        raise document.mistake(("mode",), f"`{config.mode}` needs the journal, which is off")
     if config.mode == "pin" and not config.journal.bodies:
         raise document.mistake(("mode",), "`pin` needs the answers, which `journal.bodies: false` does not keep")
     for name, backend in config.backends.items():

@@ -17,7 +17,7 @@ from samestream.core.request import INPUT
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the packs inside the package; a checkout has them at its root.
 BUNDLED = _PACKAGE / "rules" if (_PACKAGE / "rules").is_dir() else _PACKAGE.parent.parent / "rules"
-# The packs that all others extend, and that apply where no other does.
+# The packs that all others extend, and the defaults when no other pack applies.
 PLAIN_DIALECT, PLAIN_MODEL = "openai", "generic"
 
 
@@ -31,7 +31,7 @@ class Common(Section):
     errors: dict[Literal["context_length_exceeded", "model_not_found", "overloaded", "backend_paused"], Regex]
 
     def is_neutral(self, name: str, value: object) -> bool:
-        # `logprobs: 0` asks for something; `logprobs: false` does not.
+        # Python treats 0 and False as equal, but `logprobs: 0` requests log-probabilities and `false` does not.
         known = self.neutral.get(name, ())
         return any(value == one and isinstance(value, bool) == isinstance(one, bool) for one in known)
 
@@ -71,7 +71,7 @@ class TokenizerRoutes(Section):
 
 
 class Render(Section):
-    """How a server shows the prompt that a conversation becomes."""
+    """The route on which a server renders a conversation as a prompt."""
 
     path: str
     answer: str
@@ -82,7 +82,7 @@ class Render(Section):
 
 
 class Variant(Section):
-    """What differs for some of a server's models or routes."""
+    """Overrides for some of a server's models or routes."""
 
     when: Parameters = Field(default_factory=dict)
     kind: Literal["chat", "completion"] | None = None
@@ -91,7 +91,7 @@ class Variant(Section):
     abort: bool = True
 
     def applies(self, kind: str, entry: dict[str, Any]) -> bool:
-        """`entry` is the model's, in the server's list. Servers spell an engine's name as the user typed it."""
+        """`entry` is from the server's model list. Case is ignored, because servers echo engine names as typed."""
         listed = all(str(entry.get(name)).lower() == str(value).lower() for name, value in self.when.items())
         return listed and self.kind in (None, kind)
 
@@ -126,7 +126,7 @@ class DialectPack(Section):
     max_concurrency: Count | None = None
     abort: Abort | None = None
     forward_auth: bool = True
-    own_model: tuple[str, str] | None = None  # where a server without a model list names its one model: path, field
+    own_model: tuple[str, str] | None = None  # without a model list: the path and field that name the model
     inputs: dict[str, Texts] = Field(default_factory=dict)
     placeholders: Texts = Field(default_factory=list)
     tokenizer: TokenizerRoutes = Field(default_factory=TokenizerRoutes)
@@ -154,7 +154,7 @@ class DialectPack(Section):
 
     @functools.cached_property
     def prompt_sizes(self) -> list[int]:
-        """Those at which some parameter's default ends."""
+        """The prompt sizes, in bytes, at which the proxy stops adding some parameter's neutral value."""
         return sorted({spec.neutral_below for spec in self.parameters.values() if spec.neutral_below})
 
     def varied(self, variant: Variant) -> Self:
@@ -207,14 +207,14 @@ class Reasoning(Section):
 
 
 class Takes(Section):
-    """What a chat template accepts and shows."""
+    """What a chat template accepts and renders."""
 
     system: bool = True
     second_system: bool = True
     late_system: bool = True
     system_with_tools: bool = True
     developer: bool = True
-    more_developer: bool = True  # beside a system message, twice, or in mid-conversation
+    more_developer: bool = True  # developer messages next to a system message, twice, or in mid-conversation
     two_users: bool = True
     two_assistants: bool = True
     assistant_first: bool = True
@@ -252,7 +252,7 @@ class Packs:
     own: frozenset[str]  # the names of the user's model packs
 
     def for_model(self, name: str) -> ModelPack | None:
-        """A user's pack beats a bundled one; then the longest matching pattern wins."""
+        """A user's pack beats a bundled pack. After that, the longest matching pattern wins."""
         name = name.lower()
         matches = [
             (pack.pack in self.own, len(re.sub(r"\[.*?\]", "?", pattern).replace("*", "")), pack.pack)
@@ -269,7 +269,7 @@ def _documents(path: Path) -> list[Document]:
 
 
 def _extended(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """Mappings merge by key and lists add up, the pack's own entries first."""
+    """Mappings are merged by key. Lists are concatenated, with the extending pack's entries first."""
     result = {key: value for key, value in base.items() if key not in ("match", "detect")}
     for key, value in own.items():
         known = result.get(key)
@@ -282,7 +282,7 @@ def _extended(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
 
 
 def _resolve(documents: list[Document], key: str, known: dict[str, Document], root: str) -> dict[str, Document]:
-    """Applies `extends`. A document that takes a known name replaces that pack."""
+    """Applies `extends`. A document with the name of an existing pack replaces that pack."""
     known = dict(known)
     waiting = {str(document.data[key]): document for document in documents if key in document.data}
 

@@ -38,13 +38,13 @@ from samestream.core.request import Sampling
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 SPACES = "hf://spaces/"
 DNS = "dns+http://"
-SHADOW_RUN = "shadow-"  # before the backend's name
+SHADOW_RUN = "shadow-"  # a shadow run's name is this prefix and the backend's name
 OnLoop = Literal["flag", "stop", "error"]
 ReasoningAs = Literal["auto", "reasoning_content", "reasoning", "inline", "drop"]
 
 
 def _base_url(url: str) -> str:
-    """The server's root: people write it with `/v1` as often as without."""
+    """Reduces a URL to the server's root, because users write it both with and without `/v1`."""
     url = url.strip()
     if url.startswith("hf:"):
         if not re.fullmatch(rf"{SPACES}[\w.-]+/[\w.-]+/?", url, re.ASCII):
@@ -122,7 +122,7 @@ class AppMapping(Section):
     @classmethod
     def _one_answers(cls, calls: list[MappedCall]) -> list[MappedCall]:
         if calls and sum(call.output is not None for call in calls) != 1:
-            raise ValueError("exactly one call needs an `output`: the one that answers")
+            raise ValueError("exactly one call needs an `output`: the call that returns the answer")
         return calls
 
 
@@ -194,7 +194,7 @@ class Shadow(Section):
 
 
 class Settings(Section):
-    """What a rule sets, and what all the rules that match a request add up to."""
+    """The settings of one rule, or the merged settings of all rules that match a request."""
 
     backend: str | None = None
     model: str | None = None
@@ -239,7 +239,7 @@ class Pin(Section):
     ttl: Annotated[Seconds | None, OrOff] = None
 
     def expired(self) -> float:
-        """The time before which a pin no longer counts."""
+        """The cutoff time: pins recorded before it have expired."""
         return time.time() - self.ttl if self.ttl else 0
 
 
@@ -302,7 +302,7 @@ class Team(Section):
     @model_validator(mode="before")
     @classmethod
     def _skip_empty_keys(cls, data: Any) -> Any:
-        """The key may stand alone. `models` with all its lines commented out allows none."""
+        """Accepts a bare key in place of a mapping. An empty `models` allows no model."""
         if not isinstance(data, dict):
             return {"key": data}
         own: dict[str, Any] = {name: [] if (name, value) == ("models", None) else value for name, value in data.items()}
@@ -319,14 +319,14 @@ class Auth(Section):
     @model_validator(mode="before")
     @classmethod
     def _skip_empty_keys(cls, data: Any) -> Any:
-        """Unlike other settings, `keys` counts as present when all its lines are commented out."""
+        """Unlike other settings, an empty `keys` counts as set, so commenting out every key keeps auth on."""
         if not isinstance(data, dict):
             return data
         return {name: {"keys": {}, "open": False}.get(name) if value is None else value for name, value in data.items()}
 
     @property
     def required(self) -> bool:
-        """An empty `keys` lets no one in."""
+        """An empty `keys` rejects every client."""
         return "keys" in self.model_fields_set
 
     @field_validator("keys")
@@ -388,14 +388,14 @@ class Config(Section):
     )
 
     def shadow_only(self) -> set[str]:
-        """The backends that get copies, and that no rule or fallback names for clients' requests."""
+        """The backends that get only shadow copies, because no rule or fallback sends clients' requests to them."""
         live = [rule.backend for rule in self.rules]
         live += [own.fallback.backend for own in self.backends.values() if own.fallback]
         shadows = {rule.shadow.backend for rule in self.rules if rule.shadow}.difference(live)
         return shadows if self.backends.keys() - shadows else set()
 
     def files(self) -> list[Path]:
-        """The other files and folders that it was read from."""
+        """The other files and folders that the configuration was read from."""
         own = (value for one in self.backends.values() for value in (one.api_key, *one.headers.values()))
         keys = (key for team in self.auth.keys.values() for key in team.key)
         secrets = (secret.path for secret in (*keys, *own) if isinstance(secret, FromFile))

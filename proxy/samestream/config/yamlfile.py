@@ -1,4 +1,4 @@
-"""Reading a YAML file into a schema, with mistakes that name the file, the line and the key."""
+"""Loads a YAML file into a schema. Errors name the file, the line and the key."""
 
 import difflib
 import os
@@ -42,7 +42,7 @@ class Switch(str):
 
 
 class Substituted(str):
-    """An unquoted value that came from the environment: it may stand for a number."""
+    """An unquoted value from an environment variable, which may be parsed as a number later."""
 
 
 def plain_value(text: str) -> Any:
@@ -64,7 +64,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 class Document:
-    """A file's values, and the line on which each stands."""
+    """A file's values, with their line numbers."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path
@@ -78,7 +78,7 @@ class Document:
             self.data = data or {}
 
     def override(self, place: tuple[str, ...], value: object, origin: str) -> None:
-        """Sets a value that came from elsewhere, so that a mistake in it names `origin`."""
+        """Sets a value from a flag or a variable. An error in that value names `origin` instead of the file."""
         parent = self.data
         for key in place[:-1]:
             if not isinstance(parent.get(key), dict):
@@ -110,7 +110,7 @@ class Document:
         try:
             return yaml.compose(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         except yaml.MarkedYAMLError as error:
-            # An unclosed quote or bracket is noticed far below the line that needs mending.
+            # The parser reports an unclosed quote or bracket far below the line that opens it.
             unclosed = any(word in (error.context or "") for word in ("scanning", "flow"))
             mark = error.context_mark if unclosed and error.context_mark else error.problem_mark
             number = mark.line if mark else 0
@@ -181,7 +181,7 @@ def _syntax_hint(problem: str, lines: list[str]) -> str:
     if any(re.match(r" *\t", line) for line in lines):
         return "; indent with plain spaces, not tabs"
     if any(re.search("[\xa0\u3000]", line) for line in lines):
-        return "; replace the non-breaking or full-width space with a plain one"
+        return "; replace the non-breaking or full-width space with a plain space"
     if lines and lines[0].startswith("```"):
         return "; remove the Markdown fence"
     if "escape" in problem or "hexdecimal" in problem:
@@ -192,7 +192,7 @@ def _syntax_hint(problem: str, lines: list[str]) -> str:
 
 
 def _explain(error: ErrorDetails, schema: type[BaseModel]) -> str:
-    """Never repeats free text: the value could be a key."""
+    """Describes an error without quoting free text, because the value could be an API key."""
     kind, context = error["type"], error.get("ctx", {})
     if kind == "extra_forbidden":
         return f"unknown key; {suggestion(str(error['loc'][-1]), _keys_at(schema, error['loc'][:-1]))}"

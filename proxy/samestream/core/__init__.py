@@ -1,1 +1,1 @@
-"""The vocabulary that every other layer shares."""
+"""Types and helpers that every other layer shares."""

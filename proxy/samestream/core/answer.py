@@ -1,4 +1,4 @@
-"""Gathering a stream into one delta a choice."""
+"""Merges a stream's deltas into one delta per choice."""
 
 import hashlib
 import itertools
@@ -12,7 +12,7 @@ _INDEX, _CONTENT, _REASONING = attrgetter("index"), attrgetter("content"), attrg
 
 
 def gather(deltas: list[Delta]) -> list[Delta]:
-    """Joins repaired deltas, finishes included. They are left as they were."""
+    """Merges repaired deltas, including finishes. The input is not modified."""
     indexes = set(map(_INDEX, deltas))
     if len(indexes) == 1:
         return [_choice(indexes.pop(), deltas)]
@@ -45,7 +45,7 @@ def _call(pieces: list[Call]) -> Call:
 
 
 def answer_hash(choices: list[Delta]) -> str:
-    """Of what gathered choices say. Call ids and log-probabilities differ between equal answers, and are left out."""
+    """Hashes gathered choices, except call ids and log-probabilities, which differ between equal answers."""
     said: list[object] = []
     refusals = []
     for one in choices:

@@ -1,4 +1,4 @@
-"""The two kinds of failure: one that a client is told about, and one that the operator must mend."""
+"""The two error types: `ApiError` goes to a client, and `UsageError` goes to the operator."""
 
 import logging
 import traceback
@@ -10,7 +10,7 @@ from samestream.core.log import log
 Party = Literal["client", "backend", "proxy"]
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-# The same request would meet these failures again.
+# Retrying the same request would fail in the same way.
 _PERMANENT = (
     *("internal_error", "degenerate_output", "event_too_large", "answer_too_large"),
     *("invalid_tool_arguments", "backend_redirect", "backend_paused"),
@@ -20,7 +20,7 @@ _NEED_ANOTHER_BACKEND = ("queue_full", "quota_exceeded", "first_output_timeout",
 
 
 class Retry(Enum):
-    """Which further attempt may help. `upstream/attempts.py` decides whether it is made."""
+    """The kind of retry that may succeed. `upstream/attempts.py` decides whether to retry."""
 
     now = auto()  # on the same replica, with a new connection
     after_waking = auto()  # on the same replica, once its model has started
@@ -53,11 +53,11 @@ class ApiError(Exception):
         # 501 means that the client asked for something that the server does not offer.
         self.fault: Party = fault or ("backend" if status == 429 or (status >= 500 and status != 501) else "client")
         self.retry = retry or self.usual_retry()
-        self.partial: dict[str, Any] | None = None  # the answer as far as it came
+        self.partial: dict[str, Any] | None = None  # the part of the answer received before the failure
 
     @property
     def permanent(self) -> bool:
-        """Whether a client's own retry would be in vain."""
+        """Whether a retry by the client would also fail."""
         return (
             self.code in _PERMANENT or self.status == 501 or (self.status < 500 and self.status not in (408, 409, 429))
         )
@@ -93,7 +93,7 @@ def unavailable(message: str, code: str) -> ApiError:
 
 
 def as_api_error(error: Exception) -> ApiError:
-    """Any other exception is a bug of ours. It is logged, and ends its exchange so that no client waits."""
+    """Logs any other exception as a proxy bug and converts it to a 500, so that no client is left waiting."""
     if isinstance(error, ApiError):
         return error
     log(logging.ERROR, "internal error", exception="".join(traceback.format_exception(error)))

@@ -12,13 +12,13 @@ from samestream.core.jsonio import Object
 
 @dataclass(slots=True)
 class Call:
-    """A piece of a tool call. After repair, a call's first piece alone has `id` and `name`."""
+    """A piece of a tool call. After repair, only a call's first piece has `id` and `name`."""
 
     index: int | None = None
     id: str | None = None
     name: str | None = None
     arguments: str = ""
-    whole: bool = False  # known to be one entire call
+    whole: bool = False  # this piece is known to be a complete call
     lifted: bool = False  # the model wrote it as text
     legacy: bool = False  # it came as `function_call`
     extra: Object | None = None
@@ -33,15 +33,15 @@ class Delta:
     reasoning: str = ""
     calls: list[Call] | None = None
     logprobs: Object | None = None
-    finish: str | None = None  # the backend's own word; after repair, only in an ending
+    finish: str | None = None  # the backend's finish reason; after repair, set only in an ending
     reasoning_fields: tuple[str, ...] = ("reasoning_content",)
-    # Fields that we don't know, by where they stood.
+    # Unknown fields, by their level in the chunk.
     in_delta: Object | None = None
     in_choice: Object | None = None
     in_chunk: Object | None = None
-    suspect: bool = False  # its strings may hold halves of characters
+    suspect: bool = False  # its strings may hold partial characters (lone surrogates or incomplete UTF-8)
     at: int = 0  # milliseconds since the request arrived
-    stop: str | None = None  # beside a finish: the stop string that caused it, where that is known
+    stop: str | None = None  # the stop string that caused the finish, if known
 
     @property
     def has_output(self) -> bool:
@@ -89,10 +89,10 @@ Channel = Literal["content", "reasoning", "arguments"]
 
 @dataclass(slots=True, eq=False)
 class TokenKind:
-    """What a row of deltas has in common, if they differ only in their text."""
+    """The fields shared by consecutive deltas that differ only in their text."""
 
     channel: Channel
-    model: Delta  # one such delta, whose own text does not matter
+    model: Delta  # an example delta; its text is ignored
 
     def delta(self, text: str, at: int = 0) -> Delta:
         model = self.model
@@ -109,7 +109,7 @@ class TokenKind:
         return delta
 
     def beside_content(self, texts: list[str]) -> list[Object]:
-        """What the journal stores of these tokens beside their content and time. It builds only one delta."""
+        """Each token's journal fields other than content and time. For speed, only one delta is built."""
         stored = self.delta(texts[0])._beside_content()
         if self.channel == "content":
             return [stored] * len(texts)
@@ -119,7 +119,7 @@ class TokenKind:
         return [{**stored, "calls": [{**call, "arguments": text}]} for text in texts]
 
 
-# A delta of text alone, in the form that costs least: its kind, its text and its time.
+# The cheapest form of a text-only delta: its kind, its text and its time.
 Token = tuple[TokenKind, str, int]
 Output = list[Delta | Token]
 _KIND, _TEXT, _TIME = operator.itemgetter(0), operator.itemgetter(1), operator.itemgetter(2)
@@ -130,7 +130,7 @@ def as_deltas(output: Iterable[Delta | Token]) -> list[Delta]:
 
 
 class Deltas(Sequence[Delta]):
-    """Output as a sequence of deltas. Most are never looked at singly, so rows of tokens are handled as a whole."""
+    """Output as a sequence of deltas. Few are read individually, so runs of tokens are processed in bulk."""
 
     def __init__(self, output: Sequence[Delta | Token]) -> None:
         self._output: Sequence[Any] = output
@@ -142,7 +142,7 @@ class Deltas(Sequence[Delta]):
         return as_deltas(self._output[index]) if isinstance(index, slice) else as_deltas([self._output[index]])[0]
 
     def _rows(self) -> Iterator[tuple[TokenKind | None, list[Any]]]:
-        """Tokens of one kind, or deltas."""
+        """Groups the output into runs of deltas and runs of tokens of one kind."""
         for form, items in itertools.groupby(self._output, type):
             for kind, row in [(None, items)] if form is Delta else itertools.groupby(items, _KIND):
                 yield kind, list(row)
@@ -151,14 +151,14 @@ class Deltas(Sequence[Delta]):
         """Fewer deltas that add up to the same answer."""
         deltas = []
         for kind, row in self._rows():
-            if kind and not any((kind.model.in_choice or {}).values()):  # lists there grow with every token
+            if kind and not any((kind.model.in_choice or {}).values()):  # lists in `in_choice` grow with every token
                 deltas.append(kind.delta("".join(map(_TEXT, row))))
             else:
                 deltas += as_deltas(row)
         return deltas
 
     def columns(self) -> tuple[list[str], list[int], list[Object]]:
-        """Of each delta: the content, the time, and the rest of `to_json`."""
+        """Three parallel lists: each delta's content, its time, and its other `to_json` fields."""
         texts: list[str] = []
         times: list[int] = []
         rests: list[Object] = []
@@ -184,10 +184,14 @@ class Ending:
     error: ApiError | None = None
 
 
-def merged(earlier: Object | None, later: Object | None, adding: tuple[type, ...] = ()) -> Object | None:
-    """Later values win, except that a null never does and values of the `adding` types add up.
+def usage_of(prompt: int, completion: int) -> Object:
+    return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
 
-    It changes `earlier` but never `later`, so folding many deltas into `None` takes linear time.
+
+def merged(earlier: Object | None, later: Object | None, adding: tuple[type, ...] = ()) -> Object | None:
+    """Merges recursively. Later values win unless they are null, and values of the `adding` types are concatenated.
+
+    This modifies `earlier` but never `later`, so folding many deltas into `None` takes linear time.
     """
     if not later:
         return earlier
@@ -206,7 +210,7 @@ def merged(earlier: Object | None, later: Object | None, adding: tuple[type, ...
 
 
 def absorb_unknown(into: Delta, later: Delta) -> None:
-    """Adds a later delta's unknown fields: text and lists in a delta grow, as do lists in a choice."""
+    """Merges unknown fields, concatenating strings and lists in `in_delta`, and lists in `in_choice`."""
     into.in_delta = merged(into.in_delta, later.in_delta, (str, list))
     into.in_choice = merged(into.in_choice, later.in_choice, (list,))
     into.in_chunk = merged(into.in_chunk, later.in_chunk)

@@ -59,12 +59,12 @@ def _refuse(word: str) -> NoReturn:
     raise ValueError(f"{word} is not a finite number")
 
 
-# For the JSON that models write: the value at a position of a text, and where it ends. Integers keep every digit.
+# Parses model-written JSON at an offset, and returns the value and its end. Integers keep every digit.
 value_at = json.JSONDecoder(parse_constant=_refuse).raw_decode
 
 
 def arguments_value(text: str) -> Any:
-    """The value of a tool call's arguments, or None unless they are strict JSON."""
+    """The value of a tool call's arguments, or None if they are not strict JSON."""
     try:
         loads(text.encode(), "nothing")
         return value_at(text.lstrip())[0]
@@ -109,7 +109,7 @@ def nests_deeper(value: object, limit: int, source: bytes) -> bool:
 
 
 def listed(value: object, kind: type = object) -> list[Any]:
-    """The items of this kind, for a value that ought to be a list of them."""
+    """The items of `value` that have this type. Empty if `value` is not a list."""
     return [item for item in value if isinstance(item, kind)] if isinstance(value, list) else []
 
 
@@ -131,7 +131,7 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def canonical(text: str) -> str:
-    """One spelling for equal JSON texts. Unlike parsed values, it tells 1 from true and keeps every digit."""
+    """Normalizes JSON text for comparison. Unlike parsing, this tells 1 from true and keeps every digit."""
     try:
         return json.dumps(
             json.loads(text, parse_float=lambda digits: [float(digits), digits.rstrip("0")]), sort_keys=True
@@ -141,7 +141,7 @@ def canonical(text: str) -> str:
 
 
 def whole_value(text: str) -> Any:
-    """As `value_at`, for a value that is all of the text."""
+    """Like `value_at`, but the value must span the whole text."""
     value, end = value_at(text := text.strip(), 0)
     if end < len(text):
         raise ValueError("text after the value")

@@ -9,7 +9,7 @@ from samestream.core.jsonio import dumps
 from samestream.core.text import one_line
 
 _logger = logging.getLogger("samestream")
-_logger.addHandler(logging.NullHandler())  # there is no log until a command asks for one
+_logger.addHandler(logging.NullHandler())  # logging is off until a command enables it
 
 
 def log(level: int, message: str, **fields: Any) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from samestream.core.jsonio import Object
 
-# Pillow knows many more, some of them through other programs.
+# Pillow supports many more formats, but it runs external programs for some of them.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 _ADDRESSES = ("http://", "https://", "file://")
 
@@ -23,7 +23,7 @@ def with_url(part: Object, url: str) -> Object:
 
 
 def inline_bytes(url: str) -> bytes | None:
-    """None unless it is a data URL. Raises ValueError if that is not base64."""
+    """Decodes a data URL, or returns None for any other URL. Raises ValueError for invalid base64."""
     if url[:5].lower() != "data:":
         return None
     text = "".join(url.partition(",")[2].split()).rstrip("=")

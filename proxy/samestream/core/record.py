@@ -22,7 +22,7 @@ _id_prefixes = (prefix for _ in itertools.count() for prefix in [secrets.token_h
 
 
 def new_id() -> str:
-    """24 hex digits. A run of 64 ids shares its first three, so that a commit changes one page of their index."""
+    """24 hex digits. Each batch of 64 ids shares its first three digits, so a commit writes one index page."""
     return next(_id_prefixes) + secrets.token_hex(11)[1:]
 
 
@@ -34,9 +34,9 @@ class Raw:
     content_type: str = ""
     pieces: list[bytes] = field(default_factory=list)
     times: list[int] = field(default_factory=list)  # milliseconds since the request arrived
-    complete: bool = False  # as far as HTTP could tell
-    starts: list[int] = field(default_factory=list)  # if there were several requests: where each later answer begins
-    # For each answer that resumes the one before: where it begins, and the characters and tokens that it was given.
+    complete: bool = False  # according to the HTTP framing
+    starts: list[int] = field(default_factory=list)  # with several requests: each later answer's first piece
+    # For each resumed attempt: its first piece, and how many characters and tokens of the answer its prompt held.
     resumes: list[list[int]] = field(default_factory=list)
 
     @classmethod
@@ -50,7 +50,7 @@ class Raw:
         return replace(raws[-1], pieces=pieces, times=times, starts=starts, resumes=resumes)
 
     def split(self) -> list["Raw"]:
-        """The answer to each request. One that resumes another has that in `resumes`."""
+        """One `Raw` per backend request. A resumed attempt keeps its entry in `resumes`."""
         spans = [slice(*span) for span in itertools.pairwise([0, *self.starts, len(self.pieces)])]
         whole = [Raw(200, self.content_type, self.pieces[span], self.times[span], True) for span in spans]
         given = {at: rest for at, *rest in self.resumes}
@@ -89,38 +89,38 @@ class Record:
     started: float = 0  # seconds since 1970
     path: str = "/v1/chat/completions"
     fingerprint: str = ""
-    unmasked: str = ""  # the fingerprint before `ignore`, where that applied
+    unmasked: str = ""  # the fingerprint without masking, if an `ignore` rule applied
     outcome: Outcome = "ok"
     status: int = 200
     source: Literal["live", "journal"] = "live"
     recording: str = ""  # the exchange whose answer was repeated
     replay_of: str = ""
     pinned: bool = False
-    caller: str = ""  # a keyed hash of the credential, where it decides who may have the answer
-    key_name: str = ""  # which of `auth.keys` called
+    caller: str = ""  # a keyed hash of the credential; set when access to the answer depends on the caller
+    key_name: str = ""  # the name of the caller's key in `auth.keys`
     request_id: str = ""
-    address: str = ""  # the proxy's, as the client called it
+    address: str = ""  # the proxy's address, as the client wrote it
     run: str = ""
     model: str = ""
     backend: str = ""
     fallback_from: str = ""
     retries: int = 0
-    attempts: list[Object] = field(default_factory=list)  # of a resumed answer
+    attempts: list[Object] = field(default_factory=list)  # set if the answer was resumed
     revision: str = ""
     dialect: str = ""
     sampling: str = ""
     rules: list[int] = field(default_factory=list)
-    ruled: Object = field(default_factory=dict)  # the model and parameters that rules set; null where they dropped one
+    ruled: Object = field(default_factory=dict)  # the model and parameters set by rules; null means dropped
     text_rules: Object = field(default_factory=dict)
     injected: Object = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
     truncated: Object | None = None
     fitted: list[str] = field(default_factory=list)
-    template: Object | None = None  # what was known of the chat template; absent before there was fitting
+    template: Object | None = None  # what was known of the chat template; absent in records older than fitting
     repairs: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
     advice: str = ""
-    answer_hash: str = ""  # of the backend and its revision, a colon, and of the answer
+    answer_hash: str = ""  # "<hash of the backend and its revision>:<hash of the answer>"
     drifted_from: str = ""
     usage: Object | None = None
     timings: dict[str, float] = field(default_factory=dict)  # seconds
@@ -128,7 +128,7 @@ class Record:
     preview: str = ""
     # The bodies: absent under `journal.bodies: false`, and not loaded for a list.
     request: Any = None
-    resolved: Any = None  # the request as a chat or a completion that refers to nothing, unless it was one
+    resolved: Any = None  # the request as a self-contained chat or completion; None if it equals `request`
     sent: Any = None
     raw: Raw | None = None
     deltas: Sequence[Delta] | None = None
@@ -140,7 +140,7 @@ class Record:
 
     @property
     def asked(self) -> Any:
-        """The request in the one form that comparisons and replays know."""
+        """The request as a chat or a completion, which is the form that comparisons and replays use."""
         return self.resolved or self.request
 
     @property
@@ -151,7 +151,7 @@ class Record:
         return hashlib.sha256(dumps([fingerprint, self.backend, self.revision, self.caller])).hexdigest()[:32]
 
     def failure(self) -> ApiError:
-        """What a client gets when this exchange is repeated and has no answer."""
+        """The error that a client gets when this exchange is replayed but has no answer."""
         return ApiError.from_json(self.error or {"status": 502, "message": f"the recording {self.id} has no answer"})
 
     def without_bodies(self) -> Self:
@@ -161,7 +161,7 @@ class Record:
         return dict(zip(_SUMMARY, _summary_values(self), strict=True))
 
     def short_summary(self) -> Object:
-        """Without empty values."""
+        """The summary without its empty values."""
         values = _summary_values(self)
         return dict(zip(itertools.compress(_SUMMARY, values), filter(None, values), strict=True))
 

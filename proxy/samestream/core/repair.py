@@ -1,4 +1,4 @@
-"""The stable names of repairs, flags and fitting rules, as the docs, the journal and the metrics have them."""
+"""The stable names of repairs, flags and fitting rules, as used in the docs, the journal and the metrics."""
 
 from enum import StrEnum, auto
 

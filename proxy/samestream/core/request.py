@@ -9,7 +9,7 @@ from samestream.core.jsonio import Object, dumps
 Kind = Literal["chat", "completion"]
 Sampling = Literal["deterministic", "varied", "untouched"]
 INPUT = {"chat": "messages", "completion": "prompt"}
-# Carries another protocol's wish for thinking until fitting knows the template's switch. No backend gets it.
+# Holds a translated request's thinking setting until fitting maps it to the template's switch. It is never sent.
 THINKING = "samestream_thinking"
 
 
@@ -21,19 +21,19 @@ class Request:
     params: Object
     stream: bool = False
     include_usage: bool = False
-    # The client's own name for a parameter, where that is not the canonical one.
+    # The client's name for each parameter that it sent under an alias.
     spelling: dict[str, str] = field(default_factory=dict)
     sampling: Sampling = "untouched"
-    # Parameters that a rule set, and those that the proxy assumed; a dialect may leave out the latter.
+    # Parameters that a rule set, and those that the proxy assumed; a dialect may omit assumed parameters.
     ruled: frozenset[str] = frozenset()
     assumed: frozenset[str] = frozenset()
-    dropped: frozenset[str] = frozenset()  # by a rule: no default takes their place
+    dropped: frozenset[str] = frozenset()  # parameters that a rule dropped; they get no default
     reports_stop: bool = False  # the answer has to name the stop string that ended it
-    # What was worked out from all but the input. Requests that differ in nothing else share it.
+    # Cached results that do not depend on the input. Requests that differ only in their input share this cache.
     memo: dict[Hashable, Any] = field(default_factory=dict)
 
     def with_input(self, value: object) -> "Request":
-        """Spelled out, since `dataclasses.replace` takes ten times as long."""
+        """Lists every field, because `dataclasses.replace` takes ten times as long."""
         params = self.params | {INPUT[self.kind]: value}
         return Request(
             *(self.kind, self.model, params, self.stream, self.include_usage, self.spelling, self.sampling),
@@ -41,11 +41,11 @@ class Request:
         )
 
     def without(self, name: str) -> "Request":
-        """A copy that lacks this parameter. Its `params` and its `memo` are its own."""
+        """A copy without this parameter. The copy shares neither `params` nor `memo`."""
         return replace(self, params={key: value for key, value in self.params.items() if key != name}, memo={})
 
     def prompt_bytes(self) -> int:
-        """Of the input and the tools, as JSON."""
+        """The size of the input and the tools, as JSON."""
         return len(dumps([self.params[INPUT[self.kind]], self.params.get("tools")]))
 
     @property

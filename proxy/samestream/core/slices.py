@@ -1,6 +1,6 @@
 """Reads and writes megabytes of JSON a slice at a time.
 
-One call of the JSON library holds the interpreter until it returns, even on another thread, and every stream waits.
+A call to the JSON library holds the GIL until it returns, so a long call stalls every stream, even from a thread.
 """
 
 import codecs
@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 Value = TypeVar("Value")
 
-HUGE = 1 << 20  # bytes of JSON from which it is sliced
+HUGE = 1 << 20  # JSON of at least this many bytes is sliced
 SLICE = 1 << 17
 _BATCH = 32  # items of a list that are written in one call
 
-# Whether the values that the current work writes may be huge. Unlike bytes, a value does not tell its size.
+# Whether the current work should write JSON in slices. A value's size is unknown until it has been serialized.
 wanted = contextvars.ContextVar("slices", default=False)
 
 
@@ -28,7 +28,7 @@ def run_in_slices(size: int, work: Callable[[], Value]) -> Value:
 
 
 class LongText:
-    """A string for `write`, which is never in one piece in memory."""
+    """A string for `write`, decoded in pieces to avoid building one huge `str`."""
 
     def __init__(self, data: bytes) -> None:
         pieces = (data[at : at + SLICE] for at in range(0, len(data), SLICE))
@@ -46,7 +46,7 @@ def write(value: Any, dumps: Callable[[Any], bytes]) -> Iterator[bytes]:
             yield from write(item, dumps)
         yield b"}"
     elif isinstance(value, list) and value:
-        long = len(value) > 4 * _BATCH  # then its items are taken to be small
+        long = len(value) > 4 * _BATCH  # the items of a long list are assumed to be small
         for at in range(0, len(value), _BATCH if long else 1):
             yield b"," if at else b"["
             yield from [dumps(value[at : at + _BATCH])[1:-1]] if long else write(value[at], dumps)
@@ -71,7 +71,7 @@ def _whole_items(depth: int) -> re.Pattern[bytes]:
 
 
 _ITEMS = _whole_items(8)
-# Characters of a string. It does not end inside an escape, or between the two escapes of a surrogate pair.
+# Matches a string's characters. A match never ends inside an escape, or between the two escapes of a surrogate pair.
 _CHARACTERS = re.compile(
     rb'(?:[^"\\]++|\\[^u]|\\u(?![dD][89abAB])....|\\u....(?:\\u[dD][c-fC-F]..|(?=[^\\]|\\[^u]|.{6})))*+', re.DOTALL
 )
@@ -96,7 +96,7 @@ class SliceReader:
         return value
 
     def _next(self) -> bytes:
-        """A punctuation mark, or a whole number or constant."""
+        """The next token: a punctuation mark, a number or a constant."""
         found = _NEXT.match(self._data, self._at)
         assert found
         self._at = found.end()
@@ -111,7 +111,7 @@ class SliceReader:
         if start == b'"':
             return self._string()
         if start not in (b"[", b"{"):
-            return self._loads(b" " + start)  # with the space, no byte order mark can pass for the start
+            return self._loads(b" " + start)  # the space prevents a byte order mark from being accepted here
         end, is_list = (b"]", True) if start == b"[" else (b"}", False)
         items: Any = [] if is_list else {}
         while True:

@@ -13,7 +13,7 @@ Arguments = TypeVarTuple("Arguments")
 
 LARGE = 1 << 18  # bytes; work on more than this could hold up other clients' streams
 _RESTART_SECONDS = 1
-# Few, because each busy thread competes with the event loop for the interpreter.
+# Few, because each busy thread competes with the event loop for the GIL.
 _threads = ThreadPoolExecutor(2, "large")
 
 
@@ -46,7 +46,7 @@ class Tasks:
         self._running.discard(task)
         self._endless.discard(task)
         if not task.cancelled() and isinstance(error := task.exception(), Exception):
-            as_api_error(error)  # which logs a bug, but not a backend's failure
+            as_api_error(error)  # logs the exception, unless it is an ApiError
 
     async def stop(self, grace: float = 0) -> None:
         """Tasks that end by themselves get `grace` seconds to do so."""
@@ -58,7 +58,7 @@ class Tasks:
 
 
 async def uninterrupted(future: asyncio.Future[Any]) -> None:
-    """Waits until it is done. A cancellation meanwhile takes effect at the caller's next wait."""
+    """Waits for the future even if cancelled. The cancellation takes effect at the caller's next `await`."""
     task, cancelled = asyncio.current_task(), False
     assert task
     while not future.done():
@@ -72,7 +72,7 @@ async def uninterrupted(future: asyncio.Future[Any]) -> None:
 
 
 async def offload(size: int, work: Callable[[*Arguments], Value], *arguments: *Arguments) -> Value:
-    """Does work on about `size` bytes: at once if that is little, else on a thread, so that other streams go on."""
+    """Runs `work` on about `size` bytes. Large work runs on a thread, so that it does not block other streams."""
     if size < LARGE:
         return work(*arguments)
     future = asyncio.wrap_future(_threads.submit(run_in_slices, size, lambda: work(*arguments)))

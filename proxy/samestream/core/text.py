@@ -1,4 +1,4 @@
-"""Showing text that users and models wrote without letting it act on a terminal or a log."""
+"""Escapes text from users and models, so that it cannot control a terminal or forge a log line."""
 
 import re
 from collections.abc import Callable
@@ -31,13 +31,13 @@ def excerpt(data: bytes) -> str:
 
 
 def json_text(value: Any, indent: bool = False) -> str:
-    """JSON in which no character can act on a terminal."""
+    """JSON with all control characters escaped, so that it is safe to print."""
     data = jsonio.dumps(value)
     text = (orjson.dumps(jsonio.loads(data), option=orjson.OPT_INDENT_2) if indent else data).decode()
     return printable(text, lambda character: f"\\u{ord(character):04x}")
 
 
 def shortened_json(value: object) -> str:
-    """Indented, and without the bulk of inline pictures."""
+    """Indented JSON, with long base64 data abbreviated."""
     text = json_text(value, indent=True)
     return _INLINE_DATA.sub(lambda found: f"{found[1]}… ({len(found[0]):,} characters)", text)

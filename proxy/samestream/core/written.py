@@ -16,7 +16,7 @@ _FREE_FORM = ("metadata", "input", "arguments")  # objects whose keys the user c
 
 
 def written_in(value: Any, free_form: bool = False) -> Iterator[str]:
-    """It leaves out the protocol's own words and inline files, and decodes the escapes of JSON in a string."""
+    """Skips protocol fields and inline files, and decodes JSON's Unicode escapes inside strings."""
     if isinstance(value, dict):
         for name, item in value.items():
             if free_form or name not in _PROTOCOL or (name == "data" and not isinstance(item, str)):

@@ -34,15 +34,15 @@ class Expected:
 
 
 class Decoder(ABC):
-    """Bytes in, unrepaired deltas out. Once `ended`, it needs no more."""
+    """Bytes in, unrepaired deltas out. Once `ended` is set, no more bytes are needed."""
 
     plain_chunks = False  # whether an event's text is simply the next piece of the answer
 
     def __init__(self, expected: Expected, common: Common, repairs: set[Repair], max_event: int) -> None:
-        self.done = False  # the backend said that it had no more
+        self.done = False  # the backend signalled the end of the answer
         self.ended = False
         self.failure: ApiError | None = None
-        self.reported_failure = False  # so the backend has stopped by itself
+        self.reported_failure = False  # the backend sent an error, so it has stopped generating
         self.usage: Object | None = None
         self.spare: Object | None = None  # unknown fields of chunks that had no choice
         self.repeatable = False  # the last read was one event that gave one delta and changed nothing else
@@ -52,11 +52,11 @@ class Decoder(ABC):
         self._max_event = max_event
         self._status = 200
         self._json_lines = False
-        self._streamed: bool | None = None  # told by the first bytes; content types are often wrong
+        self._streamed: bool | None = None  # detected from the first bytes, as content types are often wrong
         self._body: list[bytes] = []
         self._size = 0
         self._seen: set[int] = set()  # the choices that have begun
-        self._needs_finish = False  # a whole answer is not complete just because it is whole JSON
+        self._needs_finish = False  # valid JSON alone does not prove that a non-streaming answer is complete
         self._prepare()
 
     def _begin_stream(self) -> None:
@@ -76,7 +76,7 @@ class Decoder(ABC):
             self._streamed = False
 
     def split(self, data: bytes) -> list[bytes]:
-        """Cuts a read after each event, so that the short cut for tokens also serves when several come at once."""
+        """Splits a read into events, so that the token short cut also works when several events arrive together."""
         return _EVENT.findall(data) if self._streamed and self.plain_chunks else [data]
 
     def feed(self, data: bytes) -> list[Delta]:
@@ -152,7 +152,7 @@ class Decoder(ABC):
         except ApiError as error:
             self.failure = error
         except ValueError:
-            if body.startswith(b"{") and b"}\n" in body.replace(b"\r", b""):  # JSON lines under another name
+            if body.startswith(b"{") and b"}\n" in body.replace(b"\r", b""):  # JSON lines, mislabelled
                 self._begin_stream()
                 return self._read(body + b"\n\n")
             if not lost:
@@ -169,7 +169,7 @@ class Decoder(ABC):
         self._count({"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": total})
 
     def _count(self, usage: Object) -> None:
-        """Counts come from the backend or not at all."""
+        """Validates and stores the backend's usage. The proxy never estimates token counts."""
         if set(map(type, usage.values())) != {int} or min(usage.values()) < 0:
             usage = _counts(usage)
         prompt, completion = usage.get("prompt_tokens"), usage.get("completion_tokens")

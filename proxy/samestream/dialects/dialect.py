@@ -34,8 +34,8 @@ class Outgoing:
     abort: tuple[str, Object] | None = None  # what to POST where, to cancel it
     method: str = "POST"
     other_path: str | None = None  # to try if `path` does not exist
-    before: Script[None] | None = None  # requests that come first; they may complete this one
-    after: Script[None] | None = None  # and those that follow, however it ended
+    before: Script[None] | None = None  # requests that come first; they may fill in this request's fields
+    after: Script[None] | None = None  # requests that follow, whatever the outcome
 
 
 class Handling(NamedTuple):
@@ -53,7 +53,7 @@ def only_prompt(request: Request, server: str) -> str:
 
 
 class Dialect:
-    """OpenAI's protocol. The others start from its request, and reshape it."""
+    """OpenAI's protocol. Other protocols subclass this and reshape its request."""
 
     decoder_type: type[Decoder] = OpenAIDecoder
 
@@ -68,7 +68,7 @@ class Dialect:
         return self.decoder_type(expected, self.common, repairs, max_event)
 
     def survey(self, mapping: AppMapping) -> "Script[Dialect] | None":
-        """For a server whose inputs are its own: asks for them, and returns the dialect that fits."""
+        """Queries a server that defines its own inputs, such as Gradio, and returns a dialect for those inputs."""
         return None
 
     def overview(self) -> str:
@@ -76,14 +76,14 @@ class Dialect:
         return ""
 
     def _in_own_protocol(self, outgoing: Outgoing, request: Request) -> None:
-        """Reshapes a request whose parameters have their names already. Other requests share the body's values."""
+        """Reshapes a request after parameter renaming. The body's values are shared, so do not mutate them."""
 
     def variant(self, kind: str, entry: Object | None) -> "Dialect":
-        """`entry` is the model's in the backend's list, if it has one."""
+        """`entry` is the model's entry in the backend's model list, if there is one."""
         return next((dialect for variant, dialect in self._variants if variant.applies(kind, entry or {})), self)
 
     def render_body(self, model: str, params: Object) -> Object:
-        """A conversation, for the route that shows its prompt."""
+        """The request body for the route that renders a conversation as a prompt."""
         body = {"model": model} | params | {"messages": self.shape_messages(params["messages"])}
         if self.pack.render and self.pack.render.effort_in_kwargs and (effort := params.get("reasoning_effort")):
             derived = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
@@ -133,9 +133,9 @@ class Dialect:
             else:
                 del body["response_format"]
 
-        # The backend would apply stops to the reasoning, or not tell which one it met.
+        # The backend would apply stops to the reasoning, or would not report which stop string matched.
         own_stops = handling.thinks or (request.reports_stop and not pack.names_stop)
-        # A stream can be cut short; a whole answer has to be waited for.
+        # The proxy can end a stream early, but it must wait for all of a non-streaming answer.
         stream = request.stream or (request.kind == "chat" and (handling.cuts_loops or (own_stops and "stop" in body)))
         stream &= pack.streams_logprobs_with_tools or not (body.get("tools") and body.get("logprobs"))
         body.pop("stop", None)

@@ -1,4 +1,4 @@
-"""A backend's error, in any of its shapes, as one ApiError."""
+"""Converts the many shapes of backend errors to an ApiError."""
 
 import contextlib
 from typing import Any

@@ -1,4 +1,4 @@
-"""Ollama's own API, the only one of its two that can switch off the Modelfile's penalty."""
+"""Ollama's native API. Its OpenAI-compatible API cannot switch off the Modelfile's penalty."""
 
 from typing import Any
 
@@ -45,7 +45,7 @@ class Ollama(Dialect):
 
     def _in_own_protocol(self, outgoing: Outgoing, request: Request) -> None:
         body = outgoing.body
-        body["stream"] = outgoing.expected.stream  # which it takes as true when absent
+        body["stream"] = outgoing.expected.stream  # Ollama streams by default
         if "stop" in body:
             body["options"] = body.get("options", {}) | {"stop": body.pop("stop")}
         if request.constrained:
@@ -58,7 +58,7 @@ class Ollama(Dialect):
             names: dict[str, str] = {}
             outgoing.path, body["messages"] = "/api/chat", [_message(one, names) for one in body["messages"]]
             return
-        # `raw`, or it would wrap the prompt in the chat template. Filling in the middle needs the template.
+        # Without `raw`, Ollama wraps the prompt in the chat template. Fill-in-the-middle needs the template.
         outgoing.path, body["prompt"], body["raw"] = (
             "/api/generate",
             only_prompt(request, self.name),

@@ -16,7 +16,7 @@ _NO_FINISH = ("null", "none", "None")
 class OpenAIDecoder(Decoder):
     plain_chunks = True
     _envelope: tuple[Any, ...] | None = None
-    _spoke: frozenset[int] = frozenset()  # the choices whose deltas have said something
+    _spoke: frozenset[int] = frozenset()  # the choices that have had a non-empty delta
 
     def _event(self, value: Any, suspect: bool, deltas: list[Delta]) -> None:
         if type(value) is not dict:
@@ -91,7 +91,7 @@ class OpenAIDecoder(Decoder):
             self._seen.add(index)
         if part is not None and not self._streamed and not delta.finish:
             self._needs_finish = True  # one chunk of a stream that broke off, not a whole answer
-        # Beside deltas that said something, a `message` only sums them up.
+        # If a choice has had non-empty deltas, a `message` only repeats them.
         if type(part) is dict and index not in self._spoke and any(part[key] for key in part if key != "role"):
             self._spoke |= {index}
         whole = message is not None and index not in self._spoke
@@ -119,11 +119,11 @@ class OpenAIDecoder(Decoder):
         return delta
 
     def _index(self, index: Any, position: int, count: int) -> int:
-        # With one choice asked for, another index is a fault: old TGI counts tokens there.
+        # If one choice was requested, any other index is wrong. Old TGI puts a token counter there.
         if type(index) is not int or index < 0 or (self._expected.choices == 1 and count == 1):
             self._repairs.add(Repair.fix_choice_index)
             return int(index) if self._expected.choices > 1 and index in map(str, range(128)) else position
-        if not self._streamed and index in self._seen:  # each choice of a whole answer is one of its own
+        if not self._streamed and index in self._seen:  # a non-streaming answer never repeats a choice
             self._repairs.add(Repair.fix_choice_index)
             return max(self._seen) + 1
         if index >= self._expected.choices + _MOST_CHOICES:
@@ -150,7 +150,7 @@ class OpenAIDecoder(Decoder):
             if legacy or type(calls) is not list:
                 self._repairs.add(Repair.fix_call_shape)
             delta.calls = [self._call(call, whole) for call in (calls if type(calls) is list else [calls]) if call]
-            if sum(bool(call.name) for call in delta.calls) > 1:  # side by side, even equal calls are two
+            if sum(bool(call.name) for call in delta.calls) > 1:  # equal calls in the same chunk are distinct calls
                 for call in delta.calls:
                     call.whole |= bool(call.name) and _is_object(call.arguments)
         elif legacy:

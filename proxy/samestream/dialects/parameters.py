@@ -1,4 +1,4 @@
-"""Spells a request's parameters the way one server accepts them, as its pack says."""
+"""Renames and converts a request's parameters for one server, according to its pack."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,11 +15,11 @@ _UNLISTED = Parameter()
 @dataclass(slots=True)
 class Spelled:
     body: Object = field(default_factory=dict)
-    injected: Object = field(default_factory=dict)  # what the client did not send, under the names it was sent by
+    injected: Object = field(default_factory=dict)  # values that the proxy added, under the backend's names
     ignored: list[str] = field(default_factory=list)
 
     def put(self, name: str, value: Any, injected: bool) -> bool:
-        """Sets a field, or one inside another (`outer.inner`), unless it has a value already."""
+        """Sets a field, which may be nested (`outer.inner`), unless it already has a value."""
         outer, _, key = name.rpartition(".")
         target = self.body.setdefault(outer, {}) if outer else self.body
         if key in target:
@@ -33,7 +33,7 @@ class Spelled:
 def spell(request: Request, pack: DialectPack, common: Common, prompt_size: int) -> Spelled:
     spelled = Spelled()
     params = dict(request.params)
-    settled = set(request.dropped)  # those that get no default
+    settled = set(request.dropped)  # parameters that get no default
     for name in pack.nests:
         if name in params:
             spelled.body[name] = own = _nested_settings(name, params.pop(name))
@@ -47,7 +47,7 @@ def spell(request: Request, pack: DialectPack, common: Common, prompt_size: int)
         if (assumed and (spec is _UNLISTED or name in settled)) or (spec.omit_when_greedy and request.greedy):
             continue
         if is_neutral and spec.neutral is not None:
-            neutral.append(name)  # two parameters may share a field, and a real value beats a neutral one
+            neutral.append(name)  # two parameters may share a field, and a real value beats a neutral value
             continue
         added = assumed or name in request.ruled
         if spec is _UNLISTED:

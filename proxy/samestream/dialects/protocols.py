@@ -10,6 +10,6 @@ _PROTOCOLS: dict[str, type[Dialect]] = {"openai": Dialect, "gradio": Gradio, "ol
 
 
 def dialect_named(name: str, packs: Packs) -> Dialect:
-    """Any name that no pack has, `auto` among them, gives the plain OpenAI dialect."""
+    """An unknown name, including `auto`, gives the plain OpenAI dialect."""
     pack = packs.dialects.get(name, packs.dialects[PLAIN_DIALECT])
     return _PROTOCOLS[pack.protocol](pack, packs.common)

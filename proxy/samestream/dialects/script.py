@@ -17,10 +17,10 @@ class Step:
     path: str
     body: bytes = b""
     content_type: str = "application/json"
-    starts_work: bool = False  # its answer is needed to cancel that work, so it is awaited even if the client leaves
+    starts_work: bool = False  # the response is needed to cancel the job, so await it even if the client leaves
 
 
-# Yields a request, and is sent the body of its answer. A failure is thrown into it as an ApiError.
+# A script yields a request and receives the response body. A failure is thrown into the script as an ApiError.
 Script = Generator[Step, bytes, Result]
 
 

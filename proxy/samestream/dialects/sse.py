@@ -10,13 +10,13 @@ from samestream.core.repair import Repair
 from samestream.core.text import excerpt
 
 DONE = object()
-_DEEPEST = 200  # which leaves room for a record around it, within what orjson writes
+_DEEPEST = 200  # leaves room to nest the value in a record without exceeding orjson's depth limit
 # A field of any name, with or without a value. Other lines are JSON, or a sentence that reports an error.
 _FIELD = re.compile(rb'([^\s:"{}\[\]<]*+)(?::[ ]?(.*))?', re.DOTALL)
 # Unknown fields are ignored, except for these. Old llama.cpp sends `error:`, and a crash may print `RuntimeError:`.
 _FAILURE_FIELD = re.compile(rb"(?i:error|fatal|panic|exception)|[\w.]+(?:Error|Exception)")
 
-# An event's name, its value, and whether its strings may hold halves of characters.
+# An event's name, its value, and whether its strings may hold partial characters.
 Event = tuple[bytes, Any, bool]
 
 
@@ -32,7 +32,7 @@ def parse(data: bytes, repairs: set[Repair]) -> tuple[Any, bool]:
 
 
 class EventReader:
-    """A data line that is whole JSON is an event at once: some servers leave out the blank line after it."""
+    """Emits an event as soon as a data line is complete JSON, because some servers omit the blank line after it."""
 
     def __init__(self, repairs: set[Repair], max_event: int) -> None:
         self._repairs = repairs
@@ -49,7 +49,7 @@ class EventReader:
         return not (self._partial or self._lines or self._name or self._after_cr)
 
     def feed(self, data: bytes, events: list[Event]) -> None:
-        """Appends to `events`, so that those before a faulty one are kept."""
+        """Appends to `events`, so that earlier events are kept if a later event raises."""
         if self._after_cr or b"\r" in data:
             self._repairs.add(Repair.fix_framing)
             skip, self._after_cr = self._after_cr and data.startswith(b"\n"), data.endswith(b"\r")
@@ -117,6 +117,6 @@ class EventReader:
                 events.append((self._name, data.decode(errors="replace"), False))
             elif self._name not in (b"error", b"ping") and not self._whole(data, events):
                 raise bad_answer(f"the backend sent an event that is not JSON: {excerpt(data)}")
-        elif self._name == b"error":  # named only after its data, or with none
+        elif self._name == b"error":  # the `event: error` line came after the data, or there was no data
             events.append((self._name, None if self._last is DONE else self._last, False))
         self._name, self._lines, self._size = b"", [], 0

@@ -75,7 +75,7 @@ def _render(chat: Object, outgoing: Outgoing) -> Script[None]:
     text = rendered.get("templated_text") if isinstance(rendered, dict) else None
     if not isinstance(text, str):
         raise bad_answer("the answer of /chat_tokenize has no templated_text")
-    # /generate adds the token that starts a text, which most templates have written already.
+    # /generate prepends the BOS token, which most templates have already written.
     first = (rendered.get("tokenize_response") or [{}])[0]
     if first.get("text") and text.startswith(first["text"]):
         with contextlib.suppress(ApiError, KeyError, TypeError):

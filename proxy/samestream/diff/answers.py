@@ -2,7 +2,7 @@
 
 import itertools
 import typing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from samestream.core.jsonio import Object, canonical, listed
@@ -23,7 +23,7 @@ class Token:
     text: str
     logprob: float | None
     rivals: dict[str, float]
-    top: list[float]  # the rivals' values in falling order, even of those that are spelled alike
+    top: list[float]  # the alternatives' values in descending order, including tokens with equal text
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def _tokens(logprobs: Object) -> list[Token]:
 
 @dataclass(frozen=True)
 class Fork:
-    """The two tokens at which answers part, and how far apart their log-probabilities were."""
+    """The two tokens at which the answers diverge, and how far apart their log-probabilities were."""
 
     a: str
     b: str
@@ -113,7 +113,7 @@ class Parting:
 
 
 def compare_answers(a: Record, b: Record) -> Parting:
-    """Of the choice that differs most."""
+    """Compares two answers, and reports the choice that differs most."""
     pairs = list(itertools.zip_longest(said(a), said(b), fillvalue=Said())) or [(Said(), Said())]
     partings = [_compare(one, other, index) for index, (one, other) in enumerate(pairs)]
     first = max(partings, key=lambda parting: typing.get_args(Verdict).index(parting.verdict))
@@ -122,7 +122,7 @@ def compare_answers(a: Record, b: Record) -> Parting:
         verdict = "error"
     elif verdict not in ("identical", "logprobs") and Flag.loop in a.flags + b.flags:
         verdict = "degenerate"
-    return Parting(verdict, first.a, first.b, first.choice, first.part, first.position, first.fork)
+    return replace(first, verdict=verdict)
 
 
 def _compare(a: Said, b: Said, index: int) -> Parting:
@@ -158,11 +158,7 @@ def _fork(a: Said, b: Said) -> Fork | None:
             if text.startswith(token.text, at):
                 at += len(token.text)
                 continue
-            rivals = [
-                rival
-                for rival, value in token.rivals.items()
-                if rival and value is not None and text.startswith(rival, at)
-            ]
+            rivals = [rival for rival in token.rivals if rival and text.startswith(rival, at)]
             if not rivals or token.logprob is None:
                 break
             rival = max(rivals, key=token.rivals.__getitem__)

@@ -1,4 +1,4 @@
-"""The likely cause of a difference, in one sentence. Each explainer speaks only if it has the evidence."""
+"""The likely cause of a difference, in one sentence. An explainer returns None if it lacks evidence."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ Cause = tuple[str, str]  # a stable name, and the sentence
 _SENTENCES = {
     "route": "A went to {a} and B to {b}, and only a chat gets the model's template.",
     "image_resized": (
-        "One client shrank and re-encoded {where} (A: {a}; B: {b}), so the model saw other pixels; an `images` "
+        "One client shrank and re-encoded {where} (A: {a}; B: {b}), so the model saw different pixels; an `images` "
         "rule makes them equal."
     ),
     "image_reencoded": (
@@ -140,7 +140,7 @@ def _parameter(seen: Evidence) -> Cause | None:
     if seen.greedy(seen.a) and seen.greedy(seen.b):
         idle.update(_ONLY_WHEN_SAMPLING)
     found = [one for one in seen.findings if one.kind == "parameter" and one.where.partition("[")[0] not in idle]
-    # What a client left to its backend is a hidden default, which has a sentence of its own.
+    # What a client left to its backend is a hidden default, which `_hidden_default` explains.
     left_open = [side for side, record in (("a", seen.a), ("b", seen.b)) if record.sampling == "untouched"]
     chosen = [
         one
@@ -198,7 +198,7 @@ def _chance(seen: Evidence) -> Cause | None:
     if any("seed" not in parameters(record, seen.packs) for _, record in seen.sides):
         return "sampling", "They were sampled without a seed, so they differ by chance."
     if seen.a.dialect != seen.b.dialect:
-        return "sampling", "They were sampled, and one seed gives other draws on another engine."
+        return "sampling", "They were sampled, and the same seed gives different tokens on different engines."
     return None
 
 
@@ -214,14 +214,14 @@ def _near_tie(seen: Evidence) -> Cause | None:
 
 def _weaker_signs(seen: Evidence) -> Cause | None:
     if found := seen.of_kind("text_rules"):
-        return "text_rules", f"Other text rules applied (A: {found.a}; B: {found.b})."
+        return "text_rules", f"Different text rules applied (A: {found.a}; B: {found.b})."
     if found := seen.of_kind("prompt_tokens"):
         return "template", (
             f"The same input made {found.a} prompt tokens in A and {found.b} in B, so the chat template or "
             "the tokenizer differs."
         )
     if found := seen.of_kind("model"):
-        return "model", f"They were asked of different models (A: {found.a}; B: {found.b})."
+        return "model", f"The requests went to different models (A: {found.a}; B: {found.b})."
     untouched = [
         name
         for name, record in seen.sides
@@ -248,7 +248,7 @@ def likely_cause(seen: Evidence) -> Cause:
             return cause
     hint = "Ask with `logprobs` and `top_logprobs` to see whether it was a near tie."
     if seen.parting.fork:
-        hint = "It was no near tie."
+        hint = "It was not a near tie."
     return "unknown", (
         f"The cause is not known: nothing in the requests explains it. {hint} "
         "`samestream verify` can tell whether the weights or the template differ."

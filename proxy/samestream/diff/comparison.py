@@ -87,10 +87,10 @@ def verdict_counts(comparisons: Iterable[Comparison]) -> dict[str, int]:
 
 
 def compare_runs(a: list[Record], b: list[Record], packs: Packs) -> RunComparison:
-    """Pairs each of B with the exchange that it replayed, or else with an unused one of the same prompt, in order."""
+    """Pairs each exchange in B with the one that it replayed, or else the next unpaired one with the same prompt."""
     by_id = {record.id: record for record in a}
     partners = {record.id: by_id.pop(record.replay_of) for record in b if record.replay_of in by_id}
-    for strictness in range(2):  # equal prompts first, so that a merely similar one does not take their partner
+    for strictness in range(2):  # equal prompts first, so that a merely similar prompt cannot take a match
         used, free = {partner.id for partner in partners.values()}, defaultdict[bytes, deque[Record]](deque)
         for record in a:
             if record.id not in used:

@@ -12,7 +12,7 @@ _CONTEXT = 30
 
 
 def common_start(one: str, other: str) -> int:
-    return len(os.path.commonprefix([one, other]))  # noqa: RUF071  # by characters is what is meant
+    return len(os.path.commonprefix([one, other]))  # noqa: RUF071  # a character-wise prefix is intended
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Difference:
         return 1 - 0.99 * len(words_a & words_b) / (len(words_a | words_b) or 1)
 
     def sides(self) -> tuple[str, str]:
-        """Both values, short enough for one line, and texts from shortly before where they part."""
+        """Both values, shortened to one line. Strings start just before their first difference."""
         texts = isinstance(self.a, str) and isinstance(self.b, str)
         start = max(0, common_start(self.a, self.b) - _CONTEXT) if texts else 0
 

@@ -46,7 +46,7 @@ def _other_date(reference: Sample, other: Sample) -> bool:
 
 def compare_templates(pairs: Pairs) -> Layer:
     for one, other in pairs:
-        # A server without a tool parser refuses tools, and that belongs to `parsing`.
+        # A server without a tool parser refuses tools, and the `parsing` layer reports that.
         if bool(one.refusal) != bool(other.refusal) and "tools" not in one.request:
             side = "reference" if one.refusal else "candidate"
             return Layer("different", f"Only the {side} refuses `{one.name}`: {one.refusal or other.refusal}")
@@ -84,7 +84,7 @@ def _diff(reference: Sample, other: Sample) -> list[str]:
 
 def _defaults(reference: dict[str, str], candidate: dict[str, str]) -> Layer:
     if not (names := [name for name in reference if name in candidate]):
-        return Layer("not examined", "They could not be measured on both sides.")
+        return Layer("not examined", "The defaults could not be measured on both sides.")
     differing = [
         f"With no {name} set, the candidate {candidate[name]} and the reference {reference[name]}."
         for name in names
@@ -99,7 +99,7 @@ def _parsing(reference: Measurement, candidate: Measurement, same_model: bool) -
     differing, alike = [], []
     for name, one in reference.parsing.items():
         forms = {one, other := candidate.parsing.get(name, "absent")}
-        # Another model may write no call, or a wrong one, and that is not the parser's doing.
+        # A different model may write no call or a wrong call, which says nothing about the parser.
         if "absent" in forms or (forms == {"structure", "invalid"} and not same_model):
             continue
         if one == other:
@@ -123,7 +123,7 @@ def _context(one: Context | None, other: Context | None) -> Layer:
         return Layer("not examined", "One side neither states its limit nor counts a prompt's tokens.")
     apart = any(a.most is not None and a.most < b.least for a, b in ((one, other), (other, one)))
     summary = f"The candidate {_described(other)}. The reference {_described(one)}."
-    both_cut = one.cuts and other.cuts  # then `least` is what each keeps, give or take the room for an answer
+    both_cut = one.cuts and other.cuts  # `least` is then the kept length, apart from the room for an answer
     apart |= both_cut and not math.isclose(one.least, other.least, rel_tol=0.1)
     if apart or (one.most and other.most and one.cuts != other.cuts):
         return Layer("different", summary)

@@ -9,7 +9,7 @@ from samestream.core.pictures import FORMATS, inline_bytes
 from samestream.core.text import one_line
 
 _THUMBNAIL = (24, 24)
-_SAME = 6  # the mean difference of two thumbnails, of 255; shrinking and JPEG stay well below it
+_SAME = 6  # the limit on two thumbnails' mean difference, out of 255; resizing and JPEG stay well below it
 _MOST_PIXELS = 64_000_000
 
 

@@ -12,7 +12,7 @@ from samestream.diff.fields import Difference, common_start, differences
 from samestream.diff.pictures import picture_at
 
 _INPUTS = ("model", "messages", "prompt", "stream", "stream_options")
-_SHORTEST_CUT = 100  # characters; less than this missing is an edit
+_SHORTEST_CUT = 100  # characters; a smaller difference in length counts as an edit, not as truncation
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def _parameters(a: Record, b: Record, packs: Packs) -> Iterator[Finding]:
     for difference in differences(one, other):
         name = difference.path.partition(".")[0]
         sides = ((a, one), (b, other))
-        # Neutral on one side and managed on the other is the same thing.
+        # An explicit neutral value equals an absent value, because the proxy fills in neutral values.
         if not all(
             packs.common.is_neutral(name, own[name]) if name in own else record.sampling != "untouched"
             for record, own in sides
@@ -101,7 +101,7 @@ def _inputs(a: Record, b: Record) -> Iterator[Finding]:
 
 
 def _as_seen(record: Record) -> list[Object]:
-    """The client's messages, with pictures as an `images` rule left them, and in one spelling."""
+    """The client's messages, with pictures as an `images` rule left them, normalized for comparison."""
     messages, sent = record.asked["messages"], (record.sent or {}).get("messages") or []
     ids: dict[str, int] = {}
     seen = []
@@ -158,7 +158,7 @@ def _message(where: str, a: Object, b: Object) -> Iterator[Finding]:
 
 
 def _beside_text_and_pictures(message: Object) -> Object:
-    """Its other fields and those of its parts, such as `detail` or audio."""
+    """The fields of a message and its parts other than text and pictures, such as `detail` or audio."""
     parts = sorted(message["content"], key=lambda part: str(part.get("type")))
     return message | {"content": list(filter(None, map(_other_fields, parts)))}
 
@@ -194,7 +194,7 @@ def _texts(where: str, a: Any, b: Any) -> Iterator[Finding]:
 
 
 def prompt_keys(record: Record) -> tuple[bytes, bytes]:
-    """What pairs two exchanges: their whole input or, failing that, their last words."""
+    """Two keys for pairing exchanges: the whole input and, as a fallback, the last message's text."""
     request = record.asked or {}
     if "messages" not in request:
         return (dumps(request.get("prompt", request.get("input"))),) * 2

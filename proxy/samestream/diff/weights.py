@@ -12,7 +12,7 @@ Status = Literal["same", "different", "inconclusive", "not examined"]
 
 FALSE_ALARM_RATE = 0.01
 FEWEST_PROMPTS = 7  # with fewer, no outcome of a sign test is as rare as the false-alarm rate
-_FLOOR = 0.02  # a server that only repeats itself shows no noise at all
+_FLOOR = 0.02  # the minimum threshold, because a deterministic server shows no noise at all
 _NOISE_MARGIN = 3
 _ROUNDING_MARGIN = 1.5  # in steps of a 16-bit logit
 _OUTLIER = 10  # times the threshold
@@ -20,7 +20,7 @@ _HONEST_FORK_RATE = 0.25
 
 
 def shared_positions(reference: Answer, other: Answer) -> list[tuple[Position, Position]]:
-    """The places that have the same text before them. The first token that differs is the last of them."""
+    """The positions whose preceding text is equal, up to and including the first token that differs."""
     pairs = []
     for one, two in zip(reference.positions, other.positions, strict=False):
         pairs.append((one, two))
@@ -40,7 +40,7 @@ def _distances(reference: Answer | None, other: Answer | None) -> list[float]:
 
 
 def _logit_step(samples: list[Sample]) -> float:
-    """The grid that the logits lie on, or 0. A gap between two log-probabilities equals that between their logits."""
+    """The logits' rounding step, or 0. The gap between two log-probabilities equals the gap between their logits."""
     tops = (top for sample in samples if sample.answer for _, top in sample.answer.positions)
     gaps = [a - b for top in tops for a, b in itertools.pairwise(top) if a - b > 1e-4]
     for step in (2**-power for power in range(2, 8)):

@@ -1,1 +1,1 @@
-"""What the rules make of a request: settings, defaults and the fingerprint."""
+"""Applies rules and defaults to a request, and computes its fingerprint."""

@@ -9,15 +9,15 @@ Token = TypeVar("Token")
 
 
 def kept_tokens(tokens: list[Token], rule: Truncate, special: int = 0) -> tuple[list[Token], list[Token]]:
-    """The head and the tail that stay. `special` tokens at the start always do."""
+    """The head and the tail to keep. The first `special` tokens are always kept."""
     head = {"start": min(special, rule.tokens), "middle": rule.tokens // 2, "end": rule.tokens}[rule.cut]
     return tokens[:head], tokens[len(tokens) - (rule.tokens - head) :]
 
 
 def turns_to_drop(messages: list[Object], rule: Truncate) -> list[list[int]]:
-    """The positions of each turn's messages, in the order in which turns go.
+    """The positions of each turn's messages, in the order in which the turns are dropped.
 
-    A turn runs from one user message to the next. Instructions and the last turn never go.
+    A turn runs from one user message to the next. System messages and the last turn are never dropped.
     """
     turns: list[list[int]] = []
     for position, message in enumerate(messages):

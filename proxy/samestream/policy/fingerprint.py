@@ -16,7 +16,7 @@ _SCHEMAS = frozenset({"parameters", "schema", "input_schema", "properties", "gui
 
 
 def _plain(value: Any, ordered: bool = False, known: bool = False) -> Any:
-    """Keys sorted, except in schemas; whole numbers as integers. In `known` shapes, null means absent."""
+    """Sorts keys, except in schemas, and turns whole floats into integers. With `known`, drops null fields."""
     kind = type(value)
     if kind is dict:
         keys = value if ordered else sorted(value)
@@ -35,7 +35,7 @@ def _without_nulls(fields: Object) -> Object:
 
 
 def _without(outer: Object, key: str, name: str, default: object) -> Object:
-    """Leaves out `outer[key][name]` if it has its default, which only some protocols make a client spell out."""
+    """Leaves out `outer[key][name]` if it has the default value, which only some protocols require."""
     inner = outer.get(key)
     if type(inner) is not dict or type(inner.get(name)) is not type(default) or inner[name] != default:
         return outer
@@ -43,7 +43,7 @@ def _without(outer: Object, key: str, name: str, default: object) -> Object:
 
 
 def _call(call: Object) -> Object:
-    """Arguments in one spacing: Messages carries them as an object, and chat templates parse them."""
+    """Normalizes the arguments' spacing, because Messages sends them as an object and chat templates parse them."""
     function = call.get("function")
     if type(function) is not dict or type(text := function.get("arguments")) is not str:
         return call
@@ -82,7 +82,7 @@ def _text_rules(settings: Settings) -> Object:
         "on_loop": settings.on_loop != "flag" and settings.on_loop,
         "reasoning": settings.reasoning != "auto" and settings.reasoning,
         "pack": settings.pack,
-        # Cutting needs a backend, so the rule stands for its result.
+        # Truncation needs a backend's tokenizer, so the rule is hashed instead of the truncated prompt.
         "truncate": settings.truncate and [settings.truncate.tokens, settings.truncate.cut],
         "off": sorted(name for name, on in settings.repairs if not on) if settings.repairs != _ALL_ON else None,
     }
@@ -93,7 +93,7 @@ _ALL_ON = Switches()
 
 
 def canonical(request: Request, settings: Settings, common: Common) -> Object:
-    """`request` is the one after rules and defaults."""
+    """The form that is hashed. Rules and defaults must already have been applied to `request`."""
     form: Object | None = request.memo.get(canonical)
     if not form:
         form = request.memo[canonical] = _without_input(request, settings, common)
@@ -110,15 +110,15 @@ def _without_input(request: Request, settings: Settings, common: Common) -> Obje
     for name in sorted(request.params):
         value = request.params[name]
         if name == INPUT[request.kind]:
-            params[name] = None  # it keeps its place among the keys
+            params[name] = None  # a placeholder that keeps the key order
         elif name == "tools" and value:
             params[name] = _plain([_without(tool, "function", "strict", False) for tool in value], known=True)
         elif name == "stop":
             if request.stops:
                 params[name] = sorted(set(request.stops))
         elif name == "seed" and request.drew_seed:
-            continue  # drawn for this one request; the mode stands for it
-        # Under `untouched` a neutral value is not the same as none: the backend has its own defaults.
+            continue  # the seed is random for each request, so only the sampling mode is hashed
+        # Under `untouched` a neutral value differs from an absent value, because the backend has its own defaults.
         elif name not in common.bookkeeping and not (managed and common.is_neutral(name, value)):
             params[name] = _plain(
                 value, name in _SCHEMAS, name in ("tools", "tool_choice", "functions", "response_format")

@@ -1,4 +1,4 @@
-"""Makes a picture reach the model as the same pixels, whichever way the client sent it. Slow: run it on a thread."""
+"""Normalizes pictures, so the model sees the same pixels from every client. This is slow, so run it on a thread."""
 
 import base64
 import io
@@ -22,7 +22,7 @@ class _Unusable(Exception):
 
 
 def equalize_images(messages: list[Object], rule: Images, most_bytes: int) -> list[Object]:
-    """New messages; those given are left as they were. `most_bytes` bounds what is read from files."""
+    """Returns new messages and does not modify the input. `most_bytes` limits the total read from files."""
     reader = _Reader(rule.root, most_bytes)
     result = []
     for number, message in enumerate(messages):
@@ -48,7 +48,7 @@ class _Reader:
         self._limit = self._room = most_bytes
 
     def read(self, url: str) -> bytes | None:
-        """None for what is not ours to open: a web address, or a path outside the root."""
+        """Returns None for what the proxy must not open: a web address, or a path outside the root."""
         try:
             if (data := inline_bytes(url)) is not None:
                 return data
@@ -58,7 +58,7 @@ class _Reader:
         if not self._root or "://" in name or len(name) > 4096:
             return None
         try:
-            path = (self._root / name).resolve()  # links too, so that none leads out of the root
+            path = (self._root / name).resolve()  # resolves symlinks, which could point outside the root
             if not path.is_relative_to(self._root):
                 return None
             if not path.is_file():
@@ -90,7 +90,7 @@ def _conform(data: bytes, rule: Images) -> tuple[str, bytes]:
         raise too_large from None
     except UnidentifiedImageError:
         raise _Unusable(f"is not one of {', '.join(FORMATS)}") from None
-    except Exception as error:  # Pillow's decoders raise all kinds
+    except Exception as error:  # Pillow's decoders raise many exception types
         raise _Unusable(f"is broken: {error}") from None
 
 

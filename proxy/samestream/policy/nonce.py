@@ -1,11 +1,11 @@
-"""Claude Code begins its system prompt with a line that changes on every request and means nothing to the model."""
+"""Removes the first line of Claude Code's system prompt, which changes with every request and is not for the model."""
 
 import re
 
 from samestream.core.jsonio import Object
 
 _START = "x-anthropic-billing-header:"
-# A client that joins the blocks may put no line break behind the last field.
+# A client that concatenates the system blocks may omit the line break after the last field.
 _LINE = re.compile(rf"{_START}(?:(?: ?\w+=[^;\s]*(?:;|(?=\n|\Z)))+ *|[^\n]*)\n*")
 
 
@@ -14,7 +14,7 @@ def _without(text: object) -> object:
 
 
 def without_nonce(messages: list[Object]) -> list[Object]:
-    """The same list, if it has none."""
+    """Returns the same list object if there is no nonce."""
     first, content = messages[0], messages[0].get("content")
     if first["role"] not in ("system", "developer") or not content:
         return messages

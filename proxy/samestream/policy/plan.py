@@ -1,4 +1,4 @@
-"""A client's request after the rules: what is to be asked, and how the answer is to be treated."""
+"""A client's request after the rules: what to send to the backend, and how to process the answer."""
 
 import functools
 import operator
@@ -22,10 +22,10 @@ from samestream.policy.thinking import thinks
 from samestream.repairs.rules import TextRules
 
 _LONGEST_MODEL_NAME = 1024
-_REMEMBERED_BYTES = 1 << 19  # of JSON, over all plans
+_REMEMBERED_BYTES = 1 << 19  # the total size of all cached plans, as JSON
 _PLAN_OVERHEAD = 2048
 _SAMPLINGS: tuple[Sampling, ...] = typing.get_args(Sampling)
-# A client that sets one of these has asked the backend to keep the stop text.
+# These parameters ask the backend to keep the stop text.
 _KEEPS_STOP_TEXT = ("include_stop_str_in_output", "no_stop_trim")
 
 
@@ -36,13 +36,13 @@ class Plan:
     settings: Settings
     text: TextRules
     thinks: bool
-    had_nonce: list[Object] | None = None  # the messages as they were, if a nonce has been taken out
+    had_nonce: list[Object] | None = None  # the original messages, if a nonce was removed
 
     def with_input(self, value: object) -> "Plan":
         return Plan(self.request.with_input(value), self.rules, self.settings, self.text, self.thinks)
 
     def former_request(self) -> Request | None:
-        """The request as releases without fitting took its fingerprint, if that is another."""
+        """The request that releases before fitting would have fingerprinted, or None if it is the same."""
         if not (self.had_nonce or THINKING in self.request.params):
             return None
         former = self.request.without(THINKING)
@@ -78,7 +78,7 @@ class Policy:
         return plan
 
     def _plan(self, asked: Request, path: str, headers: Mapping[str, str]) -> Plan:
-        """An app sends the same parameters and tools with ever new messages, so plans are made once and reused."""
+        """Caches plans, because an app sends the same parameters and tools with different messages."""
         if len(asked.model) > _LONGEST_MODEL_NAME:
             raise bad_request(f"`model` is longer than {_LONGEST_MODEL_NAME} characters", "model")
         rules, sampling = self.rulebook.matching(asked.model, path, headers), headers.get("x-samestream-sampling")

@@ -1,4 +1,4 @@
-"""Which rules match a request, and what they add up to."""
+"""Which rules match a request, and their merged settings."""
 
 import functools
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from samestream.config.fields import matches_glob
 from samestream.config.schema import Match, Rule, Settings
 
-# The name of the caller's key is among its headers under this name, which no client can send.
+# A pseudo-header that holds the name of the caller's key. No client can send a header with this name.
 KEY_NAME = ":key"
 
 
@@ -26,7 +26,7 @@ def _matches(match: Match, model: str, path: str, headers: Mapping[str, str]) ->
 
 
 def _added(earlier: Any, later: Any) -> Any:
-    """A later scalar wins, mappings merge by key, lists add up."""
+    """A later scalar wins, mappings merge by key, and lists are concatenated."""
     if isinstance(later, BaseModel):
         if earlier is None:
             return later
@@ -54,7 +54,7 @@ class Rulebook:
         return self.settings(self.matching(model, path, headers))
 
     def aliases(self) -> list[str]:
-        """The model names that a rule gives meaning to."""
+        """The model names that a rule maps to another model."""
         names = (name for rule in self._rules if rule.model for name in rule.match.model)
         return list(dict.fromkeys(name for name in names if not set(name) & set("*?[")))
 

@@ -1,4 +1,4 @@
-"""Fills in what a client left to chance. Neutral values are left to the dialect, which knows their spelling."""
+"""Chooses the sampling values that a client left unset. The dialect adds neutral values, which vary by server."""
 
 import secrets
 
@@ -7,7 +7,7 @@ from samestream.core.request import Sampling
 
 
 def assumed_values(params: Object, sampling: Sampling, makers: Object, seed: int) -> Object:
-    """`makers` are the values that a model's makers advise, for models that loop when greedy."""
+    """`makers` holds the vendor's recommended values, for models that loop under greedy decoding."""
     if sampling == "untouched":
         return {}
     values: Object = {}

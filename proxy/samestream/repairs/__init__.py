@@ -1,1 +1,1 @@
-"""Deltas in, repaired deltas out. Pure and synchronous: one small state machine a file."""
+"""Deltas in, repaired deltas out. Pure and synchronous: each file holds a small state machine."""

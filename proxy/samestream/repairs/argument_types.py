@@ -1,6 +1,6 @@
 """Gives a call's arguments the types that its tool's schema asks for, where only one reading is possible.
 
-Arguments stream on. Only a string where the schema allows none is held, until it has ended.
+Arguments keep streaming. A string is buffered to its end only if the schema allows no string at that position.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ class _Arguments:
         self._escaped = False
         self._key: list[str] = []
         self._place = "value"  # in the outermost object: at a `key`, before a `value`, or `within` one
-        self._types = {"object"}  # of that value
+        self._types = {"object"}  # the types that the schema allows for the current value
 
     def feed(self, text: str) -> str:
         passed: list[str] = []
@@ -81,7 +81,7 @@ class _Arguments:
 
 
 class ArgumentTypes(Stage):
-    """It comes after `CallIdentity`, so a call's first piece has its name."""
+    """This stage runs after `CallIdentity`, so a call's first piece has its name."""
 
     def __init__(self, after: Stage, progress: Progress, tools: Tools) -> None:
         super().__init__(after, progress)

@@ -16,7 +16,7 @@ _LONGEST_HEADER = 300
 
 
 class BareChannels(Stage):
-    """It comes before `Channels`, which then reads the answer as usual."""
+    """This stage runs before `Channels`, which then reads the answer as usual."""
 
     def __init__(self, after: Stage, progress: Progress, tools: Tools) -> None:
         super().__init__(after, progress)

@@ -1,4 +1,4 @@
-"""Finds tool calls in text that arrives in pieces. Text that turns out not to be one is released unchanged."""
+"""Finds tool calls in text that arrives in pieces. All other text is released unchanged."""
 
 import itertools
 import re
@@ -12,7 +12,7 @@ from samestream.repairs.code_spans import CodeSpans
 from samestream.repairs.jsonscan import JsonScanner
 from samestream.repairs.markers import Markers, markers
 
-_MOST_TRIES = 16  # to parse one block before the answer ends; each try reads all of it
+_MOST_TRIES = 16  # attempts to parse one block before the answer ends; each attempt rereads the whole block
 
 
 class _Block:
@@ -20,14 +20,14 @@ class _Block:
 
     def __init__(self, marker: str, starts: list[tuple[str, CallFormat]]) -> None:
         self.marker = marker
-        self.starts = starts  # those that the text so far agrees with
-        self.form: CallFormat | None = None  # known once the text has run through a whole start
+        self.starts = starts  # the call prefixes that still match the text
+        self.form: CallFormat | None = None  # known once the text has matched a complete prefix
         self.head = ""
         self.parts: list[str] = []
         self.scanner = JsonScanner()
         self.behind = ""  # what has followed the last complete JSON value
         self.closes = 0  # closing markers that may have been part of a value
-        self.last_close = 0  # the number of parts up to the latest of them
+        self.last_close = 0  # the number of parts up to the latest such marker
         self.nested = 0  # opening markers within its values that are not closed yet
 
 
@@ -64,8 +64,8 @@ class CallFinder:
                 text = self._recognise(block, text)
 
     def close(self, complete: bool, cut_off: bool = False) -> None:
-        """`cut_off`: by the token limit."""
-        rounds = itertools.count()  # each reads the rest of the text again
+        """`cut_off` means that the token limit ended the answer."""
+        rounds = itertools.count()  # each round reads the rest of the text again
         while block := self._block:
             body, self._tail, self._block = "".join(block.parts) + self._tail, "", None
             if not (complete and block.form) or next(rounds) == _MOST_TRIES:
@@ -122,7 +122,7 @@ class CallFinder:
         return start.removeprefix(stray)
 
     def _recognise(self, block: _Block, text: str) -> str:
-        """Gives the text up as soon as no call to an offered tool begins that way."""
+        """Releases the text as soon as it cannot be the start of a call to an offered tool."""
         block.parts.append(text)
         head = block.head = block.head + "".join(text.split())
         block.starts = [(start, form) for start, form in block.starts if start[: len(head)] == head[: len(start)]]
@@ -137,7 +137,7 @@ class CallFinder:
         return text
 
     def _collect(self, block: _Block, form: CallFormat, text: str) -> str:
-        """Holds text up to the closing marker, or the next opening one in a format that has none."""
+        """Holds text up to the closing marker. In a format without one, the next opening marker ends the call."""
         end = form.close or form.open
         if self._stops and not end and (behind := self._until_stop(block, form, text, self._stops)) is not None:
             return behind
@@ -175,7 +175,7 @@ class CallFinder:
         return block.closes <= _MOST_TRIES and self._lift(form, "".join(block.parts), form.close, strict=True)
 
     def _until_stop(self, block: _Block, form: CallFormat, text: str, stops: Markers) -> str | None:
-        """A call with no marker also ends where a stop string follows it. Returns the text behind it."""
+        """A call with no marker also ends where a stop string follows it. Returns the text after the call."""
         for at, character in enumerate(text, 1):
             closed = block.scanner.complete or block.behind
             block.behind = (block.behind + character)[-4096:] if closed and character not in "{[" else ""
@@ -192,7 +192,7 @@ class CallFinder:
     # The end of the answer.
 
     def _end(self, form: CallFormat, body: str) -> str:
-        """Settles the calls whose ends were in doubt. Returns the text behind them."""
+        """Resolves the calls whose end was ambiguous. Returns the text after them."""
         if not (form.open and form.close):
             if not self._lift(form, body, strict=True):
                 self._emit(form.open + body)
@@ -203,11 +203,11 @@ class CallFinder:
                 return body[end:]
             at = following.end()
         if at:
-            return form.open + body[at:]  # it may be in another format
+            return form.open + body[at:]  # the remaining call may be in another format
         first, closed, rest = body.partition(form.close)
         if closed and self._lift(form, first, closed):
             return rest
-        # Within a JSON string a call would be escaped, so one that follows broken JSON is no part of it.
+        # A call inside a JSON string would be escaped, so a call after broken JSON is a separate call.
         self._emit(form.open + (first + closed if form.is_json else body))
         return rest if form.is_json else ""
 

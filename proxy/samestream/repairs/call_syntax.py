@@ -1,4 +1,4 @@
-"""Parsers for the ways in which models write a tool call. Each raises ValueError for text that is not one."""
+"""Parsers for the ways in which models write a tool call. Each raises ValueError for any other text."""
 
 import ast
 import contextlib
@@ -36,7 +36,7 @@ def openings(form: CallFormat, tools: Tools) -> list[str]:
 
 
 def parse_calls(form: CallFormat, text: str, tools: Tools, strict: bool = False) -> list[tuple[str, str]]:
-    """The calls that make up all of `text`; none unless it parses and each of them is offered.
+    """Parses all of `text` as calls. Returns no calls if parsing fails or a call names a tool that is not offered.
 
     If `strict`, the last value has to have its closing tag.
     """
@@ -147,7 +147,7 @@ def _pattern_call(form: CallFormat, call: re.Match[str], tools: Tools, strict: b
 
 
 def whole_calls_before_cut(form: CallFormat, text: str, tools: Tools) -> tuple[list[tuple[str, str]], int]:
-    """The calls that more text follows, and where the last of them ends."""
+    """For truncated text: the calls that are followed by more text, and the offset where the last of them ends."""
     calls, end, last = [], 0, len(text.rstrip())
     with contextlib.suppress(ValueError, RecursionError):
         for found in _tiling(form.call, text):

@@ -1,6 +1,6 @@
 """Gives each tool call one index, one id and one whole name, whatever the backend put on its pieces.
 
-No single field settles which call a piece belongs to, so the state of the arguments has a say too.
+No single field reliably identifies a piece's call, so the state of the arguments is also used.
 """
 
 import contextlib
@@ -24,13 +24,13 @@ class _Tracked:
     def __init__(self, first: Call) -> None:
         self.first = first  # as the backend labelled it
         self.name = ""
-        self.index: int | None = None  # ours, once the call has been opened to the client
+        self.index: int | None = None  # the index that the client sees, set when the first piece is sent
         self.parts: list[str] = []
         self.sent = 0
         self.scanner = JsonScanner()
         self.extra: jsonio.Object | None = None
         self.again: _Tracked | None = None  # a second object: resent arguments, or another call
-        self.churns = False  # its pieces come under ever new ids
+        self.churns = False  # the backend gives each piece a new id
         self.reopened = False  # its name came again after its arguments were complete
         self.placeholder = False  # it holds only `{}`, which some servers send before the real arguments
 
@@ -86,7 +86,7 @@ class CallIdentity(Stage):
             self._take(piece, None if piece.whole else self._owner(piece))
 
     def _without_markers(self, name: str) -> str | None:
-        """The offered tool that a name spells once the markers glued to it are gone. Nothing, if it is only those."""
+        """Strips markers from a name if that leaves an offered tool. None if the name consists only of markers."""
         words = [word.removeprefix("functions.") for word in _MARKERS.split(name) if word]
         if self._rules.pack.channels:
             words = [word if word in self._rules.tools else _CHANNEL.sub("", word) for word in words]
@@ -97,14 +97,14 @@ class CallIdentity(Stage):
         return name
 
     def _in_doubt(self, piece: Call) -> _Tracked | None:
-        """The call that this piece either nests an object in, under a new id, or runs beside under the same index."""
+        """The open call, if this piece could be its nested object under a new id, or a new call at the same index."""
         call = self._by_label.get((piece.index, None))
         if not call or call.churns or not piece.id or (None, piece.id) in self._by_label or piece.name != call.name:
             return None
         return call if call.parts and call.scanner.takes_object and piece.arguments.lstrip().startswith("{") else None
 
     def _resolve_doubt(self, ids_change: bool) -> None:
-        """The next piece tells: a backend that changes ids does so every time."""
+        """The next piece resolves the ambiguity, because a backend that changes ids does so on every piece."""
         if self._doubtful:
             (piece, call), self._doubtful = self._doubtful, None
             self._take(piece, call if ids_change else None)
@@ -126,7 +126,7 @@ class CallIdentity(Stage):
             self._name(call, piece.name)
         call.extra = merged(call.extra, piece.extra)
         call = self._add_arguments(call, piece)
-        # Until arguments come, more of the name may.
+        # The name may be incomplete until the arguments begin.
         if call.name and (call.parts or piece.whole or self._is_whole_name(call.name)):
             self._send(call)
         if not piece.whole and call.index is not None and piece.index != call.index:
@@ -161,7 +161,7 @@ class CallIdentity(Stage):
         labels = ((piece.index, piece.id), (None, piece.id), (piece.index, None))
         known = (self._by_label.get(label) for label in labels if label != (None, None))
         call = next(filter(None, known), self._calls[-1])
-        if call.first.whole:  # only a nameless piece under its own labels can be more of it
+        if call.first.whole:  # only a nameless piece with the same index and id can continue a whole call
             same = piece.index is not None and piece.index == call.first.index and piece.id in (None, call.first.id)
             return call if same and not piece.name else None
         new_id = bool(piece.id and call.first.id and self._by_label.get((None, piece.id)) is not call)
@@ -198,7 +198,7 @@ class CallIdentity(Stage):
         return name in tools and not any(other.startswith(name) and other != name for other in tools)
 
     def _longer_name(self, call: _Tracked, more: str) -> str | None:
-        """The name so far, if `more` adds to it or spells out more of it."""
+        """The extended name, if `more` is the next part of the name or a longer version of it."""
         tools = self._rules.tools
         if call.index is not None or (call.name in tools and more in tools):
             return None
@@ -249,7 +249,7 @@ class CallIdentity(Stage):
         if resent and self._rules.settings.repairs.drop_resent_arguments:
             self.repaired(Repair.drop_resent_arguments)
             return call
-        if call.reopened and not resent:  # a second call under the first one's labels
+        if call.reopened and not resent:  # a second call with the first call's index and id
             name = call.name
             call = self._by_label[again.first.index, again.first.id] = self._begin(again.first)
             self._by_label[again.first.index, None] = self._by_label[None, again.first.id] = call

@@ -19,11 +19,11 @@ from samestream.repairs.wrappers import Wrappers
 
 
 def build_chain(rules: TextRules, index: int, output: Stage, progress: Progress) -> Stage:
-    """Built from the client's end backwards; text flows through it from the bottom of this function up."""
+    """Builds the chain from last stage to first, so text flows from the bottom of this function to the top."""
     settings, switches, pack = rules.settings, rules.settings.repairs, rules.pack
     lifts_calls = bool(rules.tools) and switches.lift_tool_calls
 
-    bare_calls = not (rules.constrained or pack.channels)  # or JSON without a marker is an ordinary answer
+    bare_calls = not (rules.constrained or pack.channels)  # otherwise, JSON without a marker is an ordinary answer
     formats = [form for form in pack.tool_calls if form.open or bare_calls] if lifts_calls else []
 
     stage = DoubledCalls(output, progress) if lifts_calls else output
@@ -37,7 +37,7 @@ def build_chain(rules: TextRules, index: int, output: Stage, progress: Progress)
     if lifts_calls or settings.trim:
         stage = Spacing(stage, progress, settings.trim)
     if rules.stops:
-        # A stop can turn a token in mid-answer into the last one.
+        # A stop can make an end token in mid-answer the last token, so EndTokens runs again after Stops.
         stage = Stops(EndTokens(stage, progress, rules.end_tokens), progress, rules.stops)
     if rules.chat and pack.wrappers and switches.drop_end_token:
         stage = Wrappers(stage, progress, pack.wrappers)

@@ -82,8 +82,8 @@ class Channels(Stage):
             self._route(text[:at])
             if self._scanner.in_string:
                 self._route(marker)
-                return text[at + len(marker) :]
-            self._end_message(marker, True)
+            else:
+                self._end_message(marker, True)
             return text[at + len(marker) :]
         held = ends.tail(text)
         self._route(text[:held])
@@ -91,7 +91,7 @@ class Channels(Stage):
         return ""
 
     def _ends(self) -> Markers:
-        """Reasoning that names the marker of a call goes on."""
+        """The markers that end this message. `<|call|>` does not end reasoning, which may only mention it."""
         return markers("<|end|>", "<|return|>") if self._kind() == "reasoning" else _ENDS
 
     def _kind(self) -> str:

@@ -10,7 +10,7 @@ from samestream.repairs.characters import Halves
 from samestream.repairs.rules import TextRules
 from samestream.repairs.stage import Bypass, Collector, Notes, Progress
 
-# Stages slice what they are given. Bounded pieces keep their cost linear for an answer that comes whole.
+# Stages slice their input, so limiting the piece size keeps the cost linear for a non-streaming answer.
 _PIECE = 2048
 
 
@@ -30,7 +30,7 @@ class Choice:
         self._kind: TokenKind | None = None
 
     def feed(self, delta: Delta) -> Delta | None:
-        """Repairs `delta` in place. Returns it, unless nothing of it is left to send."""
+        """Repairs `delta` in place. Returns the delta, or None if nothing is left to send."""
         progress = self.progress
         if progress.cut:
             return None
@@ -49,7 +49,7 @@ class Choice:
         return self._collect(delta)
 
     def bypass(self, kind: TokenKind) -> tuple[Bypass, TokenKind] | None:
-        """The terms on which the next tokens of this kind may skip the stages, and the kind that they leave as."""
+        """The conditions under which tokens of this kind may skip the stages, and their kind on output."""
         if self.progress.finish or self.progress.cut or self._spare or self._halves:
             return None
         model, stage = kind.model, self._chain
@@ -61,7 +61,7 @@ class Choice:
         fields = self._reasoning_fields(model) if bypass.channel == "reasoning" else model.reasoning_fields
         leaving = replace(model, calls=[bypass.call] if bypass.call else None, reasoning_fields=fields)
         if not (self._kind and (self._kind.channel, self._kind.model) == (bypass.channel, leaving)):
-            self._kind = TokenKind(bypass.channel, leaving)  # encoders keep their work for as long as it is the same
+            self._kind = TokenKind(bypass.channel, leaving)  # encoders cache their frame by this object's identity
         return bypass, self._kind
 
     def _reasoning_fields(self, delta: Delta) -> tuple[str, ...]:
@@ -69,7 +69,7 @@ class Choice:
         return (wanted,) if wanted in ("reasoning", "reasoning_content") else delta.reasoning_fields
 
     def close(self, complete: bool) -> Delta | None:
-        """Whatever was still held."""
+        """Flushes the output that the stages still hold."""
         for name, halves in self._halves.items():
             if halves.held and name != "arguments" and not self.progress.cut:
                 getattr(self._chain, name)("\ufffd")

@@ -13,7 +13,7 @@ class CodeSpans:
         self._opened_by = ""
         self._fenced = False
         self._behind = ""  # the text after the opening run
-        self._run = ""  # the backticks or tildes at the end, which may yet grow
+        self._run = ""  # the backticks or tildes at the end, which the next piece may extend
         self._run_leads = False  # only indentation is before them on their line
         self._line = ""
         self._any_text = False

@@ -7,13 +7,13 @@ from samestream.repairs.stage import Bypass, Progress, Stage
 
 
 class DoubledCalls(Stage):
-    """It comes after `CallIdentity`, so each call has one index, and a lifted one comes in one piece."""
+    """This stage runs after `CallIdentity`, so each call has one index, and a lifted call arrives in one piece."""
 
     def __init__(self, after: Stage, progress: Progress) -> None:
         super().__init__(after, progress)
-        self._lifted: list[Call] = []  # these two hold the calls that have no double yet
+        self._lifted: list[Call] = []  # this and `_structured` hold the calls that have no duplicate yet
         self._structured: dict[int | None, list[Call]] = {}
-        self._held: list[Call] = []  # from a structured call on that may repeat a lifted one
+        self._held: list[Call] = []  # all pieces since a structured call that may duplicate a lifted call
         self._indexes: dict[int | None, int] = {}
 
     def allows(self, bypass: Bypass) -> bool:

@@ -1,4 +1,4 @@
-"""Leads an echoed prompt past the text rules."""
+"""Passes an echoed prompt straight to the output, so that the text rules do not change it."""
 
 from samestream.repairs.stage import Progress, Stage
 
@@ -7,7 +7,7 @@ class Echo(Stage):
     def __init__(self, after: Stage, progress: Progress, prompt: object, output: Stage) -> None:
         super().__init__(after, progress)
         self._output = output
-        # With token ids, or a server that spells the prompt its own way, its end cannot be found.
+        # The prompt's end cannot be found if the prompt is token ids, or if the server echoes it differently.
         self._prompt = prompt if isinstance(prompt, str) else None
         self._matched = 0
 

@@ -9,7 +9,7 @@ class EndTokens(Stage):
     def __init__(self, after: Stage, progress: Progress, tokens: Markers) -> None:
         super().__init__(after, progress)
         self._tokens = tokens
-        self._whole: list[str] = []  # tokens that nothing but other tokens has followed yet
+        self._whole: list[str] = []  # complete end tokens with no ordinary text after them yet
         self._tail = ""
 
     def trigger(self) -> str | None:

@@ -1,4 +1,4 @@
-"""Following the structure of JSON that arrives in pieces, without parsing it again for each."""
+"""Tracks the structure of JSON that arrives in pieces, without reparsing the earlier pieces."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Brings log-probabilities into the shape that the route has at OpenAI."""
+"""Converts log-probabilities to the shape that OpenAI uses for the route."""
 
 from samestream.core.jsonio import NO_PROBABILITY, Object, listed
 
@@ -19,7 +19,7 @@ def complete_for_chat(logprobs: Object) -> bool:
 
 
 def as_completion(logprobs: Object, offset: int) -> tuple[Object, int]:
-    """The completions shape of chat-shaped values, and the offset at which the next token starts."""
+    """Converts chat log-probabilities to the completions shape. Also returns the next token's text offset."""
     shaped: Object = {"tokens": [], "token_logprobs": [], "top_logprobs": [], "text_offset": []}
     for entry in listed(logprobs["content"], dict):
         token = str(entry.get("token", ""))

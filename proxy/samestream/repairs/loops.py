@@ -11,10 +11,10 @@ from samestream.core.errors import ApiError
 from samestream.core.repair import Flag, Repair
 from samestream.repairs.stage import Bypass, Progress, Stage
 
-_STEP = 100  # characters between two looks
-_PROBE = 200  # this much must have occurred before for a run to begin
+_STEP = 100  # characters between two checks
+_PROBE = 200  # a run begins when the last this many characters have occurred before
 _LONGEST_UNIT = 16_000
-# A run is noticed up to one step late at either end, so these keep within 1,000 characters or 20 repeats.
+# Each end of a run is seen up to one step late, so these values detect a loop within 1,000 characters or 20 repeats.
 _LOOP = (800, 16)  # characters and repeats
 _LOOP_AT_TOKEN_LIMIT = (300, 4)
 _LOOP_OF_ROWS = (8000, 200)  # a grid of equal rows is an ordinary thing to ask for
@@ -30,7 +30,7 @@ class Repetition:
     """Tracks how long the end of a text has been periodic."""
 
     def __init__(self) -> None:
-        self.room = _LOOP[0]  # characters until the next look; no loop is shorter
+        self.room = _LOOP[0]  # characters until the next check; no loop is shorter
         self.fresh: list[str] = []
         self._seen = ""
         self._period = 0
@@ -51,7 +51,7 @@ class Repetition:
         before = seen.rfind(seen[-_PROBE:], 0, len(seen) - 1)
         self._period = len(seen) - _PROBE - before if before >= 0 else 0
         self._run = self._period + _PROBE
-        if self._period:  # the run began before the probe, at most as far as text has come since the last look
+        if self._period:  # extend the run backwards, by at most the text received since the last check
             end = len(seen) - self._run
             start = max(0, end - max(len(new), _STEP))
             earlier, later = seen[start:end], seen[start + self._period : end + self._period]
@@ -76,7 +76,7 @@ class LoopGuard(Stage):
         self._reasoning = Repetition()
 
     def allows(self, bypass: Bypass) -> bool:
-        if self._on_loop != "flag" and bypass.channel != "arguments":  # the answer may end at its next look
+        if self._on_loop != "flag" and bypass.channel != "arguments":  # the answer may end at the next check
             watch = self._content if bypass.channel == "content" else self._reasoning
             bypass.room = min(bypass.room, watch.room - 1)
         return True
@@ -122,7 +122,7 @@ class LoopGuard(Stage):
             flags.add(Flag.nan_logits)
         if self._on_loop == "error":
             advice = f"; {NAN_ADVICE}" if Flag.nan_logits in flags else ""
-            # The prompt led the model there, and any replica would do the same.
+            # The fault is the client's: the prompt caused the loop, and any replica would do the same.
             message = f"the model is repeating itself{advice}"
             self.progress.error = ApiError(502, message, "degenerate_output", fault="client")
 

@@ -15,12 +15,12 @@ class Markers:
         self.may_begin = re.compile(self.beginning).search
 
     def find(self, text: str) -> tuple[int, str] | None:
-        """The marker that ends first, as one character at a time would find it; of those, the longest."""
+        """Finds the marker that ends first, so that chunking cannot change the result. The longest wins a tie."""
         hits = [(at + len(string), at, string) for string in self.strings if (at := text.find(string)) >= 0]
         return min(hits)[1:] if hits else None
 
     def tail(self, text: str) -> int:
-        """Where the longest ending of `text` starts that more text could make a marker."""
+        """The start of the longest suffix of `text` that is an incomplete marker, or `len(text)`."""
         at = max(0, len(text) - self._longest + 1)
         while found := self.may_begin(text, at):
             at = found.start()
@@ -64,6 +64,6 @@ class Edges:
         return held
 
     def restart(self) -> None:
-        """Drops the white space before this point, and that which follows it."""
+        """Drops the white space on both sides of this point."""
         self.dropped |= bool(self.release())
         self._at_start = True

@@ -1,4 +1,4 @@
-"""A backend's deltas in, the stream grammar out: follows every choice and decides how the answer ended."""
+"""Repairs a backend's deltas: tracks every choice and decides how the answer ended."""
 
 import re
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ class Normalizer:
         self, rules: TextRules, notes: Notes, finish_reasons: Mapping[str, str], expected: int, first_index: int = 0
     ) -> None:
         self.error: ApiError | None = None
-        self.settled = False  # a rule has ended a choice, and no other is open: the backend is not needed any more
+        self.settled = False  # a rule ended a choice and all others have finished, so the backend can stop
         self.choices: dict[int, Choice] = {}
         self._rules = rules
         self._notes = notes
@@ -45,9 +45,9 @@ class Normalizer:
         return repaired
 
     def close(self, done: bool, failure: ApiError | None, lost: ApiError | None) -> tuple[list[Delta], Ending]:
-        """The held tails and the ending.
+        """Returns the output that was still held, and the ending.
 
-        `done`: the backend said that it had no more. `failure`: it reported one, or sent nonsense.
+        `done`: the backend signalled the end. `failure`: the backend reported an error or sent unreadable data.
         `lost`: the connection failed, which does not matter once every choice has finished.
         """
         if done and not self.choices:
@@ -62,14 +62,14 @@ class Normalizer:
         if lost and lost.code == "internal_error":  # some of the answer may never have been written
             return lost
         if self.error:
-            # An `error` finish often comes with the backend's own words.
+            # An `error` finish often comes with the backend's own error message.
             return failure if failure and self.error.code == "backend_aborted" else self.error
         if self.settled and all(choice.progress.cut for choice in self.choices.values()):
             return None
         if failure:
-            # A lost connection is why its last event cannot be read.
+            # If the connection was lost, that explains the unreadable last event.
             return lost if lost and failure.code == "bad_backend_answer" else failure
-        # Some servers ignore `n`, so a choice that never began is missed only if the connection failed.
+        # Some servers ignore `n`, so a choice that never began counts as missing only if the connection failed.
         if self.choices and len(self.ended) >= max(len(self.choices), self._expected if lost and not done else 0):
             return None
         if done:
@@ -78,7 +78,7 @@ class Normalizer:
         return lost or ApiError(502, "the backend's answer ended before it was finished", "incomplete_answer")
 
     def reason_for(self, word: str) -> str:
-        """OpenAI's word for a backend's finish, or `error`."""
+        """Maps a backend's finish reason to OpenAI's, or to `error`."""
         return self._finish_reasons.get(word.lower()) or ("error" if _FAILURE.search(word) else "stop")
 
     def _new_choice(self, index: int) -> Choice:
@@ -86,7 +86,7 @@ class Normalizer:
         return choice
 
     def _end(self, delta: Delta, choice: Choice, word: str | None) -> None:
-        """With this delta a stage has cut the choice, or the backend has finished it with `word`."""
+        """Ends a choice that a stage has cut, or that the backend has finished with the reason `word`."""
         progress = choice.progress
         if progress.cut:
             self._any_cut = True
@@ -102,7 +102,7 @@ class Normalizer:
                 self._notes.repairs.add(Repair.drop_repeated_finish)
             if progress.finish not in ("length", "content_filter"):
                 progress.finish = reason
-            # Some servers name the stop string that they met, each in a field of its own.
+            # Some servers report the matched stop string, each under a different field name.
             named = (value for value in (delta.in_choice or {}).values() if value in self._rules.stops)
             progress.stop = progress.stop or next(named, None)
         self.ended.add(delta.index)

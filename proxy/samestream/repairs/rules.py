@@ -17,7 +17,7 @@ class TextRules:
     stops: Sequence[str] = ()
     tools: Mapping[str, Any] = field(default_factory=dict)
     forced_call: bool = False  # `tool_choice` names one function
-    constrained: bool = False  # the answer is JSON by request, so it is no bare call
+    constrained: bool = False  # the client asked for JSON, so unmarked JSON is not a tool call
     starts_in_reasoning: bool = False
     streamed: bool = True  # to the client
     n: int = 1

@@ -18,7 +18,7 @@ _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
 
 
 class Schema:
-    """One place in a tool's schema, with all that its references and alternatives allow there."""
+    """A position in a tool's schema, with its references and alternatives expanded."""
 
     def __init__(self, root: Any, places: list[Any] | None = None) -> None:
         self._root = root
@@ -55,7 +55,7 @@ class Schema:
 
     @property
     def types(self) -> set[str]:
-        """Empty if it does not say."""
+        """The allowed JSON types. Empty if the schema names none."""
         types: set[str] = set()
         for part in self._parts:
             named = part.get("type")
@@ -70,7 +70,7 @@ def has_type(value: Any, types: set[str]) -> bool:
 
 
 def typed(text: str, types: set[str]) -> str:
-    """A value that was written without a type, as JSON. What does not parse stays a string, for the tool to refuse."""
+    """Converts an untyped value to JSON. Text that does not parse stays a string, so that the tool can reject it."""
     written = {"True": "true", "False": "false", "None": "null"}.get(text.strip(), text.strip())
     if types != {"string"}:
         try:

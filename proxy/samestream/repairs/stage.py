@@ -20,24 +20,24 @@ class Progress:
     """What the stages of one choice tell each other."""
 
     notes: Notes
-    finish: str | None = None  # the backend's, in OpenAI's word
+    finish: str | None = None  # the backend's finish reason, mapped to OpenAI's
     cut: str | None = None  # the finish, once a stage has ended the choice early
-    stop: str | None = None  # the stop string that ended it
+    stop: str | None = None  # the stop string that ended the choice
     error: ApiError | None = None
     unmarked: bool = False  # its text counts as reasoning, although the model has written no tag
 
 
 @dataclass(slots=True)
 class Bypass:
-    """The terms on which tokens of one kind may skip the stages. Each stage in turn adds its own."""
+    """The conditions under which tokens of one kind may skip the stages. Each stage adds its conditions in turn."""
 
-    channel: Channel  # in which they reach the next stage
-    call: Call | None  # for arguments: the call's labels, as they reach the next stage
+    channel: Channel  # the tokens' channel when they reach the next stage
+    call: Call | None  # for arguments: the call's index and id, as they reach the next stage
     room: int = 4096  # characters; the stages read the skipped text afterwards, which must not take long
     triggers: list[str] = field(default_factory=list)
 
     def unless(self, *patterns: str | None) -> bool:
-        """Tokens that match one of these patterns go through the stages. None stands for every token."""
+        """Sends tokens that match a pattern through the stages. None matches every token, and gives False."""
         self.triggers += filter(None, patterns)
         return None not in patterns
 
@@ -58,11 +58,11 @@ class Stage:
         self._aside = True
 
     def trigger(self) -> str | None:
-        """A pattern for the pieces of content that it would now change or hold. None if that may be any."""
+        """A regex for the content that this stage would now change or hold. None means any content."""
         return "" if self._aside else None
 
     def allows(self, bypass: Bypass) -> bool:
-        """Whether it would pass the next tokens on whole and at once, on the terms that it adds to `bypass`."""
+        """Whether this stage would forward the next tokens at once and unchanged. Adds conditions to `bypass`."""
         if bypass.channel == "content":
             return bypass.unless(self.trigger())
         own = type(self)

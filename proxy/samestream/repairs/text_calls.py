@@ -1,4 +1,4 @@
-"""Lifts tool calls that the model wrote as text."""
+"""Converts ("lifts") tool calls that the model wrote as text into structured calls."""
 
 from collections.abc import Sequence
 
@@ -30,7 +30,7 @@ class TextCalls(Stage):
 
 
 class _Lifted(Stage):
-    """What a finder reports to. It is an object of its own, so that the finder and its stage form no cycle."""
+    """Receives a finder's results. It is separate from the finder's stage to avoid a reference cycle."""
 
     def lift(self, calls: list[Call], written: str = "") -> None:
         for call in calls:
@@ -39,7 +39,7 @@ class _Lifted(Stage):
 
 
 class _Considered(_Lifted):
-    """Keeps calls in reasoning back. More text behind them shows that the model only considered them."""
+    """Holds calls found in reasoning. If more text follows, the model only considered making them."""
 
     def __init__(self, after: Stage, progress: Progress) -> None:
         super().__init__(after, progress)

@@ -13,13 +13,13 @@ _USUAL_TAGS = Reasoning()
 
 
 class Thinking(Stage):
-    """Goes through `_before`, `_inside` and `_behind` the block, then steps aside."""
+    """Has the states `_before`, `_inside` and `_behind` the block. After those, content passes through unchanged."""
 
     def __init__(self, after: Stage, progress: Progress, rules: TextRules) -> None:
         super().__init__(after, progress)
         self._tags = rules.pack.reasoning
         self._opened = rules.starts_in_reasoning  # the chat template wrote the opening tag
-        # What shows that the answer has begun without any thinking.
+        # Prefixes which show that the answer has begun without any thinking.
         self._answers = (*rules.pack.wrappers, *("{", "[") * rules.constrained)
         self._edges = Edges(at_start=False)
         self._tail = ""

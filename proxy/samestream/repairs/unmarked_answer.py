@@ -1,4 +1,4 @@
-"""Saves an answer that was taken for reasoning, because the template opened a thinking block that was never closed."""
+"""Recovers an answer mistaken for reasoning, because the template opened a thinking block that was never closed."""
 
 from samestream.core.events import Call
 from samestream.core.repair import Repair
@@ -6,7 +6,7 @@ from samestream.repairs.stage import Bypass, Progress, Stage
 
 
 class UnmarkedAnswer(Stage):
-    """A client that streams has had the text as reasoning, and gets it again. Any other gets it as content alone."""
+    """A streaming client gets the text as reasoning and then again as content. Other clients get only content."""
 
     def __init__(self, after: Stage, progress: Progress, streamed: bool) -> None:
         super().__init__(after, progress)

@@ -1,6 +1,6 @@
-"""Joins a second attempt at an answer to a first one that broke off.
+"""Joins a resumed attempt to the earlier attempt that broke off.
 
-It works on deltas before any repair. So the repairs see one unbroken answer, and what they hold back stays held.
+This runs before the repairs, so they see one unbroken answer and keep the text that they are holding back.
 """
 
 from collections import Counter
@@ -54,14 +54,14 @@ class Received:
 
 
 class Overlap:
-    """Takes from a new attempt what has been received before, and refuses it if that is not the same."""
+    """Removes already received output from a new attempt, and rejects the attempt if that output differs."""
 
     def __init__(self, received: Received, normalizer: Normalizer, given: int) -> None:
         """`given` characters of content were sent as part of the prompt."""
         self._ended = ended = set(normalizer.ended)
         self._reason_for = normalizer.reason_for
         self._texts = {key: "".join(parts) for key, parts in received.texts.items() if key[0] not in ended}
-        self._reached = {key: given for key, text in self._texts.items() if given < len(text)}  # of unmatched texts
+        self._reached = {key: given for key, text in self._texts.items() if given < len(text)}  # offsets matched so far
         self._scored = received.scored.copy()
         self._old_ids = {index: iter(list(ids)) for index, ids in received.call_ids.items()}
         self._ids: dict[tuple[int, str], str] = {}
@@ -126,4 +126,4 @@ class Overlap:
 
 
 def diverged() -> ApiError:
-    return ApiError(502, "the next attempt gave another answer", DIVERGED, fault="proxy", retry=Retry.never)
+    return ApiError(502, "the resumed attempt gave a different answer", DIVERGED, fault="proxy", retry=Retry.never)

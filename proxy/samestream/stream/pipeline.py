@@ -2,7 +2,7 @@
 
 There is one short cut, for a token: an event that differs from the last only in its text. A template reads it, and it
 skips the stages if none has anything to do for it. The stages read the skipped text later, to keep their state right.
-A property test holds the short cut equal to the general path.
+A property test checks that the short cut and the general path give the same output.
 """
 
 import functools
@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from samestream.core.errors import ApiError
-from samestream.core.events import Delta, Ending, Output, TokenKind, merged
+from samestream.core.events import Delta, Ending, Output, TokenKind, merged, usage_of
 from samestream.core.jsonio import Object
 from samestream.dialects.decoder import Expected
 from samestream.dialects.dialect import Dialect, Handling, Outgoing
@@ -40,16 +40,15 @@ def _timed(deltas: list[Delta], at: int) -> list[Delta]:
 
 
 def _as_if_unbroken(usage: Object | None, given: int) -> Object | None:
-    """The tokens of the answer that a continuation had in its prompt count as output."""
+    """Counts the `given` answer tokens in a continuation's prompt as completion tokens."""
     if not (usage and given):
         return usage
-    prompt, completion = max(usage["prompt_tokens"] - given, 0), usage["completion_tokens"] + given
-    return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+    return usage_of(max(usage["prompt_tokens"] - given, 0), usage["completion_tokens"] + given)
 
 
 class Pipeline:
-    _kind: TokenKind  # in which tokens leave the short cut
-    _trigger: Callable[[str], object]  # finds what a stage has to see
+    _kind: TokenKind  # the kind of the tokens that the short cut emits
+    _trigger: Callable[[str], object]  # matches text that must go through the stages
 
     def __init__(
         self,
@@ -63,7 +62,7 @@ class Pipeline:
         """`first_index` is added to the backend's choice indexes."""
         self.notes = Notes()
         self.received = Received() if resumable else None
-        self.closed = False  # a resumable one stays open after a failure, until `abandon`
+        self.closed = False  # a resumable pipeline stays open after a failure, until `abandon`
         self._first_index = first_index
         self._new_decoder = functools.partial(dialect.decoder, repairs=self.notes.repairs, max_event=max_event)
         self._normalizer = Normalizer(rules, self.notes, dialect.finish_reasons, expected.choices, first_index)
@@ -81,14 +80,14 @@ class Pipeline:
         self._room = 0  # characters that may still skip the stages
 
     def resume(self, expected: Expected, characters: int = 0, tokens: int = 0) -> None:
-        """The next bytes are another attempt's. Its prompt holds this much of the answer, and it repeats the rest."""
+        """Starts another attempt. Its prompt holds this much of the answer, and its output repeats the remainder."""
         assert self.received
         self._overlap, self._given_tokens = Overlap(self.received, self._normalizer, characters), tokens
         self._normalizer.error = None
         self._start(expected)
 
     def abandon(self, at: int) -> Output:
-        """What was held back, after a failure that no further attempt follows."""
+        """Flushes the held output after a failure that will not be retried."""
         self._catch_up()
         self.closed = True
         return [*_timed(self._normalizer.close(False, None, None)[0], at)]
@@ -121,7 +120,7 @@ class Pipeline:
         return self._repair(deltas)
 
     def close(self, lost: ApiError | None = None, at: int = 0) -> tuple[Output, Ending]:
-        """Returns what was held back, and the ending. `lost` says why the bytes stopped, unless they came to an end."""
+        """Returns what was held back, and the ending. `lost` is the error, if the response was cut off."""
         self._catch_up()
         decoder, normalizer = self.decoder, self._normalizer
         deltas = [] if normalizer.error else self._normalize(self._placed(decoder.close(lost is not None)))
@@ -140,7 +139,7 @@ class Pipeline:
         return [*_timed(deltas + tails, at)], ending
 
     def _placed(self, deltas: list[Delta]) -> list[Delta]:
-        """With their choice's index in the whole answer, and without what an earlier attempt has given."""
+        """Offsets the choice indexes, and removes the output that an earlier attempt has delivered."""
         for delta in deltas if self._first_index else ():
             delta.index += self._first_index
         if not self._overlap:
@@ -171,7 +170,7 @@ class Pipeline:
         return output
 
     def _ask_stages(self, kind: TokenKind) -> int:
-        """Returns how many characters of this kind may skip them."""
+        """Returns how many characters of this kind may skip the stages."""
         self._catch_up()
         if allowed := self._normalizer.choices[kind.model.index].bypass(kind):
             bypass, self._kind = allowed
@@ -179,7 +178,7 @@ class Pipeline:
         return self._room
 
     def _catch_up(self) -> None:
-        """Gives the stages the text that skipped them. What comes out has been sent already."""
+        """Feeds the skipped text to the stages. Their output is discarded, because it has already been sent."""
         self._room = 0
         if self._skipped and self._template:
             self._normalize([self._template.kind.delta("".join(self._skipped))])

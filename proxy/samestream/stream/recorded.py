@@ -45,14 +45,14 @@ def recorded_answer(record: Record, common: Common) -> tuple[list[Delta], Ending
 
 
 def client_encoder(record: Record) -> Encoder:
-    """For the protocol that its client spoke. The record must have its requests."""
+    """An encoder for the protocol that the record's client used. The record must include its request bodies."""
     api, asked = APIS[record.path], openai.parse(record.asked, record.kind)
     body = responses.with_sampling(record.request, record.injected) if api.refers_to else record.request
     return api.encoder(asked, record.id, int(record.started), body)
 
 
 def whole_response(record: Record, common: Common, played: Record | None = None) -> Object:
-    """The answer in its client's protocol, as if it was not streamed. `played` is the recording that it repeats."""
+    """The non-streaming answer in the client's protocol. `played` is the recording that `record` repeats."""
     deltas, ending = recorded_answer(played or record, common)
     response = client_encoder(record).whole(gather(deltas + ending.finishes), ending.usage)
     completed = {"completed_at": int(record.started + record.timings.get("total", 0))}

@@ -27,16 +27,16 @@ _EVENT = re.compile(rb".*?(?:\n\n|\r\n\r\n|\n(?=\{)|\Z)", re.DOTALL)
 
 
 def ruled_body(record: Record) -> Object:
-    """The client's request with what the rules of the time did to it, so that it needs those rules no more."""
+    """The client's request with the recorded rule changes applied, so that it can be replayed without the rules."""
     body = {name: value for name, value in (record.asked | record.ruled).items() if value is not None}
     if "max_tokens" in record.ruled:
-        body.pop("max_completion_tokens", None)  # which would win
+        body.pop("max_completion_tokens", None)  # it would override `max_tokens`
     return body
 
 
 @dataclass(frozen=True)
 class EventStep:
-    """One event of the backend, and what became of it. An attempt's last step has no event."""
+    """One event of the backend, and the output that it produced. An attempt's last step has no event."""
 
     at: int
     raw: bytes
@@ -46,7 +46,7 @@ class EventStep:
 
 
 def events_of(raw: Raw) -> Iterator[tuple[int, bytes]]:
-    """Each with the time of the read that completed it."""
+    """Yields each event with the time of the read that completed it."""
     reads, received, at = zip(raw.times, raw.pieces, strict=False), 0, 0
     for event in _EVENT.finditer(b"".join(raw.pieces)):
         while received < event.end() and (read := next(reads, None)):
@@ -112,7 +112,7 @@ class Rerun:
         at = 0
         for at, event in events_of(raw):
             repairs.clear()
-            # In two pieces, because the short cut for tokens names a repair only the first time.
+            # Splitting the event avoids the token short cut, which reports a repair only the first time.
             yield EventStep(at, event, as_deltas(pipeline.feed(event[:1]) + pipeline.feed(event[1:])), sorted(repairs))
         repairs.clear()
         failure = self._record.error or {"status": 502, "message": "the answer was not read to its end"}
@@ -120,7 +120,7 @@ class Rerun:
         yield EventStep(at, b"", as_deltas(deltas), sorted(repairs), ending)
 
     def outcome(self) -> Record:
-        """The record as it would be now."""
+        """The record that the current code and rules would produce."""
         steps = list(self.steps())
         ending = steps[-1].ending or Ending()
         choices = gather([delta for step in steps for delta in step.deltas] + ending.finishes)

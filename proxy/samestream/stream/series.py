@@ -1,12 +1,12 @@
 """Joins the answers to several requests, one for each choice, into one answer."""
 
-from samestream.core.events import Ending
+from samestream.core.events import Ending, usage_of
 from samestream.core.record import Raw
 from samestream.repairs.stage import Notes
 
 
 class Series:
-    """It holds the answers before the latest one."""
+    """Holds every answer except the latest."""
 
     def __init__(self, n: int) -> None:
         self.endings: list[Ending] = []
@@ -33,11 +33,7 @@ class Series:
         if len(usages := [one.usage for one in endings if one.usage]) == len(endings):
             prompt = sum(usage["prompt_tokens"] for usage in usages[:: self._n])
             completion = sum(usage["completion_tokens"] for usage in usages)
-            whole.usage = {
-                "prompt_tokens": prompt,
-                "completion_tokens": completion,
-                "total_tokens": prompt + completion,
-            }
+            whole.usage = usage_of(prompt, completion)
         return whole
 
     def raw(self, last: Raw | None) -> Raw | None:

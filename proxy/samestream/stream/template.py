@@ -1,4 +1,4 @@
-"""Reads an event that differs from the one before only in its text, without parsing the rest again."""
+"""Reads an event that differs from the previous event only in its text, without parsing the rest again."""
 
 import re
 from typing import Self
@@ -28,7 +28,7 @@ class Template:
 
     @classmethod
     def of(cls, event: bytes, delta: Delta) -> Self | None:
-        """`delta` is all that the event said."""
+        """Builds a template from an event, if possible. `delta` is the event's entire decoded output."""
         if delta.finish or delta.logprobs or delta.in_delta or delta.suspect or len(event) > _LONGEST:
             return None
         texts: list[tuple[Channel, str]] = [("content", delta.content), ("reasoning", delta.reasoning)]
@@ -48,7 +48,7 @@ class Template:
         return template if template.text(event) == texts[0][1] else None
 
     def text(self, data: bytes) -> str:
-        """Empty unless `data` is one such event."""
+        """The event's text. Empty if `data` does not match this template."""
         if not (data.startswith(self._before) and data.endswith(self._after) and len(data) <= _LONGEST):
             return ""
         string = data[self._text]

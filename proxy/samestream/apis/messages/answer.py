@@ -58,7 +58,7 @@ def _content(block: Block, text: str, arguments: Object | None) -> Object:
     if block.kind == "call" and arguments is not None:
         call = {"id": block.call.id, "name": block.call.name, "input": arguments, "caller": {"type": "direct"}}
         return {"type": "tool_use"} | call
-    # A call that was cut off is text too: with an empty input, it might be run.
+    # A truncated call also becomes text, because a client might run a `tool_use` block with an empty input.
     return {"type": "text", "text": text, "citations": None}
 
 
@@ -68,7 +68,7 @@ class MessagesEncoder(BlockEncoder):
         for call in calls[:-1] if choices[0].finish in _CUT_SHORT else calls:
             if _input(call.arguments) is None:
                 shown = f"`{one_line(call.name or '')}`: {one_line(call.arguments)}"
-                message = f"the model's arguments are no JSON object, for {shown}"
+                message = f"the model's arguments are not a JSON object, for {shown}"
                 return ApiError(502, message, "invalid_tool_arguments", fault="client")
         return None
 
@@ -107,7 +107,7 @@ class MessagesEncoder(BlockEncoder):
             reason = _CUT_SHORT.get(last.finish or "")
         elif "call" in kinds:
             reason = "tool_use"
-        elif last.stop in self._request.stops:  # a rule's own stop is none that the client would know
+        elif last.stop in self._request.stops:  # the client would not recognize a stop that a rule added
             return {"stop_reason": "stop_sequence", "stop_sequence": last.stop}
         else:
             reason = "refusal" if "refusal" in kinds else "end_turn"

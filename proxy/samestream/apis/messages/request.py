@@ -129,7 +129,7 @@ def _tools(request: Fields, result: Translation) -> None:
         if tool.get("type", str) in (None, "custom"):
             function = {"name": tool.need("name", str)} | tool.only("description")
             functions.append(function | {"parameters": tool.need("input_schema", dict)} | tool.only("strict"))
-        else:  # Anthropic runs it, or only its models know the schema
+        else:  # a built-in tool: Anthropic runs it, or only Anthropic's models know its schema
             result.ignore(tool.get("name", str) or tool.value["type"])
     if functions:
         result.chat["tools"] = [{"type": "function", "function": function} for function in functions]
@@ -144,7 +144,7 @@ def _tools(request: Fields, result: Translation) -> None:
     elif functions and choice.value:
         result.chat["tool_choice"] = _CHOICES[kind]
     elif kind == "any":
-        raise choice.refusal("type", "demands a call, but there is no tool that the model can be offered")
+        raise choice.refusal("type", "requires a tool call, but no tool can be offered to the model")
     if functions and choice.value.get("disable_parallel_tool_use"):
         result.chat["parallel_tool_calls"] = False
 

@@ -12,5 +12,5 @@ COUNT_PATH = "/v1/responses/input_tokens"
 
 
 def with_sampling(body: Object, chosen: Object) -> Object:
-    """A response names the temperature and top-p that applied, so the proxy's choices fill in for the client's."""
+    """Adds the temperature and top-p that the proxy chose, because a response reports the values that applied."""
     return body | {name: chosen[name] for name in ("temperature", "top_p") if name in chosen and body.get(name) is None}

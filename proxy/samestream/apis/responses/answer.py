@@ -34,7 +34,7 @@ def _usage(usage: Object) -> Object:
 
 
 def _logprobs(entries: list[Object]) -> list[Object]:
-    """Unlike chat's, their `bytes` cannot be null."""
+    """Unlike in chat completions, `bytes` cannot be null in Responses."""
 
     def plain(entry: Object) -> Object:
         token = str(entry.get("token", ""))
@@ -74,11 +74,11 @@ class ResponsesEncoder(BlockEncoder):
         return closing + self._event(f"response.{response['status']}", response=response) + _DONE
 
     def keep_alive(self) -> bytes:
-        # Codex does not count a comment as a sign of life.
+        # An SSE comment does not reset Codex's idle timeout.
         return self._advance(ended=False) + self._event("response.in_progress", response=self._response("in_progress"))
 
     def failure(self, error: ApiError, usage: Object | None = None) -> bytes:
-        """Both events: the SDKs raise on the first, and Codex shows only the second."""
+        """Sends `error` and `response.failed`, because the SDKs raise on the first and Codex shows only the second."""
         told = error.body() | {"code": error.code or "server_error"}
         flat = {name: told[name] for name in ("code", "message", "param")}
         code = "rate_limit_exceeded" if error.status == 429 else "server_error"
@@ -131,7 +131,7 @@ class ResponsesEncoder(BlockEncoder):
         return item_id("rs" if block.kind == "reasoning" else "msg", self._id, block.position)
 
     def _item(self, block: Block, whole: bool | None) -> Object:
-        """As it ended or, without `whole`, as it begins."""
+        """The finished output item or, if `whole` is None, the item in its initial state."""
         filled = whole is not None
         item = {
             "id": self._item_id(block),
@@ -174,7 +174,7 @@ class ResponsesEncoder(BlockEncoder):
             fresh, self._logprobs_sent = block.logprobs[self._logprobs_sent :], len(block.logprobs)
             return self._in_item(block, "output_text.delta", delta=text, logprobs=fresh and _logprobs(fresh))
         if self._is_custom(block):
-            return b""  # its text is inside JSON, which has to be whole first
+            return b""  # a custom tool's input is wrapped in JSON, which must be complete before it is parsed
         kind = "function_call_arguments" if block.kind == "call" else _PARTS[block.kind][0]
         return self._in_item(block, f"{kind}.delta", delta=text)
 

@@ -1,4 +1,4 @@
-"""What a response repeats of its request. The published schema demands each of these fields."""
+"""The request fields that a response echoes. The published schema requires all of them."""
 
 from samestream.apis.fields import Fields
 from samestream.core.jsonio import Object, listed

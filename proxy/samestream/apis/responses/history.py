@@ -1,4 +1,4 @@
-"""History that a request only refers to. Every id that the proxy gives out names the exchange that it came from."""
+"""Resolves history that a request refers to by id. Every id that the proxy issues contains its exchange's id."""
 
 import re
 from collections.abc import Mapping
@@ -66,7 +66,7 @@ class History:
         match = _ITEM_ID.fullmatch(reference)
         answer = match and _answer(self._referred.get(match[2]))
         if match and answer and match[1] in ("msg", "rs"):
-            # The turn becomes one message, so the first piece of its text stands for all of them.
+            # The journal stores a turn as one message, so the first reference restores all of its text.
             if (match[1], match[2]) not in self._told:
                 self._text(match[1], answer)
             self._told.add((match[1], match[2]))

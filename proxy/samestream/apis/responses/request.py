@@ -19,7 +19,7 @@ _DROPPED = (
     *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "truncation", "context_management"),
     *("max_tool_calls", "moderation", "access_programs", "n"),
 )
-# The answer would be to another question without these.
+# These fields are refused, because ignoring them would change the request's meaning.
 _REFUSED = {
     "conversation": "send the history, or `previous_response_id`",
     "prompt": "send the template's text as `instructions`",
@@ -91,7 +91,7 @@ def _message(item: Fields, transcript: Transcript) -> None:
     elif role != "assistant":
         raise item.unsupported("role")
     elif any(part["type"] != "text" for part in parts):
-        raise item.refusal("content", "is the assistant's, and can only be text")
+        raise item.refusal("content", "must be text in an assistant message")
     else:
         transcript.answer("".join(part["text"] for part in parts), anew=True)
 
@@ -124,11 +124,11 @@ def _tools(request: Fields, result: Translation) -> None:
         choice = {"type": "function", "function": {"name": toolbox.chosen(request.inner("tool_choice"))}}
     if type(choice) is not dict and choice not in (None, "auto", "none", "required"):
         raise request.unsupported("tool_choice")
-    if functions:  # servers refuse the other two without tools
+    if functions:  # servers refuse `tool_choice` and `parallel_tool_calls` without tools
         result.chat["tools"] = [{"type": "function", "function": function} for function in functions.values()]
         result.chat |= ({"tool_choice": choice} if choice else {}) | request.only("parallel_tool_calls")
     elif choice == "required":
-        raise request.refusal("tool_choice", "demands a call, but there is no tool that the model can be offered")
+        raise request.refusal("tool_choice", "requires a tool call, but no tool can be offered to the model")
 
 
 def _output(request: Fields, result: Translation) -> None:

@@ -1,4 +1,4 @@
-"""Namespaced and custom tools as plain functions, and the way back."""
+"""Converts namespaced and custom tools to plain functions, and converts their calls back."""
 
 import json
 from collections import Counter
@@ -13,7 +13,7 @@ _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "re
 
 @dataclass(frozen=True)
 class Tool:
-    """As the client knows it."""
+    """A tool as the client declared it."""
 
     name: str
     namespace: str | None = None
@@ -29,7 +29,7 @@ def custom_arguments(text: str) -> str:
 
 
 def custom_input(arguments: str) -> str:
-    """Models also give the one argument another name, or write the text bare."""
+    """Extracts a custom tool's input. Models sometimes rename the only argument, or write the text without JSON."""
     value = jsonio.arguments_value(arguments)
     if type(value) is dict and value:
         value = value.get("input") if len(value) > 1 else next(iter(value.values()))
@@ -47,7 +47,7 @@ class Toolbox:
                     self._add(inner, tool.need("name", str), tool.get("description", str))
             else:
                 self._add(tool, None, None)
-        # A prompt may speak of a nested tool by its bare name, and then the model does.
+        # A prompt may mention a namespaced tool without its namespace, and the model then calls it by that name.
         uses = Counter(tool.name for tool in self._tools.values())
         self._tools = {tool.name: tool for tool in self._tools.values() if uses[tool.name] == 1} | self._tools
 
@@ -70,7 +70,7 @@ class Toolbox:
             return
         name = function_name(tool.need("name", str), namespace)
         if name in self.functions:
-            raise tool.refusal("name", "is that of an earlier tool")
+            raise tool.refusal("name", "repeats the name of an earlier tool")
         function = {"name": name} | tool.only("description", "parameters", "strict")
         texts = [about, tool.get("description", str)]
         if kind == "custom":

@@ -1,4 +1,4 @@
-"""What an app says about itself, and the chain of calls that makes it answer."""
+"""A Gradio app's endpoints, read from its config, and the chain of calls that produces an answer."""
 
 import re
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ class Slot:
     component: int
     kind: str
     props: Object
-    name: str = ""  # of the function's parameter, where the app tells it
+    name: str = ""  # the function's parameter name, if the app reports it
 
     @property
     def label(self) -> str:
@@ -58,7 +58,7 @@ class Link:
 
     endpoint: Endpoint
     mapped: dict[int, Any] = field(default_factory=dict)  # by position
-    output: int | None = None  # of the call that answers
+    output: int | None = None  # the position of the answer; set only on the call that returns it
 
 
 class GradioApp:
@@ -99,7 +99,7 @@ class GradioApp:
                 )
 
     def chat_interface(self) -> Endpoint | None:
-        """The endpoint that `gr.ChatInterface` adds for programs: it answers into a component of its own."""
+        """The endpoint that `gr.ChatInterface` adds for API clients. It writes the answer to a separate component."""
         for one in self.endpoints:
             shaped = len(one.inputs) > 1 and len(one.outputs) > 1 and one.inputs[0].kind in TEXT_BOXES
             if one.public and shaped and one.inputs[1].component == one.outputs[1].component:
@@ -119,9 +119,7 @@ class GradioApp:
         chains = [chain for one in starts if (chain := self._following(one))]
         chats = [chain for chain in chains if chain[-1].endpoint.outputs[chain[-1].output or 0].kind == "chatbot"]
         if not chats and len(chains) != 1:
-            raise mismatch(
-                "it is not clear which of this Gradio app's endpoints chats, so the backend needs a `mapping`"
-            )
+            raise mismatch("the app has no obvious chat endpoint, so the backend needs a `mapping`")
         return (chats or chains)[0]
 
     def _chat_chain(self, api: Endpoint, with_history: bool) -> list[Link]:
@@ -129,11 +127,11 @@ class GradioApp:
         answering = Link(api, {0: "$message"} | ({1: "$history"} if history.kind == "chatbot" else {}), 0)
         if not with_history or history.kind == "chatbot":
             return [answering]
-        # History that is put in the state's slot is silently dropped. The page sets that state from its chatbot.
+        # Gradio silently drops history that is passed as the state input. The page sets that state from its chatbot.
         for one in self.endpoints:
             if [slot.kind for slot in one.inputs] == ["chatbot"] and one.outputs[:1] == [history]:
                 return [Link(one, {0: "$history"}), answering]
-        # Gradio 4 cannot do that, but the calls of its page take the chatbot itself.
+        # Gradio 4 has no endpoint that sets the state, but the endpoints that its page calls take the chatbot.
         for one in self.endpoints:
             chain = self._following(one) if [message.component, "submit"] in one.triggers else []
             if chain and [slot.kind for slot in chain[-1].endpoint.inputs[:2]] == ["state", "chatbot"]:
@@ -187,6 +185,6 @@ def _position(key: str, slots: list[Slot], what: str) -> int:
             if key == spelled(slot, at):
                 return at
     raise mismatch(
-        f"`{key}` is no {what}; "
+        f"`{key}` is not an {what}; "
         f"{suggestion(key, (slot.name or slot.label or str(at) for at, slot in enumerate(slots)))}"
     )

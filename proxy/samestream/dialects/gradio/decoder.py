@@ -10,9 +10,9 @@ from samestream.core.events import Delta
 from samestream.core.jsonio import Object
 from samestream.dialects.decoder import Decoder, unreadable
 
-# A tail that the next value may change: half a character, white space that gets stripped, a cursor.
-_UNSETTLED = "\ufffd \t\r\n▌█▍▋"
 _CURSORS = "▌█▍▋"
+# Trailing characters that the next update may change: a partial character, white space or a cursor.
+_UNSETTLED = "\ufffd \t\r\n" + _CURSORS
 _RETRY_IN = re.compile(r"(?:in|retry in) (?:(\d+) days?, )?(\d+):(\d\d):(\d\d)")
 
 
@@ -60,7 +60,7 @@ def _text(content: Any) -> str:
     if isinstance(content, dict) and "text" in content:
         content = content["text"]
     if not isinstance(content, str | None):
-        raise unreadable("a value, not text,", content)
+        raise unreadable("a non-text value", content)
     return content or ""
 
 
@@ -86,7 +86,7 @@ def _said(value: Any) -> tuple[str, str] | None:
 
 
 class _Growing:
-    """A text that is told whole again and again."""
+    """Turns repeated snapshots of a growing text into increments."""
 
     def __init__(self) -> None:
         self._sent: list[str] = []
@@ -125,7 +125,7 @@ class GradioDecoder(Decoder):
         self._begun = False
         self._latest = ("", "")
         self._reasoning, self._content = _Growing(), _Growing()
-        # Where appending to the value appends to the content, and what is yet to be put there.
+        # The path of the content within the output value, and the appended text that has not been applied to it yet.
         self._text_path: list[Any] | None = None
         self._appended: list[str] = []
         self._needs_finish = True
@@ -192,6 +192,6 @@ class GradioDecoder(Decoder):
         said = self._catch_up()
         rewritten = self.failure and self.failure.code == "answer_rewritten"
         if not (self.done or rewritten) and said[1].strip() not in self._reading["placeholders"]:
-            with contextlib.suppress(ApiError):  # it has failed already
+            with contextlib.suppress(ApiError):  # the answer has already failed
                 deltas.append(self._rest(said))  # the text so far comes before the error
         return deltas

@@ -28,7 +28,7 @@ from samestream.dialects.script import Script, fetch_json
 
 
 class Gradio(Dialect):
-    """Knows no app until it has surveyed one."""
+    """The dialect before the app's endpoints are known. `survey` returns the dialect for a specific app."""
 
     decoder_type = GradioDecoder
 
@@ -36,13 +36,13 @@ class Gradio(Dialect):
         config = yield from fetch_json("/config")
         info = {}
         try:
-            with contextlib.suppress(ApiError):  # an app may hide it; labels are left then
+            with contextlib.suppress(ApiError):  # an app may hide /info; inputs are then matched by label
                 info = yield from fetch_json(f"{config.get('api_prefix') or ''}/info")
             app = GradioApp(config, info)
         except (KeyError, TypeError, ValueError, AttributeError):
-            raise bad_answer("the backend's /config is not that of a Gradio app") from None
+            raise bad_answer("the backend's /config does not describe a Gradio app") from None
         if not str(config.get("protocol")).startswith("sse_v"):
-            raise bad_answer(f"Gradio {app.major} with this protocol is too old; the app needs 4.16 or newer")
+            raise bad_answer(f"the app's Gradio {app.major} queue protocol is too old; upgrade to 4.16 or newer")
         return _Surveyed(self.pack, self.common, app, mapping)
 
     def _encode(self, request: Request, handling: Handling) -> Outgoing:
@@ -78,7 +78,7 @@ class _Surveyed(Gradio):
         values = sampler.values | self._conversation(turns, history, last, slots)
         values |= {alias: values[name] for alias, name in self.common.aliases.items() if name in values}
         output = next(link.output for link in chain if link.output is not None)
-        # A chatbot may first be shown with nothing new in it.
+        # A chatbot's first update may still end with the previous answer.
         stale = [turn.text.strip() for turn in history[-1:] if turn.role == "assistant" and _answers_in_chatbot(chain)]
         reading = {
             "output": output,
@@ -139,9 +139,9 @@ class _Surveyed(Gradio):
             for link in chain
         ]
         lead = (
-            "Its mapping, with what is matched by name:"
+            "The configured mapping, with the inputs that are matched by name:"
             if self._mapping.calls
-            else "A mapping to start from; it is what applies without one:"
+            else "A mapping to start from; it applies when no mapping is configured:"
         )
         return "\n".join([*lines, lead, yaml.safe_dump({"mapping": {"calls": calls}}, sort_keys=False).rstrip()])
 

@@ -56,14 +56,14 @@ def _turn(message: Object, where: str) -> ChatTurn:
         except ValueError:
             raise bad_request(f"an image in {where} is not valid base64", where) from None
         if data is None or role != "user":
-            raise unsupported(f"besides text, a Gradio app takes only a user's inline images, unlike {where}")
+            raise unsupported(f"{where}: a Gradio app takes only text, and inline images in user messages")
         turn.pictures.append((plain(url[:30].partition(";")[0].rpartition("/")[2]) or "png", data))
         turn.files.append({"meta": {"_type": "gradio.FileData"}})
     return turn
 
 
 def history_for(turns: list[ChatTurn], slot: Slot, major: int) -> list[Any]:
-    """In the shape that this chatbot holds."""
+    """The history in the format that this chatbot component uses."""
     if major >= 6:
         return [
             {
@@ -91,7 +91,7 @@ def assign_roles(chain: list[Link], pack: DialectPack) -> None:
     """Maps the inputs that have no mapping yet, by their names, labels and kinds."""
     known = {spelling: name for name, spellings in pack.inputs.items() for spelling in map(plain, [name, *spellings])}
     taken = {value for link in chain for value in link.mapped.values() if isinstance(value, str)}
-    # An app that keeps a state may use its chatbot only for show, and would ignore history that is put there.
+    # An app that keeps a state may use its chatbot only for display, and would ignore history that is put there.
     stateless = all(slot.kind != "state" for link in chain for slot in link.endpoint.inputs)
     filled: set[int] = set()
     for link in chain:

@@ -1,4 +1,4 @@
-"""A request's sampler values, as near as an app's sliders allow."""
+"""Maps a request's sampler values to the nearest values that an app's sliders allow."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ class SamplerInputs:
         ]
 
     def _wanted(self, request: Request, common: Common) -> Object:
-        """The request's values and, unless sampling is left untouched, neutral ones for the other inputs."""
+        """The request's values and, unless sampling is left untouched, neutral values for the other inputs."""
         params, slots = request.params, self._slots
         wanted = {name: params[name] for name in slots if name in params}
         for name, slot in slots.items() if request.sampling != "untouched" else ():

@@ -1,4 +1,4 @@
-"""Reshapes a request so that all of it reaches the model. Each rule is a file, and says whether it changed anything."""
+"""Reshapes a request so that all of it reaches the model. Each rule has a file, and returns whether it applied."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ from samestream.policy.fitting.tools_in_prompt import describe_tools
 from samestream.policy.fitting.user_after_tool import add_assistant_turn
 from samestream.policy.plan import Plan
 
-# In this order, no rule makes work for one before it.
+# The order matters: no rule produces something that an earlier rule would have to fix.
 RULES: dict[Fit, Callable[[Draft], bool]] = {
     Fit.set_thinking_switch: set_thinking_switch,
     Fit.nearest_effort: nearest_effort,
@@ -62,13 +62,13 @@ class Fitted:
 def draft_of(plan: Plan, dialect: DialectPack, packs: Packs, template: ChatTemplate | None) -> Draft:
     pack = plan.text.pack if plan.settings.pack else model_pack(plan.text.pack, template, packs)
     takes = template.takes if template else pack.template
-    if template and plan.settings.pack:  # where a rule's pack speaks, it wins
+    if template and plan.settings.pack:  # values set in a rule's pack override the probed values
         takes = takes.model_copy(update=pack.template.model_dump(exclude_unset=True))
     return Draft(dict(plan.request.params), pack, dialect, takes, template)
 
 
 def fit(plan: Plan, dialect: DialectPack, packs: Packs, template: ChatTemplate | None = None) -> Fitted:
-    """`template` is what the backend has shown of its own. Without it, the model's pack decides."""
+    """`template` holds the results of probing the backend. If it is None, the model's pack decides."""
     request, changes = plan.request, [Fit.drop_nonce.value] if plan.had_nonce else []
     if request.kind != "chat":
         return Fitted(plan, changes, [], None)

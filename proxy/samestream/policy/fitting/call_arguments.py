@@ -1,4 +1,4 @@
-"""Past calls carry a JSON object as their arguments, because servers parse them for the template."""
+"""Makes the arguments of past calls a JSON object, because servers parse them for the template."""
 
 import json
 
@@ -16,7 +16,7 @@ def _valid(call: Object, function: Object) -> Object:
         arguments = value
     elif written is None or (type(written) is str and written.strip() in ("", "null")):
         arguments = "{}"
-    else:  # the model still has to see what it wrote, to understand the tool's complaint
+    else:  # the model still has to see what it wrote, to understand the tool's error
         arguments = json.dumps(written if type(written) is dict else {"invalid": written}, ensure_ascii=False)
     return call | {"function": function | {"arguments": arguments}}
 

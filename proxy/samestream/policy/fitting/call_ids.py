@@ -1,4 +1,4 @@
-"""Call ids take the form that the template demands. The same id always maps the same way, for the prefix cache."""
+"""Rewrites call ids in the form that the template requires. The mapping is stable, to preserve the prefix cache."""
 
 import hashlib
 import itertools
@@ -19,7 +19,7 @@ def map_call_ids(draft: Draft) -> bool:
     if draft.takes.any_call_id and not indexed:
         return False
     numbers, messages = itertools.count(), []
-    ids: dict[int, str] = {}  # by the identity of the call, because calls may share an id
+    ids: dict[int, str] = {}  # keyed by the call's object identity, because calls may share an id
     for message, answered in with_answered_calls(draft.messages):
         for call in (calls := calls_of(message)):
             name = call["function"].get("name") if has_function(call) else None

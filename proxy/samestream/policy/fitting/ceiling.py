@@ -1,15 +1,15 @@
-"""`max_tokens` is a ceiling. A backend that refuses it only for exceeding the room left is asked for what fits."""
+"""Lowers or removes a `max_tokens` that exceeds the remaining context, since it is only an upper limit."""
 
 from samestream.config.packs import Common, DialectPack
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
 from samestream.core.request import Request
 
-_BYTES_A_TOKEN = 3  # fewer than in most text, so that the prompt is not taken for shorter than it is
+_BYTES_A_TOKEN = 3  # lower than in most text, so that the prompt's length is not underestimated
 
 
 def with_lower_ceiling(request: Request, error: ApiError, common: Common) -> Request | None:
-    """None if the error is another, or if the prompt itself is too long."""
+    """The request to retry. None if the error is not about `max_tokens`, or if the prompt itself is too long."""
     asked = request.params.get("max_tokens")
     if type(asked) not in (int, float) or error.status not in (400, 422) or not (asked := int(asked or 0)):
         return None
@@ -19,7 +19,7 @@ def with_lower_ceiling(request: Request, error: ApiError, common: Common) -> Req
         return None
     room = counts["limit"] - counts.get("prompt", 0)
     lowered = request.without("max_tokens")
-    if "prompt" in counts or request.kind != "chat":  # without a limit a chat gets the room left, a completion 16
+    if "prompt" in counts or request.kind != "chat":  # the default is the remaining context for a chat, else 16
         room = room if room < asked or "prompt" in counts else asked // 2
         if not 0 < room < asked:
             return None
@@ -28,7 +28,7 @@ def with_lower_ceiling(request: Request, error: ApiError, common: Common) -> Req
 
 
 def without_needless_ceiling(request: Request, dialect: DialectPack, entry: Object | None) -> Request | None:
-    """For a server that never refuses, but cuts the prompt to make room for `max_tokens`. None if there is room."""
+    """Removes `max_tokens` if the server would truncate the prompt to make room for it. None if both fit."""
     context, asked = (entry or {}).get(dialect.reserves_within), request.params.get("max_tokens")
     if type(context) is not int or not asked:
         return None

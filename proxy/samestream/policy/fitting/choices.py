@@ -1,9 +1,9 @@
-"""Where a server ignores `n` or takes only one prompt, each choice is a request of its own."""
+"""Sends a separate request for each choice, if a server ignores `n` or takes only one prompt."""
 
 from samestream.config.packs import DialectPack
 from samestream.core.request import Request
 
-_SEEDS = 2**31  # every server takes those below this
+_SEEDS = 2**31  # every server accepts seeds below this
 
 
 def count_requests(request: Request, dialect: DialectPack) -> int:
@@ -13,13 +13,13 @@ def count_requests(request: Request, dialect: DialectPack) -> int:
 
 
 def single_choice(request: Request, index: int) -> Request:
-    """Choices are numbered prompt by prompt. The first of each prompt keeps the seed, and later ones count on."""
+    """Choices are numbered prompt by prompt. Choice k of a prompt, counted from 0, gets the seed plus k."""
     single = request.without("n")
     params = single.params
     prompt, number = divmod(index, request.n)
     if request.kind != "chat":
         chosen = request.prompts[prompt]
         params["prompt"] = chosen if isinstance(chosen, str) else [chosen]
-    if number and params.get("seed", -1) >= 0:  # a negative one asks for a random seed
+    if number and params.get("seed", -1) >= 0:  # a negative seed means a random seed
         params["seed"] = (int(params["seed"]) + number) % _SEEDS
     return single

@@ -1,4 +1,4 @@
-"""`developer` messages become system messages where the template would not show them all."""
+"""`developer` messages become system messages where the template would not render them all."""
 
 from samestream.policy.fitting.draft import Draft
 

@@ -1,4 +1,4 @@
-"""A chat request while it is being fitted. Other requests share its values, so no rule edits one in place."""
+"""A chat request while it is being fitted. Other requests share its values, so rules must not mutate them."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,7 +19,7 @@ class Draft:
         self.roles: list[str] = [message["role"] for message in self.messages]
 
     def replace_messages(self, messages: list[Object]) -> bool:
-        """Returns whether they differ."""
+        """Returns whether the messages changed."""
         if changed := messages != self.messages:
             self.messages = self.params["messages"] = messages
             self.roles = [message["role"] for message in messages]
@@ -57,7 +57,7 @@ def has_function(call: Object) -> bool:
 
 
 def with_answered_calls(messages: list[Object]) -> Iterator[tuple[Object, Object | None]]:
-    """Each message, with the call that it is the result of. Calls that share an id are answered in their order."""
+    """Pairs each message with the call that it answers, if any. Calls that share an id are answered in order."""
     calls: dict[str, list[Object]] = {}
     for message in messages:
         fresh: dict[str, list[Object]] = {}
@@ -77,7 +77,7 @@ def texts_of(message: Object) -> list[str]:
 
 
 def joined_content(*contents: Any, separator: str = "\n\n") -> str | list[Object]:
-    """A string if all of it is text, because every template takes that."""
+    """Joins contents. Returns a string if all parts are text, because every template accepts a string."""
     parts = [part for content in contents for part in _parts(content)]
     if all(part.get("type") == "text" and type(part.get("text")) is str for part in parts):
         return separator.join(part["text"] for part in parts)
@@ -85,7 +85,7 @@ def joined_content(*contents: Any, separator: str = "\n\n") -> str | list[Object
 
 
 def joined(messages: list[Object], role: str) -> Object:
-    """One message with all that they say."""
+    """Merges several messages into a single message with this role."""
     whole = {key: value for message in reversed(messages) for key, value in message.items() if value}
     for field in ("reasoning_content", "reasoning"):
         if thoughts := [message[field] for message in messages if type(message.get(field)) is str]:
@@ -99,7 +99,7 @@ def joined(messages: list[Object], role: str) -> Object:
 
 
 def as_user_turns(messages: list[Object], converted: Callable[[Object], Object | None]) -> list[Object]:
-    """What `converted` returns a message for becomes the user's, in one turn with the user messages beside it."""
+    """Turns each message that `converted` accepts into a user message, merged with adjacent user messages."""
     groups: list[list[Object]] = []
     last_converted = False
     for message in messages:

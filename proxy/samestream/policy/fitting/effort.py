@@ -1,4 +1,4 @@
-"""A `reasoning_effort` or a thinking switch that the template refuses becomes the nearest that it takes."""
+"""Replaces a `reasoning_effort` or a thinking switch that the template refuses with the nearest accepted value."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ _ABOUT_THINKING = re.compile("think|reason|effort")
 
 
 def switches_in(params: Object) -> Object:
-    """The fields that may decide whether the prompt opens a thinking block. Others would only multiply the probes."""
+    """The fields that may make the prompt open a thinking block. Including others would only cause extra probes."""
     switches = {name: params[name] for name in (_EFFORT, "think") if type(params.get(name)) in (str, bool)}
     if type(options := params.get(_OPTIONS)) is dict:
         about = {key: one for key, one in options.items() if _ABOUT_THINKING.search(key) and type(one) in (str, bool)}
@@ -22,14 +22,14 @@ def switches_in(params: Object) -> Object:
 
 
 def _by_distance(effort: object, levels: Sequence[str] = _LEVELS) -> list[str]:
-    """Of two that are equally near, the higher comes first."""
+    """The other levels, nearest to `effort` first. In a tie, the higher level comes first."""
     at = _LEVELS.index(effort) if effort in _LEVELS else _LEVELS.index("medium")
     known = [level for level in reversed(_LEVELS) if level in levels and level not in (effort, "none")]
     return sorted(known, key=lambda level: abs(_LEVELS.index(level) - at))
 
 
 def alternatives(switches: Object) -> Iterator[Object]:
-    """The switches themselves, and then ever less of what they ask."""
+    """The switches to try: first as requested, then progressively further from the request."""
     yield switches
     options = switches.get(_OPTIONS, {})
     rest = {name: value for name, value in switches.items() if name not in (_EFFORT, _OPTIONS)}

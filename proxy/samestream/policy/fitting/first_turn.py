@@ -1,4 +1,4 @@
-"""A minimal user turn comes before an assistant's greeting, where the template demands that the user begins."""
+"""Inserts a minimal user turn before an assistant's greeting, if the template requires the user to speak first."""
 
 from samestream.policy.fitting.draft import Draft
 

@@ -1,11 +1,11 @@
-"""A system message in mid-conversation goes into the user turn beside it, so that the cached prefix stays the same."""
+"""Moves a mid-conversation system message into the adjacent user turn, which preserves the cached prefix."""
 
 from samestream.core.jsonio import Object
 from samestream.policy.fitting.draft import Draft, as_user_turns
 
 
 def _behind_results(messages: list[Object]) -> list[Object]:
-    """No user turn may stand between a call and its results."""
+    """Moves system messages after tool results, because no user turn may separate a call from its results."""
     ordered: list[Object] = []
     waiting: list[Object] = []
     for message in messages:

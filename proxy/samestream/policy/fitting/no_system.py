@@ -1,4 +1,4 @@
-"""System text goes into the first user turn where the template shows none, or none in a tool loop."""
+"""Moves system text into the first user turn, if the template drops system messages always or when tools are used."""
 
 from samestream.policy.fitting.draft import Draft, as_user_turns
 

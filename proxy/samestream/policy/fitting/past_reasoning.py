@@ -1,4 +1,4 @@
-"""Past reasoning goes in the fields that this server reads."""
+"""Copies past reasoning into the fields that this server reads."""
 
 from samestream.core.jsonio import Object
 from samestream.policy.fitting.draft import Draft

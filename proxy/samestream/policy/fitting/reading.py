@@ -1,4 +1,4 @@
-"""How the answer to a fitted request is to be read: with which family's markers, and whether it starts as reasoning."""
+"""Decides how to parse a fitted request's answer: which family's markers apply, and whether it starts as reasoning."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from samestream.repairs.rules import TextRules
 
 
 def text_rules_for(plan: Plan, draft: Draft, packs: Packs) -> tuple[TextRules, bool]:
-    """With whether the model may think."""
+    """Returns the text rules, and whether the model may think."""
     reasoning, template, last = draft.pack.reasoning, draft.template, draft.messages[-1]
     thinking = thinks(draft.params, reasoning)
     if _continues(draft):

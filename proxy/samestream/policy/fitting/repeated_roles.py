@@ -1,4 +1,4 @@
-"""Turns of one speaker in a row become one, where the template demands that they alternate."""
+"""Merges consecutive turns of the same role, if the template requires roles to alternate."""
 
 from samestream.core.jsonio import Object
 from samestream.policy.fitting.draft import Draft, calls_of, joined
@@ -11,7 +11,7 @@ def join_turns(draft: Draft) -> bool:
     groups: list[list[Object]] = []
     for message in draft.messages:
         last = groups[-1][-1] if groups else {}
-        # Text cannot go behind a call without changing their order.
+        # A message's text precedes its calls, so merging later text into it would change the order.
         if last.get("role") == message["role"] and joins.get(message["role"]) and not calls_of(last):
             groups[-1].append(message)
         else:

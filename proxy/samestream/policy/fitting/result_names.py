@@ -1,4 +1,4 @@
-"""A tool result carries its tool's name, which several templates print or demand."""
+"""Adds the tool's name to each tool result, because several templates print or require the name."""
 
 from samestream.policy.fitting.draft import Draft, has_function, with_answered_calls
 

@@ -1,4 +1,4 @@
-"""What a backend has shown of a model's chat template, and the tiny conversations that show it."""
+"""The probe conversations that test a backend's chat template, and what their results reveal."""
 
 import re
 from collections.abc import Mapping
@@ -27,22 +27,22 @@ class Opening:
     """How the prompt ends for one request."""
 
     switches: Object  # the request's thinking switches, or the nearest that the template takes
-    tag: str  # that of the thinking block which it opens, if it does
+    tag: str  # the tag of the thinking block that the prompt opens, or empty
 
 
 @dataclass(frozen=True)
 class ChatTemplate:
     takes: Takes
-    family: str | None  # the pack whose markers it shows
+    family: str | None  # the pack whose markers appear in the rendered prompts
     switch: str
     thinks_by_default: bool
     opening: Opening | None = None
 
     @classmethod
     def read(cls, prompts: Mapping[str, str | None], packs: Packs) -> Self:
-        """`prompts` has what each of `PROBES` rendered as, or None if it was refused."""
+        """`prompts` maps each name in `PROBES` to its rendered prompt, or to None if the backend refused it."""
         shown = {name: shows(PROBES[name], prompt) for name, prompt in prompts.items()}
-        # A refusal may be the route's and not the template's, so only tools that vanish in silence are written as text.
+        # A refusal may come from the route, not the template, so only silently dropped tools are written as text.
         shown["tools"] = prompts["tools"] is None or "PROBEtool" in prompts["tools"]
         if not shown["tool_turns"]:
             shown |= dict.fromkeys(("any_call_id", "user_after_tool", "system_with_tools"), True)
@@ -105,7 +105,7 @@ def opened_tag(prompt: str, packs: Packs) -> str:
 
 
 def model_pack(named: ModelPack, template: ChatTemplate | None, packs: Packs) -> ModelPack:
-    """The pack chosen by name, unless the template shows the markers of a family that it cannot read."""
+    """The pack chosen by model name, unless that pack cannot parse the markers that the template uses."""
     if not (template and (shown := packs.models.get(template.family or ""))) or shown is named:
         return named
     reads_calls = all(form in named.tool_calls for form in shown.tool_calls) and named.channels == shown.channels

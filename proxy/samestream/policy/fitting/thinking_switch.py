@@ -1,4 +1,4 @@
-"""Each client's way to turn thinking on or off becomes this server's way."""
+"""Translates the client's thinking switch into the parameter that this server reads."""
 
 from samestream.policy.fitting.draft import Draft
 from samestream.policy.fitting.template import SWITCHES

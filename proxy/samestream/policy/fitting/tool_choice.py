@@ -1,4 +1,4 @@
-"""Where a server ignores `tool_choice`, the tools that it is offered make the choice."""
+"""Emulates `tool_choice` on a server that ignores it, by offering only the chosen tools."""
 
 from samestream.policy.fitting.draft import Draft, has_function
 

@@ -1,4 +1,4 @@
-"""Takes out of tool schemas what a server that compiles them into a grammar would refuse."""
+"""Removes the tool-schema keywords that a server would refuse when it compiles the schema into a grammar."""
 
 import re
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from samestream.policy.fitting.draft import Draft
 
 _BOUNDS = ("minLength", "maxLength", "minItems", "maxItems")
-# The patterns that llama.cpp compiles: anchored, with no class shorthand, look-around, lazy mark or long repetition.
+# Patterns that llama.cpp compiles: anchored, with no class shorthand, look-around, lazy quantifier or long repetition.
 _PLAIN_PATTERN = re.compile(r"\^(?:(?![*+?}]\?|\(\?|\{\d*,?\d{3})[^\\^$]|(?<=\[)\^|\\[.()\[\]{}|*+?nt])*\$")
 _NAMED = ("properties", "$defs", "definitions", "patternProperties")  # their keys are names, not keywords
 _DATA = ("enum", "const", "default", "examples")
@@ -19,7 +19,7 @@ def _refused(keyword: str, value: Any, most: int) -> bool:
 
 
 def _simplified(schema: Any, most: int) -> Any:
-    """What is taken out goes into the description, where the model still reads it."""
+    """Removed keywords are added to the description, so that the model still sees them."""
     if type(schema) is list:
         return [_simplified(one, most) for one in schema]
     if type(schema) is not dict:

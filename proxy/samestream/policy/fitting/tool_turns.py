@@ -1,4 +1,4 @@
-"""A template that leaves out past calls or their results gets them as text."""
+"""Writes past tool calls and their results as text, if the template would drop them."""
 
 import json
 

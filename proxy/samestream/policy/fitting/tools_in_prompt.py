@@ -1,4 +1,4 @@
-"""A template that leaves tools out gets them in the system message, in the format that every pack reads back."""
+"""Describes the tools in the system message if the template drops them. Every pack parses the call format used here."""
 
 import json
 
@@ -18,7 +18,7 @@ def describe_tools(draft: Draft) -> bool:
     description, messages, count = _BEFORE + listed + _AFTER, draft.messages, draft.leading_systems
     if any(description in text for message in messages if message["role"] != "assistant" for text in texts_of(message)):
         return False
-    if draft.params.get("tool_choice", "auto") == "auto":  # a forced call needs the server's grammar, and so the tools
+    if draft.params.get("tool_choice", "auto") == "auto":  # a forced call needs `tools` for the server's grammar
         draft.withhold_tools()
     system = messages[count - 1] if count else {"role": "system"}
     system = system | {"content": joined_content(system.get("content"), description)}

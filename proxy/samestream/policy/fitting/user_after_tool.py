@@ -1,4 +1,4 @@
-"""A minimal assistant turn stands between a tool's result and a user turn, where the template demands one."""
+"""Inserts a minimal assistant turn between a tool result and a user turn, if the template requires it."""
 
 from samestream.core.jsonio import Object
 from samestream.policy.fitting.draft import Draft
