@@ -37,7 +37,7 @@ async def test_it_streams_over_https_and_picks_up_renewed_files(spawn, configure
 
     assert await streams(first)
     issue(tmp_path, key=False)
-    await eventually(lambda: "the key is not the certificate's" in proxy.log.read_text())
+    await eventually(lambda: "the key does not match the certificate" in proxy.log.read_text())
     assert await streams(first)
     renewed = issue(tmp_path, kind=trustme.KeyType.RSA)
     await eventually(lambda: streams(renewed))

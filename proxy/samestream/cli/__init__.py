@@ -1,4 +1,4 @@
-"""The command line: one file a command, each imported only when it is used."""
+"""The command line. Each command has its own file, which is imported only when needed."""
 
 import importlib
 import sys

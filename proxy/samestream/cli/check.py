@@ -4,6 +4,7 @@ import click
 import uvloop
 
 from samestream.apis import APIS, openai
+from samestream.cli.journal_options import as_json
 from samestream.cli.output import print_json
 from samestream.config.load import Setup, load_setup
 from samestream.config.schema import SPACES
@@ -24,20 +25,31 @@ from samestream.upstream.connection import Origin
 
 
 @click.command("check")
-@click.option("--config", metavar="FILE", help="The file to check.  [default: $SAMESTREAM_CONFIG]")
-@click.option("--upstream", metavar="URL", help="As for serve.")
-@click.option("--dialect", metavar="NAME", help="As for serve.")
+@click.option("--config", metavar="FILE", help="The configuration file to check.  [default: $SAMESTREAM_CONFIG]")
+@click.option("--upstream", metavar="URL", help="A backend to check, with or without /v1; or hf://spaces/OWNER/NAME.")
+@click.option("--dialect", metavar="NAME", help="The backend's kind of server, such as vllm.  [default: auto]")
 @click.option("--explain", metavar="MODEL", help="Show the rules for this model, and the request that would be sent.")
-@click.option("--path", type=click.Choice(list(APIS)), default=next(iter(APIS)), help="The route to explain.")
-@click.option("--header", "headers", metavar="'NAME: VALUE'", multiple=True, help="A header of the request to explain.")
-@click.option("--key", metavar="NAME", help="The name in auth.keys that sends the request to explain.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option(
+    "--path",
+    type=click.Choice(list(APIS)),
+    default=next(iter(APIS)),
+    help="The route of the request that --explain shows.",
+)
+@click.option(
+    "--header",
+    "headers",
+    metavar="'NAME: VALUE'",
+    multiple=True,
+    help="A header of the request that --explain shows. Can be repeated.",
+)
+@click.option("--key", metavar="NAME", help="The caller of the request that --explain shows, as a name in auth.keys.")
+@as_json
 def command(
     explain: str | None, path: str, headers: tuple[str, ...], key: str | None, as_json: bool, **flags: str | None
 ) -> None:
     """Validate a configuration.
 
-    It contacts only a backend given with --upstream, and apps such as Gradio's, whose endpoints it lists.
+    The command contacts only a backend given with --upstream, and apps such as Gradio's, to list their endpoints.
     """
     setup = load_setup(flags)
     if not (setup.path or setup.config.backends):
@@ -77,7 +89,7 @@ async def _survey(setup: Setup, name: str) -> str:
                 backend = gateway.backends[name]
                 dialect = await backend.surveyed(await backend.identify({}), backend.credentials.headers({}))
         except (ApiError, TimeoutError) as error:
-            return f"It could not be examined: {str(error) or 'it is too slow'}"
+            return f"The backend could not be examined: {str(error) or 'it is too slow'}"
     try:
         return dialect.overview() or f"It speaks the dialect {dialect.name}."
     except ApiError as error:
@@ -161,7 +173,7 @@ def _lines(setup: Setup, report: Object) -> list[str]:
         lines += [f"{kind}: {', '.join(request[kind])}" for kind in ("injected", "ignored", "fitted") if request[kind]]
         if request["fitted_for_agents"]:
             lines.append(f"An agent's conversation would be fitted by: {', '.join(request['fitted_for_agents'])}")
-            lines.append("That follows the pack. When serving, the backend's own template decides; `doctor` shows it.")
+            lines.append("This list follows the pack. When serving, the backend's template decides; see `doctor`.")
         if request["dialect"] == "auto":
-            lines.append("Its dialect is detected when serving and may add more; name one to see that here.")
+            lines.append("The dialect is detected when serving and may add fields. Name a dialect to see them here.")
     return lines

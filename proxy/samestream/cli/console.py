@@ -10,10 +10,16 @@ from samestream.server.lifecycle import interrupted
 
 
 @click.command("console")
-@click.option("--port", type=click.IntRange(0, 65535), default=7265, show_default=True, help="On 127.0.0.1.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=7265,
+    show_default=True,
+    help="The port to listen on, at 127.0.0.1.",
+)
 @with_journal
 def command(journal: Journal, port: int) -> None:
-    """Serve a web page on the journal."""
+    """Serve a web page for browsing the journal."""
     log_to_stderr()
     uvloop.run(_serve(journal, port))
 

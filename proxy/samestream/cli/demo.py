@@ -20,7 +20,11 @@ from samestream.tools.playback import Playback
 
 
 @click.command("demo")
-@click.option("--port", type=click.IntRange(0, 65535), help="[default: 7263, or any if that is taken]")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    help="The port of the demo's proxy.  [default: 7263, or a free port if 7263 is taken]",
+)
 @click.option("--once", is_flag=True, help="Exit after showing the faults.")
 def command(port: int | None, once: bool) -> None:
     """Show Xinference's faults before and after the proxy. Needs no model or network."""
@@ -56,6 +60,6 @@ async def _demo(journal: str, port: int | None, once: bool) -> None:
             f"Its journal is {journal}. In another terminal, these commands read it:\n\n"
             f"  samestream log list --journal {shlex.quote(journal)}\n"
             f"  samestream console --journal {shlex.quote(journal)}\n\n"
-            "Ctrl-C stops it and deletes its journal."
+            "Ctrl-C stops the demo and deletes its journal."
         )
         await stop

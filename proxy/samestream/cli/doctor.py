@@ -15,15 +15,15 @@ from samestream.tools.target import backend_at
 
 @click.command("doctor")
 @click.argument("url")
-@click.option("--model", metavar="NAME", help="[default: the first that the backend lists]")
+@click.option("--model", metavar="NAME", help="The model to examine.  [default: the first listed model]")
 @backend_options.dialect
 @backend_options.api_key
-@click.option("--config", metavar="FILE", help="A configuration with packs of your own.")
+@click.option("--config", metavar="FILE", help="A configuration file that adds your own packs.")
 @as_json
 def command(url: str, model: str | None, dialect: str, api_key: str | None, config: str | None, as_json: bool) -> None:
     """Examine a backend, and suggest a configuration.
 
-    It generates about 500 tokens. The exit status is 1 only if it found something that you have to act on.
+    The checks generate about 500 tokens. The exit status is 1 only if a check finds something that you have to act on.
     """
     setup = load_setup({"config": config})
     own = backend_at(url, dialect, api_key, setup)

@@ -31,7 +31,7 @@ class Journal:
 
     @functools.cached_property
     def setup(self) -> "Setup":
-        from samestream.config.load import load_setup  # slow to import, and most commands need only the place
+        from samestream.config.load import load_setup  # slow to import; most commands need only the journal's location
 
         return load_setup(self.flags)
 
@@ -59,8 +59,13 @@ class Journal:
 def with_journal(command: Command) -> Command:
     """Adds --journal and --config, and passes `journal`."""
 
-    @click.option("--journal", metavar="WHERE", help="A path, postgresql://… or an export.  [default: as for serve]")
-    @click.option("--config", metavar="FILE", help="A configuration that names the journal.")
+    @click.option(
+        "--journal",
+        metavar="WHERE",
+        help="The journal: a SQLite path, postgresql://… or an export file.  "
+        "[default: the configured journal, or $XDG_STATE_HOME/samestream/journal.db]",
+    )
+    @click.option("--config", metavar="FILE", help="A configuration file that names the journal.")
     @functools.wraps(command)
     def wrapped(journal: str | None, config: str | None, **options: Any) -> Any:
         return command(journal=Journal({"journal": journal, "config": config}), **options)
@@ -75,14 +80,37 @@ def with_selection(model_flag: str = "--model") -> Callable[[Command], Command]:
 
 def _with_filters(command: Command, model_flag: str) -> Command:
 
-    @click.option(model_flag, "model", metavar="GLOB", help="Only this model, as the client named it.")
-    @click.option("--since", type=units.moment, metavar="WHEN", help="An age such as 2h, or a local ISO time.")
-    @click.option("--until", type=units.moment, metavar="WHEN")
-    @click.option("--outcome", type=click.Choice(["ok", "error", "cancelled"]))
-    @click.option("--flag", type=click.Choice([flag.value for flag in Flag]), multiple=True)
-    @click.option("--repair", type=click.Choice([repair.value for repair in Repair]), multiple=True, metavar="NAME")
-    @click.option("--run", metavar="LABEL", help="Only exchanges sent with this x-samestream-run.")
-    @click.option("--key", metavar="NAME", help="Only exchanges of this name in auth.keys.")
+    @click.option(model_flag, "model", metavar="GLOB", help="Only exchanges whose requested model matches this glob.")
+    @click.option(
+        "--since",
+        type=units.moment,
+        metavar="WHEN",
+        help="Only exchanges since this time: an age such as 2h, or a local ISO time.",
+    )
+    @click.option(
+        "--until",
+        type=units.moment,
+        metavar="WHEN",
+        help="Only exchanges before this time: an age such as 2h, or a local ISO time.",
+    )
+    @click.option(
+        "--outcome", type=click.Choice(["ok", "error", "cancelled"]), help="Only exchanges with this outcome."
+    )
+    @click.option(
+        "--flag",
+        type=click.Choice([flag.value for flag in Flag]),
+        multiple=True,
+        help="Only exchanges with this flag. Repeat to require several flags.",
+    )
+    @click.option(
+        "--repair",
+        type=click.Choice([repair.value for repair in Repair]),
+        multiple=True,
+        metavar="NAME",
+        help="Only exchanges that needed this repair, such as cut_stop. Repeat to require several repairs.",
+    )
+    @click.option("--run", metavar="LABEL", help="Only exchanges sent with this x-samestream-run header.")
+    @click.option("--key", metavar="NAME", help="Only exchanges from the caller with this name in auth.keys.")
     @click.option("--text", help="Only exchanges with this text in the request or the answer.")
     @click.option("--pinned", is_flag=True, help="Only pinned exchanges.")
     @functools.wraps(command)

@@ -37,9 +37,16 @@ def command() -> None:
 @with_journal
 @with_selection()
 @click.option(
-    "-n", "--limit", type=click.IntRange(0, 10**9), default=50, show_default=True, help="How many; 0 for all."
+    "-n",
+    "--limit",
+    type=click.IntRange(0, 10**9),
+    default=50,
+    show_default=True,
+    help="How many exchanges to list; 0 lists all.",
 )
-@click.option("-f", "--follow", is_flag=True, help="Go on listing new exchanges. With --json, one object a line.")
+@click.option(
+    "-f", "--follow", is_flag=True, help="Keep listing new exchanges. With --json, print one object per line."
+)
 @as_json
 def list_(journal: Journal, selection: Selection, limit: int, follow: bool, as_json: bool) -> None:
     """List the latest exchanges, the newest last."""
@@ -92,10 +99,10 @@ def show(journal: Journal, exchange_id: str, as_json: bool) -> None:
     type=click.Choice(["exchange", "chat"]),
     default="exchange",
     show_default=True,
-    help='`chat` writes {"messages": [...]} lines for fine-tuning and evaluation tools.',
+    help='`exchange` writes whole records. `chat` writes {"messages": [...]} for fine-tuning and evaluation tools.',
 )
 def export(journal: Journal, selection: Selection, form: str) -> None:
-    """Write exchanges to standard output as JSON Lines, the oldest first."""
+    """Print exchanges as JSON Lines, the oldest first."""
     skipped = 0
     with journal.opened() as store:
         for record in store.select(selection, bodies=True, upto=store.last_seq()):
@@ -112,7 +119,12 @@ def export(journal: Journal, selection: Selection, form: str) -> None:
 @command.command()
 @with_journal
 @with_selection()
-@click.option("--by", type=click.Choice(list(GROUPS)), multiple=True, help="It can be repeated.  [default: key]")
+@click.option(
+    "--by",
+    type=click.Choice(list(GROUPS)),
+    multiple=True,
+    help="Group the sums by this field. Can be repeated.  [default: key]",
+)
 @as_json
 def usage(journal: Journal, selection: Selection, by: tuple[str, ...], as_json: bool) -> None:
     """Sum requests and tokens."""
@@ -131,10 +143,13 @@ def usage(journal: Journal, selection: Selection, by: tuple[str, ...], as_json: 
 @click.argument("ids", metavar="[ID]...", nargs=-1)
 @with_journal
 @with_selection()
-@click.option("--all", "everything", is_flag=True, help="Every exchange.")
-@click.option("--yes", is_flag=True, help="Do not ask. It is needed when standard input is not a terminal.")
+@click.option("--all", "everything", is_flag=True, help="Delete every exchange.")
+@click.option("--yes", is_flag=True, help="Delete without asking. Required if standard input is not a terminal.")
 def delete(journal: Journal, ids: tuple[str, ...], selection: Selection, everything: bool, yes: bool) -> None:
-    """Erase exchanges for good, pinned ones too, with their replays and shadow copies."""
+    """Erase exchanges permanently.
+
+    Pinned exchanges are erased too, and so are the replays and shadow copies of each erased exchange.
+    """
     if "" in vars(selection).values():  # an unset shell variable must not select everything
         raise UsageError("a filter is empty")
     if bool(ids) == (everything or selection != Selection()):
@@ -145,7 +160,7 @@ def delete(journal: Journal, ids: tuple[str, ...], selection: Selection, everyth
         if seqs and not yes and not sys.stdin.isatty():
             raise UsageError(f"this would delete {len(seqs)} exchanges; add --yes to do that")
         if yes or (seqs and click.confirm(printable(question), abort=True)):
-            erase(store, seqs)  # even for none, so that running it again completes an attempt that failed
+            erase(store, seqs)  # even if nothing matches, so that a second run completes a failed erase
     click.echo(f"Deleted {len(seqs)}.")
 
 
@@ -153,9 +168,10 @@ def delete(journal: Journal, ids: tuple[str, ...], selection: Selection, everyth
 @click.argument("file", type=click.File("rb"))
 @with_journal
 def import_(journal: Journal, file: BinaryIO) -> None:
-    """Add the exchanges of an export (- for standard input). Those already there are skipped.
+    """Add the exchanges of an export to the journal.
 
-    A line that cannot be read is named, the rest are kept, and the exit status is 1.
+    FILE may be - for standard input. Exchanges that the journal already has are skipped. If a line cannot be read, the
+    command reports that line, imports the others, and exits with status 1.
     """
     problems: list[str] = []
 
@@ -179,11 +195,21 @@ def import_(journal: Journal, file: BinaryIO) -> None:
 
 @command.command()
 @with_journal
-@click.option("--older-than", type=units.seconds, metavar="AGE", help="Such as 7d.")
-@click.option("--max-size", type=units.size, metavar="SIZE", help="Such as 500MB; the oldest go first.")
-@click.option("--imported", is_flag=True, help="Do not spare imported exchanges.")
+@click.option(
+    "--older-than", type=units.seconds, metavar="AGE", help="Delete exchanges older than this age, such as 7d."
+)
+@click.option(
+    "--max-size",
+    type=units.size,
+    metavar="SIZE",
+    help="Delete the oldest exchanges until the journal fits in this size, such as 500MB.",
+)
+@click.option("--imported", is_flag=True, help="Also delete imported exchanges.")
 def prune(journal: Journal, older_than: float | None, max_size: int | None, imported: bool) -> None:
-    """Delete old exchanges, but no pinned one. With no limit given, the configured retention applies."""
+    """Delete old exchanges that are not pinned.
+
+    Without --older-than or --max-size, the configured retention applies.
+    """
     config = journal.setup.config
     if older_than is None and max_size is None:
         older_than, max_size = config.journal.max_age, config.journal.max_size
@@ -197,9 +223,12 @@ def prune(journal: Journal, older_than: float | None, max_size: int | None, impo
 @click.argument("ids", metavar="[ID]...", nargs=-1)
 @with_journal
 @with_selection()
-@click.option("--all", "everything", is_flag=True, help="Every pin.")
+@click.option("--all", "everything", is_flag=True, help="Remove every pin.")
 def unpin(journal: Journal, ids: tuple[str, ...], selection: Selection, everything: bool) -> None:
-    """Let the backend answer again. ID is a pinned exchange, or any that repeated it."""
+    """Remove pins, so that the backend answers those requests again.
+
+    ID is a pinned exchange, or any exchange that was answered from the pin.
+    """
     if bool(ids) == (everything or selection != Selection()):
         raise UsageError("give either ids, or filters such as --model, or --all")
     with journal.opened(writing=True) as store:

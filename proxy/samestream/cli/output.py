@@ -8,13 +8,13 @@ import click
 
 from samestream.core.text import json_text
 
-if TYPE_CHECKING:  # rich takes a tenth of a second to import, which `log list` has no use for
+if TYPE_CHECKING:  # rich takes a tenth of a second to import, and `log list` does not need it
     from rich.console import Console
     from rich.progress import Progress
 
 
 class _OutputFile(click.Path):
-    """It is checked first, so that no long run ends with nowhere to write."""
+    """An output path that is checked up front, so that a long run does not end with nowhere to write."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if not (folder := Path(value).parent).is_dir():

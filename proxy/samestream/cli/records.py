@@ -54,7 +54,7 @@ def _raw_text(raw: Raw) -> str:
     for at, piece in zip(raw.times, raw.pieces, strict=False):
         text = printable(decoder.decode(piece)).replace("\n", "\\n")
         lines.append(f"{at:>7} ms  {text}")
-    return "\n".join(lines if raw.complete else [*lines, "(it was not read to its end)"])
+    return "\n".join(lines if raw.complete else [*lines, "(the answer was not read to its end)"])
 
 
 def table(rows: list[Object]) -> str:

@@ -44,24 +44,33 @@ _MOST_SHOWN = 10
 @backend_options.dialect
 @backend_options.api_key
 @backend_options.prompts
-@click.option("--model", "new_model", metavar="NAME", help="Ask for this model instead.")
-@click.option("--sampling", type=click.Choice(typing.get_args(Sampling)), help="[default: as recorded]")
+@click.option("--model", "new_model", metavar="NAME", help="Request this model instead of the recorded model.")
 @click.option(
-    "--repeat", type=click.IntRange(1), default=1, help="Send each N times, to measure the backend's own noise."
+    "--sampling",
+    type=click.Choice(typing.get_args(Sampling)),
+    help="The sampling mode of the new requests.  [default: as recorded]",
 )
-@click.option("--concurrency", type=click.IntRange(1), default=1, show_default=True, help="Requests at a time.")
+@click.option(
+    "--repeat",
+    type=click.IntRange(1),
+    default=1,
+    help="Send each request this many times, to measure how much the backend itself varies.",
+)
+@click.option(
+    "--concurrency", type=click.IntRange(1), default=1, show_default=True, help="How many requests to send at a time."
+)
 @click.option("--label", help="The new run's label.  [default: replay-TIME]")
 @click.option(
     "--threshold",
     type=click.FloatRange(0, 1),
     default=1.0,
     show_default=True,
-    help="Exit with 1 below this share of agreement.",
+    help="Exit with status 1 if a smaller share of the answers agrees with the recording.",
 )
-@click.option("--html", type=OUTPUT_FILE, help="Write a report here.")
+@click.option("--html", type=OUTPUT_FILE, help="Write an HTML report to this file.")
 @with_journal
 @with_selection(model_flag="--recorded-model")
-@click.option("-n", "--limit", type=click.IntRange(1), help="Only the latest N.")
+@click.option("-n", "--limit", type=click.IntRange(1), help="Replay only this many of the latest exchanges.")
 @as_json
 def command(
     journal: Journal,
@@ -82,7 +91,7 @@ def command(
     if renormalize == bool(options["upstream"]):
         raise UsageError("give either --upstream URL or --renormalize")
     if prompts and (renormalize or limit or selection != Selection()):
-        raise UsageError("--prompts takes the place of the journal's requests, so no filter or --renormalize applies")
+        raise UsageError("--prompts takes the place of the journal's requests, so omit filters and --renormalize")
     with journal.opened(create=bool(prompts)) as store, progress() as bar:
         ids, rounds = [] if prompts else _chosen(store, selection, limit, renormalize), options["repeat"]
         task = bar.add_task("Replaying", total=len(ids) * (1 if renormalize else rounds) + len(prompts) * (rounds + 1))

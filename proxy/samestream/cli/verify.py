@@ -33,20 +33,49 @@ _MARKS = {"same": ("✓", "green"), "different": ("✗", "red"), "inconclusive":
 
 @click.command("verify")
 @click.option("--upstream", metavar="URL", required=True, help="The deployment to measure.")
-@click.option("--save", type=OUTPUT_FILE, help="Save its measurement as a baseline.")
-@click.option("--baseline", type=click.Path(path_type=Path), metavar="FILE", help="Compare it with this baseline.")
-@click.option("--reference", metavar="URL", help="Compare it with this running deployment.")
-@click.option("--model", "asked_model", metavar="NAME", help="[default: the reference's, or the first that is listed]")
+@click.option("--save", type=OUTPUT_FILE, help="Save the measurement to this baseline file.")
+@click.option(
+    "--baseline",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Compare the deployment with this baseline file.",
+)
+@click.option("--reference", metavar="URL", help="Compare the deployment with the running deployment at this URL.")
+@click.option(
+    "--model",
+    "asked_model",
+    metavar="NAME",
+    help="The model to measure.  [default: the reference's model, or the first listed model]",
+)
 @backend_options.dialect
 @backend_options.api_key
-@click.option("--reference-model", metavar="NAME", help="[default: as --model]")
-@click.option("--reference-dialect", default="auto", show_default=True, metavar="NAME")
-@click.option("--reference-api-key", envvar="SAMESTREAM_REFERENCE_API_KEY", show_envvar=True, metavar="KEY")
+@click.option(
+    "--reference-model", metavar="NAME", help="The model to measure at --reference.  [default: the value of --model]"
+)
+@click.option(
+    "--reference-dialect",
+    default="auto",
+    show_default=True,
+    metavar="NAME",
+    help="The kind of server at --reference, such as vllm.",
+)
+@click.option(
+    "--reference-api-key",
+    envvar="SAMESTREAM_REFERENCE_API_KEY",
+    show_envvar=True,
+    metavar="KEY",
+    help="The API key for --reference, if that server needs a key.",
+)
 @backend_options.prompts
-@click.option("--html", type=OUTPUT_FILE, help="Write a report here.")
+@click.option("--html", type=OUTPUT_FILE, help="Write an HTML report to this file.")
 @with_journal
 @with_selection(model_flag="--recorded-model")
-@click.option("-n", "--limit", type=click.IntRange(1), help=f"Take the journal's latest N.  [default: {_FROM_JOURNAL}]")
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(1),
+    help=f"Use this many of the journal's latest prompts.  [default: {_FROM_JOURNAL}]",
+)
 @as_json
 def command(
     journal: Journal,
@@ -58,10 +87,10 @@ def command(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Find out whether a deployment serves the same model as a reference, and which layer differs.
+    """Check that a deployment serves the same model as a reference.
 
-    It uses built-in prompts, unless you give --prompts, --journal or a filter. The exit status is 0 only for the
-    verdict `same` and for a saved baseline.
+    The result names the layer that differs. The prompts are built in, unless you give --prompts, --journal or a filter.
+    The exit status is 0 only for the verdict `same` and for a saved baseline.
     """
     if sum(map(bool, (save, baseline, reference))) != 1:
         raise UsageError("give one of --save FILE, --baseline FILE and --reference URL")
@@ -71,7 +100,7 @@ def command(
     own = backend_at(options["upstream"], options["dialect"], options["api_key"], setup)
     prompts = _own_prompts(journal, selection, options["prompts"], options["limit"])
     if baseline and prompts:
-        raise UsageError("a baseline holds its own prompts; choose them when you --save it")
+        raise UsageError("a baseline holds its own prompts; choose the prompts when you run --save")
     # A statistical test needs enough prompts.
     prompts = prompts | dict(itertools.islice(PROMPTS.items(), max(_FEWEST - len(prompts), 0))) if prompts else PROMPTS
     with progress() as bar:
@@ -140,7 +169,7 @@ def _save(path: Path, reference: Measurement, as_json: bool) -> None:
     click.echo(f"Against itself: {weights.summary}")
     for sample in reference.samples:
         if sample.refusal:
-            click.echo(f"It refused `{one_line(sample.name)}`: {one_line(sample.refusal)}")
+            click.echo(f"The deployment refused `{one_line(sample.name)}`: {one_line(sample.refusal)}")
     return None
 
 

@@ -68,7 +68,7 @@ def _problem(status: int, message: str) -> web.Response:
 @contextlib.asynccontextmanager
 async def console_running(where: str, setup: Setup, port: int) -> AsyncIterator[str]:
     """Yields the address to open."""
-    render("list", rows=[], filters={}, tags={})  # so that the first visit need not wait for the compiler
+    render("list", rows=[], filters={}, tags={})  # compiles the templates before the first visit
     reader = Reader(open_store(where))
     console = Console(reader, Views(setup))
     try:

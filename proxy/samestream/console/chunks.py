@@ -21,7 +21,7 @@ _OF_RESPONSE = ("id", "status", "output", "usage", "error", "incomplete_details"
 
 
 def chunk_rows(record: Record, played: Record | None, setup: Setup) -> Object:
-    """What the client received comes from the record. The repairs are run again only to place it beside the events."""
+    """The client's events come from the record. The repairs run again only to align them with the backend's events."""
     source, steps = played or record, list[EventStep]()
     if record.raw:
         with contextlib.suppress(ApiError):
@@ -63,7 +63,7 @@ def chunk_rows(record: Record, played: Record | None, setup: Setup) -> Object:
 
 
 def _said(delta: Delta) -> object:
-    """Without the ids of calls, which are drawn anew each time."""
+    """A delta's content without its tool call ids, which are random in each run."""
     return delta.index, delta.content, delta.reasoning, [(call.name, call.arguments) for call in delta.calls or ()]
 
 
@@ -74,7 +74,7 @@ def _lean(value: object) -> object:
 
 
 def _brief(event: bytes) -> str:
-    """An event without its envelope and its nulls, which would drown what differs."""
+    """An event without its envelope and its nulls, which would hide the differences."""
     try:
         chunk = jsonio.loads(event.strip().rpartition(b"\n")[2].removeprefix(b"data:"))
         choices, name = chunk.pop("choices", None) or [], chunk.pop("type") if event.startswith(b"event:") else ""

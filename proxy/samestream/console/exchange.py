@@ -61,10 +61,10 @@ def _message(message: Object) -> Object:
 
 
 def _curl(record: Record, setup: Setup) -> str:
-    """Keys are never stored, so one has to come from the shell."""
+    """A curl command that repeats the request. Keys are never stored, so the command reads the key from $API_KEY."""
     address, has_key = record.address or f"http://127.0.0.1:{setup.config.port}", bool(record.key_name or record.caller)
     host, url = host_of(address.partition("//")[2]), shlex.quote(address + record.path)
-    if has_key and not is_loopback(host):  # the client chose that address, so it must not get the reader's key
+    if has_key and not is_loopback(host):  # the client chose that address, so the user's key must not go there
         url = f'"${{SAMESTREAM_URL:?}}"{shlex.quote(record.path)}'
     headers = {
         "content-type": "application/json",

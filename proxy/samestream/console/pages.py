@@ -16,7 +16,7 @@ STATIC = Path(__file__).with_name("static")
 
 
 def _shown(value: Any) -> Any:
-    """Markup is escaped by Jinja; this also defuses characters that reorder or hide text."""
+    """Jinja escapes markup. This also escapes characters that reorder or hide text."""
     return "" if value is None else printable(value) if type(value) is str else value
 
 
@@ -25,7 +25,7 @@ def _duration(seconds: float | None) -> str:
 
 
 def _on_log_scale(distance: float) -> str:
-    """Its place on an axis from 0.00001 to 10."""
+    """The position of a distance on a logarithmic axis from 0.00001 to 10."""
     return f"{(math.log10(min(max(distance, 1e-5), 10)) + 5) / 6:.1%}"
 
 
@@ -55,7 +55,7 @@ def render(name: str, **values: Any) -> str:
 
 
 def render_report(report: object) -> str:
-    """One file that needs no other."""
+    """Returns a self-contained HTML file."""
     return render("report", report=report)
 
 

@@ -86,7 +86,7 @@ def _list(store: Store, query: Query) -> Object:
     for count, (seq, record) in enumerate(store.numbered(selection, bool(wanted.text), True, after, upto)):
         if len(rows) == most or count == _SEARCHED:
             page["older"] = "/?" + urlencode(filters | {"upto": seq})
-            if "after" in query:  # text and keys are not searched in SQL, so with them the count is only a bound
+            if "after" in query:  # SQL cannot filter by text or key, so the count may be an upper bound
                 page["skipped"], page["exact"] = store.count(selection, after, seq), wanted == selection
             break
         if wanted.has_key_and_text(record):

@@ -1,1 +1,1 @@
-"""The life of one request: the only layer that joins the parts."""
+"""Handles one request from start to end. This is the only layer that joins the other parts."""

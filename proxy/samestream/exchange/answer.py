@@ -1,4 +1,4 @@
-"""An answer under way. It is the same whether a backend or the journal produces it, and for any number of callers."""
+"""An answer in progress. A backend or the journal produces the answer, and any number of callers can share it."""
 
 import asyncio
 import itertools
@@ -13,7 +13,7 @@ from samestream.core.record import Raw, Record
 from samestream.core.tasks import offload, uninterrupted
 from samestream.upstream.attempts import Attempts, Job
 
-_DELTA_BYTES = 200  # about what one takes in a backend's stream
+_DELTA_BYTES = 200  # the rough size of one delta in a backend's stream
 
 
 class Subscriber(Protocol):
@@ -22,7 +22,7 @@ class Subscriber(Protocol):
 
 
 class AnswerJob(Job[Ending]):
-    """Gets an answer from a backend, and tells the exchange how that went."""
+    """Gets an answer from a backend, and keeps the details that the exchange records."""
 
     dialect = ""
     sent: Object | None = None
@@ -46,15 +46,15 @@ class AnswerJob(Job[Ending]):
 
     @property
     def resumed(self) -> str:
-        """The result, if the answer broke off and was tried again."""
+        """The result of resuming, such as `continued`. Empty unless the answer broke off and was tried again."""
         return ""
 
     def attempts(self) -> list[Object]:
-        """Those of a resumed answer."""
+        """The attempts of a resumed answer."""
         return []
 
     def flags(self) -> tuple[list[str], str]:
-        """With the advice that goes with them."""
+        """The flags, and the advice that goes with them."""
         return [], ""
 
     def pause(self, paused: bool) -> None:
@@ -62,7 +62,7 @@ class AnswerJob(Job[Ending]):
 
 
 class Answer:
-    """`produce` runs in a task that the answer owns. It publishes output, and returns the ending or raises an error."""
+    """Runs `produce` in a task of its own. `produce` publishes output, and returns the ending or raises."""
 
     def __init__(self, produce: Callable[["Answer"], Awaitable[Ending]], keeps_output: bool = True) -> None:
         self.output: list[Any] = []
@@ -71,11 +71,11 @@ class Answer:
         self.dispatched: float | None = None  # when the wait for output began, on the monotonic clock
         self.first_output: float | None = None
         self.subscribers: list[Subscriber] = []
-        # Where it comes from.
+        # The source of the answer.
         self.recording: Record | None = None
         self.attempts: Attempts | None = None
         self.job: AnswerJob | None = None
-        self.claimed = False  # a caller has recorded it as the backend's answer
+        self.claimed = False  # a caller has recorded this as its live answer
         self._keeps_output = keeps_output
         self._callers = 1
         self._shared_in: tuple[dict[str, Answer], str] | None = None
@@ -91,7 +91,7 @@ class Answer:
             )
         finally:
             if self.job:
-                del self.job.answer  # or the two would stay in memory until the next garbage collection
+                del self.job.answer  # breaks a reference cycle, so that both are freed at once
         self._ended.set()
         for subscriber in self.subscribers:
             subscriber.on_ending()
@@ -146,7 +146,7 @@ class Answer:
 
     @property
     def joinable(self) -> bool:
-        """Whether it is, or may yet become, the pinned answer."""
+        """Whether this answer is, or may still become, the pinned answer."""
         return self.pinnable if self.ending else not self._task.cancelling()
 
     def join(self) -> Self:

@@ -16,24 +16,24 @@ class Incoming:
     headers: MutableMapping[str, str] = field(default_factory=dict)  # looked up by lower-case names
     request_id: str = ""
     query: str = ""
-    address: str = ""  # the proxy's, as the client called it
+    address: str = ""  # the proxy's address, as the client called it
     key_name: str = ""
-    route: str = ""  # for metrics; empty unless it is one of the proxy's own routes
+    route: str = ""  # for metrics; empty unless the path is one of the proxy's own routes
     replay_of: str = ""  # the recorded exchange that a tool is sending again
     arrived: float = field(default_factory=time.monotonic)
 
 
 class Responder(Protocol):
-    """Sends the response. Except for `send_error`, its coroutines raise ConnectionError once the client has gone."""
+    """Sends the response. Every coroutine except `send_error` raises ConnectionError once the client has gone."""
 
-    headers: dict[str, str]  # of the response, whichever way it ends
+    headers: dict[str, str]  # the response headers, sent with a success or an error
     begun: bool
 
     async def begin(self, status: int, content_type: str) -> None:
         """Sends the headers of a streamed response."""
 
     def write(self, data: bytes) -> bool:
-        """Writes at once. Returns False when the client has fallen behind, so that `drain` is due."""
+        """Writes at once. Returns False if the client has fallen behind; the caller must then await `drain`."""
 
     async def drain(self) -> None: ...
 

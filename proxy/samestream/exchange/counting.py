@@ -21,7 +21,7 @@ from samestream.upstream.tokenizer import RemoteTokenizer
 
 
 class TokenCount(Operation):
-    """Its output is one item: the response."""
+    """Counts a request's tokens. The output is a single item, the response."""
 
     def __init__(self, gateway: Gateway, incoming: Incoming, api: Api) -> None:
         super().__init__(gateway, incoming)
@@ -57,7 +57,7 @@ class _CountJob(AnswerJob):
         dialect = await attempts.backend.identify(client)
         self.dialect = dialect.name
         if not dialect.pack.tokenizer.chat:
-            message = f"tokens cannot be counted: the dialect `{dialect.name}` has no route that counts a chat's"
+            message = f"tokens cannot be counted: the dialect `{dialect.name}` has no route for counting chat tokens"
             raise ApiError(400, message, "count_unsupported")
         if plan.settings.images:
             await self._chat.gateway.equalize_images(plan.request, plan.settings.images)

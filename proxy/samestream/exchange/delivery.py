@@ -44,7 +44,7 @@ class Delivery:
             if data := self._encode(output):  # an encoder may hold things back
                 self._wrote = now
                 self._behind = not self._client.write(data)
-        except Exception as error:  # it must end this client's stream, and no other's
+        except Exception as error:  # the error must end only this client's stream
             self._failure = error
         if self._behind or self._failure:
             self._direct = False
@@ -90,7 +90,7 @@ class Delivery:
             self._behind = not self._client.write(data)
 
     async def _wait(self) -> None:
-        """Waits until there is something to do, or sends a keep-alive. Those begin once a replica has the request."""
+        """Waits for output, or sends a keep-alive. Keep-alives begin once a replica has the request."""
         keep_alive, patience, now = self._operation.keep_alive, None, time.monotonic()
         if keep_alive:
             since = self._wrote or self._answer.dispatched or now

@@ -1,4 +1,4 @@
-"""The life of one request, in four phases: prepare, find the answer, deliver, finish.
+"""Handles one request in four phases: prepare, find the answer, deliver, finish.
 
 Generation, relayed routes and the tools all run through it. What differs between routes is in their `Operation`.
 This is the only code that fills in a `Record`; the other parts return values.
@@ -39,10 +39,10 @@ class Exchange:
         self._incoming = incoming = operation.incoming
         self._client = client
         self._accepted = False  # the request is well-formed, so it will be recorded
-        self._quota: Quota | None = None  # while it holds a place in its key's
+        self._quota: Quota | None = None  # set while the request holds a slot in its key's quota
         self._span: Span | None = None
         self._answer: Answer | None = None
-        self._joined = False  # it shares an answer that another request began
+        self._joined = False  # this request shares an answer that another request began
         self.record = Record(operation.id, operation.started, incoming.path, request_id=incoming.request_id)
         self.record.address = incoming.address
 
@@ -144,7 +144,7 @@ class Exchange:
         await self._client.begin(status, content_type)
 
     def _note_origin(self) -> None:
-        """Records where the answer comes from. It is done late, because a retry can change the backend."""
+        """Records where the answer comes from. This runs late, because a retry can change the backend."""
         record, answer = self.record, self._answer
         if answer and (played := answer.recording):
             record.source, record.recording = "journal", played.id
@@ -185,7 +185,7 @@ class Exchange:
     # 4. Finish: close the record, count it, commit it, and only then send the ending.
 
     async def _finish(self, ending: Ending | None) -> None:
-        """Every request gets here. Without an ending, its client has left."""
+        """Runs for every request. `ending` is None if the client has left."""
         gateway, operation, client, answer = self._gateway, self._operation, self._client, self._answer
         if not self._accepted:
             self._leave_quota(0)
@@ -194,11 +194,12 @@ class Exchange:
                 await client.send_error(ending.error)
             return
         if answer and not answer.ending:
-            await answer.cancel_unless_shared()  # first, so that the text that it held back is recorded too
+            await answer.cancel_unless_shared()  # first, so that the text that repairs held back is recorded too
         self._note_origin()
         self._set_headers()
         size = 3 * len(self._incoming.body) + 4 * (answer.size if answer else 0) + _RECORD_OVERHEAD
-        output = answer.output[:] if answer else []  # it still grows, if other callers share the answer
+        # Copied, because the output still grows if callers share the answer.
+        output = answer.output[:] if answer else []
         end = await offload(answer.size if answer else 0, operation.conclude, output, ending, client.begun)
         self._close_record(ending, end)
         self._leave_quota(len(output))
@@ -224,7 +225,7 @@ class Exchange:
             await client.end(end.data)
 
     def _leave_quota(self, chunks: int) -> None:
-        """A client that hangs up gets no usage, but must not get its tokens for free."""
+        """Charges the key's quota. If a client hangs up before the usage arrives, its tokens are estimated."""
         if self._quota:
             record = self.record
             estimate = 0 if record.usage or not chunks else sum(map(len, written_in(record.request))) // 4 + chunks
@@ -235,7 +236,7 @@ class Exchange:
         record, answer, arrived = self.record, self._answer, self._incoming.arrived
         record.deltas, record.response, record.usage = end.deltas, end.response, ending.usage if ending else None
         record.timings["total"] = round(time.monotonic() - arrived, 6)
-        if answer and answer.first_output:  # one who joins a shared answer gets what there is at once
+        if answer and answer.first_output:  # a caller that joins a shared answer gets the output so far at once
             record.timings["first_output"] = round(max(answer.first_output - arrived, 0), 6)
         if not ending:
             record.outcome, record.status = "cancelled", 499
@@ -248,7 +249,10 @@ class Exchange:
             record.deltas = None  # the recording has them
 
     def _note_backend_answer(self, answer: Answer, saw_ending: bool, end: Conclusion) -> None:
-        """Of the callers who share an answer, the first to see it end records it as the backend's, and pins it."""
+        """Records the backend's side.
+
+        If callers share an answer, the first to see its ending records it as live and pins it.
+        """
         record, job = self.record, answer.job
         assert job
         claims = saw_ending and not answer.claimed and end.error is (answer.ending and answer.ending.error)
@@ -261,14 +265,15 @@ class Exchange:
             record.timings["queued"] = round(max(job.dispatched - self._incoming.arrived, 0), 6)
         if record.source == "live":  # the raw answer is kept once, and its repairs are counted once
             record.raw, record.repairs, record.attempts = job.raw_so_far(), job.repairs(), job.attempts()
-            if end.answer_hash and job.resumed != "continued":  # a seam may change the tokens, and that is no drift
+            # A continuation may change the tokens, which is not drift.
+            if end.answer_hash and job.resumed != "continued":
                 weights = zlib.crc32(f"{record.backend}\0{record.revision}".encode())
                 record.answer_hash = f"{weights:x}:{end.answer_hash}"
 
     async def _commit(self, size: int) -> "asyncio.Future[None] | None":
-        """Hands the record to the journal. The result is done once a client who sees the ending can find it there."""
+        """Submits the record to the journal. The returned future is done once a client can find the record there."""
         record, answer, gateway, committed = self.record, self._answer, self._gateway, None
-        # Equal requests go on sharing a pinned answer until they can find it in the journal.
+        # Equal requests keep sharing a pinned answer in memory until the journal has it.
         holds_answer = answer.leave if answer and record.pinned else None
         if gateway.writer and self._operation.recorded:
             # A large record is packed here, so that it does not hold up other answers' commits.

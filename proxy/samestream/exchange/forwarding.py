@@ -23,7 +23,7 @@ from samestream.upstream.connection import Origin
 from samestream.upstream.credentials import hide_credentials
 from samestream.upstream.pool import Lease, Placement
 
-# After a stop hit, a backend that is about to end anyway gets this long to send its usage.
+# After a stop string matches, a backend that is about to end anyway gets this long to send its usage.
 _GRACE_SECONDS = 0.25
 
 
@@ -34,7 +34,7 @@ class AnswerReader(Protocol):
 
     @property
     def finished(self) -> bool:
-        """Whether the backend has said that it is doing no more work on this."""
+        """Whether the backend has said that it has finished this request."""
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None: ...
     def feed(self, data: bytes, at: int) -> list[Any]: ...
@@ -47,7 +47,7 @@ class Forwarding(AnswerJob):
 
     def __init__(self, answer: Answer, incoming: Incoming) -> None:
         super().__init__(answer)
-        self._keeps_raw = True  # an error's is kept in any case
+        self._keeps_raw = True  # the raw bytes of an error are always kept
         self.raw = Raw()
         self.answer_headers: Mapping[str, str] = {}
         self._incoming = incoming
@@ -99,7 +99,7 @@ class Forwarding(AnswerJob):
             raise lost
         self.raw.complete = lost is None
         ending = await self._close_reader(lost)
-        # A server that ended its answer or its connection has stopped. One that we cut off has to be told.
+        # A server that ended its answer or its connection has stopped. If the proxy hung up, the server needs an abort.
         server_ended = (
             lost.code in ("backend_connection_lost", "backend_unreachable") if lost else not self._reader.ended
         )
@@ -139,7 +139,7 @@ class Forwarding(AnswerJob):
         raw = self.raw  # copied, because it still grows if other callers share the answer
         return (replace(raw, pieces=raw.pieces[:], times=raw.times[:]) if self._call else raw) if raw.status else None
 
-    # What the HTTP call reports.
+    # Callbacks from the HTTP call.
 
     @property
     def producing(self) -> bool:

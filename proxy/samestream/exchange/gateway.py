@@ -38,7 +38,7 @@ from samestream.upstream.router import Router
 if TYPE_CHECKING:
     from samestream.telemetry.traces import Traces
 
-_ABORT_SECONDS = 0.25  # at the end, for aborts that are on their way to a server
+_ABORT_SECONDS = 0.25  # at shutdown, the time for abort requests to reach their servers
 
 
 class Gateway:
@@ -57,7 +57,7 @@ class Gateway:
         self.recorded_models: list[str] | None = None  # the model list that was recorded last
         self._repeats = RepeatedSamples()
         self._reader: Reader | None = None
-        # Two, since each may hold a picture of hundreds of megabytes.
+        # Only two threads, because each may hold a picture of hundreds of megabytes.
         self._image_threads = ThreadPoolExecutor(2, "images")
         self._configure(setup)
         if setup.config.journal.url:
@@ -71,7 +71,7 @@ class Gateway:
         self.common = setup.packs.common
         self.policy = Policy(setup)
         dialects = {name: dialect_named(name, setup.packs) for name in setup.packs.dialects}
-        # An unchanged backend keeps its connections, its queue and what is known of it.
+        # An unchanged backend keeps its connections, its queue, and its detected dialect and models.
         before, self.backends = self.backends, {}
         for name, own in ({} if config.mode == "offline" else config.backends).items():
             unchanged = name in before and before[name].config == own
@@ -91,7 +91,7 @@ class Gateway:
             self.writer.configure(config)
 
     def reconfigured(self, setup: Setup) -> "Gateway":
-        """Another gateway on the same journal and metrics. Requests under way keep this one, and so their rules."""
+        """A new gateway on the same journal and metrics. Running requests keep the old gateway and its rules."""
         successor = copy.copy(self)
         successor._configure(setup)
         successor.start_backends()
@@ -180,7 +180,7 @@ class Gateway:
         )
 
     def report(self, record: Record, operation: Operation, error: ApiError | None, resumed: str) -> None:
-        """Counts and logs an exchange that has ended. `resumed` is the result, if it broke and was tried again."""
+        """Counts and logs an exchange that has ended. `resumed` is the result of resuming a broken stream, if any."""
         backend, model = self.backends.get(record.backend), operation.parsed.backend_model
         confirmed = model if backend and model in backend.models else "other"
         labels = operation.incoming.route or "passthrough", confirmed, backend.name if backend else "none"

@@ -139,7 +139,7 @@ class Generation(Operation):
         if choices and self._api.translate:
             whole = encoder.whole(choices, usage)
         if end.error:
-            end.partial = whole  # text that came before the failure has no other way to a client that does not stream
+            end.partial = whole  # the only way for a non-streaming client to get the text before the failure
         else:
             end.data = jsonio.dumps(whole)
         return end

@@ -50,7 +50,7 @@ class GenerationJob(Forwarding):
 
     async def _prepare(self, attempts: Attempts, placement: Placement) -> None:
         if self._resumption:
-            # It has had its place in the queue, so it is never turned away.
+            # The request has already been through the queue, so a full queue must not reject it.
             placement.own, placement.conversation = True, self._conversation
             return await self._prepare_resuming(self._resumption)
         backend, client, plan = attempts.backend, self._incoming.headers, self._asked
@@ -90,7 +90,7 @@ class GenerationJob(Forwarding):
 
     async def _prepare_resuming(self, resumption: Resumption) -> None:
         pipeline, continuation = self._pipeline, None
-        resumption.result = "cancelled"  # unless the attempt comes to an end
+        resumption.result = "cancelled"  # overwritten if the attempt ends
         lifted = pipeline and pipeline.notes.repairs & {Repair.lift_reasoning, Repair.lift_tool_calls}
         if pipeline and pipeline.received and resumption.may_continue and not lifted:
             so_far = pipeline.received.plain_content(), len(self.answer.output)
@@ -113,7 +113,7 @@ class GenerationJob(Forwarding):
 
     async def _encode(self, request: Request) -> None:
         self._request, self._outgoing = request, await self._outgoing_for(request)
-        if not self._series.endings:  # of several requests, the record has the first
+        if not self._series.endings:  # if choices are split, the record keeps the first request
             self.sent, self.injected = self._outgoing.body, self._outgoing.injected
             self.ignored = self._outgoing.ignored + self._unfitted
 
@@ -137,7 +137,7 @@ class GenerationJob(Forwarding):
         return Message(outgoing.method, outgoing.path, self._headers, body)
 
     async def send(self, new_connection: bool) -> Ending:
-        """Choices that are requests of their own follow each other on the same replica."""
+        """If each choice is a separate request, the requests run in sequence on the same replica."""
         series = self._series
         while True:
             ending = await self._send_one(new_connection)
@@ -229,7 +229,7 @@ class GenerationJob(Forwarding):
         return self._series.raw(self._raw_of_request())
 
     def _raw_of_request(self) -> Raw | None:
-        """Of all the attempts at the current request that gave some of its answer."""
+        """The joined raw bytes of every attempt that produced a part of the current request's answer."""
         latest = super().raw_so_far()
         if not (broken := self._resumption and self._resumption.raws):
             return latest

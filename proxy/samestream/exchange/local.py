@@ -1,4 +1,4 @@
-"""Exchanges that a command or the proxy itself begins, with no port in between."""
+"""In-process exchanges, which a command or the proxy itself starts without a listening port."""
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping
@@ -45,7 +45,7 @@ class Discarding:
 async def local_proxy(
     setup: Setup, backends: dict[str, BackendConfig], rules: list[Rule], journal: str | None
 ) -> AsyncIterator[Gateway]:
-    # A command does not know the retention that the journal is served with, so it deletes nothing.
+    # A command does not know the serving proxy's retention settings, so the command prunes nothing.
     keeping = setup.config.journal.model_copy(update={"url": journal, "max_age": None, "max_size": None})
     backends = {name: own.model_copy(update={"fallback": None}) for name, own in backends.items()}
     changes = {"backends": backends, "rules": rules, "mode": "live", "journal": keeping, "pin": Pin(), "auth": Auth()}
@@ -63,7 +63,7 @@ async def ask(
     """Raises ApiError only for a request that is too malformed to become an exchange."""
     api = BY_KIND[kind]
     incoming = Incoming("POST", api.path, jsonio.dumps(body), dict(headers), route=api.path)
-    if replay_of:  # with its key's name, so that `log delete --key` finds it when the original has gone
+    if replay_of:  # the key name lets `log delete --key` find the replay after the original is gone
         incoming.replay_of, incoming.key_name = replay_of.id, replay_of.key_name
     exchange = Exchange(Generation(gateway, incoming, api), client := Discarding())
     await exchange.run()

@@ -33,7 +33,7 @@ async def _listed_models(gateway: Gateway, client: Mapping[str, str], probing: b
         for entry in listing if isinstance(listing, list) else ():
             models.setdefault(entry["id"], entry)
     if gateway.writer and not (offline or failures) and gateway.recorded_models != list(models):
-        # It is recorded for offline mode, but only when it changes, because probes ask for it every few seconds.
+        # Offline mode needs the list. Only changes are recorded, because probes request it every few seconds.
         gateway.recorded_models, response = list(models), {"object": "list", "data": list(models.values())}
         await gateway.writer.submit(Record(new_id(), time.time(), _MODELS, digest, response=response), 4096)
     return models
@@ -50,13 +50,13 @@ async def list_models(gateway: Gateway, client: Mapping[str, str]) -> list[Objec
 
 
 async def only_model(gateway: Gateway, path: str, client: Mapping[str, str]) -> str | None:
-    """What the placeholder stands for. None if a rule or a backend knows that name, or no model is listed."""
+    """The model that PLACEHOLDER stands for. None if a rule or a backend knows that name, or if no model is listed."""
     if gateway.policy.rulebook.settings_for(PLACEHOLDER, path, client).model:
         return None
     try:
         models = await _listed_models(gateway, client, probing=True)
     except ApiError:
-        return None  # the request itself will meet that failure, and be recorded with it
+        return None  # the request itself will hit the same failure, which is then recorded
     names = [name for name in language_models(models.values()) if gateway.allows(client, name)]
     if not names or PLACEHOLDER in models:
         return None

@@ -42,29 +42,29 @@ class Parsed:
 
 @dataclass(slots=True)
 class Conclusion:
-    """What an answer comes to, for one client and its record."""
+    """The final form of an answer, for one client and its record."""
 
     error: ApiError | None = None
     data: bytes = b""  # the closing events of a stream, or the whole response
     deltas: Sequence[Delta] | None = None
     response: Any = None
-    partial: Object | None = None  # beside an error: the response as far as it came
+    partial: Object | None = None  # with an error: the response up to the failure
     answer_hash: str = ""  # only for a complete answer that the same request should get again
 
 
 class Operation(ABC):
     recorded = True
-    reported = True  # it counts in the metrics and the log of clients' requests
+    reported = True  # the request appears in the metrics and in the request log
     streamed = False
-    repeatable = False  # the same request should get the same answer, so it may be pinned
+    repeatable = False  # the same request should get the same answer, so the answer may be pinned
     has_fixed_seed = False  # the client asked for sampling, and left the seed to the proxy's default
     falls_back = False
     referable = False  # later requests may refer to its answer
-    keeps_output = True  # False if it is of no use once it has been sent
+    keeps_output = True  # False if the output is not needed after it has been sent
     parsed: Parsed
     encode: Callable[[list[Any]], bytes]  # turns output into bytes of the stream
     keep_alive: Callable[[], bytes] | None = None
-    _form: Object  # what the fingerprint was taken of
+    _form: Object  # the canonical request that the fingerprint hashes
 
     def __init__(self, gateway: "Gateway", incoming: Incoming) -> None:
         self.gateway = gateway
@@ -76,11 +76,11 @@ class Operation(ABC):
         """Raises ApiError for a request that is too malformed to become an exchange."""
 
     async def fingerprints(self) -> tuple[str, str]:
-        """The fingerprint, and the one before `ignore` if that applied."""
+        """The fingerprint, and the fingerprint before masking if an `ignore` rule applied."""
         return await offload(len(self.incoming.body), self._fingerprints) if self.recorded else ("", "")
 
     async def former_fingerprint(self) -> str:
-        """The one that releases without fitting gave this request, if that is another."""
+        """The fingerprint that releases without fitting gave this request, or "" if it is the same."""
         return ""
 
     def _fingerprints(self) -> tuple[str, str]:
@@ -89,7 +89,7 @@ class Operation(ABC):
 
     @abstractmethod
     def _form_of(self, recorded: Record) -> tuple[Object, bool]:
-        """A recorded request's form under today's rules, and whether those are the rules that it was made under."""
+        """A recorded request's form under the current rules, and whether the recording was made under those rules."""
 
     def recording_query(self, digest: str) -> RecordingQuery:
         incoming, backend = self.incoming, self.parsed.settings.backend

@@ -1,4 +1,4 @@
-"""What one name in `auth.keys` may use of this proxy process."""
+"""The rate and concurrency limits of one name in `auth.keys`, for this proxy process."""
 
 import asyncio
 import math
@@ -7,11 +7,14 @@ import time
 from samestream.config.schema import Team
 from samestream.core.errors import ApiError
 
-_MOST_WAITING = 1000  # for one name, so that it cannot use up limits.requests_in_flight
+_MOST_WAITING = 1000  # per key name, so that one name cannot use up limits.requests_in_flight
 
 
 class _Bucket:
-    """Holds a minute's allowance. It may be overdrawn, because an answer's cost is known only at its end."""
+    """A token bucket with a minute's allowance.
+
+    The level may go negative, because an answer's cost is known only at its end.
+    """
 
     def __init__(self, per_minute: int) -> None:
         self.limit = per_minute
@@ -37,7 +40,7 @@ class Quota:
         self._waiting = 0
 
     async def enter(self, headers: dict[str, str]) -> None:
-        """Waits for a place, or raises a 429. It adds OpenAI's rate limit headers to `headers`."""
+        """Waits for a concurrency slot, or raises a 429. Adds OpenAI's rate limit headers to `headers`."""
         if self._waiting >= _MOST_WAITING:
             raise self._refusal(f"has {_MOST_WAITING} requests waiting for its max_concurrency", 1)
         self._admit(headers, 1)
@@ -49,7 +52,7 @@ class Quota:
         finally:
             self._waiting -= 1
         try:
-            if waits:  # the requests before it may have spent the tokens
+            if waits:  # earlier requests may have spent the tokens meanwhile
                 self._admit(headers, 0)
         except ApiError:
             self._places.release()

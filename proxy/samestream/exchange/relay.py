@@ -44,14 +44,14 @@ _LONGEST_MODEL = 1024
 
 
 class Relay(Operation):
-    """Its output is the backend's bytes."""
+    """A relayed route. The output is the backend's raw bytes."""
 
     streamed = True
     keeps_output = False
     _vectors: Base64Vectors | None = None
 
     async def parse(self) -> Parsed:
-        """Finds the model, and puts the backend's name for it in its place."""
+        """Finds the model name in the body, and replaces it with the backend's name for that model."""
         incoming, gateway = self.incoming, self.gateway
         self.recorded = (incoming.method, incoming.path) in _RECORDED
         target = quote(incoming.path) + f"?{incoming.query}" * bool(incoming.query)
@@ -107,7 +107,7 @@ class Relay(Operation):
 
 
 async def _model_field(body: bytes, content_type: str) -> slice | None:
-    """Where the value of a form's `model` field is. A form that cannot be read is left for the backend to refuse."""
+    """The position of the `model` value in a multipart form. A malformed form is left for the backend to refuse."""
     stream = StreamReader(BaseProtocol(asyncio.get_running_loop()), len(body) + 1)
     stream.feed_data(body)
     stream.feed_eof()
@@ -143,7 +143,7 @@ class _RelayJob(Forwarding):
         return replace(ending, usage=usage_in(self._incoming.path, self.raw))
 
     def may_repeat(self, error: ApiError) -> bool:
-        """Only if no server has acted on it, because these routes may not be safe to repeat."""
+        """Retries only if no server has acted on the request, because these routes may not be idempotent."""
         return error.code == "backend_unreachable" or self.raw.status == 404
 
 

@@ -1,4 +1,4 @@
-"""Carries on an answer whose stream broke: by continuing its text, or else by repeating the request."""
+"""Resumes an answer whose stream broke, by continuing its text or else by repeating the request."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ from samestream.upstream.backend import Backend
 from samestream.upstream.rendering import Renderer
 from samestream.upstream.tokenizer import RemoteTokenizer
 
-# With these, the answer depends on where generation began. So does a grammar, which would start again.
+# These parameters make the answer depend on where generation began. A grammar does too, because it would restart.
 _NEED_THE_START = ("echo", "suffix", "min_tokens", "best_of", "add_generation_prompt", "continue_final_message")
 _GRAMMARS = ("grammar", "json_schema", "regex", "ebnf", "structured_outputs", "guided_")
 
@@ -24,7 +24,7 @@ _GRAMMARS = ("grammar", "json_schema", "regex", "ebnf", "structured_outputs", "g
 @dataclass(frozen=True)
 class Continuation:
     request: Request
-    characters: int  # of the answer, which its prompt now holds
+    characters: int  # how much of the answer the new prompt holds
     tokens: int
 
 
@@ -37,19 +37,24 @@ def _may_continue(plan: Plan) -> bool:
     if request.kind == "chat":
         free = params.get("tool_choice", "auto") in ("auto", "none") and not plan.text.starts_in_reasoning
         return free and params["messages"][-1]["role"] != "assistant"
-    # Without a limit, the server's hidden one would count from the seam.
+    # Without `max_tokens`, the server's default limit would start counting again at the continuation.
     return isinstance(params["prompt"], str) and "max_tokens" in params
 
 
 async def continuation_of(
     plan: Plan, text: str, chunks: int, backend: Backend, dialect: Dialect, client: Mapping[str, str]
 ) -> Continuation | None:
-    """None if this answer cannot be continued exactly. `chunks` stands for its tokens if those cannot be counted."""
-    # Templates trim a turn, and a space belongs to the next token. So the model writes the last white space again.
+    """Returns None if the answer cannot be continued exactly.
+
+    `chunks` estimates the token count if the backend cannot tokenize.
+    """
+    # Trailing white space is left for the model to write again: templates trim it, and a space belongs to the next
+    # token.
     request, given, used = plan.request, text.rstrip(), chunks
     if (fields := dialect.pack.continues.get(request.kind)) is None or not given or not _may_continue(plan):
         return None
-    if any(replica.verified is False for replica in backend.pool.replicas):  # it might be another model that continues
+    # Another model might write the continuation.
+    if any(replica.verified is False for replica in backend.pool.replicas):
         return None
     params = request.params | fields
     if request.kind == "chat":
@@ -76,7 +81,7 @@ async def continuation_of(
 
 
 class Resumption:
-    """What became of the attempts at one answer, from the first that broke."""
+    """The history of the attempts at one answer, starting with the first attempt that broke."""
 
     def __init__(self, error: ApiError) -> None:
         self.attempts: list[Object] = []
@@ -88,7 +93,7 @@ class Resumption:
         self._error = error
 
     def note(self, replica: str, seconds: float, error: ApiError | None) -> None:
-        """An attempt has ended."""
+        """Records an attempt that has ended."""
         way = "first" if not self.attempts else "continue" if self.continuation else "repeat"
         failure = {"error": error.code or str(error.status)} if error else {}
         self.attempts.append({"replica": replica, "way": way, "ended": round(seconds, 6)} | failure)

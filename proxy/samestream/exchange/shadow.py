@@ -16,18 +16,18 @@ from samestream.exchange.operation import Parsed
 from samestream.telemetry.metrics import Metrics
 from samestream.upstream.backend import Backend
 
-# For one shadow backend. They bound the memory that it can hold up by being stuck.
+# Limits for each shadow backend, so that a stuck backend cannot tie up much memory.
 _MOST_COPIES, _MOST_BYTES = 32, 16 << 20
 
 
 class _Copy(Generation):
-    """It takes over the original's plan, so that both have the same rules, defaults and seed."""
+    """A shadow copy. The copy reuses the original's plan, so that both have the same rules, defaults and seed."""
 
     falls_back = False
     reported = False
 
     def __init__(self, original: Generation, record: Record, rule: Shadow) -> None:
-        # None of the caller's headers cross, and so no credential does.
+        # The copy has none of the caller's headers, so no credential reaches the shadow backend.
         headers = {"x-samestream-run": SHADOW_RUN + rule.backend}
         incoming = Incoming("POST", record.path, original.incoming.body, headers, record.request_id)
         incoming.key_name, incoming.replay_of = record.key_name, record.id
@@ -42,7 +42,7 @@ class _Copy(Generation):
         return self.parsed
 
     async def fingerprints(self) -> tuple[str, str]:
-        """Without one, it can never be a pin, a recording for offline mode, or a cause of drift."""
+        """A copy has no fingerprint, so it never becomes a pin, an offline recording or a cause of drift."""
         return "", ""
 
 
@@ -53,7 +53,8 @@ def offer_copy(original: Generation, record: Record, rule: Shadow) -> None:
         return
     copies = backend.copies
     full = len(copies) >= _MOST_COPIES or (copies and sum(copies.values()) + size > _MOST_BYTES)
-    reserved = backend.name not in gateway.config.shadow_only()  # for the next client
+    # A backend that also serves clients keeps one slot free.
+    reserved = gateway.is_live(backend.name)
     if full or not backend.pool.has_room(len(copies), reserved) or gateway.refuses_for_journal:
         gateway.metrics.shadow_skipped(backend.name).inc()
         return

@@ -21,7 +21,7 @@ TABLES = (
     "CREATE INDEX exchanges_by_fingerprint ON exchanges (fingerprint, source, seq)",
     "CREATE INDEX exchanges_by_time ON exchanges (started) WHERE imported = 0",
     "CREATE TABLE details (seq {key}, summary {blob} NOT NULL, parts {blob} NOT NULL, body {blob})",
-    # Apart from their data, so that counting one more use does not write an image again.
+    # The data has its own table, so that updating a use count does not rewrite an image.
     "CREATE TABLE parts (id {serial}, hash {blob} NOT NULL UNIQUE, uses BIGINT NOT NULL)",
     "CREATE TABLE part_data (id {key}, data {blob} NOT NULL)",
     "CREATE TABLE pins (key TEXT PRIMARY KEY, seq BIGINT NOT NULL UNIQUE, created DOUBLE PRECISION NOT NULL)",
@@ -55,16 +55,16 @@ class Unavailable(Exception):
 class Database(ABC):
     """One connection, for one thread at a time."""
 
-    where: str  # fit to show
-    like_in_any_case: str  # the operator; `lower()` would double the time of a scan
+    where: str  # the location without credentials, so safe to show
+    like_in_any_case: str  # the SQL operator; `lower()` would double the time of a scan
     file_changes = 0  # how often `follow` has opened another file
 
     def follow(self) -> str | None:
-        """Moves on to the file that is at the journal's path now, if that has changed, and says what happened."""
+        """Reopens the journal if the file at its path has changed, and returns what happened to the old file."""
         return None
 
     def flush(self) -> None:  # noqa: B027
-        """Tidies up while there is nothing to commit."""
+        """Does maintenance while there is nothing to commit."""
 
     @abstractmethod
     def run(self, statement: str, values: Sequence[Any] = ()) -> list[Any]: ...
@@ -82,7 +82,7 @@ class Database(ABC):
 
     @abstractmethod
     def rewrite(self) -> None:
-        """Writes its files anew, so that no trace of a deleted row stays in them."""
+        """Rewrites the database's files, so that no trace of a deleted row stays in them."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -7,9 +7,9 @@ from samestream.journal.store import Store
 
 
 def to_erase(store: Store, selection: Selection, ids: list[str]) -> list[int]:
-    """Those with these ids, or else the selected ones, and the exchanges that repeat them.
+    """The `seq` of each exchange with these ids, or else in the selection, and of the exchanges that repeat them.
 
-    The mark of a deleted response goes only with that response, which clients could otherwise retrieve again.
+    A deletion marker is erased only together with its response. Otherwise clients could retrieve the response again.
     """
     doomed, spared = set(ids or (record.id for record in store.select(selection, bodies=False))), set()
     seqs = []

@@ -1,4 +1,4 @@
-"""Reading an export, however an editor, a shell or git has saved it, and writing one as chats."""
+"""Reads an export in any encoding that an editor, a shell or git may give it, and converts records to chats."""
 
 import functools
 import io
@@ -19,7 +19,10 @@ _OF_TURN = ("role", "content", "reasoning_content", "reasoning", "refusal", "too
 
 
 def chat_lines(record: Record) -> list[jsonio.Object]:
-    """The conversation with each choice as its last turn. Empty unless it is a finished chat with its bodies."""
+    """One line for each choice, with that choice as the last turn.
+
+    Empty unless the record is a finished chat with its bodies.
+    """
     if not (record.sampling and record.kind == "chat" and record.outcome == "ok" and record.asked and record.response):
         return []
     tools = {"tools": record.asked["tools"]} if record.asked.get("tools") else {}
@@ -30,7 +33,10 @@ def chat_lines(record: Record) -> list[jsonio.Object]:
 
 
 def read_export(file: IO[bytes], name: str, unreadable: Callable[[str], None]) -> Iterator[Record]:
-    """Reports each line that it cannot read, and goes on. A newer or foreign file raises UsageError."""
+    """Reports each unreadable line and continues.
+
+    Raises UsageError for a newer format or a file that is not an export.
+    """
     buffered = io.BufferedReader(file)  # type: ignore[type-var]
     start = buffered.peek(16)
     if start.startswith((b"SQLite format", b"\x1f\x8b")):
@@ -39,7 +45,7 @@ def read_export(file: IO[bytes], name: str, unreadable: Callable[[str], None]) -
     lines = io.TextIOWrapper(buffered, encoding, "surrogateescape" if "utf-8" in encoding else "replace")
     any_read = False
     for number, line in enumerate(lines, 1):
-        if not (line := line.strip().strip("\ufeff\x1a")):  # joined files keep these marks in mid-file
+        if not (line := line.strip().strip("\ufeff\x1a")):  # concatenated files have BOMs and EOF marks in the middle
             continue
         try:
             record = _record(line)
@@ -84,7 +90,7 @@ def _record(line: str) -> Record:
 
 
 def _typed_fields(stored: dict[str, Any]) -> dict[str, Any]:
-    """Tools that rewrite JSON turn 200 into 200.0."""
+    """Restores the fields' types, because tools that rewrite JSON turn 200 into 200.0."""
     from pydantic import ValidationError
 
     records, deltas = _adapters()
@@ -140,4 +146,4 @@ def _check_values(stored: dict[str, Any]) -> None:
         "response": not _is_response(stored["response"]),
     }
     if name := next((name for name, is_wrong in wrong.items() if is_wrong), None):
-        raise ValueError(f"`{name}` has a value that no export has")
+        raise ValueError(f"`{name}` has a value that is not valid in an export")

@@ -38,7 +38,7 @@ class JournalFile:
         if (inode := _inode(self._where)) != self._inode:
             return "replaced" if inode else "deleted or renamed"
         if (written := self._last_write()) != self._written:
-            # A checkpoint writes to it too, but that keeps the journal's secret and never lowers its last number.
+            # A checkpoint also writes to the file, but never changes the secret or lowers the last sequence number.
             before, now = self._contents, self._read_contents()
             if before and now and (now[0] != before[0] or now[1] < before[1]):
                 return "overwritten"
@@ -48,7 +48,7 @@ class JournalFile:
         return None
 
     def copy_to_new_file(self) -> None:
-        """Open connections keep the old file, so nothing that they do can damage the new one."""
+        """Replaces the file with a copy. Open connections keep the old file, so they cannot damage the copy."""
         written = None
         while written != (written := self._last_write()):  # until whoever is writing it has finished
             time.sleep(_STILL_SECONDS)

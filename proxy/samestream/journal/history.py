@@ -1,4 +1,4 @@
-"""Finds the exchanges that a request refers to, among its caller's own."""
+"""Finds the earlier exchanges that a request refers to. A caller can find only its own exchanges."""
 
 import asyncio
 import hashlib
@@ -19,7 +19,7 @@ _REMEMBERED = 1000
 
 
 def deletion_id(exchange_id: str) -> str:
-    """That of the record which says that a client has deleted this exchange's response."""
+    """The id of the record that marks this exchange's response as deleted."""
     return hashlib.sha256(f"deleted {exchange_id}".encode(errors="replace")).hexdigest()[:24]
 
 
@@ -30,7 +30,7 @@ class PastExchanges:
         self._unwritten: FIFOCache[str, Record] = FIFOCache(_REMEMBERED)
 
     def remember(self, record: Record) -> None:
-        """For a journal that is only read: the ids that its answers carry are in no store."""
+        """Keeps a record in memory when the journal is read-only, so that later requests can refer to its id."""
         self._unwritten[record.id] = record
 
     async def find(self, wanted: Mapping[str, bool], path: str, key_name: str, caller: str) -> dict[str, Record]:
@@ -53,6 +53,6 @@ class PastExchanges:
     def _may_use(self, record: Record, key_name: str, caller: str) -> bool:
         by_name = key_name or self._config.mode == "offline"
         own = record.key_name == key_name and (by_name or record.caller == caller)
-        # A model that went on from a redacted history would answer another question.
+        # A redacted history would give the model a different conversation to continue.
         redacted = record.deltas is None and REDACTED.encode() in jsonio.dumps([record.resolved, record.response])
         return bool(own and not redacted)

@@ -12,9 +12,9 @@ from samestream.journal.store import Store
 
 
 def _with_origin(store: Store, record: Record) -> Record:
-    """An answer from the journal was never sent; the one that it repeats was."""
+    """Fills in `sent`, flags and advice from the recording, because a journal hit never reached a backend."""
     if record.recording:
-        with contextlib.suppress(UsageError):  # pruned since
+        with contextlib.suppress(UsageError):  # the recording has been pruned
             origin = store.find(record.recording)
             record.sent, record.flags, record.advice = origin.sent, origin.flags, origin.advice
     return record
@@ -34,17 +34,17 @@ def original_of(store: Store, record: Record) -> Record | None:
 
 
 def exchanges_to_compare(store: Store, ids: Sequence[str]) -> list[Record]:
-    """The two with these ids, or one's original and itself."""
+    """The exchanges with these two ids. Given a single id, returns the original exchange and its repeat."""
     records = [_with_origin(store, store.find(one)) for one in ids]
     if len(records) == 2:
         return records
     if not (original := original_of(store, records[0])):
-        raise UsageError(f"{records[0].id} repeats no exchange that is in the journal, so name a second one")
+        raise UsageError(f"{records[0].id} repeats no exchange that is in the journal, so give a second id")
     return [original, *records]
 
 
 def runs_to_compare(store: Store, labels: Sequence[str]) -> list[list[Record]]:
-    """The two with these labels, or one's originals and itself."""
+    """The runs with these two labels. Given a single label, returns the run's originals and the run."""
     runs = [_run(store, label) for label in labels]
     if len(runs) == 2:
         return runs

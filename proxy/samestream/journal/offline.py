@@ -16,7 +16,7 @@ from samestream.journal.reader import Reader
 from samestream.journal.selection import Selection
 from samestream.journal.store import Store
 
-_SEARCHED = 2000  # of the latest recordings, on a miss
+_SEARCHED = 2000  # how many of the latest recordings are searched on a miss
 _MOST_SHOWN = 5
 
 
@@ -26,12 +26,12 @@ class RecordingQuery:
 
     path: str
     fingerprint: str
-    form: Object  # what the fingerprint was taken of
-    # A recording's form under today's rules, and whether those are the rules that it was made under.
+    form: Object  # the canonical request that the fingerprint hashes
+    # Returns a recording's form under the current rules, and whether the recording was made under those rules.
     form_of: Callable[[Record], tuple[Object, bool]]
     backend: str | None = None
-    key_name: str = ""  # with keys of its own, the proxy shows a caller only that caller's recordings
-    former: str = ""  # its fingerprint in releases without fitting, if that is another
+    key_name: str = ""  # with `auth.keys`, a caller sees only its own recordings
+    former: str = ""  # the fingerprint in releases without fitting, if it differs
 
     def may_see(self, record: Record) -> bool:
         return not self.key_name or record.key_name == self.key_name
@@ -60,7 +60,7 @@ class _Outcomes:
 
 
 class Offline:
-    """Its state belongs to the reader's one thread, which also keeps requests in order."""
+    """Only the reader's single thread touches this state, which also keeps requests in order."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
@@ -122,7 +122,7 @@ def _from_before_fitting(store: Store, query: RecordingQuery) -> list[int]:
 
 
 def _family(path: str) -> str:
-    """A conversation is the same in every protocol."""
+    """Groups routes by kind, so that a chat recorded in one protocol matches in the others."""
     return APIS[path].kind if path in APIS else path
 
 

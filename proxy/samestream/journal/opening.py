@@ -30,7 +30,7 @@ def open_store(where: str, create: bool = False) -> Store:
             ) from None
         return Store(Postgres(where, create))
     if "://" in where:
-        raise UsageError(f"{describe(where)} is no journal: give a path, postgresql://… or off")
+        raise UsageError(f"{describe(where)} is not a journal: give a path, postgresql://… or off")
     if not is_export(where):
         return Store(Sqlite(where, create))
     if create:

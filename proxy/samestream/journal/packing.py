@@ -1,6 +1,6 @@
 """A record as it is stored: compressed, with what requests repeat (messages, images, tools) kept as shared parts.
 
-A request's JSON is cut into pieces. Its layout lists them in order: small ones as text, parts by number.
+A request's JSON is cut into pieces. Its layout lists the pieces in order: small pieces as text, parts by number.
 """
 
 import functools
@@ -22,7 +22,7 @@ from samestream.journal.dictionary import DICTIONARY
 
 # A shorter request is stored whole: it compresses to little more than the rows and index entries of its parts.
 _SHORTEST_CUT = 2048
-_SHORTEST_PART = 200  # of a top-level value; every message is a part, as a chat sends it again at each turn
+_SHORTEST_PART = 200  # for top-level values; a message is always a part, because each turn resends it
 _WORTH_EFFORT = range(1 << 13, 1 << 17)  # bytes; shorter data has little to gain, and longer takes too long
 _COMPRESSED = b"\x28\xb5\x2f\xfd"  # no JSON starts like this
 
@@ -43,7 +43,7 @@ class Packer:
         dictionary = zstandard.ZstdCompressionDict(DICTIONARY, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
         self._compressor = zstandard.ZstdCompressor(level=3, dict_data=dictionary)
         self._quick_compressor = zstandard.ZstdCompressor(level=1, dict_data=dictionary)
-        self._long_compressor = zstandard.ZstdCompressor(level=1)  # there, the dictionary costs a third more time
+        self._long_compressor = zstandard.ZstdCompressor(level=1)  # the dictionary would slow long data by a third
         self._decompressor = zstandard.ZstdDecompressor(dict_data=dictionary)
 
     def compress(self, data: bytes) -> bytes:
@@ -57,13 +57,13 @@ class Packer:
         return self._decompressor.decompress(data) if data.startswith(_COMPRESSED) else data
 
     def summary(self, record: Record) -> bytes:
-        """Whether it is pinned can change, so the pins' table alone says."""
+        """Leaves out `pinned`, which can change later and so is stored only in the pins table."""
         kept = record.short_summary()
         kept.pop("pinned", None)
         return self.compress(jsonio.dumps(kept))
 
     def pack(self, record: Record, imported: bool = False, large: bool = False) -> Packed:
-        """`large` spares finding out that its requests are too long to be stored whole."""
+        """`large` says that the requests are too long to store whole, which saves measuring them."""
         if record.request is None and all(getattr(record, name) is None for name in BODIES):
             return Packed(record, self.summary(record), None, {}, imported)
         stored, cutter = _in_columns(record), None
@@ -79,7 +79,7 @@ class Packer:
                 stored[name] = cutter.layout(request)
         body = self.compress(jsonio.dumps(stored))
         parts = cutter.parts if cutter else {}
-        if slices.wanted.get():  # the store compresses only new parts, but on a thread that other commits wait for
+        if slices.wanted.get():  # the store would compress only new parts, but would delay other commits
             parts = {digest: self.compress(part) for digest, part in parts.items()}
         return Packed(record, self.summary(record), body, parts, imported)
 
@@ -96,7 +96,7 @@ class Packer:
         return Record.from_json(stored)
 
     def pack_ids(self, ids: list[int]) -> bytes:
-        """Differences, because a chat's parts were stored one after another."""
+        """Stores the differences between ids, which are small because a chat's parts are stored in sequence."""
         return self.compress(jsonio.dumps(_steps(ids)))
 
     def unpack_ids(self, packed: bytes) -> list[int]:
@@ -107,7 +107,7 @@ _packers = functools.cache(lambda thread: Packer())
 
 
 def own_packer() -> Packer:
-    """The one of the current thread."""
+    """The current thread's packer."""
     return _packers(threading.get_ident())
 
 
@@ -120,7 +120,7 @@ def _steps(numbers: list[int]) -> list[int]:
 
 
 def _in_columns(record: Record) -> Object:
-    """The answer, with its text in one piece and times as steps: both then compress to almost nothing."""
+    """The answer with its text joined and its times delta-encoded, because both then compress very well."""
     answer: Object = {"response": record.response, "deltas": None if record.deltas is None else [], "raw": None}
     if deltas := record.deltas:
         texts, times, rest = (deltas if isinstance(deltas, Deltas) else Deltas(deltas)).columns()
@@ -147,7 +147,7 @@ def _pieces(layout: list[str | list[int]], parts: Sequence[bytes]) -> Iterator[b
 
 
 def _has_items(body: Object) -> bool:
-    """Responses has its history in `input`, where embeddings have text or token ids."""
+    """Whether `input` is a Responses history. In an embeddings request, `input` holds text or token ids."""
     items = body.get("input")
     return type(items) is list and bool(items) and type(items[0]) is dict
 
@@ -161,7 +161,7 @@ class _Cutter:
         self._layout: list[Any] = []
 
     def layout(self, body: Object) -> list[Any]:
-        """Text, and ranges of parts that commas join."""
+        """Returns a list of literal text and of [start, stop] ranges of parts. Commas join the parts of a range."""
         self._layout = []
         self._object(body, "input" if _has_items(body) else "messages")
         return self._layout

@@ -14,12 +14,12 @@ from samestream.core.errors import UsageError
 from samestream.journal.database import FORMAT, TABLES, Database, Unavailable, describe
 
 _TYPES = {"serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "key": "BIGINT PRIMARY KEY", "blob": "BYTEA"}
-# Writers take turns, as in SQLite. So `seq` is the order of commits, and counting parts cannot deadlock.
-_READERS_SECONDS = 3
+_READERS_SECONDS = 3  # how long `rewrite` waits for older transactions to end
 _OLDER_TRANSACTIONS = (
     "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() "
     "AND GREATEST(age(backend_xmin), age(backend_xid)) >= age(CAST(? AS xid))"
 )
+# Writers take turns, as in SQLite. So `seq` is the order of commits, and counting parts cannot deadlock.
 _TAKE_TURN = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'same')})"
 _PATIENCE = {
     "connect_timeout": "5",
@@ -107,16 +107,19 @@ class Postgres(Database):
             self.run(_TAKE_TURN)
 
     def size(self) -> int:
-        """What the rows hold. The files do not shrink when rows go, so their size would never be met again."""
+        """The size of the rows.
+
+        The files do not shrink after a delete, so pruning could never bring their size under the limit.
+        """
         exchanges = f"SELECT COALESCE(SUM(size + {_ROW_OVERHEAD}), 0) FROM exchanges"
         parts = f"SELECT COALESCE(SUM(octet_length(data) + {_ROW_OVERHEAD // 2}), 0) FROM part_data"
         return int(self.run(f"SELECT ({exchanges}) + ({parts})")[0][0])
 
     def reclaim(self) -> None:
-        """Autovacuum does."""
+        """Does nothing, because autovacuum reclaims the space."""
 
     def rewrite(self) -> None:
-        """Analyzing replaces the planner's statistics, which hold samples of the rows."""
+        """Also runs ANALYZE, because the planner's statistics hold samples of the deleted rows."""
         tables = [f"samestream.{name}" for name in ("exchanges", "details", "part_data")]
         files = f"SELECT {', '.join(f'pg_relation_filenode({table!r})' for table in tables)}"
         # VACUUM copies the deleted rows that an older transaction can still see.
@@ -127,7 +130,7 @@ class Postgres(Database):
             time.sleep(0.05)
         before = self.run(files)[0]
         self.run(f"VACUUM (FULL, ANALYZE) {', '.join(tables)}")
-        if set(before) & set(self.run(files)[0]):  # it skips the tables of other roles, with only a warning
+        if set(before) & set(self.run(files)[0]):  # VACUUM skips the tables of other roles, with only a warning
             raise Unavailable("the rows are deleted, but still in the files; run this again as the tables' owner")
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""What of a record may be stored."""
+"""Removes from a record what the configuration does not allow to be stored."""
 
 import re
 from collections.abc import Callable
@@ -37,7 +37,7 @@ def _redacted(record: Record, patterns: list[re.Pattern[str]]) -> Record:
     texts = {
         name: map_strings(getattr(record, name), hide) for name in (*REQUESTS, "error", "injected", "ruled", "run")
     }
-    # Raw bytes cut a secret into chunks and escapes, where no pattern finds it.
+    # In the raw bytes, chunks and escapes can split a secret so that no pattern matches.
     stored = replace(record, raw=None, **texts)
     if record.raw and not record.sampling and record.outcome == "ok":  # a relayed answer has no other form
         if _spells_secret(record.raw, hide):
@@ -48,7 +48,7 @@ def _redacted(record: Record, patterns: list[re.Pattern[str]]) -> Record:
     if stored.request == record.request and clean:
         return stored
     hidden = map_strings(answer.get("choices") or [], hide)
-    # Chunks, log-probabilities and unknown fields could spell it out again, and the preview may end inside it.
+    # Chunks, log-probabilities and unknown fields could reveal the secret, and the preview may hold a part of it.
     stored.preview, stored.deltas, stored.pinned = "", None, record.pinned and hidden == answer.get("choices")
     if "choices" not in answer:
         stored.response = map_strings(record.response, hide)
@@ -59,7 +59,7 @@ def _redacted(record: Record, patterns: list[re.Pattern[str]]) -> Record:
 
 
 def _spells_secret(raw: Raw, hide: Callable[[str], str]) -> bool:
-    """Whether a pattern matches in one of its strings, or in all of them joined, as a list of tokens would spell it."""
+    """Whether a pattern matches any string of the answer, or all strings joined, as in a list of tokens."""
     data = b"".join(raw.pieces)
     try:
         strings = list(jsonio.strings_in(jsonio.loads(data)))

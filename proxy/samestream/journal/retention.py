@@ -1,4 +1,4 @@
-"""Deleting what is too old or too much. Pinned and imported exchanges are spared."""
+"""Deletes exchanges beyond the age or size limit. Pinned and imported exchanges are kept."""
 
 import time
 from dataclasses import dataclass
@@ -14,10 +14,13 @@ class Retention:
     max_size: int | None = None
     pin_ttl: float | None = None
     imported_too: bool = False
-    keep_recordings: bool = False  # delete only what was itself answered from the journal
+    keep_recordings: bool = False  # delete only the exchanges that were answered from the journal
 
     def prune(self, store: Store) -> int:
-        """Deletes one page, so that writers wait little. Returns how many; call it until that is none."""
+        """Deletes one page of exchanges, so that writers wait little.
+
+        Returns the number deleted; call it until that is 0.
+        """
         database, run, now = store.database, store.database.run, time.time()
         if self.pin_ttl and run("SELECT 1 FROM pins WHERE created < ? LIMIT 1", (now - self.pin_ttl,)):
             with database.transaction():
@@ -27,7 +30,7 @@ class Retention:
         oldest = f"SELECT seq FROM exchanges WHERE {' AND '.join(tests)} ORDER BY started LIMIT ?"
         rows = run(oldest, (now - self.max_age, _PAGE)) if self.max_age is not None else []
         if not rows and self.max_size is not None and (excess := (size := database.size()) - self.max_size) > 0:
-            # In proportion, so that a few huge exchanges do not take a page of others with them.
+            # The count follows the excess, so that a few huge exchanges do not cause a whole page to be deleted.
             count = run("SELECT (SELECT MAX(seq) FROM exchanges) - (SELECT MIN(seq) FROM exchanges)")[0][0] or 0
             rows = run(oldest, (float("inf"), min(_PAGE, 1 + count * excess // size // 2)))
         if rows:

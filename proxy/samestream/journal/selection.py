@@ -1,4 +1,4 @@
-"""Which exchanges a command is about."""
+"""The filters that select exchanges for a command."""
 
 import re
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from samestream.core.written import written_in
 
 
 def column_text(text: str) -> str:
-    """For a column that is only searched: databases refuse some characters."""
+    """Replaces the characters that databases refuse. This loses data, so use it only for search columns."""
     return text if text.isascii() and "\0" not in text else well_formed(text.replace("\0", "\ufffd"))
 
 
@@ -31,12 +31,12 @@ class Selection:
     run: str | None = None
     tags: tuple[str, ...] = ()  # flags and repairs
     source: str | None = None
-    key: str | None = None  # its name
+    key: str | None = None  # the key's name
     pinned: bool = False
-    text: str | None = None  # in what was written in the request or the answer, in any letter case
+    text: str | None = None  # searched for in the request's and the answer's text, in any letter case
 
     def has_key_and_text(self, record: Record) -> bool:
-        """SQL cannot filter by these, because they are stored compressed."""
+        """Applies the key and text filters. SQL cannot do that, because both are stored compressed."""
         if self.key not in (None, record.key_name):
             return False
         choices = (record.response or {}).get("choices") or () if record.sampling else ()

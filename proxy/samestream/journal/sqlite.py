@@ -26,7 +26,7 @@ class Sqlite(Database):
         self.where = where
         self._create = create
         self._file: JournalFile | None = None
-        self._change: str | None = None  # what happened to the file, until another is open
+        self._change: str | None = None  # until a new file is open
         if sqlite3.sqlite_version_info < (3, 35):
             raise UsageError(f"the journal needs SQLite 3.35 or newer; this Python has {sqlite3.sqlite_version}")
         self._open()
@@ -83,7 +83,7 @@ class Sqlite(Database):
             self.run("PRAGMA busy_timeout = 5000")
 
     def flush(self) -> None:
-        """Then the main file is whole by itself, should someone move it."""
+        """Checkpoints the log, so that the main file is complete if someone moves it."""
         if self._file and self._file.has_log():
             self._checkpoint(wait=False)
 
@@ -120,7 +120,7 @@ class Sqlite(Database):
         # A commit survives the process, though not a power cut: waiting for the disk would delay every answer's end.
         self.run("PRAGMA synchronous = NORMAL")
         self.run("PRAGMA journal_size_limit = 4194304")
-        # Or an insert of many rows would make a temporary file, to be able to undo itself.
+        # Otherwise a multi-row insert would create a temporary file for its rollback data.
         self.run("PRAGMA temp_store = MEMORY")
 
     def _is_blank(self) -> bool:
@@ -161,7 +161,7 @@ class Sqlite(Database):
         self.run("PRAGMA temp_store = FILE")  # the copy may be gigabytes
         self.run("VACUUM")
         if not self._checkpoint(wait=True):
-            raise Unavailable("another program is reading it, so its write-ahead log could not be emptied")
+            raise Unavailable("another program is reading the journal, so its write-ahead log could not be emptied")
 
     def close(self) -> None:
         with _FOLLOWING, contextlib.suppress(Unavailable, OSError):

@@ -15,7 +15,7 @@ from samestream.journal.packing import Packed, Packer
 from samestream.journal.selection import Selection, column_text, tags_of
 
 _PAGE = 200
-_ROWS = 32  # of one statement; SQLite keeps a prepared one for each number
+_ROWS = 32  # per statement; SQLite keeps a prepared statement for each row count
 _LAST = 2**62
 _ANSWER_PREFIX = re.compile(r"^(chatcmpl-|cmpl-|resp_|msg_)")
 
@@ -50,7 +50,7 @@ class Store:
             raise UsageError(f"the journal at {self.database.where} cannot be written: {error}") from None
 
     def secret(self) -> bytes:
-        """The key of callers' hashes. It stays with the journal, so that all replicas agree."""
+        """The HMAC key for hashing callers' credentials. The journal stores the key, so that all proxies share it."""
         return bytes.fromhex(self._run("SELECT value FROM meta WHERE name = 'secret'")[0][0])
 
     def write(self, batch: Sequence[Packed], expired: float = 0) -> int:
@@ -62,7 +62,7 @@ class Store:
             return sum(self._write(list(batch[at : at + _ROWS]), expired) for at in range(0, len(batch), _ROWS))
 
     def _write(self, batch: list[Packed], expired: float) -> int:
-        """Each statement serves the whole batch: one costs a round trip, or a hand-over of the interpreter's lock."""
+        """Each statement covers the whole batch, because a statement costs a round trip or a release of the GIL."""
         self._mark_drift([packed for packed in batch if packed.record.answer_hash and not packed.imported])
         seqs = dict(
             self._run(
@@ -125,7 +125,7 @@ class Store:
         return ids
 
     def delete(self, seqs: list[int]) -> None:
-        """With the parts that no other exchange uses. Call it in a transaction."""
+        """Deletes exchanges, and the parts that no other exchange uses. Call this in a transaction."""
         run, marks = self._run, ",".join("?" * len(seqs))
         run(f"DELETE FROM pins WHERE seq IN ({marks})", seqs)
         run(f"DELETE FROM exchanges WHERE seq IN ({marks})", seqs)
@@ -163,13 +163,13 @@ class Store:
             after, upto = (after, seqs[-1][0] - 1) if newest_first else (seqs[-1][0], upto)
 
     def count(self, selection: Selection, after: int, upto: int) -> int:
-        """Without regard to the selection's key and text."""
+        """Counts the matching exchanges, ignoring the key and text filters."""
         condition, values = selection.sql(self.database.like_in_any_case)
         query = f"SELECT COUNT(*) FROM exchanges WHERE seq > ? AND seq <= ? AND {condition}"
         return int(self._run(query, (after, upto, *values))[0][0])
 
     def find(self, prefix: str) -> Record:
-        """The exchange with this id, or with the only id that starts so. An answer's own id will do too."""
+        """The exchange with this id or unique id prefix. A response id such as `chatcmpl-…` works too."""
         wanted = _ANSWER_PREFIX.sub("", column_text(prefix))
         rows = self._run("SELECT seq, id FROM exchanges WHERE id >= ? ORDER BY id LIMIT 2", (wanted,))
         rows = [row for row in rows if wanted and row[1].startswith(wanted)]
@@ -184,7 +184,7 @@ class Store:
         if not bodies:
             rows = self._run(f"SELECT summary, {pinned} FROM details WHERE seq = ?", (seq,))
             return self.packer.unpack(*rows[0]) if rows else None
-        with self.database.transaction(writing=False):  # or pruning could take its parts away meanwhile
+        with self.database.transaction(writing=False):  # so that pruning cannot delete the parts meanwhile
             query = f"SELECT summary, {pinned}, body, parts FROM details WHERE seq = ?"
             for summary, is_pinned, body, packed_ids in self._run(query, (seq,)):
                 ids = self.packer.unpack_ids(packed_ids)
@@ -195,7 +195,7 @@ class Store:
         return None
 
     def exchange(self, exchange_id: str, requests: bool) -> Record | None:
-        """The one with exactly this id, with its answer. Its requests take longer to load."""
+        """The exchange with exactly this id, with its answer. `requests` also loads its requests, which is slower."""
         query = "SELECT seq, summary, body FROM exchanges JOIN details USING (seq) WHERE id = ?"
         for seq, summary, body in self._run(query, (column_text(exchange_id),)):
             return self.load(seq, bodies=True) if requests else self.packer.unpack(summary, False, body)
@@ -211,7 +211,10 @@ class Store:
             return bool(self._run("DELETE FROM pins WHERE key = ? RETURNING seq", (key,)))
 
     def outcomes(self, fingerprint: str) -> list[int]:
-        """Where a backend's outcomes for a request are, in order; failing those, one that the journal repeated."""
+        """The `seq` of each live outcome of a request, in order.
+
+        If there is none, returns the first successful answer from the journal.
+        """
         query = "SELECT seq FROM exchanges WHERE fingerprint = ? AND source = ? AND outcome"
         rows = self._run(f"{query} <> 'cancelled' ORDER BY seq", (fingerprint, "live"))
         return [seq for (seq,) in rows or self._run(f"{query} = 'ok' ORDER BY seq LIMIT 1", (fingerprint, "journal"))]

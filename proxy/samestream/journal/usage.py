@@ -28,7 +28,7 @@ class Usage:
 
 
 def sum_usage(store: Store, selection: Selection, by: tuple[str, ...]) -> dict[tuple[str, ...], Usage]:
-    """Replays and shadow copies are no client's requests, and count only if their run is selected."""
+    """Replays and shadow copies are not client requests, so they count only if their run is selected."""
     sums: dict[tuple[str, ...], Usage] = defaultdict(Usage)
     for seq, record in store.numbered(selection, bodies=False, upto=store.last_seq()):
         is_note = not (record.timings or record.model)  # a model list, or the mark of a deleted response
@@ -39,7 +39,7 @@ def sum_usage(store: Store, selection: Selection, by: tuple[str, ...]) -> dict[t
         group.errors += record.outcome == "error"
         group.from_journal += record.source == "journal"
         if not (usage or record.sampling) and (whole := store.load(seq, bodies=True)) and whole.raw:
-            usage = usage_in(record.path, whole.raw)  # earlier releases left it in the answer
+            usage = usage_in(record.path, whole.raw)  # earlier releases stored the usage only in the raw answer
         if usage and record.source == "live":
             group.input_tokens += usage.get("prompt_tokens", 0)
             group.output_tokens += usage.get("completion_tokens", 0)

@@ -21,7 +21,7 @@ from samestream.journal.store import Store
 
 _GATHER_SECONDS = 0.01
 _RETRY_SECONDS = 0.25
-_IDLE_SECONDS = 0.25  # between looks at the file
+_IDLE_SECONDS = 0.25  # between checks for a replaced file
 _PRUNE_SECONDS = 60
 _CLOSING_SECONDS = 10
 _LARGEST_GROUP = 500
@@ -31,7 +31,7 @@ _LARGEST_GROUP = 500
 class _Entry:
     record: Record
     size: int
-    settled: Callable[[], None] | None  # called once it has been written or dropped
+    settled: Callable[[], None] | None  # called once the record has been written or dropped
     submitted: float
     waiter: asyncio.Future[None]
     packed: Packed | None = None
@@ -39,13 +39,13 @@ class _Entry:
 
 
 class Writer:
-    """The thread has one group at a time, and the next one gathers meanwhile. All else belongs to the event loop."""
+    """The thread commits one group while the next group collects. All other state belongs to the event loop."""
 
     def __init__(self, store: Store, config: Config, dropped: Callable[[], None], drifted: Callable[[], None]) -> None:
         self.healthy = True
         self.backlog = 0  # bytes
-        self.stored = 0  # bytes, as of the last pruning; the thread sets it
-        self.under_way: Sized = ()  # the requests that may yet add to a group; a server sets it
+        self.stored = 0  # bytes, as of the last pruning; set by the thread
+        self.under_way: Sized = ()  # the running requests, which may still add to a group; set by the server
         self._store = store
         self.secret = store.secret()  # the thread renews it when the file is replaced
         self.configure(config)
@@ -67,15 +67,16 @@ class Writer:
         return time.monotonic() - self._waiting[0].submitted if self._waiting else 0
 
     def configure(self, config: Config) -> None:
-        """At the start and after a reload. It applies to every record that has not been packed yet."""
+        """Called at startup and after a reload. The settings apply to every record that is not packed yet."""
         self._config = journal = config.journal
         self._pin = config.pin
-        # The margin is for what is written before the next pruning. Offline, recordings cannot be made again.
+        # The 10% margin leaves room for writes before the next pruning. Offline mode keeps recordings, because it
+        # cannot make them again.
         size = journal.max_size and int(journal.max_size * 0.9)
         self._retention = Retention(journal.max_age, size, config.pin.ttl, keep_recordings=config.mode == "offline")
 
     def pack(self, record: Record, size: int) -> Packed | None:
-        """On any thread. None if it cannot be stored, which the writer's own attempt then reports."""
+        """Packs a record on any thread. Returns None on failure; the writer then tries again and reports the error."""
         with contextlib.suppress(Exception):
             return self._pack(record, size, own_packer())
         return None
@@ -91,7 +92,7 @@ class Writer:
         The result is done once the record is committed, and at once while the journal is failing.
         """
         entry = _Entry(record, size, settled, time.monotonic(), self._loop.create_future(), packed)
-        # While commits keep up, every queued record has a client waiting on it, and that is bound enough.
+        # A healthy journal needs no backlog limit, because a client waits on every queued record.
         if not self.healthy:
             entry.waiter.set_result(None)
             if self.backlog and self.backlog + size > self._config.max_backlog:
@@ -119,7 +120,7 @@ class Writer:
         await asyncio.to_thread(self._thread.join)
 
     def _gather(self) -> None:
-        """A commit costs as much as several records. While answers end in crowds, it waits a moment for more."""
+        """Under load, waits briefly for more records, because a commit costs as much as writing several records."""
         if self._crowded and len(self._waiting) < len(self.under_way):
             self._gathering = self._loop.call_later(_GATHER_SECONDS, self._hand_over)
         else:
@@ -127,7 +128,7 @@ class Writer:
 
     def _hand_over(self) -> None:
         group, self._gathering = self._waiting[:_LARGEST_GROUP], None
-        # Records that came during an outage have nobody waiting, and their age must not start another.
+        # No client waits for records queued during an outage, so their age must not trigger the commit timeout.
         waited_for = (entry.submitted for entry in self._waiting if not entry.waiter.done())
         now = time.monotonic()
         patience = next(waited_for, now) + self._config.commit_timeout - now
@@ -172,7 +173,7 @@ class Writer:
         if entry.settled:
             entry.settled()
 
-    # The thread.
+    # The methods below run on the writer's thread.
 
     def _work(self) -> None:
         prune_at, unpruned = 0.0, 0
@@ -206,7 +207,7 @@ class Writer:
             self._lost_file = True
             self._loop.call_soon_threadsafe(self._failing, str(error))
             return
-        if self._lost_file:  # under `on_error: refuse`, no commit would come to show that it works again
+        if self._lost_file:  # under `on_error: refuse`, no commit would arrive to show the recovery
             self._lost_file = False
             self._loop.call_soon_threadsafe(self._working)
         with contextlib.suppress(Unavailable, OSError):
@@ -228,7 +229,7 @@ class Writer:
                     return
                 time.sleep(_RETRY_SECONDS)
             except Exception as error:
-                # One record that cannot be stored must not take the others, or this thread, with it.
+                # A record that cannot be stored must not fail the other records or end this thread.
                 if len(group) == 1:
                     group[0].problem = type(error).__name__
                 else:

@@ -1,4 +1,4 @@
-"""Who may use the proxy. Above all, not a web page that happens to be open on the same machine."""
+"""Access control. Above all, this keeps out web pages that are open in a browser on the same machine."""
 
 import hashlib
 import hmac
@@ -25,7 +25,7 @@ def refuse_open_relay(config: Config) -> None:
     if keyed and not guarded:
         raise UsageError(
             f"anyone who reaches {config.host}:{config.port} could use the key of the backend `{keyed[0]}`; "
-            "set `auth.keys`, listen on 127.0.0.1, or set `auth: {open: true}` if that is meant"
+            "set `auth.keys`, listen on 127.0.0.1, or set `auth: {open: true}` if that is intended"
         )
 
 
@@ -37,7 +37,7 @@ class Access:
     def __init__(self, config: Config) -> None:
         self._checks_host = is_loopback(config.host)
         self._hosts = {host_of(host) for host in config.allowed_hosts}
-        self._passed_host = ""  # the last one, since it rarely changes
+        self._passed_host = ""  # the last Host header that passed; cached because it rarely changes
         self._origins = frozenset(config.cors.origins)
         self._keys = [(_digest(key), name) for name, team in config.auth.keys.items() for key in team.key]
         self._checks_keys = config.auth.required
@@ -53,7 +53,7 @@ class Access:
         given = [
             _digest(one.strip()) for one in (token if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
         ]
-        # Digests have one length, and every pair is compared, so timing tells nothing about any key.
+        # Digests have equal length and every pair is compared, so timing reveals nothing about any key.
         names = [name for digest in given for key, name in self._keys if hmac.compare_digest(digest, key)]
         if not names:
             raise ApiError(

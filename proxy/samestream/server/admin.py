@@ -18,7 +18,7 @@ Route = Callable[[Incoming, HttpResponder], Awaitable[None]]
 
 class Admin:
     def __init__(self, gateway: Callable[[], Gateway], traffic: Traffic) -> None:
-        """`gateway` gives the current one."""
+        """`gateway` returns the current gateway, because a reload replaces the gateway."""
         self._gateway = gateway
         self._traffic = traffic
         self.routes: dict[tuple[str, str], Route] = {
@@ -26,7 +26,7 @@ class Admin:
             for path, route in {"/healthz": self._health, "/readyz": self._ready, "/metrics": self._metrics}.items()
             for method in ("GET", "HEAD")
         }
-        # On the main listener, its own request would keep the proxy busy.
+        # Only the admin listener has /idle. On the main listener, the /idle request itself would keep the proxy busy.
         self.own_routes = self.routes | {("GET", "/idle"): self._idle}
         self._watch(gateway().metrics)
 
@@ -46,7 +46,9 @@ class Admin:
         gauges.watch("requests_in_flight", "Requests being served.", lambda: len(self._traffic.busy))
         gauges.watch_each("queue_depth", "Requests that wait for a replica.", ["backend"], depths)
         gauges.watch_each("replica_up", "Whether a replica answers.", ["backend", "replica"], health)
-        gauges.watch_each("replica_verified", "Whether it matches the baseline.", ["backend", "replica"], verified)
+        gauges.watch_each(
+            "replica_verified", "Whether a replica matches the baseline.", ["backend", "replica"], verified
+        )
 
     async def _health(self, incoming: Incoming, client: HttpResponder) -> None:
         await _send_status(client, "ok")

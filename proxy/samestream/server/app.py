@@ -97,7 +97,7 @@ class App:
             else:
                 route = self._route(key, incoming, client)
                 incoming.body = await self._bodies.read(request, self.gateway.config)
-                incoming.arrived = time.monotonic()  # a slow upload is not the backend's time
+                incoming.arrived = time.monotonic()  # a slow upload must not count as the backend's latency
                 await route(incoming, client)
         except ConnectionError:
             return web.Response()  # the client has gone, and its exchange has recorded that
@@ -110,7 +110,7 @@ class App:
         return client.response
 
     def _route(self, key: tuple[str, str], incoming: Incoming, client: HttpResponder) -> Route:
-        """Raises ApiError unless this caller may use it now."""
+        """Returns the route. Raises ApiError unless this caller may use the route now."""
         limits = self.gateway.config.limits
         if name := self._access.key_name(incoming.headers):
             incoming.key_name = incoming.headers[KEY_NAME] = name
@@ -119,7 +119,8 @@ class App:
             raise ApiError(426, "samestream does not speak WebSocket; send a plain HTTP request", "upgrade_required")
         if not (route := self._routes.get(key)):
             path = self._access.passes_through(incoming.method, incoming.path)
-            if not path or (incoming.method, path) in self._routes:  # no way round the rules and the journal
+            # Passthrough must not bypass the rules and the journal.
+            if not path or (incoming.method, path) in self._routes:
                 raise self._no_route(*key, client)
             route, incoming.path = self._relay, path
         if self.traffic.closed:

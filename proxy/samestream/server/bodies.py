@@ -1,4 +1,4 @@
-"""Reads request bodies within the limits on one of them, and on all together."""
+"""Reads request bodies, and enforces the size limit for each body and for all bodies together."""
 
 import asyncio
 
@@ -12,7 +12,7 @@ from samestream.server.listener import protocol_error
 
 
 class Bodies:
-    """A body counts as in flight until it is released. aiohttp has decompressed what is counted."""
+    """A body counts as in flight until it is released. Sizes are counted after aiohttp's decompression."""
 
     def __init__(self) -> None:
         self._in_flight = 0  # bytes that have arrived: a declared length alone reserves nothing
@@ -21,7 +21,7 @@ class Bodies:
         content, limits = request.content, config.limits
         pieces, size, patience = [], 0, config.timeouts.request
         try:
-            if content.is_eof():  # as most are by now
+            if content.is_eof():  # most bodies have fully arrived by now
                 pieces.append(content.read_nowait())
                 size = self._count(0, len(pieces[0]), limits)
             else:
@@ -33,7 +33,7 @@ class Bodies:
                         size = self._count(size, len(piece), limits)
                         pieces.append(piece)
                         if size > LARGE:
-                            await asyncio.sleep(0)  # a compressed body expands without ever waiting
+                            await asyncio.sleep(0)  # decompression never waits, and would block the event loop
             body, size = await offload(size, b"".join, pieces), 0
         except TimeoutError:
             message = f"the request body did not arrive within timeouts.request ({patience:g} s)"
@@ -54,7 +54,7 @@ class Bodies:
         return size + more
 
     def _check(self, size: int, more: int, limits: Limits) -> None:
-        """Of a body of `size`, `more` is not yet counted as in flight."""
+        """Checks a body of `size` bytes, of which `more` bytes are not yet counted as in flight."""
         if size > limits.request_body:
             message = f"the request body is larger than limits.request_body ({show_size(limits.request_body)})"
             raise ApiError(413, message, "request_too_large")

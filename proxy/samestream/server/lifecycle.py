@@ -46,7 +46,7 @@ async def running(setup: Setup) -> AsyncIterator[Running]:
     tls = server_context(config.tls) if config.tls else None
     async with contextlib.AsyncExitStack() as stack:
         app, admin_url = App(Gateway(setup)), None
-        stack.push_async_callback(lambda: app.gateway.close())  # whichever it is by then
+        stack.push_async_callback(lambda: app.gateway.close())  # a lambda, because a reload replaces the gateway
         stack.push_async_callback(app.traffic.until_idle)  # so that cancelled exchanges are recorded too
         listen = functools.partial(listening, timeouts=lambda: app.gateway.config.timeouts)
         if config.admin_listen:
@@ -74,7 +74,7 @@ async def serve(load: Callable[[], Setup]) -> None:
         app, tasks = proxy.app, proxy.app.gateway.tasks
         app.gateway.traces = traces
         tasks.keep_running(Reloader(app, setup, load, proxy.tls).watch)
-        await asyncio.sleep(0)  # SIGTERM must have its handler before anyone is told that we are up
+        await asyncio.sleep(0)  # installs the SIGTERM handler before the log says that the proxy is up
         for backend in app.gateway.backends.values():
             urls = [replica.url for replica in backend.pool.replicas]
             log(logging.INFO, "backend", name=backend.name, url=urls, dialect=backend.config.dialect)
@@ -98,7 +98,7 @@ async def serve(load: Callable[[], Setup]) -> None:
 
 
 def _traces() -> "Traces | None":
-    """They are on if OpenTelemetry's standard variables name somewhere to send them."""
+    """Traces are on if OpenTelemetry's standard variables name an exporter or an endpoint."""
     names = ("OTEL_TRACES_EXPORTER", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
     given = next(filter(None, map(os.environ.get, names)), "none")
     if given == "none" or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":

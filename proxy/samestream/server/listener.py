@@ -17,11 +17,11 @@ from samestream.core.record import new_id
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 _LONGEST_LINE = 1 << 16
-_LAST_SECONDS = 0.25  # for handlers that still run at the end
+_LAST_SECONDS = 0.25  # at shutdown, the grace time for running handlers
 
 
 def protocol_error(error: BaseException | None) -> ApiError:
-    """For a request that aiohttp could not read."""
+    """The error for a request that aiohttp could not parse."""
     if isinstance(error, LineTooLong):
         return ApiError(431, f"the address or a header is longer than {_LONGEST_LINE} bytes", "headers_too_large")
     if isinstance(error, ContentEncodingError):
@@ -39,7 +39,7 @@ class ClientConnection(web.RequestHandler):
         super().__init__(
             server,
             loop=asyncio.get_running_loop(),
-            keepalive_timeout=timeouts.request,  # it also ends a connection whose headers never become complete
+            keepalive_timeout=timeouts.request,  # this also closes a connection with incomplete headers
             access_log=None,  # type: ignore[arg-type]
             max_line_size=_LONGEST_LINE,
             max_field_size=_LONGEST_LINE,

@@ -44,7 +44,7 @@ class Reloader:
                     self._loaded = seen = _state(self._setup)
 
     def _renew_certificate(self) -> bool:
-        """Apart from the rest, so that a mistake in the configuration cannot let the certificate expire."""
+        """Runs separately from the reload, so that a configuration mistake cannot block the renewal."""
         try:
             if self._tls and self._setup.config.tls:
                 renew(self._tls, self._setup.config.tls)
@@ -72,7 +72,7 @@ class Reloader:
 
 
 def _applicable(old: Config, new: Config) -> tuple[Config, list[str]]:
-    """What can take effect without a restart, and the keys that cannot."""
+    """Returns the configuration that can apply now, and the changed keys that need a restart."""
     kept = {name: getattr(old, name) for name in _NEEDS_RESTART}
     kept |= {"tls": old.tls} if bool(old.tls) != bool(new.tls) else {}
     needs_restart = [name for name, value in kept.items() if getattr(new, name) != value]
@@ -85,7 +85,10 @@ def _applicable(old: Config, new: Config) -> tuple[Config, list[str]]:
 
 
 def _state(setup: Setup) -> list[object]:
-    """Follows links, since Kubernetes updates a ConfigMap or a Secret by swapping one."""
+    """The state of the watched files.
+
+    Follows symlinks, because Kubernetes updates a ConfigMap or a Secret by swapping a symlink.
+    """
     return [_path_state(path) for path in (*filter(None, [setup.path]), *setup.config.files())]
 
 

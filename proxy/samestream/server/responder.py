@@ -39,10 +39,10 @@ class HttpResponder:
         await self._prepare(web.StreamResponse(status=status, headers=self.headers), reusable=self._chunked)
 
     def write(self, data: bytes) -> bool:
-        """Straight to the transport: `await response.write` would cost a task switch for each token."""
+        """Writes straight to the transport, because `await response.write` would cost a task switch for each token."""
         try:
             self._transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
-        except RuntimeError:  # uvloop's answer for a closed transport
+        except RuntimeError:  # uvloop raises this for a closed transport
             return False
         return not self._connection.congested
 

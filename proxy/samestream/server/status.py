@@ -9,7 +9,11 @@ from samestream.upstream.call import Message
 
 
 async def relay_status(gateway: Gateway, incoming: Incoming, client: HttpResponder) -> None:
-    """It needs no key, so it lends none. It takes no place in the queue, and is neither recorded nor counted."""
+    """Relays a status route.
+
+    The route needs no key, so the backend's configured key is never sent. The request skips the queue, and is neither
+    recorded nor counted.
+    """
     if not (backend := next((one for name, one in gateway.backends.items() if gateway.is_live(name)), None)):
         return await client.send_error(ApiError(404, "there is no backend to ask", "unknown_route"))
     given = incoming.headers.get("authorization") if backend.credentials.forwarded else None

@@ -9,12 +9,15 @@ from samestream.core.errors import UsageError
 def server_context(files: Tls) -> ssl.SSLContext:
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
-        context.load_cert_chain(files.cert, files.key, password=b"")  # or OpenSSL would ask for one on the terminal
+        # Without this, OpenSSL would prompt for a password.
+        context.load_cert_chain(files.cert, files.key, password=b"")
     except OSError as error:
         reason = error.strerror
         if isinstance(error, ssl.SSLError):
             mismatch = "MISMATCH" in str(error.reason)
-            reason = "the key is not the certificate's" if mismatch else "they must be PEM, with no passphrase"
+            reason = (
+                "the key does not match the certificate" if mismatch else "both files must be PEM, with no passphrase"
+            )
         raise UsageError(f"tls: {files.cert} and {files.key} cannot be used: {reason}") from None
     return context
 

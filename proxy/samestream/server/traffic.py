@@ -36,7 +36,7 @@ class Traffic:
 
     @contextlib.contextmanager
     def shedding(self) -> Iterator[None]:
-        """Makes clients connect anew, so that a load balancer can send them elsewhere."""
+        """Makes clients reconnect, so that a load balancer can send them elsewhere."""
         self._shedders += 1
         try:
             yield

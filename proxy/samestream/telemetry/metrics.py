@@ -1,4 +1,4 @@
-"""Prometheus metrics. They are updated once an exchange or read at a scrape, never once a token."""
+"""Prometheus metrics. They are updated per exchange or read at a scrape, never updated per token."""
 
 import asyncio
 import collections
@@ -93,7 +93,10 @@ class Metrics:
                 series(value)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Callable[..., Counter]:
-        """Returns a function from the labels' values to their series. It is cached, because `labels` is slow."""
+        """Returns a function from label values to their series.
+
+        Lookups are cached, because `Counter.labels` is slow.
+        """
         counter = Counter(f"samestream_{name}", meaning, labels, registry=self._registry)
         return functools.cache(counter.labels) if labels else lambda: counter
 
@@ -129,7 +132,7 @@ class Metrics:
         self._lookups("hit" if hit else "miss").inc()
 
     def refused(self, route: str, error: ApiError, key_name: str) -> None:
-        """A request that never became an exchange."""
+        """Counts a request that was refused before it became an exchange."""
         self._requests(route, "other", "none", "error").inc()
         self._failed("none", error)
         if error.code == "rate_limit_exceeded":
@@ -144,7 +147,7 @@ class Metrics:
     def observe(
         self, record: Record, route: str, model: str, backend: str, streamed: bool, error: ApiError | None
     ) -> None:
-        """`model` is a name that a backend has confirmed, or `other`; `backend` a configured one, or `none`."""
+        """`model` is a name that a backend lists, or `other`. `backend` is a configured name, or `none`."""
         self._requests(route, model, backend, record.outcome).inc()
         if record.key_name:
             self._callers(record.key_name).inc()

@@ -1,4 +1,4 @@
-"""One OpenTelemetry span for each exchange, following the GenAI conventions. It is imported only if traces are on."""
+"""One OpenTelemetry span for each exchange, following the GenAI conventions. Imported only if traces are on."""
 
 import asyncio
 import contextlib
@@ -53,18 +53,18 @@ class Traces:
         if str(resource.attributes["service.name"]).startswith("unknown_service"):
             resource = resource.merge(Resource({"service.name": "samestream"}))
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-        # It exports on a thread of its own, and drops spans when its queue is full.
+        # The processor exports on its own thread, and drops spans when its queue is full.
         self._provider.add_span_processor(BatchSpanProcessor(_exporter()))
         self._tracer = self._provider.get_tracer("samestream", __version__)
 
     def begin(self, headers: Mapping[str, str]) -> tuple[Span, dict[str, str]]:
-        """The span, and the headers that make it a backend's parent."""
+        """Returns the span, and the headers that make it the parent of the backend's span."""
         span = self._tracer.start_span("exchange", propagate.extract(headers, Context()), SpanKind.CLIENT)
         propagate.inject(onward := dict[str, str](), set_span_in_context(span))
         return span, onward
 
     def end(self, span: Span, record: Record, stored: Record | None) -> None:
-        """`stored` is the record as the journal may keep it, if the span is to hold its text."""
+        """`stored` is the record after redaction, or None if the span must not hold message content."""
         if span.is_recording():
             attributes = _attributes(record) | (_content(stored) if stored else {})
             span.set_attributes({name: value for name, value in attributes.items() if value not in (None, "", [])})
@@ -121,7 +121,7 @@ def _input_message(message: Object) -> Object:
     if message["role"] == "tool":
         parts = [{"type": "tool_call_response", "id": message.get("tool_call_id"), "response": texts}]
     for call in message.get("tool_calls") or ():
-        with contextlib.suppress(TypeError):  # the backend may have refused a malformed one
+        with contextlib.suppress(TypeError):  # the call may be malformed, in a request that the backend refused
             parts.append({"type": "tool_call", "id": call.get("id")} | call.get("function"))
     return {"role": message["role"], "parts": parts}
 

@@ -12,11 +12,11 @@ from samestream.journal.offline import RecordingQuery, describe_differences
 from samestream.testing.recordings import MODELS
 
 _LONGEST_TIMEOUT = 30  # seconds
-_ADVICE = "If that is meant, record the test again with --samestream-record URL."
+_ADVICE = "If the change is intended, record the test again with --samestream-record URL."
 
 
 class Playback:
-    """A recording stores no fingerprint. Its request is read under today's rules, so it can be edited by hand."""
+    """Recordings store no fingerprint. Their requests are read under the current rules, so users can edit them."""
 
     def __init__(self) -> None:
         self.misses: list[str] = []

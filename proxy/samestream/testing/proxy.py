@@ -28,7 +28,7 @@ _LAST_SECONDS = 5  # for requests that a test has left running
 
 
 def _setup(config: str | None, upstream: str | None, journal: Path) -> Setup:
-    """Of the user's configuration, only what shapes requests and answers applies."""
+    """Only the settings that affect requests and answers are taken from the user's configuration."""
     setup = load_setup({"config": config, "upstream": upstream, "mode": "live", "journal": str(journal)})
     key = os.environ.get("SAMESTREAM_API_KEY", "")
     backends = {
@@ -38,7 +38,8 @@ def _setup(config: str | None, upstream: str | None, journal: Path) -> Setup:
     # A recording holds a picture as the client sent it.
     unwanted: dict[str, Any] = {"shadow": None} if upstream else {"shadow": None, "backend": None, "images": None}
     rules = [rule.model_copy(update=unwanted) for rule in setup.config.rules]
-    if redacted := [pattern.pattern for pattern in setup.config.journal.redact]:  # or no request would match
+    # Else no request would match its redacted recording.
+    if redacted := [pattern.pattern for pattern in setup.config.journal.redact]:
         rules.append(Rule.model_validate({"ignore": [*redacted, re.escape(REDACTED)]}))
     changes = {
         "mode": "live" if upstream else "offline",
@@ -74,7 +75,7 @@ class TestProxy:
     async def _start(self, setup: Setup) -> None:
         proxy = await self._stack.enter_async_context(running(setup))
         self.url, self._app = proxy.url, proxy.app
-        self._app.gateway.logs_exchanges = False  # or they would turn up in the user's `caplog`
+        self._app.gateway.logs_exchanges = False  # keeps log lines out of the user's `caplog`
         if not self.recording:
             self._app.gateway.offline = self._playback
             return

@@ -41,7 +41,10 @@ def _only(fields: Object, *names: str) -> Object:
 
 
 def save_recordings(file: Path, records: list[Record], rulebook: Rulebook, common: Common) -> None:
-    """The file keeps its bytes if it says the same already. Raises UsageError for an answer that is not the model's."""
+    """Writes the file, unless its meaning is unchanged.
+
+    Raises UsageError if the backend failed instead of answering.
+    """
     lines = _with_plain_ids([_line(record) for record in records if _is_answered(record)])
     try:
         if _alike(*(_meanings(one, rulebook, common) for one in (lines, [line for _, line in _read_lines(file)]))):
@@ -71,7 +74,7 @@ def _line(record: Record) -> Object:
         line["request"] = {name: value for name, value in request.items() if name not in ("stream", "stream_options")}
     if record.error:
         return line | {"error": _only(record.error, "status", "message", "code", "param")}
-    if record.outcome == "cancelled" and not (record.deltas and record.asked.get("stream")):  # it saw no output
+    if record.outcome == "cancelled" and not (record.deltas and record.asked.get("stream")):  # the client saw no output
         return line | {"cancelled": True}
     if record.path == MODELS:
         return line | {"response": {"data": [_only(entry, *_OF_MODEL) for entry in record.response["data"]]}}
@@ -114,7 +117,7 @@ def _with_plain_ids(lines: list[Object]) -> list[Object]:
 
 
 def _meanings(lines: list[Object], rulebook: Rulebook, common: Common) -> list[Object]:
-    """Without what changes from run to run, such as ignored text and the order of requests that are sent together."""
+    """The lines without what varies between runs, such as ignored text and the order of concurrent requests."""
     meanings = []
     for (line,) in (_with_plain_ids([line]) for line in lines):
         request = {name: value for name, value in line.get("request", {}).items() if name not in common.bookkeeping}
@@ -182,7 +185,7 @@ def _record(number: int, line: Object, common: Common) -> Record:
     record = Record(f"line{number}", path=line.get("path", openai.CHAT.path))
     record.request = record.resolved = record.sent = line.get("request")
     if record.path in APIS:
-        record.sampling = "deterministic"  # which marks it as generated; the rules decide the real mode
+        record.sampling = "deterministic"  # marks the record as a generation; the rules decide the real mode
         openai.parse(line["request"], record.kind)
     if line.get("cancelled") and not line.get("response"):
         return replace(record, outcome="cancelled")
@@ -214,7 +217,7 @@ def _record(number: int, line: Object, common: Common) -> Record:
 
 
 def _pieces(choice: Delta) -> Iterator[Delta]:
-    """Word by word, so that a client's streaming code has real work to do."""
+    """Splits a choice word by word, so that the test exercises the client's streaming code."""
     blank = Delta(choice.index, reasoning_fields=choice.reasoning_fields)
     yield from (replace(blank, reasoning=word) for word in _WORD.findall(choice.reasoning))
     if choice.logprobs or choice.in_delta:

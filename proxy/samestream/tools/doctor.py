@@ -31,7 +31,7 @@ class Diagnosis:
 async def examine(
     setup: Setup, own: BackendConfig, model: str | None, tell: Callable[[Diagnosis, str], None]
 ) -> Diagnosis:
-    """`tell` hears of each check as it ends."""
+    """`tell` is called after each check."""
     async with examining(setup, own, model) as target:
         diagnosis, examination = Diagnosis(target.url, target.dialect.name, target.model), Examination(target)
         for name in CHECKS:

@@ -1,4 +1,4 @@
-"""The checks that `doctor` makes, with some thirty short requests. `verify` uses those of hidden defaults."""
+"""The checks that `doctor` makes, with some thirty short requests. `verify` reuses the hidden-default checks."""
 
 import asyncio
 import itertools
@@ -30,7 +30,7 @@ _CREATED = re.compile(rb'"created": ?\d+')
 class Check:
     result: str  # a stable word or number
     detail: str = ""
-    fault: bool = False  # a client without the proxy would meet it
+    fault: bool = False  # a client without the proxy would hit this problem
     action: str = ""  # what the user has to do, if the proxy cannot deal with it alone
 
 
@@ -40,7 +40,10 @@ def _text(record: Record) -> str:
 
 
 def _agree(first: Record, other: Record) -> bool:
-    """Rounding flips a near tie now and then. That must not change a verdict from one run to the next."""
+    """Whether two answers agree.
+
+    A split at a near tie counts as agreement, because rounding causes it and would make verdicts vary between runs.
+    """
     return _text(first) == _text(other) or bool((fork := compare_answers(first, other).fork) and fork.near_tie)
 
 
@@ -56,7 +59,7 @@ class Examination:
         self._greedy: dict[str, Record] = {}
 
     async def _ask(self, prompt: str, direct: bool = False, sampling: str | None = None, **fields: Any) -> Record:
-        """`direct` is what a client without the proxy would get."""
+        """With `direct`, the answer is what a client without the proxy would get."""
         api = COMPLETIONS if "echo" in fields else CHAT
         asked = {"prompt": prompt} if "echo" in fields else {"messages": [{"role": "user", "content": prompt}]}
         headers = (DIRECT if direct else {}) | ({"x-samestream-sampling": sampling} if sampling else {})
@@ -75,7 +78,7 @@ class Examination:
         return self._greedy[prompt]
 
     def _lasting_repairs(self, record: Record) -> list[str]:
-        """A chunk's `created` changes only if the clock happens to tick during the stream, so it is left out."""
+        """The answer's repairs, ignoring `created`, which changes only if the clock ticks during the stream."""
         assert record.raw
         timeless = replace(record.raw, pieces=[_CREATED.sub(b'"created":1', b"".join(record.raw.pieces))])
         return Rerun.as_recorded(record, timeless, self._gateway.setup).outcome().repairs
@@ -124,7 +127,7 @@ class Examination:
         return Check(result, f"{details.get(result, 'the answer did not end there')}; samestream cuts it", True)
 
     async def template(self) -> Check:
-        """Whatever a template refuses, fitting makes up for. So none of it is a fault."""
+        """Never reports a fault, because fitting works around everything that a template refuses."""
         known = (await self._ask(_OPEN, max_tokens=1)).template or {}
         details = [f"pack {known['pack']}"] if known else []
         details += [f"the prompt opens {known['opens']}"] if "opens" in known else []

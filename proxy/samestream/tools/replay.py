@@ -20,7 +20,7 @@ from samestream.stream.rerun import Rerun, ruled_body
 
 @dataclass
 class Result:
-    """One recorded request, and each time that it was answered again."""
+    """One recorded request, and a comparison for each replay of it."""
 
     comparisons: list[Comparison] = field(default_factory=list)
     steady: list[bool] = field(default_factory=list)  # whether each later answer equals the first new one
@@ -33,7 +33,7 @@ class Result:
 @dataclass
 class Report:
     title: str
-    run: str | None = None  # where the new exchanges are in the journal
+    run: str | None = None  # the label of the new exchanges in the journal
     results: list[Result] = field(default_factory=list)
     interrupted: bool = False
 
@@ -55,7 +55,7 @@ class Report:
         return sum(steady), len(steady)
 
     def latency(self) -> dict[str, dict[str, Object]]:
-        """Seconds, of the answers that a backend gave in full. Empty where nothing was sent again."""
+        """Latency percentiles in seconds, over complete live answers. Empty if nothing was replayed."""
         sides = {
             "recorded": [result.comparisons[0].a for result in self.finished],
             "replayed": [one.b for one in self.comparisons if one.b.replay_of == one.a.id],
@@ -107,7 +107,7 @@ class Replay:
         await asyncio.gather(*(work() for _ in range(concurrency)))
 
     async def record(self, prompts: Iterable[Object], model: str, advance: Callable[[], None]) -> list[Record]:
-        """Sends each prompt for the first time. `model` is for those that name none."""
+        """Sends each prompt for the first time. `model` is the default for prompts that name no model."""
         headers = {"x-samestream-run": f"{self.run}-first", "x-samestream-sampling": self.sampling or "deterministic"}
         records = []
         for prompt in prompts:
@@ -151,7 +151,9 @@ def renormalized(recorded: Record, setup: Setup, policy: Policy) -> Result | Non
     comparison = compare(recorded, now, setup.packs)
     if comparison.verdict == "error" and now.error == recorded.error and comparison.parting.position is None:
         same = replace(comparison.parting, verdict="identical")
-        return Result([replace(comparison, parting=same, cause="none", explanation="It fails in the same way.")])
+        return Result(
+            [replace(comparison, parting=same, cause="none", explanation="The answer fails in the same way.")]
+        )
     if not comparison.agrees:
         gained, lost = set(now.repairs) - set(recorded.repairs), set(recorded.repairs) - set(now.repairs)
         changes = [

@@ -44,14 +44,14 @@ class Target:
     url: str
     dialect: Dialect
     model: str
-    entry: Object  # the model's, in the backend's list
+    entry: Object  # the model's entry in the backend's model list
 
 
 @contextlib.asynccontextmanager
 async def examining(
     setup: Setup, own: BackendConfig, model: str | None, likely: str | None = None
 ) -> AsyncIterator[Target]:
-    """Without `model`, it takes the `likely` one if that is listed, else the first. A failure becomes a UsageError."""
+    """Without `model`, uses `likely` if the backend lists it, or else the first model. Failures raise UsageError."""
     url = Origin(address_of(own.url[0])).url
     try:
         async with local_proxy(setup, {OWN: own}, [], None) as gateway:
@@ -61,7 +61,8 @@ async def examining(
         names = language_models(entries)
         if not (model := model or (likely if likely in names else next(iter(names), None))):
             raise UsageError(f"{url} lists no language model; load one, or name it with --model")
-        # The plain dialect translates nothing, so it shows what the server itself does. Other protocols have none.
+        # The plain dialect translates nothing, so it shows the server's own behaviour. Other protocols have no plain
+        # dialect.
         is_plain = dialect.pack.protocol == setup.packs.dialects[PLAIN_DIALECT].protocol
         spoken = {OWN: dialect.name, "direct": PLAIN_DIALECT if is_plain else dialect.name}
         backends = {name: own.model_copy(update={"dialect": one, "retries": 1}) for name, one in spoken.items()}

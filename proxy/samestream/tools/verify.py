@@ -22,7 +22,7 @@ from samestream.verify.sampler import Sampler
 _TOKENS = 24
 _BATCH = 4
 _OTHER_STEPS = 4
-_FIRST_SIZE, _LAST_SIZE = 384, 24_576  # of the prompts that look for a limit which is not stated
+_FIRST_SIZE, _LAST_SIZE = 384, 24_576  # prompt sizes for finding a context limit that is not stated
 _LONGEST_PROBE = 1_100_000
 _STATED_LIMITS = ("max_model_len", "context_length", "n_ctx")
 
@@ -47,12 +47,12 @@ async def measure_candidate(
     saved: bool,
     advance: Callable[[], None],
 ) -> Measurement:
-    """`saved`: the reference is a file, which is easily the wrong one."""
+    """`saved` means that the reference is a baseline file. The wrong file is easy to pick, so its model is checked."""
     async with examining(setup, own, model, likely=reference.model) as target:
         if saved and not model and target.model != reference.model:
             raise UsageError(
                 f"the baseline is for the model `{one_line(reference.model)}`, but {target.url} serves "
-                f"`{one_line(target.model)}`; to compare the two anyway, name the latter with --model"
+                f"`{one_line(target.model)}`; to compare the two anyway, name the served model with --model"
             )
         survey = _Survey(target, advance)
         return await survey.measure(await survey.candidate_samples(reference))
@@ -64,7 +64,10 @@ class _Survey:
         self._sampler = Sampler(target.gateway, target.dialect, target.model, _TOKENS)
 
     async def reference_samples(self, prompts: dict[str, Object]) -> list[Sample]:
-        """The second answers are made side by side, because batching is what makes an honest server vary."""
+        """Samples each prompt twice.
+
+        The second round is concurrent, because batching is what makes a correct server vary.
+        """
         samples, room = [], asyncio.Semaphore(_BATCH)
         for name, request in prompts.items():
             samples.append(await self._sampler.sample(name, request))
@@ -115,7 +118,11 @@ class _Survey:
         return dict(zip(PARSING, (_form_of_calls(calling), _form_of_reasoning(reasoning)), strict=True))
 
     async def _context(self) -> Context | None:
-        """A stated limit is tried only from above, because a prompt that fills the context can starve others."""
+        """Finds the context limit.
+
+        A stated limit is tested only with a longer prompt, because a prompt that fills the context can starve other
+        requests.
+        """
         entry, took = self._target.entry, 0
         described = entry | (entry["meta"] if isinstance(entry.get("meta"), dict) else {})
         stated = next((size for name in _STATED_LIMITS if type(size := described.get(name)) is int and size > 0), 0)
@@ -129,7 +136,7 @@ class _Survey:
             if not (counted := record.usage and record.usage["prompt_tokens"]):
                 return None
             if counted < size:
-                stated = stated if counted > 0.9 * stated else 0  # it may cut well below the limit that it states
+                stated = stated if counted > 0.9 * stated else 0  # the server may cut far below its stated limit
                 return Context(least=stated or max(took, counted), most=stated or size + 64, cuts=True)
             took, size, stated = counted, size * 2, 0
         return Context(least=stated, most=stated) if stated else Context(least=took)

@@ -1,4 +1,4 @@
-"""The one loop of attempts. Every request to a backend runs through it, and every further attempt is decided here."""
+"""The retry loop. Every request to a backend runs through this loop, which decides on each further attempt."""
 
 import asyncio
 import random
@@ -18,7 +18,7 @@ _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 5
 
 
 class Job(ABC, Generic[Value]):
-    """Something to ask of a backend, in as many attempts as it takes."""
+    """A request to a backend, which may take several attempts."""
 
     replica: Origin | None = None  # from `begin` to `end`
 
@@ -28,25 +28,26 @@ class Job(ABC, Generic[Value]):
 
     @abstractmethod
     async def send(self, new_connection: bool) -> Value:
-        """Raises ApiError. It is called again, without `begin`, for another attempt on the same replica."""
+        """Makes an attempt, or raises ApiError. A retry on the same replica calls this again without `begin`."""
 
     def end(self) -> None:
-        """Gives the replica back. It may be called twice."""
+        """Releases the replica. Calling this twice is safe."""
         self.replica = None
 
     def may_repeat(self, error: ApiError) -> bool:
-        """Whether it is safe to send it again after this failure."""
+        """Whether the request can safely be sent again after this error."""
         return True
 
     def may_switch(self) -> bool:
-        """Whether another backend, and so perhaps another model, may still take it over."""
+        """Whether the job may still move to another backend, which may serve another model."""
         return True
 
     def give_up(self, error: BaseException) -> BaseException:
-        """There will be no further attempt. Returns the error to report."""
+        """Called when no further attempt will be made. Returns the error to report."""
         return error
 
     def tells_health(self, error: ApiError | None) -> bool:
+        """Whether this outcome counts toward the replica's health."""
         return True
 
 
@@ -62,7 +63,7 @@ class Attempts:
         self.backend = backend
         self.fallback_from: Backend | None = None
         self.failed: list[Origin] = []
-        self.retries = 0  # so far, not counting those on the same replica
+        self.retries = 0  # made so far, not counting immediate repeats on the same replica
         self._allowed, self._used = retries, 0  # on this backend
         self._fallback = fallback
         self._relocate = relocate
@@ -101,7 +102,10 @@ class Attempts:
         job.end()
 
     def _wait_for_same_replica(self, error: ApiError) -> float | None:
-        """A stale connection and a model that is starting are no failures, so the request keeps its replica."""
+        """The seconds to wait before trying the same replica again, or None.
+
+        A stale connection or a starting model is not a failure, so the request keeps its replica.
+        """
         if error.retry is Retry.now:
             return 0
         if error.retry is Retry.after_waking:
@@ -113,9 +117,9 @@ class Attempts:
         return None
 
     async def _wait_for_other(self, job: Job[Value], error: ApiError) -> float | None:
-        """Decides on a retry, which may resume a stream; then on a fallback or the model's new backend.
+        """The seconds to wait before the next attempt, or None to give up.
 
-        None means giving up.
+        A retry comes first, and may resume a stream. Then come the fallback and the backend that the model moved to.
         """
         if not job.may_repeat(error):
             return None

@@ -47,12 +47,12 @@ class Backend:
         self.pool.prefers_verified = own.on_mismatch == "eject"
         self.credentials = Credentials(own, self.pool.replicas[0].basic_auth, self.hosting.is_space)
         self.templates = Templates(self)
-        self.models: dict[str, Object] = {}  # the entries that it last listed, by name
+        self.models: dict[str, Object] = {}  # the backend's latest model list, by name
         self.dialect: Dialect | None = None
         self.copies: dict[str, int] = {}  # the size of each shadow copy under way
         self._discovers = any(url.startswith(DNS) for url in own.url)
         self.balances = self._discovers or len(own.url) > 1
-        # By default a failure is tried again only where there is, or may soon be, another replica to try.
+        # By default, a request is retried only if the backend has, or may soon have, another replica.
         usual = 2 if self._discovers else min(len(own.url) - 1, 2)
         self.retries = usual if own.retries is None else own.retries
         self._baseline: Measurement | None = None
@@ -63,7 +63,7 @@ class Backend:
         self._listing: asyncio.Task[list[Object]] | None = None
 
     def configure(self, setup: Setup, dialects: Mapping[str, Dialect]) -> None:
-        """Takes on the settings that all backends share, at the start and after a reload."""
+        """Applies the settings that all backends share, at startup and after a reload."""
         config, baseline = setup.config, setup.baselines.get(self.name)
         if baseline != self._baseline:
             self._baseline = baseline
@@ -79,7 +79,7 @@ class Backend:
         self._use(dialects.get(self.dialect.name if self.dialect else self.config.dialect))
 
     def start(self) -> None:
-        """Looks at the server early, so that the first request need not, and starts the health checks."""
+        """Starts the health checks, and fetches the model list so that the first request need not wait for it."""
         self.tasks.start(self.list_models({}))
         if not self._watching:
             watches = [lambda: watch_replicas(self.pool, self.config, self.hosting.sleeps, self._check_health)]
@@ -94,23 +94,29 @@ class Backend:
         return await self.fetch(Message("GET", _list_path(self.dialect), self.credentials.headers({})), origin, False)
 
     def report(self, origin: Origin, error: ApiError | None) -> None:
-        """How a request on a replica ended."""
+        """Records the outcome of a request on a replica."""
         was_ejected, origin.served_at = origin.ejected, origin.served_at if error else time.monotonic()
         self.pool.report(origin, error)
         if error and error.code in ("backend_unreachable", "backend_connection_lost") and not was_ejected:
             self.templates.doubt()
         if error and error.code == "backend_unreachable" and all(one.ejected for one in self.pool.replicas):
-            # Whatever answers there next may be another server.
+            # Another kind of server may come up at this address, so the dialect is detected again.
             self._use(self._dialects.get(self.config.dialect))
             self._located = not self.hosting.space
 
     async def fetch(self, message: Message, origin: Origin | None = None, patient: bool = True) -> Fetched:
-        """Asks one replica, or each in turn. Unless `patient`, it waits for no slow or starting server."""
+        """Sends a request to `origin`, or to each replica in turn.
+
+        Only a `patient` request waits for a slow or starting server.
+        """
         retries = 0 if origin else len(self.pool.replicas) - 1
         return await Attempts(self, retries).run(Fetch(self, message, origin, patient))
 
     async def run(self, script: Script[Result], headers: dict[str, str], origin: Origin | None = None) -> Result:
-        """Adds the cookies that it is given to `headers`, so that a load balancer keeps one call on one server."""
+        """Runs a script.
+
+        Cookies from the server are added to `headers`, so that a load balancer sends every step to the same server.
+        """
 
         async def send(step: Step) -> bytes:
             answer = await self.fetch(Message(step.method, step.path, headers, step.body, step.content_type), origin)
@@ -135,7 +141,8 @@ class Backend:
                 self.pool.replicas = [Origin(address, self.config.ca_file)]
             self._located = True
         if not self.dialect and self._detecting and not self._detecting.done():
-            with contextlib.suppress(ApiError):  # another caller's failure proves nothing: this one may have a key
+            # That caller's detection may fail for lack of a key that this caller has.
+            with contextlib.suppress(ApiError):
                 await asyncio.shield(self._detecting)
         if self.dialect:
             return self.dialect
@@ -148,7 +155,7 @@ class Backend:
         return await self.run(script, headers) if script else dialect
 
     async def list_models(self, client: Mapping[str, str], probing: bool = False) -> list[Object]:
-        """`probing`: the client did not ask for the list, and only lends its key."""
+        """With `probing`, the proxy wants the list for itself and only borrows the client's key."""
         dialect = await self.identify(client)
         answer, headers = await self.get(_list_path(dialect), self.credentials.for_probe(client) if probing else client)
         if not (own_model := dialect.pack.own_model):
@@ -159,7 +166,10 @@ class Backend:
         return [{"id": name}]
 
     def refresh_models(self, client: Mapping[str, str], age: float = _RELIST_SECONDS) -> "asyncio.Task[Any] | None":
-        """Lists them in the background, unless that was done within `age` seconds. Returns the listing under way."""
+        """Fetches the model list in the background, unless the list is under `age` seconds old.
+
+        Returns the running task, if there is any.
+        """
         if not self._listing or self._listing.done():
             if time.monotonic() - self._listed_at < age:
                 return None
@@ -167,7 +177,10 @@ class Backend:
         return self._listing
 
     async def model_entry(self, name: str, dialect: Dialect, client: Mapping[str, str]) -> Object | None:
-        """Its entry in the list. A request waits for the list only if the dialect has to know the model's engine."""
+        """The model's entry in the model list.
+
+        A request waits for the list only if the dialect depends on the model's engine.
+        """
         needed = any(variant.when for variant in dialect.pack.variants)
         if needed and name not in self.models and (listing := self.refresh_models(client, age=0)):
             await asyncio.wait([listing], timeout=LISTING_SECONDS)
@@ -202,7 +215,7 @@ class Backend:
         return list(self.models.values())
 
     async def _detect(self, client: Mapping[str, str]) -> Dialect:
-        # A caller's key goes only to a server that asks for one, because it may turn out to be a stranger's app.
+        # The server may be a third party's app, so it gets the caller's key only after a 401 or 403.
         listing, headers = await self.get("/v1/models", {})
         if listing.status not in (401, 403):
             client = {}
@@ -217,7 +230,7 @@ class Backend:
                 answer, _ = await self.get(path, self.credentials.for_probe(client))
                 statuses.append(answer.status)
                 found = dialect if detect.confirms(dialect, path, answer.json()) else None
-        # A server that is loading, has no model yet or refuses this caller has not shown what it is.
+        # Detection is inconclusive while the server is loading, has no model yet or refuses this caller.
         shown = (entries or listing.status in (404, 405)) and max(statuses) < 500
         dialect = found or self._dialects[PLAIN_DIALECT]
         if found or shown:

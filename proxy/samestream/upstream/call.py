@@ -1,4 +1,4 @@
-"""One HTTP request to one server: timed, and open to pause and stop."""
+"""One HTTP request to one server. The request has timeouts, and can be paused or stopped."""
 
 import asyncio
 import time
@@ -70,7 +70,7 @@ class HttpCall:
             self.stop(None)
 
     def stop(self, error: ApiError | None, linger: bool = False) -> None:
-        """Closes the connection, which is how most servers are told to stop. The first reason counts."""
+        """Closes the connection, which makes most servers stop generating. Only the first call's error is kept."""
         if self._connection:
             self._connection.release(linger)
             self._connection = None
@@ -86,7 +86,7 @@ class HttpCall:
         if transport := self._connection and self._connection.transport:
             (transport.pause_reading if self._paused else transport.resume_reading)()
 
-    # What the connection reports.
+    # Callbacks from the connection.
 
     def on_timer(self) -> None:
         now, timeouts = time.monotonic(), self._timeouts
@@ -109,7 +109,7 @@ class HttpCall:
     def on_body(self, data: bytes, complete: bool) -> None:
         self._heard = time.monotonic()
         if complete:
-            self._connection = None  # it is free for the next request already
+            self._connection = None  # the connection is already back in the idle pool
         elif len(data) >= _LONG_READ and self._connection:
             # The event loop would read up to 32 times in a row from a fast server, while all other streams wait.
             self._connection.transport.pause_reading()

@@ -45,7 +45,7 @@ class Connection(asyncio.Protocol):
         self.reused = False
         self._origin = origin
         self._body: list[bytes] = []
-        self.on_body = self._body.append  # a callback of the parser, like those at the end
+        self.on_body = self._body.append  # a parser callback; the others are at the end of the class
         self._parser = httptools.HttpResponseParser(self)
         self._timer: asyncio.TimerHandle | None = None
         self._checks_at = math.inf
@@ -75,7 +75,10 @@ class Connection(asyncio.Protocol):
             self.transport.abort()
 
     def check_by(self, when: float) -> None:
-        """Calls the handler's `on_timer` by then. One timer serves many requests, because timers are costly."""
+        """Calls the handler's `on_timer` no later than `when`.
+
+        One timer serves many requests, because timers are costly.
+        """
         if when < self._checks_at:
             if self._timer:
                 self._timer.cancel()
@@ -83,7 +86,7 @@ class Connection(asyncio.Protocol):
             self._timer = self._origin.loop.call_later(when - time.monotonic() + 0.001, self._check)
 
     def _close_after(self, seconds: float) -> None:
-        """Unless it is in use by then."""
+        """Closes the connection after this delay, unless a request is using it by then."""
         self._closes_at = time.monotonic() + seconds
         self.check_by(self._closes_at)
 
@@ -161,7 +164,7 @@ class Connection(asyncio.Protocol):
         else:
             self._fail("closed the connection" + (" in mid-answer" if self._status else " without an answer"))
         self.handler = None
-        del self._parser  # it refers back to this connection
+        del self._parser  # breaks a reference cycle
 
     # The parser's callbacks.
 
@@ -189,16 +192,16 @@ class Origin:
         self.address = url
         self.authority = parts.netloc.rpartition("@")[2]
         self.prefix = parts.path
-        self.url = f"{parts.scheme}://{self.authority}{self.prefix}"  # without credentials, so fit to show
+        self.url = f"{parts.scheme}://{self.authority}{self.prefix}"  # without credentials, so safe to show
         self.basic_auth = basic_auth(parts)
         self.idle: dict[Connection, None] = {}
         self.outstanding = self.failures = 0
         self.hang_ups = 0  # idle connections that the server closed before we would have
         self.ejected = False
-        self.served_at = -math.inf  # when it last answered a client
-        # Its check against a baseline.
+        self.served_at = -math.inf  # when the server last answered a client
+        # The state of this replica's check against a baseline.
         self.verified: bool | None = None
-        self.examined = False  # a check has ended since it joined, with or without a verdict
+        self.examined = False  # a check has ended since the replica joined, with or without a verdict
         self.verify_at = 0.0
         self._tls = ssl.create_default_context(cafile=ca_file) if parts.scheme == "https" else None
         self._tunnel = tunnel_for(self.authority, ca_file) if self._tls else None
@@ -206,7 +209,7 @@ class Origin:
 
     @functools.cached_property
     def loop(self) -> asyncio.AbstractEventLoop:
-        return asyncio.get_running_loop()  # asking costs a system call
+        return asyncio.get_running_loop()  # cached, because each call costs a system call
 
     def take_idle(self) -> Connection | None:
         while self.idle:

@@ -27,7 +27,7 @@ def is_hub_token(token: str) -> bool:
 
 
 class Credentials:
-    """Of one backend."""
+    """The credentials and headers of one backend."""
 
     def __init__(self, own: BackendConfig, basic_auth: str, is_space: bool) -> None:
         self.forwarded = False  # callers' keys go to the backend
@@ -42,12 +42,12 @@ class Credentials:
         self.forwarded = wanted and not (self._own or proxy_checks_keys)
 
     def headers(self, client: Mapping[str, str]) -> dict[str, str]:
-        """The headers that the backend gets for a client's request. Nothing else crosses."""
+        """The headers that the backend gets for a client's request. No other client header is forwarded."""
         names = _FORWARDED + _CREDENTIALS if self.forwarded else _FORWARDED
         headers = {name: client[name] for name in names if name in client}
         if self._own:
             headers["authorization"] = self._own
-        elif "x-api-key" in headers:  # as Anthropic's clients send it; inference servers read only the other
+        elif "x-api-key" in headers:  # Anthropic's clients send this header, but servers read only `authorization`
             headers.setdefault("authorization", f"Bearer {headers['x-api-key']}")
         if self._is_app and is_hub_token(headers.get("authorization", "").rpartition(" ")[2]):
             # Hugging Face takes the token from this header, and the app's own code does not get `Authorization`.
@@ -68,7 +68,7 @@ class Credentials:
         return client if self.lends_key(client) else {}
 
     def note_status(self, client: Mapping[str, str], status: int) -> None:
-        """How the backend answered a request with this caller's key."""
+        """Remembers whether the backend refused this caller's key."""
         if status in (401, 403):
             self._refused[_digest(client)] = True
         elif status < 300 and self._refused.currsize:
@@ -87,14 +87,14 @@ def keep_cookies(headers: dict[str, str], set_cookies: Iterable[str]) -> None:
 
 
 def _spellings(secret: str) -> str:
-    """As it is, or with JSON's or a URL's escapes."""
+    """A regular expression for the secret, whether plain, JSON-escaped or percent-encoded."""
     return "".join(
         one if one.isalnum() else rf"(?:\\?{re.escape(one)}|(?i:\\u{ord(one):04x}|%{ord(one):02x}))" for one in secret
     )
 
 
 def hide_credentials(headers: Mapping[str, str], error: ApiError, raw: Raw | None = None) -> None:
-    """Servers quote a refused key in their error. It must reach neither the journal nor another caller."""
+    """Masks keys in an error. Servers quote a refused key, which must not reach the journal or another caller."""
     names = [*_CREDENTIALS, *(name for name in headers if re.search("auth|key|token|secret", name))]
     secrets = [headers.get(name, "").rpartition(" ")[2] for name in dict.fromkeys(names)]
     if headers.get("authorization", "").lower().startswith("basic "):

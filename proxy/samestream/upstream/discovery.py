@@ -1,4 +1,4 @@
-"""Finds replicas by DNS: each address of a `dns+http://` name is one."""
+"""Finds replicas by DNS: each address of a `dns+http://` name is a replica."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ from samestream.upstream.pool import Pool
 
 
 def _look_up(url: str) -> list[str]:
-    """The URL of each address. It blocks, and raises OSError."""
+    """Returns a URL for each address. Blocks, and raises OSError."""
     parts = urlsplit(address_of(url))
     port, user = parts.port or 80, parts.netloc[: parts.netloc.rfind("@") + 1]
     hosts = {str(found[4][0]) for found in socket.getaddrinfo(parts.hostname, port, type=socket.SOCK_STREAM)}
@@ -21,7 +21,10 @@ def _look_up(url: str) -> list[str]:
 
 
 async def discover_replicas(name: str, pool: Pool, config: BackendConfig) -> None:
-    """Until its first lookup has succeeded, a name is one replica itself. A failed lookup keeps the last list."""
+    """Keeps the replicas in step with DNS.
+
+    Until its first successful lookup, a name counts as a single replica. A failed lookup keeps the last list.
+    """
     found, failing = {url: [address_of(url)] for url in config.url}, set[str]()
     while True:
         for url in (url for url in found if url.startswith(DNS)):

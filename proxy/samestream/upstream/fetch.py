@@ -1,4 +1,4 @@
-"""The small requests that the proxy makes on its own account, whose answers it reads whole."""
+"""Small requests that the proxy makes for itself. Their responses are buffered in full."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,7 @@ class Fetched:
     body: bytes = b""
 
     def json(self) -> Any:
-        """The value of a successful answer, or None."""
+        """The parsed body of a 200 response, or None."""
         try:
             return jsonio.loads(self.body) if self.status == 200 else None
         except ValueError:
@@ -32,7 +32,7 @@ class Fetched:
 
 
 class _Collector:
-    producing = False  # all of it has to come within timeouts.first_output
+    producing = False  # so the whole response must arrive within timeouts.first_output
 
     def __init__(self, origin: Origin, timeouts: Timeouts, most: int) -> None:
         self.call = HttpCall(origin, self, timeouts)
@@ -52,7 +52,7 @@ class _Collector:
 async def fetch_once(origin: Origin, message: Message, timeouts: Timeouts, most: int, new_connection: bool) -> Fetched:
     collector = _Collector(origin, timeouts, most)
     error = await collector.call.run(message, new_connection)
-    del collector.call  # it refers back to the collector
+    del collector.call  # breaks a reference cycle
     if error:
         raise error
     collector.fetched.body = bytes(collector.body)
@@ -60,7 +60,7 @@ async def fetch_once(origin: Origin, message: Message, timeouts: Timeouts, most:
 
 
 class Fetch(Job[Fetched]):
-    """An answer of any status is its result, except one that says that the model is starting."""
+    """Returns a response of any status, unless the response says that the model is starting."""
 
     _lease: Lease | None = None
 

@@ -14,7 +14,8 @@ Probe = Callable[[Origin], Awaitable[Fetched]]
 
 async def watch_replicas(pool: Pool, config: BackendConfig, sleeps: bool, probe: Probe) -> None:
     def worth_checking(origin: Origin) -> bool:
-        if origin.outstanding:  # requests tell more than a check does, and some servers drop them for any other
+        # Running requests already show its health, and some servers abort them for a new request.
+        if origin.outstanding:
             return False
         if len(pool.replicas) > 1 or "health_interval" in config.model_fields_set:
             return True

@@ -22,19 +22,22 @@ _DOWN = ("PAUSED", "STOPPED", "RUNTIME_ERROR", "BUILD_ERROR", "CONFIG_ERROR", "N
 _LONGEST_HUB_ANSWER = 1 << 24
 _STARTING = re.compile(rb"(?i)\b(loading|starting|initiali[sz]ing|waking|sleeping|building|scal(ed|ing)|not ready)")
 _FAILED = re.compile(rb"(?i)fail|crash|exception|in error|out of memory")
-# All that the platform says when no server is running behind it.
+# The only words in Hugging Face's own error when no server is running behind it.
 _STATUS_WORDS = re.compile(rb"(?i)50[23]|service|temporarily|unavailable|bad|gateway|error|code|message|detail|[\W_]")
 
 
 def address_of(url: str) -> str:
-    """Where to connect until the hub has been asked about a Space, or DNS about a name's replicas."""
+    """The address to use until the hub has located a Space, or DNS has resolved a name's replicas."""
     if not url.startswith(SPACES):
         return url.removeprefix("dns+")
     return f"https://{re.sub(r'[/_.]', '-', url.removeprefix(SPACES).lower())}.hf.space"
 
 
 def _tells_no_failure(body: bytes) -> bool:
-    """A running server names its failure. The platform in front of it only repeats the status, or shows a page."""
+    """Whether an error body fits a model that is starting.
+
+    A running server says what failed, while the platform in front only repeats the status or shows a web page.
+    """
     bare = not _STATUS_WORDS.sub(b"", body) or body.lstrip().startswith(b"<")
     return bool(bare or _STARTING.search(body)) and not _FAILED.search(body)
 
@@ -50,11 +53,11 @@ class Hosting:
         self.wake_timeout = _WAKE_SECONDS if own.wake_timeout is None else own.wake_timeout
         self._routed = first.startswith("https://router.huggingface.co") and "/models/" not in first
         self._hub_headers = {"authorization": f"Bearer {own.api_key}"} if is_hub_token(own.api_key) else {}
-        self._stage: str | None = None  # of the Space, as the hub last told it
+        self._stage: str | None = None  # the Space's stage, as the hub last reported it
         self._warned: set[str] = set()
 
     async def is_waking(self, status: int, headers: Mapping[str, str], body: bytes) -> bool:
-        """Whether an answer says that the model is starting, not that it failed. Raises ApiError if it cannot wake."""
+        """Whether a response means that the model is starting. Raises ApiError if the Space cannot be woken."""
         if status in (200, 206):  # a Space shows a web page while it starts
             return self.is_space and "text/html" in headers.get("content-type", "")
         if status >= 500 and self.space:
@@ -70,7 +73,7 @@ class Hosting:
         return b'"estimated_time"' in body[:2000] or (can_sleep and _tells_no_failure(body[:2000]))
 
     async def locate_space(self) -> str | None:
-        """The Space's address according to the hub, if that answers. Raises ApiError if it cannot wake."""
+        """The Space's address, or None if the hub does not answer. Raises ApiError if the Space cannot be woken."""
         hub, self._stage = Origin(os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")), None
         try:
             asking = Message("GET", f"/api/spaces/{self.space}", self._hub_headers)

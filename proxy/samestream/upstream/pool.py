@@ -13,7 +13,7 @@ from samestream.core.errors import ApiError
 from samestream.core.log import log
 from samestream.upstream.connection import Origin
 
-_FAILURES_TO_EJECT = 3  # in a row; a refused connection is enough alone
+_FAILURES_TO_EJECT = 3  # in a row; a single refused connection also ejects
 _MOST_CONVERSATIONS = 50_000
 
 
@@ -22,9 +22,9 @@ class Placement:
     """What the pool needs to know to choose a request's replica."""
 
     caller: str = ""
-    avoid: Collection[Origin] = ()  # the replicas that have failed it already
-    conversation: int | None = None  # a hash of how it began
-    continues: bool = False  # it has had turns before, so some replica has its prefix cached
+    avoid: Collection[Origin] = ()  # the replicas that have already failed this request
+    conversation: int | None = None  # a hash of the conversation's first messages
+    continues: bool = False  # the conversation has earlier turns, so a replica has its prefix cached
     own: bool = False  # the proxy's own request, which must not cost a client its place in the queue
 
 
@@ -48,7 +48,7 @@ class Pool:
         self.own_running = 0  # the proxy's own requests that occupy a replica
         self._name = name
         self._max_queue = max_queue
-        # Callers take turns, so that one with a thousand requests does not starve one with a single request.
+        # Callers are served round-robin, so that a caller with a thousand requests cannot starve the others.
         self._queues: dict[str, dict[Lease, asyncio.Event]] = {}
         self._homes: LRUCache[int, Origin] = LRUCache(_MOST_CONVERSATIONS)  # the replica of each conversation
         self._waiting: Counter[str] = Counter()  # clients' requests, by caller
@@ -69,7 +69,7 @@ class Pool:
             self._make_room(placement.caller)
         queue = self._queues.setdefault(placement.caller, {})
         queue[lease] = assigned = asyncio.Event()
-        if placement.avoid:  # a further attempt has waited for its turn once already
+        if placement.avoid:  # a retry goes to the front, because it has already queued once
             self._queues[placement.caller] = {lease: assigned} | queue
         self._waiting[placement.caller] += not placement.own
         self.admit()
@@ -83,7 +83,10 @@ class Pool:
         return lease
 
     def _make_room(self, caller: str) -> None:
-        """The caller with the most waiting loses its newest request. Raises ApiError if that is the one arriving."""
+        """Drops the newest request of the caller with the longest queue.
+
+        Raises ApiError if that is the arriving request.
+        """
 
         def load(name: str) -> tuple[int, int, bool]:
             return self._waiting[name] + (name == caller), self._running[name], name == caller
@@ -100,7 +103,7 @@ class Pool:
 
     @contextlib.asynccontextmanager
     async def spare(self, replica: Origin) -> AsyncIterator[None]:
-        """Holds a place on this replica, once there is one that no waiting request can use."""
+        """Holds a slot on this replica, as soon as there is a slot that no queued request can use."""
         while self.max_concurrency and replica.outstanding >= self.max_concurrency:
             self._changed.clear()
             await self._changed.wait()
@@ -152,7 +155,7 @@ class Pool:
         self._running[lease.placement.caller] += 1
 
     def replace(self, replicas: list[Origin]) -> None:
-        """A replica that is left out finishes its requests."""
+        """Replaces the list of replicas. A removed replica finishes its running requests."""
         for gone in set(self.replicas) - set(replicas):
             gone.close()
         self.replicas = replicas
@@ -161,20 +164,24 @@ class Pool:
     def has_room(self, coming: int, reserved: int) -> bool:
         """Whether one more request would be served at once, and leave `reserved` places free.
 
-        `coming` requests may not have their replica yet.
+        `coming` counts requests that have started but may not have a replica yet.
         """
         taken = max(coming, sum(origin.outstanding for origin in self.replicas))
         places = self.max_concurrency and self.max_concurrency * len(self.replicas)
         return not self._queues and bool(self._free()) and not (places and taken + reserved >= places)
 
     def _free(self, avoid: Collection[Origin] = ()) -> list[Origin]:
-        """With all ejected, all are tried: a backend's last replica is never given up."""
+        """The replicas that can take a request now.
+
+        If all are ejected, all are tried, so that a backend always has a replica.
+        """
         usable, most = self.replicas, self.max_concurrency
         if len(usable) > 1:
             usable = [origin for origin in usable if not origin.ejected] or usable
             if self.prefers_verified and any(origin.verified for origin in usable):
                 usable = [one for one in usable if one.verified or (one.verified is None and one.examined)]
-            # A dead replica always has room, so a request waits for a busy one rather than going back to it.
+            # A dead replica always has room, so a retry waits for a busy replica instead of returning to the failed
+            # one.
             usable = [origin for origin in usable if origin not in avoid] or usable
         return usable if most is None else [origin for origin in usable if origin.outstanding < most]
 
@@ -185,21 +192,21 @@ class Pool:
         if placement.conversation is None:
             return chosen
         home = self._homes.get(placement.conversation)
-        # A warm cache is worth some imbalance, but not any.
+        # A cached prefix justifies some extra load on a replica, up to this limit.
         if placement.continues and home and home in free and home.outstanding <= 2 * chosen.outstanding + 4:
             chosen = home
         self._homes[placement.conversation] = chosen
         return chosen
 
     def report(self, origin: Origin, error: ApiError | None) -> None:
-        """How a request or a health check on this replica ended."""
+        """Updates a replica's health after a request or a health check."""
         was_ejected = origin.ejected
-        if not error or error.fault == "client" or error.status == 429:  # it answered as it should
+        if not error or error.fault == "client" or error.status == 429:  # the replica itself works
             origin.failures, origin.ejected = 0, False
         elif error.fault == "backend":
             origin.failures += 1
             origin.ejected |= error.code == "backend_unreachable" or origin.failures >= _FAILURES_TO_EJECT
-        if origin.ejected and not was_ejected:  # whatever answers there next may be another model
+        if origin.ejected and not was_ejected:  # the replica may come back with another model
             origin.verified, origin.examined, origin.verify_at = origin.verified and None, False, 0
         if origin.ejected != was_ejected and len(self.replicas) > 1:
             level, news = (logging.WARNING, "ejected") if origin.ejected else (logging.INFO, "is back")

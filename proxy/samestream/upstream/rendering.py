@@ -16,7 +16,7 @@ from samestream.upstream.call import Message
 if TYPE_CHECKING:
     from samestream.upstream.backend import Backend
 
-# A template's refusal has one of the first three statuses. The others say that there is no such route or model.
+# The first three statuses mean that the template refused. The others mean that the route or model is missing.
 _NO_PROMPT = (400, 422, 500, 404, 405, 501)
 
 
@@ -29,7 +29,10 @@ class Renderer:
         self._source: Any = None
 
     async def render(self, params: Object) -> str | None:
-        """None if it is refused. Raises ApiError if the backend cannot be asked now."""
+        """Returns the prompt, or None if the backend refuses the request.
+
+        Raises ApiError if the backend is unavailable.
+        """
         route, body = self._route, self._dialect.render_body(self._model, params)
         if route.source:
             entry = self._backend.models.get(self._model, {})
@@ -60,7 +63,7 @@ class Renderer:
 
 def _apply(source: str, body: Object) -> str | None:
     """Renders a published template as the transformers library does, in Jinja's sandbox."""
-    from jinja2.sandbox import ImmutableSandboxedEnvironment  # few servers need it
+    from jinja2.sandbox import ImmutableSandboxedEnvironment  # imported late, because few servers need it
 
     def refuse(message: str) -> None:
         raise ValueError(message)

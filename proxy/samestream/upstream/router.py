@@ -19,7 +19,7 @@ async def _listing(backend: Backend, client: Mapping[str, str], probing: bool, w
     except ApiError as error:
         return error
     except TimeoutError:
-        backend.refresh_models(client)  # with more patience, for the next request
+        backend.refresh_models(client)  # in the background with the full timeout, for the next request
         message = f"the backend `{backend.name}` did not list its models within {LISTING_SECONDS:g} s"
         return ApiError(504, message, "listing_timeout")
 
@@ -30,7 +30,7 @@ class Router:
         self._backends = {name: backend for name, backend in backends.items() if name not in shadow_only}
 
     async def listings(self, client: Mapping[str, str], probing: bool) -> list[Listing]:
-        """Every backend's models. One that is stuck holds up nothing, and stands for what it listed last."""
+        """Every backend's model list. If a backend times out, its previous list is used."""
         backends = self._backends.values()
         found = await asyncio.gather(*(_listing(one, client, probing, waits_for_waking=probing) for one in backends))
         return [

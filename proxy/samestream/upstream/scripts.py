@@ -25,8 +25,8 @@ async def run_script(script: Script[Result], send: Callable[[Step], Awaitable[by
 
 
 async def _to_the_end(sending: Awaitable[bytes], script: Script[Any]) -> bytes:
-    """If cancelled, still lets the script see the answer, from which it learns how to stop the work."""
-    task = asyncio.ensure_future(sending)  # this function waits for it, or cancels it
+    """Awaits the response even after cancellation, because the script needs the response to stop the server's work."""
+    task = asyncio.ensure_future(sending)  # needs no `Tasks` owner: this function awaits or cancels the task
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:

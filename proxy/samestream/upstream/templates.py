@@ -1,4 +1,4 @@
-"""Learns what a backend's chat templates take, by having it render a few tiny conversations. It generates nothing."""
+"""Learns what a backend's chat templates accept, by rendering a few tiny conversations. No tokens are generated."""
 
 import asyncio
 import time
@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 
 Value = TypeVar("Value")
 _WAIT_SECONDS = 2  # the longest that probes may delay a request
-_RENEW_SECONDS = 300  # in the background, for a restart that went unnoticed
-_CALM_SECONDS = 60
-_RETRY_SECONDS = 5  # after a failure that may pass
+_RENEW_SECONDS = 300  # probes repeat in the background, in case a restart went unnoticed
+_CALM_SECONDS = 60  # the shortest time between two suspected restarts
+_RETRY_SECONDS = 5  # after a failure that may be temporary
 
 
 @dataclass(slots=True)
@@ -50,12 +50,15 @@ class Templates:
         self._calm_until = 0.0
 
     def doubt(self) -> None:
-        """The next request waits for new probes. What is known stays, in case they take too long."""
+        """Makes the next request wait for new probes. The old results are kept, in case the probes take too long."""
         for known in self._known.values():
             known.trusted, known.renew_at = False, 0
 
     def _notice_restart(self) -> None:
-        """A server that closes an idle connection may be restarting. Some do that after every stream."""
+        """Probes again if the server closed an idle connection, which may mean a restart.
+
+        Some servers do that after every stream, so this is rate-limited.
+        """
         hang_ups = sum(replica.hang_ups for replica in self._backend.pool.replicas)
         if hang_ups != self._hang_ups and (now := time.monotonic()) >= self._calm_until:
             self._hang_ups, self._calm_until = hang_ups, now + _CALM_SECONDS * bool(self._known)
@@ -99,7 +102,7 @@ class Templates:
         return None
 
     async def _ask(self, question: Hashable, find: Callable[[], Awaitable[Value]], deadline: float) -> Value | None:
-        """What is known by the deadline. The probes go on without the request that began them."""
+        """Returns the result that is known by the deadline. Unfinished probes continue in the background."""
         now = time.monotonic()
         if not (known := self._known.get(question)):
             known = self._known[question] = _Known(deadline)

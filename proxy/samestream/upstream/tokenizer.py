@@ -12,7 +12,7 @@ from samestream.dialects.dialect import Dialect
 from samestream.upstream.backend import Backend
 from samestream.upstream.call import Message
 
-# What decides how a chat template renders.
+# The request fields that affect how a chat template renders.
 _RENDERED = (
     "messages",
     "tools",
@@ -25,7 +25,7 @@ _RENDERED = (
 
 class RemoteTokenizer:
     def __init__(self, backend: Backend, dialect: Dialect, client: Mapping[str, str], model: str, purpose: str) -> None:
-        """`purpose` says in errors what needed the tokenizer."""
+        """`purpose` names the feature that needs the tokenizer, for error messages."""
         self.routes = dialect.pack.tokenizer
         self._backend = backend
         self._dialect = dialect

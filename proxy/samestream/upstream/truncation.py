@@ -18,7 +18,7 @@ class Truncation:
         self._routes = tokenizer.routes
 
     async def apply(self, request: Request) -> Object | None:
-        """Changes the request's input if it is too long, and then returns the counts before and after."""
+        """Truncates the input in place. Returns the token counts before and after, or None if the input fits."""
         before, after = await (self._chat(request) if request.kind == "chat" else self._prompts(request))
         return {"from": before, "to": after, "cut": self._rule.cut} if after < before else None
 
@@ -64,7 +64,7 @@ class Truncation:
             return tokens if as_ids else prompt
         special = 0
         if self._rule.cut == "start" and isinstance(prompt, str):
-            # A model misbehaves without the token that starts every text, and an empty text shows which that is.
+            # A model misbehaves without its BOS token. Encoding an empty text shows which token that is.
             with contextlib.suppress(ApiError):
                 special = int((await self._tokenizer.encode(""))[:1] == tokens[:1])
         head, tail = kept_tokens(tokens, self._rule, special)

@@ -1,6 +1,6 @@
 """The built-in prompts. A baseline keeps its own copy of `PROMPTS`, so those may change between releases.
 
-The other requests must stay as they are, because a baseline holds only what came of them.
+The other requests must stay as they are, because a baseline holds only their results.
 """
 
 import base64

@@ -24,13 +24,13 @@ _AWAKE_SECONDS = 5  # how recently a client must have used a model that can slee
 
 
 async def watch_baselines(current: Callable[[], Gateway]) -> None:
-    """`current` gives the gateway, which a reload replaces."""
+    """`current` returns the current gateway, because a reload replaces the gateway."""
     checks: dict[Origin, asyncio.Task[None]] = {}
     while True:
         gateway, now = current(), time.monotonic()
         for name, backend in gateway.backends.items():
             replicas = backend.pool.replicas if name in gateway.setup.baselines else []
-            # A replica that is not verified may get no clients, so the use of any replica counts.
+            # An unverified replica may get no requests, so traffic to any replica shows that the model is awake.
             asleep = backend.hosting.sleeps and all(now - one.served_at > _AWAKE_SECONDS for one in replicas)
             for replica in replicas:
                 if now >= replica.verify_at and not (asleep or replica.ejected or replica in checks):
@@ -51,7 +51,7 @@ async def _check(gateway: Gateway, backend: Backend, replica: Origin) -> None:
         matches, reason = None, error.message
     finally:
         replica.examined = True
-    if replica.verify_at != due:  # it restarted meanwhile, or the baseline changed
+    if replica.verify_at != due:  # the replica restarted meanwhile, or the baseline changed
         return
     replica.verify_at = time.monotonic() + (min(interval, _RETRY_SECONDS) if matches is None else interval)
     if matches is None:
@@ -67,7 +67,7 @@ async def _check(gateway: Gateway, backend: Backend, replica: Origin) -> None:
 async def _examine(
     gateway: Gateway, backend: Backend, replica: Origin, baseline: Measurement
 ) -> tuple[bool | None, str]:
-    """Whether it matches, or None if that is not certain; and why."""
+    """Returns whether the replica matches (None if inconclusive), and the reason."""
     usable = (one for one in baseline.samples if one.answer)
     references = sorted(usable, key=lambda one: one.prompt_tokens or 0)[:_PROMPTS]
     alone = backend.config.model_copy(update={"url": [replica.address], "retries": 1, "wake_timeout": 0})
@@ -82,7 +82,7 @@ async def _examine(
         for reference in references:
             async with backend.pool.spare(replica):
                 pairs.append((reference, await sampler.sample_like(reference)))
-    if pairs and all(other.refusal for _, other in pairs):  # it is failing, which says nothing about its model
+    if pairs and all(other.refusal for _, other in pairs):  # a failing replica reveals nothing about its model
         return None, pairs[0][1].refusal
     pairs = [pair for pair in pairs if not pair[1].too_long]
     layers: dict[str, Layer | Weights] = {

@@ -32,7 +32,7 @@ _REFUSALS = (400, 413, 422, 500, 501)  # a template's own exception is a 500 on 
 
 
 class Sampler:
-    """Its methods raise ApiError if the deployment cannot be asked at all."""
+    """Samples one model. The methods raise ApiError if the deployment is unavailable."""
 
     def __init__(self, gateway: Gateway, dialect: Dialect, model: str, tokens: int) -> None:
         """`tokens` is the length of each answer."""
@@ -85,7 +85,10 @@ class Sampler:
         )
 
     async def sample_like(self, reference: Sample) -> Sample:
-        """Its answer is to the very tokens that the reference's model saw, or else it has none."""
+        """Samples the reference's request.
+
+        The result has an answer only if the model saw exactly the same prompt tokens as the reference.
+        """
         own = await self.sample(reference.name, reference.request)
         if not reference.answer or own.too_long:
             return own
@@ -118,7 +121,7 @@ class Sampler:
         return None
 
     async def _token_ids(self, request: Object) -> list[int] | None:
-        with contextlib.suppress(ApiError):  # it has no such route
+        with contextlib.suppress(ApiError):  # the server may have no tokenizer route
             tokenizer = self._tokenizer
             tokens = await (tokenizer.encode(request["prompt"]) if "prompt" in request else tokenizer.chat(request))
             return listed([one.get("id") if isinstance(one, dict) else one for one in tokens], int)
@@ -151,12 +154,15 @@ class Sampler:
 
 
 def _top(token: Token) -> list[float]:
-    """Empty if some are missing: equal spellings displace each other in a completion's list, and filters leave none."""
+    """The top log-probabilities, or [] if some are missing.
+
+    In a completion's list, tokens with the same text overwrite each other, and sampling filters can remove the rest.
+    """
     top = [round(value, 6) for value in token.top[:_TOP]]
     return top if len(top) == _TOP and top[-1] > NO_PROBABILITY else []
 
 
 def _ending_in(text: str, scored: list[dict[str, Any]], prompt_tokens: int) -> list[Position]:
-    """TGI gives only each token's own log-probability. In a greedy answer that is the highest."""
+    """TGI gives only each token's own log-probability. In a greedy answer, that is also the top value."""
     answer = [(str(one.get("text")), listed([one.get("logprob")], float)) for one in scored[prompt_tokens:]]
     return answer if "".join(token for token, _ in answer) == text else []
