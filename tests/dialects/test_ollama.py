@@ -89,3 +89,28 @@ def test_a_completion_skips_the_chat_template():
         True,
         9,
     )
+
+
+@pytest.mark.parametrize(
+    ("dialect", "event"),
+    [
+        ("ollama-native", {"done": False, "message": "hi"}),
+        ("ollama-native", {"done": False, "message": {"content": 1}}),
+        ("ollama-native", {"done": False, "message": {"tool_calls": ["f"]}}),
+        ("ollama-native", {"done": True, "done_reason": 1}),
+        ("tgi-native", {"token": "hi"}),
+        ("tgi-native", {"token": None}),
+        ("tgi-native", {"token": {"text": 1}}),
+        ("tgi-native", {"generated_text": "a", "details": [1]}),
+    ],
+    ids=str,
+)
+async def test_a_field_of_the_wrong_type_is_the_backends_fault(start, backend, dialect, event):
+    backend.script = lambda request: request.reply(event)
+    reply = await (await start(main={"dialect": dialect})).ask(prompt="Hi")
+    assert (reply.status, reply.json["error"]["code"]) == (502, "bad_backend_answer")
+
+
+async def test_a_malformed_schema_is_the_clients_fault(start):
+    proxy = await start(main={"dialect": "ollama-native"})
+    assert (await proxy.ask(response_format={"type": "json_schema", "json_schema": "x"})).status == 400

@@ -92,3 +92,8 @@ async def test_a_copy_leaves_a_live_backend_its_last_place(start):
     proxy = await start(main={"max_concurrency": 1}, rules=[{"shadow": {"backend": "main", "model": "new"}}])
     await proxy.ask()
     assert await proxy.metric("shadow_skipped_total") == 1
+
+
+async def test_a_shadow_backend_is_not_asked_about_a_model(shadowing, shadow):
+    reply = await (await shadowing()).call("GET", "/v1/models/unlisted", headers={"authorization": "Bearer sk-caller"})
+    assert reply.status == 404 and not [one for one in shadow.gets if "authorization" in one.headers]

@@ -92,3 +92,11 @@ async def test_replaced_by_something_else(proxy, journal, tmp_path):
     os.unlink(journal)
     await eventually(lambda: "the journal works again" in proxy.log.read_text())
     assert await ask(proxy) == ids_in(journal)
+
+
+async def test_a_following_list_goes_on_in_the_new_file(proxy, spawn, journal):
+    first = await proxy.ask()
+    following = await spawn("log", "list", "--follow", "--journal", journal, ready=f"({first.id[:12]})")
+    os.rename(journal, f"{journal}.old")
+    later = await proxy.ask(seed=1)
+    await eventually(lambda: later.id[:12] in following.log.read_text())

@@ -136,3 +136,9 @@ async def test_postgresql_says_when_the_text_stays_in_its_files(proxy, journal, 
             connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
         result = await command_beside("log", "delete", reply.id, "--yes", "--journal", journal)
     assert result.returncode == 2 and obstacle in result.stderr
+
+
+async def test_an_empty_filter_removes_no_pin(start, log):
+    proxy = await start(mode="pin")
+    reply, result = await proxy.ask(), await log("unpin", "--text", "")
+    assert "a filter is empty" in result.stderr and proxy.record(reply).pinned

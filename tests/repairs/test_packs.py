@@ -7,6 +7,7 @@ from samestream.config.packs import load_packs
 from samestream.core.errors import UsageError
 from tests.support.backend import DONE, chunk, says, sse, text
 from tests.support.offline import PACKS, however_cut, normalize, outgoing, tools
+from tests.support.protocols import call, ending
 
 TYPES = {"x": {"type": "integer"}, "s": {"type": "string"}, "on": {"$ref": "#/$defs/flag"}, "items": {"type": "array"}}
 TYPES["maybe"] = {"anyOf": [{"type": "string"}, {"type": "null"}]}
@@ -186,3 +187,16 @@ def test_a_dialect_that_could_not_work_is_refused(tmp_path, line, problem):
     (tmp_path / "mine.yaml").write_text(f"dialect: mine\n{line}")
     with pytest.raises(UsageError, match=problem):
         load_packs([tmp_path])
+
+
+def test_an_empty_key_adds_nothing_to_an_inherited_list(tmp_path):
+    (tmp_path / "mine.yaml").write_text("pack: mine\nextends: kimi-k3\nwrappers:\ntool_calls:")
+    models = load_packs([tmp_path]).models
+    assert models["mine"].wrappers == models["kimi-k3"].wrappers != []
+
+
+async def test_a_call_with_true_is_no_double_of_one_with_1(proxy, backend):
+    backend.plays(
+        text('<tool_call>{"name": "f", "arguments": {"a": true}}</tool_call>'), call(0, "f", '{"a":1}'), *ending("stop")
+    )
+    assert len((await proxy.ask(tools=tools("f"))).json["choices"][0]["message"]["tool_calls"]) == 2

@@ -100,10 +100,11 @@ async def test_callers_take_turns_in_the_queue(start, backend):
         (lambda request: request.stream({"error": "No"}), 3),
         (lambda request: request.reply({"detail": "No"}, 400), 1),
         (lambda request: request.reply({"detail": "No"}, 429, headers="retry-after: 60\r\n"), 1),
+        (lambda request: request.reply({"detail": "No"}, 429, headers="retry-after: 0.1\r\n"), 3),
         (lambda request: request.stream(text("Half"), {"error": "No"}), 1),
         (lambda request: request.stream(text("<thi"), {"error": "No"}), 1),
     ],
-    ids=["503", "hidden", "400", "come back later", "after output", "after held output"],
+    ids=["503", "hidden", "400", "come back later", "come back soon", "after output", "after held output"],
 )
 async def test_retries_are_bounded_and_without_resuming_only_before_output(start, backend, failure, tries):
     backend.script = failure

@@ -1,4 +1,4 @@
-"""The interface of a client protocol, and the request body parsing that all protocols share."""
+"""What a client protocol provides."""
 
 import secrets
 from abc import ABC, abstractmethod
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import orjson
 
 from samestream.core import jsonio
-from samestream.core.errors import ApiError, bad_request
+from samestream.core.errors import ApiError
 from samestream.core.events import Delta, Ending, Output, TokenKind
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
@@ -117,27 +117,3 @@ def event_json(value: object) -> bytes:
 
 def named_event(name: str, fields: Object) -> bytes:
     return b"event: %b\ndata: %b\n\n" % (name.encode(), event_json({"type": name} | fields))
-
-
-def read_body(data: bytes, max_depth: int) -> Object:
-    try:
-        try:
-            body = jsonio.loads(data, "nothing")
-        except ValueError:
-            body = jsonio.loads(data, "text")
-            if not jsonio.nests_deeper(body, max_depth, data):
-                # JavaScript clients can split an emoji's surrogate pair. `dumps` replaces the lone surrogates.
-                body = jsonio.loads(jsonio.dumps(body))
-    except ValueError as error:
-        if "deep" not in str(error):
-            raise bad_request(f"the request body is not valid JSON: {error}") from None
-        raise _too_deep(max_depth) from None
-    if jsonio.nests_deeper(body, max_depth, data):
-        raise _too_deep(max_depth)
-    if type(body) is not dict:
-        raise bad_request("the request body must be a JSON object")
-    return body
-
-
-def _too_deep(limit: int) -> ApiError:
-    return ApiError(400, f"the request is nested more deeply than limits.json_depth ({limit})", "json_too_deep")

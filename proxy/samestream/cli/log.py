@@ -16,8 +16,10 @@ from samestream.config import units
 from samestream.core.errors import UsageError
 from samestream.core.record import Record
 from samestream.core.text import json_text, printable
+from samestream.journal.chats import chat_lines
+from samestream.journal.database import Unavailable
 from samestream.journal.erasing import erase, to_erase
-from samestream.journal.exports import chat_lines, read_export
+from samestream.journal.exports import read_export
 from samestream.journal.opening import import_records
 from samestream.journal.privacy import storable
 from samestream.journal.retention import Retention
@@ -64,6 +66,13 @@ def list_(journal: Journal, selection: Selection, limit: int, follow: bool, as_j
             click.echo("No exchange matches." if selection != Selection() else "The journal is empty.", err=True)
 
 
+def _require_choice(ids: tuple[str, ...], selection: Selection, everything: bool) -> None:
+    if "" in vars(selection).values():  # an unset shell variable must not select everything
+        raise UsageError("a filter is empty")
+    if bool(ids) == (everything or selection != Selection()):
+        raise UsageError("give either ids, or filters such as --key or --model, or --all")
+
+
 def _follow(store: Store, selection: Selection, records: Iterable[Record], seen: int, as_json: bool) -> None:
     if not as_json:
         click.echo(LIST_HEADING)
@@ -72,7 +81,12 @@ def _follow(store: Store, selection: Selection, records: Iterable[Record], seen:
             for record in records:
                 click.echo(json_text(record.summary()) if as_json else list_line(record))
             time.sleep(_FOLLOW_SECONDS)
-            after, seen = seen, max(seen, store.last_seq())
+            try:
+                after = 0 if store.database.follow() else seen
+            except Unavailable:  # the file was moved away, and the proxy has not made the new one yet
+                records = ()
+                continue
+            seen = max(after, store.last_seq())
             records = store.select(selection, bodies=False, after=after, upto=seen)
 
 
@@ -150,10 +164,7 @@ def delete(journal: Journal, ids: tuple[str, ...], selection: Selection, everyth
 
     Pinned exchanges are erased too, and so are the replays and shadow copies of each erased exchange.
     """
-    if "" in vars(selection).values():  # an unset shell variable must not select everything
-        raise UsageError("a filter is empty")
-    if bool(ids) == (everything or selection != Selection()):
-        raise UsageError("give either ids, or filters such as --key, or --all")
+    _require_choice(ids, selection, everything)
     with journal.opened(writing=True) as store:
         seqs = to_erase(store, selection, [store.find(one).id for one in ids])
         question = f"Delete {len(seqs)} exchanges from {store.database.where}?"
@@ -229,8 +240,7 @@ def unpin(journal: Journal, ids: tuple[str, ...], selection: Selection, everythi
 
     ID is a pinned exchange, or any exchange that was answered from the pin.
     """
-    if bool(ids) == (everything or selection != Selection()):
-        raise UsageError("give either ids, or filters such as --model, or --all")
+    _require_choice(ids, selection, everything)
     with journal.opened(writing=True) as store:
         records = [store.find(one) for one in ids] or store.select(replace(selection, pinned=True), bodies=False)
         count = sum(store.unpin(record.pin_key) for record in records)

@@ -276,7 +276,7 @@ def _extended(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
         if isinstance(known, dict) and isinstance(value, dict):
             value = known | value
         elif isinstance(known, list):
-            value = (value if isinstance(value, list) else [value or ""]) + known
+            value = (value if isinstance(value, list) else [] if value in (None, "") else [value]) + known
         result[key] = value
     return result
 

@@ -3,7 +3,7 @@
 import operator
 import secrets
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 from samestream.config.packs import Common, DialectPack
@@ -15,10 +15,10 @@ from samestream.core.request import Request
 from samestream.dialects.decoder import Decoder, Expected
 from samestream.dialects.openai_decoder import OpenAIDecoder
 from samestream.dialects.parameters import Spelled, spell
+from samestream.dialects.response_format import shape_response_format
 from samestream.dialects.script import Script
 
 _PATHS = {"chat": "/v1/chat/completions", "completion": "/v1/completions"}
-_NESTING = 2  # each level makes the expression four times as long
 _ROLE = operator.itemgetter("role")
 
 
@@ -128,7 +128,7 @@ class Dialect:
         if type(body.get("stop_token_ids")) is int:
             body["stop_token_ids"] = [body["stop_token_ids"]]
         if pack.response_format != "openai" and "response_format" in body:
-            if shaped := _response_format(body["response_format"], pack.response_format):
+            if shaped := shape_response_format(body["response_format"], pack.response_format):
                 body["response_format"] = shaped
             else:
                 del body["response_format"]
@@ -172,33 +172,3 @@ class Dialect:
 
 def _is_text_part(part: Object) -> bool:
     return part.get("type") == "text" and type(part.get("text")) is str
-
-
-def _any_object(depth: int) -> str:
-    """A regular expression for a JSON object, whose values hold lists and objects down to this depth."""
-    string = r'"([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
-    scalar = value = rf"{string}|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?|true|false|null"
-
-    def several(item: str) -> str:
-        return f" ?({item}(, ?{item})*)? ?"
-
-    for _ in range(depth + 1):
-        whole = r"\{" + several(f"{string}: ?({value})") + r"\}"
-        value = rf"{scalar}|{whole}|\[{several(f'({value})')}\]"
-    return whole
-
-
-def _response_format(wanted: Object, style: str) -> Any:
-    described = wanted.get("json_schema")
-    if wanted.get("type") == "text":
-        return None
-    if wanted.get("type") == "json_schema" and isinstance(described, dict):
-        schema = described.get("schema", {"type": "object"})
-    elif wanted == {"type": "json_object"} and style == "value":
-        schema = {"type": "object"}
-    else:
-        return wanted
-    if style == "value" and schema == {"type": "object"}:
-        # TGI refuses a schema without `properties`, and with empty ones the model can write only `{}`.
-        return {"type": "regex", "value": _any_object(_NESTING)}
-    return {"type": "json", "value": schema} if style == "value" else {"type": "json_object", "schema": schema}

@@ -19,6 +19,8 @@ class OllamaDecoder(Decoder):
         if type(value) is not dict or "done" not in value:
             raise unreadable("an event", value)
         message = value.get("message") or {"content": value.get("response"), "thinking": value.get("thinking")}
+        if not _is_message(message) or not isinstance(value.get("done_reason"), str | None):
+            raise unreadable("an event", value)
         delta = Delta(0, message.get("content") or "", message.get("thinking") or "", suspect=suspect)
         delta.calls = [_call(call) for call in message.get("tool_calls") or ()] or None
         delta.logprobs = {"content": value["logprobs"]} if value.get("logprobs") else None
@@ -28,6 +30,16 @@ class OllamaDecoder(Decoder):
             delta.finish, self.done, self.ended = value.get("done_reason") or "stop", True, True
             if "eval_count" in value and "prompt_eval_count" in value:
                 self._count_tokens(value["prompt_eval_count"], value["eval_count"])
+
+
+def _is_message(message: Any) -> bool:
+    try:
+        texts = [message.get("content"), message.get("thinking")]
+        for call in message.get("tool_calls") or ():
+            texts += call.get("id"), (call.get("function") or {}).get("name")
+    except (AttributeError, TypeError):
+        return False
+    return all(isinstance(text, str | None) for text in texts)
 
 
 def _call(call: Object) -> Call:
@@ -49,7 +61,9 @@ class Ollama(Dialect):
         if "stop" in body:
             body["options"] = body.get("options", {}) | {"stop": body.pop("stop")}
         if request.constrained:
-            body["format"] = (request.params["response_format"].get("json_schema") or {}).get("schema", "json")
+            if type(described := request.params["response_format"].get("json_schema") or {}) is not dict:
+                raise bad_request("`response_format.json_schema` must be an object", "response_format.json_schema")
+            body["format"] = described.get("schema", "json")
         if effort := body.pop("reasoning_effort", None):
             body.setdefault("think", False if effort == "none" else effort)
         for name in ("response_format", "tool_choice", *["tools"] * (not request.offered_tools())):

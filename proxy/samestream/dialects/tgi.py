@@ -29,8 +29,12 @@ class TgiDecoder(Decoder):
         if type(value) is not dict or not ("token" in value or isinstance(value.get("generated_text"), str)):
             raise unreadable("an event", value)
         token, details = value.get("token"), value.get("details") or {}
+        if not (isinstance(token, dict | None) and type(details) is dict):
+            raise unreadable("an event", value)
         # The last event of a stream has a token and the whole text again.
-        text = ("" if token.get("special") else token.get("text") or "") if token else value["generated_text"]
+        text = ("" if token.get("special") else token.get("text") or "") if token else value.get("generated_text")
+        if type(text) is not str or not isinstance(details.get("finish_reason"), str | None):
+            raise unreadable("an event", value)
         deltas.append(delta := Delta(0, text, suspect=suspect))
         self._needs_finish = True
         if details or value.get("generated_text") is not None:

@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from samestream.apis import openai, responses
-from samestream.apis.base import Api, Encoder, read_body
+from samestream.apis.base import Api, Encoder
+from samestream.apis.body import read_body
 from samestream.core import jsonio
 from samestream.core.answer import answer_hash, gather
 from samestream.core.errors import as_api_error

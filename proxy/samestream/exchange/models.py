@@ -73,7 +73,8 @@ async def describe_model(gateway: Gateway, name: str, client: Mapping[str, str])
     if name in models or target:
         return model_entry(name, models.get(target or name, {}))
     # Servers know more names than they list: `name` may be listed only as `name:latest`.
-    for backend in gateway.backends.values() if name not in (".", "..") and "/" not in name else ():
+    live = [backend for backend in gateway.backends.values() if gateway.is_live(backend.name)]
+    for backend in live if name not in (".", "..") and "/" not in name else ():
         with contextlib.suppress(TimeoutError, ApiError):
             async with asyncio.timeout_at(deadline):
                 answer, _ = await backend.get(f"/v1/models/{quote(name)}", backend.credentials.for_probe(client))

@@ -11,7 +11,7 @@ from aiohttp import BodyPartReader, MultipartReader, StreamReader
 from aiohttp.base_protocol import BaseProtocol
 from aiohttp.http import HttpProcessingError
 
-from samestream.apis.base import read_body
+from samestream.apis.body import read_body
 from samestream.apis.embeddings import Base64Vectors, usage_in
 from samestream.config.packs import Common
 from samestream.core import jsonio

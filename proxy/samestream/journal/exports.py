@@ -1,4 +1,4 @@
-"""Reads an export in any encoding that an editor, a shell or git may give it, and converts records to chats."""
+"""Reads an export, however an editor, a shell or git has saved it."""
 
 import functools
 import io
@@ -15,21 +15,6 @@ from samestream.core.validation import check_messages, check_parameters
 _REQUIRED = ("id", "fingerprint", "outcome", "request", "response")
 _NAME = re.compile(r"[\w.-]{1,100}", re.ASCII)
 _LATEST_TIME = 10**11
-_OF_TURN = ("role", "content", "reasoning_content", "reasoning", "refusal", "tool_calls", "function_call")
-
-
-def chat_lines(record: Record) -> list[jsonio.Object]:
-    """One line for each choice, with that choice as the last turn.
-
-    Empty unless the record is a finished chat with its bodies.
-    """
-    if not (record.sampling and record.kind == "chat" and record.outcome == "ok" and record.asked and record.response):
-        return []
-    tools = {"tools": record.asked["tools"]} if record.asked.get("tools") else {}
-    cut_off = ("length", "content_filter")
-    answers = (choice["message"] for choice in record.response["choices"] if choice.get("finish_reason") not in cut_off)
-    turns = ({name: one[name] for name in _OF_TURN if one.get(name) or name == "content"} for one in answers)
-    return [{"messages": [*record.asked["messages"], turn]} | tools for turn in turns]
 
 
 def read_export(file: IO[bytes], name: str, unreadable: Callable[[str], None]) -> Iterator[Record]:

@@ -57,4 +57,4 @@ class DoubledCalls(Stage):
 
 
 def _same(one: str, other: str) -> bool:
-    return bool(jsonio.arguments_value(one) == jsonio.arguments_value(other))
+    return jsonio.canonical(one) == jsonio.canonical(other)

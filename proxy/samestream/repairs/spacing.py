@@ -2,7 +2,7 @@
 
 from samestream.core.events import Call
 from samestream.core.repair import Repair
-from samestream.repairs.markers import Edges
+from samestream.repairs.edges import Edges
 from samestream.repairs.stage import Bypass, Progress, Stage
 
 

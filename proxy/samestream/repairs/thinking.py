@@ -1,11 +1,11 @@
-"""Lifts a leading `<think>` block into reasoning, and puts reasoning where a rule wants it."""
+"""Lifts a leading `<think>` block into reasoning."""
 
 from collections.abc import Callable
 
 from samestream.config.packs import Reasoning
-from samestream.core.events import Call
 from samestream.core.repair import Repair
-from samestream.repairs.markers import Edges, markers
+from samestream.repairs.edges import Edges
+from samestream.repairs.markers import markers
 from samestream.repairs.rules import TextRules
 from samestream.repairs.stage import Bypass, Progress, Stage
 
@@ -98,42 +98,3 @@ class Thinking(Stage):
         self.step_aside()
         self.emit(self._edges.release() + self._tail)
         self._tail = ""
-
-
-class InlineReasoning(Stage):
-    """Writes reasoning into the content, between `<think>` tags."""
-
-    _inside = False
-
-    def allows(self, bypass: Bypass) -> bool:
-        if bypass.channel != "reasoning":
-            return not self._inside
-        bypass.channel = "content"
-        return self._inside
-
-    def reasoning(self, text: str) -> None:
-        self.after.content(text if self._inside else "<think>\n" + text)
-        self._inside = True
-
-    def content(self, text: str) -> None:
-        self._leave()
-        self.after.content(text)
-
-    def call(self, piece: Call) -> None:
-        self._leave()
-        self.after.call(piece)
-
-    def close(self, complete: bool) -> None:
-        if complete:
-            self._leave()
-        self.after.close(complete)
-
-    def _leave(self) -> None:
-        if self._inside:
-            self.after.content("\n</think>\n\n")
-            self._inside = False
-
-
-class DropReasoning(Stage):
-    def reasoning(self, text: str) -> None:
-        """The rule asked for the answer alone."""

@@ -143,8 +143,11 @@ class Attempts:
 
     def _backoff(self, error: ApiError) -> float | None:
         """None if the backend asked for a longer pause than a client should wait."""
-        asked = error.retry_after or "0"
-        if not asked.isdecimal() or float(asked) > _LONGEST_BACKOFF:
+        try:
+            asked = float(error.retry_after or 0)
+        except ValueError:  # a date, which servers use for long pauses
+            return None
+        if not asked <= _LONGEST_BACKOFF:
             return None
         usual: float = min(_FIRST_BACKOFF * 2**self._used, _LONGEST_BACKOFF)
-        return max(float(asked), usual * random.uniform(0.5, 1))
+        return max(asked, usual * random.uniform(0.5, 1))

@@ -1,25 +1,19 @@
-"""Which headers a backend gets, and how credentials are kept out of errors and the journal."""
+"""Which headers a backend gets."""
 
-import base64
-import contextlib
 import hashlib
 import os
-import re
 from collections.abc import Iterable, Mapping
 
 from cachetools import TTLCache
 
 from samestream.config.packs import DialectPack
 from samestream.config.schema import BackendConfig
-from samestream.core.errors import ApiError
-from samestream.core.record import Raw
 
 # The server adds the caller's address to its headers under this name, which no client can send.
 PEER = ":peer"
-_CREDENTIALS = ("authorization", "x-api-key")
+CREDENTIALS = ("authorization", "x-api-key")
 _FORWARDED = ("traceparent", "tracestate", "x-scale-up-timeout", "x-wait-for-model", "x-use-cache", "x-hf-bill-to")
 _REFUSED_SECONDS = 60
-_SHORTEST = 6  # placeholders such as `x` or `EMPTY` would match ordinary text
 
 
 def is_hub_token(token: str) -> bool:
@@ -43,7 +37,7 @@ class Credentials:
 
     def headers(self, client: Mapping[str, str]) -> dict[str, str]:
         """The headers that the backend gets for a client's request. No other client header is forwarded."""
-        names = _FORWARDED + _CREDENTIALS if self.forwarded else _FORWARDED
+        names = _FORWARDED + CREDENTIALS if self.forwarded else _FORWARDED
         headers = {name: client[name] for name in names if name in client}
         if self._own:
             headers["authorization"] = self._own
@@ -61,7 +55,7 @@ class Credentials:
 
     def lends_key(self, client: Mapping[str, str]) -> bool:
         """Whether the proxy's own requests may use this caller's key. Repeating a refused key can cause a ban."""
-        given = self.forwarded and any(name in client for name in _CREDENTIALS)
+        given = self.forwarded and any(name in client for name in CREDENTIALS)
         return given and _digest(client) not in self._refused
 
     def for_probe(self, client: Mapping[str, str]) -> Mapping[str, str]:
@@ -76,7 +70,7 @@ class Credentials:
 
 
 def _digest(client: Mapping[str, str]) -> bytes:
-    keys = "\n".join(client.get(name, "") for name in _CREDENTIALS)
+    keys = "\n".join(client.get(name, "") for name in CREDENTIALS)
     return hashlib.sha256(keys.encode(errors="surrogateescape")).digest()
 
 
@@ -84,27 +78,3 @@ def keep_cookies(headers: dict[str, str], set_cookies: Iterable[str]) -> None:
     if pairs := [cookie.partition(";")[0].strip() for cookie in set_cookies]:
         jar = {pair.partition("=")[0]: pair for pair in (*headers.get("cookie", "").split("; "), *pairs) if pair}
         headers["cookie"] = "; ".join(jar.values())
-
-
-def _spellings(secret: str) -> str:
-    """A regular expression for the secret, whether plain, JSON-escaped or percent-encoded."""
-    return "".join(
-        one if one.isalnum() else rf"(?:\\?{re.escape(one)}|(?i:\\u{ord(one):04x}|%{ord(one):02x}))" for one in secret
-    )
-
-
-def hide_credentials(headers: Mapping[str, str], error: ApiError, raw: Raw | None = None) -> None:
-    """Masks keys in an error. Servers quote a refused key, which must not reach the journal or another caller."""
-    names = [*_CREDENTIALS, *(name for name in headers if re.search("auth|key|token|secret", name))]
-    secrets = [headers.get(name, "").rpartition(" ")[2] for name in dict.fromkeys(names)]
-    if headers.get("authorization", "").lower().startswith("basic "):
-        with contextlib.suppress(ValueError):
-            secrets.append(base64.b64decode(secrets[0]).decode().partition(":")[2])
-    if not (pattern := "|".join(_spellings(secret) for secret in secrets if len(secret) >= _SHORTEST)):
-        return
-    error.message = re.sub(pattern, "[hidden]", error.message)
-    error.code, error.param = (text and re.sub(pattern, "[hidden]", text) for text in (error.code, error.param))
-    if raw:
-        data, found = re.subn(pattern.encode(errors="surrogateescape"), b"[hidden]", b"".join(raw.pieces))
-        if found:
-            raw.pieces, raw.times = [data], raw.times[-1:]
