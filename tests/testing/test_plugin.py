@@ -120,7 +120,7 @@ def test_a_recording_can_be_edited(own, monkeypatch):
         file.write_text(text)
         assert problem in own.run("test_own.py::test_each[A]").stdout
     file.unlink()
-    assert "does not exist. If the change is intended, record" in own.run("test_own.py::test_each[A]").stdout
+    assert "does not exist. Record" in own.run("test_own.py::test_each[A]").stdout
 
 
 def test_a_run_that_does_not_use_it_imports_nothing_heavy():

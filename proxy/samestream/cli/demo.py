@@ -1,6 +1,8 @@
 import asyncio
 import contextlib
 import shlex
+import shutil
+import sys
 import tempfile
 
 import click
@@ -17,6 +19,9 @@ from samestream.server.lifecycle import interrupted, running
 from samestream.server.listener import listening
 from samestream.tools.demo import show_faults
 from samestream.tools.playback import Playback
+
+# Under `make demo` the program is not on the PATH.
+_PROGRAM = "samestream" if shutil.which("samestream") else f"{shlex.quote(sys.executable)} -m samestream"
 
 
 @click.command("demo")
@@ -58,8 +63,8 @@ async def _demo(journal: str, port: int | None, once: bool) -> None:
             f"  curl -N {proxy.url}{fault.path} -d {shlex.quote(json_text(fault.request))}\n\n"
             f"See each repair in the console:\n\n  {console}\n\n"
             f"Its journal is {journal}. In another terminal, these commands read it:\n\n"
-            f"  samestream log list --journal {shlex.quote(journal)}\n"
-            f"  samestream console --journal {shlex.quote(journal)}\n\n"
+            f"  {_PROGRAM} log list --journal {shlex.quote(journal)}\n"
+            f"  {_PROGRAM} console --journal {shlex.quote(journal)}\n\n"
             "Ctrl-C stops the demo and deletes its journal."
         )
         await stop

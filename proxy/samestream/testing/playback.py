@@ -54,10 +54,10 @@ class Playback:
         return []
 
     def _miss(self, path: str) -> ApiError:
-        return self._noted(
-            f"{self._file} {f'has no recording for {path}' if self._file.exists() else 'does not exist'}"
-        )
+        if not self._file.exists():
+            return self._noted(f"{self._file} does not exist", "Record the test with --samestream-record URL.")
+        return self._noted(f"{self._file} has no recording for {path}")
 
-    def _noted(self, problem: str) -> ApiError:
-        self.misses.append(message := f"{problem}. {_ADVICE}")
+    def _noted(self, problem: str, advice: str = _ADVICE) -> ApiError:
+        self.misses.append(message := f"{problem}. {advice}")
         return ApiError(404, message, "replay_miss")
