@@ -1,6 +1,5 @@
 """What a client protocol provides."""
 
-import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -10,11 +9,9 @@ import orjson
 from samestream.core import jsonio
 from samestream.core.errors import ApiError
 from samestream.core.events import Delta, Ending, Output, TokenKind
-from samestream.core.jsonio import Object
+from samestream.core.jsonio import MARK, Object
 from samestream.core.record import Record
 from samestream.core.request import Kind, Request
-
-MARK = secrets.token_hex(16)  # a placeholder for a token's text, used to locate the text in an event
 
 
 class Encoder(ABC):

@@ -4,9 +4,9 @@ from abc import abstractmethod
 from dataclasses import dataclass, field
 from typing import Literal
 
-from samestream.apis.base import MARK, Encoder
+from samestream.apis.base import Encoder
 from samestream.core.events import Call, Delta, TokenKind
-from samestream.core.jsonio import Object
+from samestream.core.jsonio import MARK, Object
 from samestream.repairs.jsonscan import JsonScanner
 
 BlockKind = Literal["reasoning", "text", "refusal", "call"]

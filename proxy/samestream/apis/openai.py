@@ -2,10 +2,10 @@
 
 from abc import abstractmethod
 
-from samestream.apis.base import MARK, Api, Encoder, event_json
+from samestream.apis.base import Api, Encoder, event_json
 from samestream.core.errors import ApiError, bad_request
 from samestream.core.events import Call, Delta, Ending, TokenKind, merged
-from samestream.core.jsonio import Object
+from samestream.core.jsonio import MARK, Object
 from samestream.core.request import INPUT, Kind, Request
 from samestream.core.validation import check_messages, check_parameters
 

@@ -257,6 +257,7 @@ class Limits(Section):
     n: Count = 128
     requests_in_flight: Count = 10_000
     bodies_in_flight: Size = units.size("1GB")
+    conversation_cache: Annotated[Size | None, OrOff] = units.size("32MB")
 
 
 class Timeouts(Section):

@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import secrets
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NoReturn
 
@@ -18,6 +19,7 @@ Tolerance = Literal["nothing", "text", "anything"]
 
 # OpenAI's stand-in for a log-probability that is not a finite number.
 NO_PROBABILITY = -9999.0
+MARK = secrets.token_hex(16)  # a placeholder that no client can guess, used to locate a value in written JSON
 _QUICK_TO_COUNT = 8192
 
 

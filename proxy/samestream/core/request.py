@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from samestream.core.conversation import FORGOTTEN, Conversation
 from samestream.core.jsonio import Object, dumps
 
 Kind = Literal["chat", "completion"]
@@ -31,13 +32,14 @@ class Request:
     reports_stop: bool = False  # the answer has to name the stop string that ended it
     # Cached results that do not depend on the input. Requests that differ only in their input share this cache.
     memo: dict[Hashable, Any] = field(default_factory=dict)
+    conversation: Conversation = FORGOTTEN  # cached results for the messages
 
     def with_input(self, value: object) -> "Request":
         """Lists every field, because `dataclasses.replace` takes ten times as long."""
         params = self.params | {INPUT[self.kind]: value}
         return Request(
             *(self.kind, self.model, params, self.stream, self.include_usage, self.spelling, self.sampling),
-            *(self.ruled, self.assumed, self.dropped, self.reports_stop, self.memo),
+            *(self.ruled, self.assumed, self.dropped, self.reports_stop, self.memo, self.conversation),
         )
 
     def without(self, name: str) -> "Request":

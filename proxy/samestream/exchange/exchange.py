@@ -277,8 +277,9 @@ class Exchange:
         holds_answer = answer.leave if answer and record.pinned else None
         if gateway.writer and self._operation.recorded:
             # A large record is packed here, so that it does not hold up other answers' commits.
-            packed = await offload(size, gateway.writer.pack, record, size) if size >= 16 * LARGE else None
-            committed = gateway.writer.submit(record, size, holds_answer, packed)
+            conversation, writer = self._operation.conversation, gateway.writer
+            packed = await offload(size, writer.pack, record, size, conversation) if size >= 16 * LARGE else None
+            committed = writer.submit(record, size, holds_answer, packed, conversation)
         elif gateway.history and self._operation.referable:
             gateway.history.remember(record)
         if answer and not holds_answer:

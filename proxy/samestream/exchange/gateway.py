@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from samestream.config.load import Setup
 from samestream.config.schema import Images
+from samestream.core.conversation import Conversations
 from samestream.core.errors import ApiError, UsageError, unavailable
 from samestream.core.log import log
 from samestream.core.record import Record
@@ -70,6 +71,7 @@ class Gateway:
             raise UsageError("there is no backend: give --upstream URL, or `backends` in a --config file")
         self.common = setup.packs.common
         self.policy = Policy(setup)
+        self.conversations = Conversations(config.limits.conversation_cache or 0)
         dialects = {name: dialect_named(name, setup.packs) for name in setup.packs.dialects}
         # An unchanged backend keeps its connections, its queue, and its detected dialect and models.
         before, self.backends = self.backends, {}

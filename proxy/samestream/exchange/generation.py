@@ -1,10 +1,11 @@
 """Chat, completions, Responses and Messages."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from samestream.apis import openai, responses
-from samestream.apis.base import Api, Encoder
+from samestream.apis.base import Api, Encoder, Translation
 from samestream.apis.body import read_body
 from samestream.core import jsonio
 from samestream.core.answer import answer_hash, gather
@@ -39,13 +40,13 @@ class Generation(Operation):
 
     async def parse(self) -> Parsed:
         gateway, api, headers, size = self.gateway, self._api, self.incoming.headers, len(self.incoming.body)
-        chat = body = await offload(size, read_body, self.incoming.body, gateway.config.limits.json_depth)
+        chat = body = await offload(size, self._read)
         caller, translation = gateway.caller(headers) if api.refers_to else "", None
         if api.translate:
             referred = {}
             if api.refers_to and gateway.history and (wanted := api.refers_to(body)):
                 referred = await gateway.history.find(wanted, api.path, self.incoming.key_name, caller)
-            translation = await offload(size, api.translate, body, referred)
+            translation = await offload(size, self._translate, body, referred)
             chat = translation.chat
         self._asked = meant = openai.parse(chat, api.kind)
         if meant.model == PLACEHOLDER and (model := await only_model(gateway, api.path, headers)):
@@ -57,7 +58,7 @@ class Generation(Operation):
                 if THINKING not in fields or thinking_wanted(meant.params, "") != translation.thinking:
                     chat |= fields
                     meant.params |= fields
-        self.plan = plan = await offload(size, gateway.policy.plan, meant, api.path, headers)
+        self.plan = plan = await offload(size, self._plan, meant)
         request = plan.request
         self.parsed = parsed = Parsed(body, self._asked.model, request.model, plan.rules, plan.settings)
         parsed.resolved, parsed.caller = None if chat is body else chat, caller
@@ -70,6 +71,26 @@ class Generation(Operation):
         self._encoder = self._new_encoder(api)
         self.streamed, self.encode, self.keep_alive = request.stream, self._encoder.encode, self._encoder.keep_alive
         return parsed
+
+    def _read(self) -> Object:
+        data, gateway = self.incoming.body, self.gateway
+        body = read_body(data, gateway.config.limits.json_depth)
+        self.conversation = gateway.conversations.recall(body, len(data), self.incoming.key_name)
+        return body
+
+    def _translate(self, body: Object, referred: Mapping[str, Record]) -> Translation:
+        assert self._api.translate
+        translation = self._api.translate(body, referred)
+        translation.chat["messages"] = self.conversation.reuse(Translation, translation.chat["messages"])
+        return translation
+
+    def _plan(self, asked: Request) -> Plan:
+        plan = self.gateway.policy.plan(asked, self._api.path, self.incoming.headers)
+        plan.request.conversation = self.conversation
+        if plan.had_nonce:  # without its nonce, the first message repeats too
+            first, *rest = plan.request.params["messages"]
+            plan.request.params["messages"] = self.conversation.reuse(Plan, [first]) + rest
+        return plan
 
     def _new_encoder(self, api: Api) -> Encoder:
         body = (
@@ -88,7 +109,8 @@ class Generation(Operation):
         settings = self.plan.settings
         form = canonical(self.plan.request, settings, self.gateway.common)
         self._form = masked(form, settings.ignore)
-        return fingerprint(self._form), fingerprint(form) if settings.ignore else ""
+        unmasked = fingerprint(form, self.conversation)
+        return (fingerprint(self._form), unmasked) if settings.ignore else (unmasked, "")
 
     def _form_of(self, recorded: Record) -> tuple[Object, bool]:
         asked = openai.parse(recorded.asked, recorded.kind)

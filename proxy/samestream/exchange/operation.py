@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from samestream.config.schema import Settings
+from samestream.core.conversation import FORGOTTEN
 from samestream.core.errors import ApiError, as_api_error
 from samestream.core.events import Delta, Ending
 from samestream.core.jsonio import Object
@@ -61,6 +62,7 @@ class Operation(ABC):
     falls_back = False
     referable = False  # later requests may refer to its answer
     keeps_output = True  # False if the output is not needed after it has been sent
+    conversation = FORGOTTEN
     parsed: Parsed
     encode: Callable[[list[Any]], bytes]  # turns output into bytes of the stream
     keep_alive: Callable[[], bytes] | None = None

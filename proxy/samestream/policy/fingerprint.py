@@ -1,13 +1,16 @@
 """A hash of everything that can change an answer, and of nothing else. docs/formats.md defines it."""
 
 import hashlib
+import itertools
 import json
 import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from samestream.config.packs import Common
 from samestream.config.schema import Settings, Switches
-from samestream.core.jsonio import Object, arguments_value, dumps, map_strings
+from samestream.core.conversation import FORGOTTEN, Conversation
+from samestream.core.jsonio import MARK, Object, arguments_value, dumps, map_strings
 from samestream.core.request import INPUT, Request
 
 VERSION = "v1"
@@ -51,7 +54,22 @@ def _call(call: Object) -> Object:
     return call if value is None else call | {"function": function | {"arguments": json.dumps(value)}}
 
 
+def _call_ids(message: Object) -> list[str]:
+    ids = [str(call.get("id")) for call in message.get("tool_calls") or ()]
+    return ids if (answered := message.get("tool_call_id")) is None else [*ids, str(answered)]
+
+
+def _messages(messages: list[Object], conversation: Conversation) -> list[Object]:
+    def rest(known: Sequence[Object]) -> list[Object]:
+        earlier = conversation.map(_call_ids, _call_ids, messages[: len(known)]) if known else ()
+        call_ids = dict(zip(dict.fromkeys(itertools.chain(*earlier)), itertools.count()))
+        return [_message(message, call_ids) for message in messages[len(known) :]]
+
+    return conversation.scan(_messages, rest, messages)
+
+
 def _message(message: Object, call_ids: dict[str, int]) -> Object:
+    """Numbers the message's call ids in the order of `_call_ids`, and adds new ids to `call_ids`."""
     content: Any = message.get("content")
     if len(message) == 2 and type(content) is str:
         return {"content": content, "role": message["role"]}
@@ -99,8 +117,7 @@ def canonical(request: Request, settings: Settings, common: Common) -> Object:
         form = request.memo[canonical] = _without_input(request, settings, common)
     if request.kind != "chat":
         return form | {"params": form["params"] | {"prompt": request.prompts}}
-    call_ids: dict[str, int] = {}
-    messages = [_message(message, call_ids) for message in request.params["messages"]]
+    messages = _messages(request.params["messages"], request.conversation)
     return form | {"params": form["params"] | {"messages": messages}}
 
 
@@ -134,8 +151,29 @@ def _without_input(request: Request, settings: Settings, common: Common) -> Obje
     }
 
 
-def fingerprint(form: Object) -> str:
-    return f"{VERSION}-{hashlib.sha256(dumps(form)).hexdigest()[:32]}"
+def fingerprint(form: Object, conversation: Conversation = FORGOTTEN) -> str:
+    resumable = conversation.remembers and form["kind"] == "chat"
+    digest = _resumed_hash(form, conversation) if resumable else hashlib.sha256(dumps(form))
+    return f"{VERSION}-{digest.hexdigest()[:32]}"
+
+
+def _resumed_hash(form: Object, conversation: Conversation) -> "hashlib._Hash":
+    """Hashes `dumps(form)`, going on from the hash's state after the last message that the previous turn had too."""
+    messages = form["params"]["messages"]
+    before, after = dumps(form | {"params": form["params"] | {"messages": [MARK]}}).split(dumps(MARK))
+    (before,) = conversation.reuse(fingerprint, [before], [before])
+
+    def rest(known: Sequence["hashlib._Hash"]) -> Iterator["hashlib._Hash"]:
+        state = known[-1] if known else hashlib.sha256()
+        for position in range(len(known), len(items)):
+            state = state.copy()
+            state.update(b"," if position > 1 else b"")
+            state.update(dumps(items[position]) if position else before)
+            yield state
+
+    digest = conversation.scan(_resumed_hash, rest, items := [before, *messages])[-1].copy()
+    digest.update(after)
+    return digest
 
 
 def relay_form(path: str, body: Object | None, common: Common) -> Object:

@@ -2,7 +2,7 @@
 
 import time
 
-from samestream.apis.base import MARK, event_json, named_event
+from samestream.apis.base import event_json, named_event
 from samestream.apis.blocks import Block, BlockEncoder, Blocks
 from samestream.apis.fields import Fields
 from samestream.apis.responses.echo import echoed
@@ -10,7 +10,7 @@ from samestream.apis.responses.history import item_id
 from samestream.apis.responses.tools import Toolbox, custom_input
 from samestream.core.errors import ApiError
 from samestream.core.events import Delta, Ending, TokenKind
-from samestream.core.jsonio import Object, listed
+from samestream.core.jsonio import MARK, Object, listed
 
 _DONE = b"data: [DONE]\n\n"
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}

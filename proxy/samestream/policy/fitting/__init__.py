@@ -64,7 +64,7 @@ def draft_of(plan: Plan, dialect: DialectPack, packs: Packs, template: ChatTempl
     takes = template.takes if template else pack.template
     if template and plan.settings.pack:  # values set in a rule's pack override the probed values
         takes = takes.model_copy(update=pack.template.model_dump(exclude_unset=True))
-    return Draft(dict(plan.request.params), pack, dialect, takes, template)
+    return Draft(plan.request, pack, dialect, takes, template)
 
 
 def fit(plan: Plan, dialect: DialectPack, packs: Packs, template: ChatTemplate | None = None) -> Fitted:

@@ -4,7 +4,7 @@ import json
 
 from samestream.core import jsonio
 from samestream.core.jsonio import Object
-from samestream.policy.fitting.draft import Draft
+from samestream.policy.fitting.draft import Draft, calls_of, has_function
 
 
 def _valid(call: Object, function: Object) -> Object:
@@ -21,5 +21,10 @@ def _valid(call: Object, function: Object) -> Object:
     return call | {"function": function | {"arguments": arguments}}
 
 
+def _with_valid_calls(message: Object) -> Object:
+    calls = [_valid(call, call["function"]) if has_function(call) else call for call in calls_of(message)]
+    return message | {"tool_calls": calls} if calls and calls != calls_of(message) else message
+
+
 def fix_past_arguments(draft: Draft) -> bool:
-    return draft.change_calls(_valid)
+    return draft.change_each("assistant", _with_valid_calls)

@@ -1,43 +1,43 @@
 """A chat request while it is being fitted. Other requests share its values, so rules must not mutate them."""
 
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from samestream.config.packs import DialectPack, ModelPack, Takes
 from samestream.core.jsonio import Object
+from samestream.core.request import Request
 from samestream.policy.fitting.template import ChatTemplate
+
+_ROLE = operator.itemgetter("role")
 
 
 class Draft:
     def __init__(
-        self, params: Object, pack: ModelPack, dialect: DialectPack, takes: Takes, template: ChatTemplate | None
+        self, request: Request, pack: ModelPack, dialect: DialectPack, takes: Takes, template: ChatTemplate | None
     ) -> None:
-        self.params = params
+        self.params, self.conversation = dict(request.params), request.conversation
         self.pack, self.dialect, self.takes, self.template = pack, dialect, takes, template
         self.ignored: list[str] = []
-        self.messages: list[Object] = params["messages"]
-        self.roles: list[str] = [message["role"] for message in self.messages]
+        self.messages: list[Object] = self.params["messages"]
+        self.roles: list[str] = list(map(_ROLE, self.messages))
 
     def replace_messages(self, messages: list[Object]) -> bool:
         """Returns whether the messages changed."""
         if changed := messages != self.messages:
             self.messages = self.params["messages"] = messages
-            self.roles = [message["role"] for message in messages]
+            self.roles = list(map(_ROLE, messages))
         return changed
 
-    def change_each(self, role: str, change: Callable[[Object], Object]) -> bool:
+    def change_each(self, role: str, change: Callable[..., Object], *options: Hashable) -> bool:
+        """Calls `change(message, *options)`. Results are remembered by `change`, so it must not be a closure."""
+
+        def changed(message: Object) -> Object:
+            return change(message, *options) if message["role"] == role else message
+
         return role in self.roles and self.replace_messages(
-            [change(message) if message["role"] == role else message for message in self.messages]
+            self.conversation.map((change, *options), changed, self.messages)
         )
-
-    def change_calls(self, change: Callable[[Object, Object], Object]) -> bool:
-        """`change` gets each past call and its function."""
-
-        def each(message: Object) -> Object:
-            calls = [change(call, call["function"]) if has_function(call) else call for call in calls_of(message)]
-            return message | {"tool_calls": calls} if calls else message
-
-        return self.change_each("assistant", each)
 
     def withhold_tools(self) -> None:
         for name in ("tools", "tool_choice", "parallel_tool_calls"):
@@ -60,10 +60,11 @@ def with_answered_calls(messages: list[Object]) -> Iterator[tuple[Object, Object
     """Pairs each message with the call that it answers, if any. Calls that share an id are answered in order."""
     calls: dict[str, list[Object]] = {}
     for message in messages:
-        fresh: dict[str, list[Object]] = {}
-        for call in reversed(calls_of(message)):
-            fresh.setdefault(str(call.get("id")), []).append(call)
-        calls |= fresh
+        if made := message.get("tool_calls"):
+            fresh: dict[str, list[Object]] = {}
+            for call in reversed(made):
+                fresh.setdefault(str(call.get("id")), []).append(call)
+            calls |= fresh
         waiting = calls.get(str(message.get("tool_call_id"))) if message["role"] == "tool" else None
         yield message, (waiting.pop() if len(waiting) > 1 else waiting[0]) if waiting else None
 

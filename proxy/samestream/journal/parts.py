@@ -1,0 +1,82 @@
+"""Cuts a request's JSON into the parts that other requests may repeat, and joins the parts again.
+
+A request's layout lists literal text and [start, stop] ranges of parts. Commas join the parts of a range.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from samestream.core.conversation import Conversation, history_field, trimmed
+from samestream.core.jsonio import Object, dumps
+
+_SHORTEST_PART = 200  # for a field's value; a message is always a part, because each turn resends it
+
+Part = tuple[bytes, bytes]  # a hash, and the JSON
+Pieces = Sequence[str | Part]
+
+
+def joined(layout: list[str | list[int]], parts: Sequence[bytes]) -> bytes:
+    return b"".join(item.encode() if isinstance(item, str) else b",".join(parts[item[0] : item[1]]) for item in layout)
+
+
+class Cutter:
+    """Cuts the requests of one record, which share their parts' numbers."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self.parts: dict[bytes, bytes] = {}  # by hash, in the order of their numbers
+        self._conversation = conversation
+        self._numbers: dict[bytes, int] = {}
+        self._by_identity: dict[int, Part] = {}  # the request as sent shares most objects with the client's
+
+    def layout(self, name: str, body: Object) -> list[Any]:
+        """`name` says which of the record's requests this is."""
+
+        def messages(items: list[Any]) -> list[Pieces]:
+            return self._conversation.map((Cutter, name), self._message, items)
+
+        layout: list[Any] = [""]
+        numbers = self._numbers
+        for piece in self._object(body, history_field(body), messages):
+            last = layout[-1]
+            if isinstance(piece, str):
+                layout[-1:] = (last + piece,) if type(last) is str else (last, piece)
+                continue
+            self.parts[digest := piece[0]] = piece[1]
+            number = numbers.setdefault(digest, len(numbers))
+            if last == "," and layout[-2][1] == number:
+                del layout[-1]
+                layout[-1][1] += 1
+            else:
+                layout.append([number, number + 1])
+        return layout
+
+    def _object(self, fields: Object, list_key: str, cut: Callable[[list[Any]], Iterable[Pieces]]) -> Pieces:
+        """`cut` cuts the items of the list that is under `list_key`."""
+        pieces: list[str | Part] = ["{"]
+        for position, (key, value) in enumerate(fields.items()):
+            pieces.append(("," if position else "") + dumps(key).decode() + ":")
+            if key == list_key and type(value) is list and value:
+                pieces.append("[")
+                for item in cut(value):
+                    pieces += item
+                    pieces.append(",")
+                pieces[-1] = "]"
+            elif known := self._by_identity.get(id(value)):
+                pieces.append(known)
+            else:
+                pieces.append(data.decode() if len(data := dumps(value)) < _SHORTEST_PART else self._part(value, data))
+        return [*pieces, "}"]
+
+    def _message(self, message: Any) -> Pieces:
+        if type(message) is dict and type(message.get("content")) is list:
+            # One image under many questions is then stored once.
+            return self._object(message, "content", lambda content: ((self._part(one),) for one in content))
+        return (self._part(message),)
+
+    def _part(self, value: Any, data: bytes | None = None) -> Part:
+        if not (part := self._by_identity.get(id(value))):
+            data = data or dumps(value)
+            data = trimmed(data) if self._conversation.remembers else data
+            part = self._by_identity[id(value)] = hashlib.sha256(data).digest()[:16], data
+        return part
