@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from samestream.config import schema
 from samestream.config.load import load_setup
-from samestream.config.packs import load_packs
+from samestream.config.pack_files import load_packs
 from samestream.core.record import Record
 from samestream.core.repair import Fit, Repair
 from samestream.repairs import chain

@@ -3,7 +3,7 @@ import codecs
 import pytest
 
 from samestream.config.load import load_setup
-from samestream.config.packs import BUNDLED
+from samestream.config.pack_files import BUNDLED
 from samestream.core.errors import UsageError
 
 GOOD = """\

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from samestream.config.load import load_setup
-from samestream.config.packs import load_packs
+from samestream.config.pack_files import load_packs
 from samestream.core.errors import UsageError
 from tests.support.backend import DONE, chunk, says, sse, text
 from tests.support.offline import PACKS, however_cut, normalize, outgoing, tools

@@ -7,6 +7,8 @@ from pathlib import Path
 import aiohttp
 import pytest
 
+from samestream.config.load import load_setup
+from samestream.journal.reader import Reader
 from tests.exchange.test_lifecycle import asking
 from tests.support.backend import says, text
 from tests.support.proxy import eventually
@@ -128,3 +130,10 @@ async def test_redaction_begins_with_a_reload_and_covers_relayed_answers(spawn, 
     backend.script = lambda request: request.reply({"prompt": "open sesame"})
     assert b"sesame" in (await proxy.call("POST", "/detokenize", json={"tokens": [1]})).data
     assert len(records := proxy.records()) == 2 and not any("sesame" in repr(record) for record in records)
+
+
+async def test_a_reloaded_timeout_limits_the_wait_for_a_pin(start, configure, monkeypatch):
+    proxy = await start(mode="pin", timeouts={"connect": "1h"})
+    monkeypatch.setattr(Reader, "read", lambda *_: asyncio.Event().wait())
+    proxy.server.app.reconfigure(load_setup({"config": configure(mode="pin", timeouts={"connect": "200ms"})}))
+    assert (await proxy.ask()).headers["x-samestream-source"] == "live"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from samestream.apis import openai
 from samestream.config.load import Setup
-from samestream.config.packs import load_packs
+from samestream.config.pack_files import load_packs
 from samestream.config.schema import Config
 from samestream.dialects.protocols import dialect_named
 from samestream.policy.fitting import fit

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samestream.core.errors import ApiError
-from samestream.upstream.connection import Origin
+from samestream.upstream.origin import Origin
 from samestream.upstream.pool import Placement, Pool
 
 arrivals = st.builds(Placement, st.sampled_from("ab"), own=st.booleans())

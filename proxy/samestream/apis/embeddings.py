@@ -1,28 +1,15 @@
-"""Reads the token count of relayed embeddings, and converts their floats to base64 if the client asks."""
+"""Converts the floats of relayed embeddings to base64, if the client asks for that."""
 
 import base64
 import re
 import struct
 
 from samestream.core import jsonio
-from samestream.core.events import usage_of
-from samestream.core.record import Raw
 
 _VECTOR = re.compile(rb'("embedding"\s*+:\s*+)(\[[-+.,\deE\s]*+\])')
 # Matches a possibly incomplete vector at the end of a read.
 _BEGUN = re.compile(rb'"embedding"\s*+(?::\s*+(?:\[[-+.,\deE\s]*+)?)?\Z')
 _KEY = b'"embedding"'
-_COUNT = re.compile(rb'"(?:prompt|input|total)_tokens"\s*+:\s*+(\d{1,12})\b')
-_EDGE = 2048  # bytes; the count is before or after the results, which may be very long
-
-
-def usage_in(path: str, raw: Raw) -> jsonio.Object | None:
-    if not (path.endswith(("/embeddings", "/rerank")) and raw.status == 200):
-        return None
-    start = b"".join(piece[:_EDGE] for piece in raw.pieces[:8])[:_EDGE]
-    end = b"".join(piece[-_EDGE:] for piece in raw.pieces[-8:])[-_EDGE:]
-    count = max(map(int, _COUNT.findall(end) or _COUNT.findall(start)), default=0)
-    return usage_of(count, 0) if count else None
 
 
 def _packed(vector: re.Match[bytes]) -> bytes:

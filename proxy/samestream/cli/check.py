@@ -18,7 +18,7 @@ from samestream.policy.rulebook import KEY_NAME
 from samestream.server.access import refuse_open_relay
 from samestream.server.lifecycle import describe_journal
 from samestream.server.tls import server_context
-from samestream.upstream.connection import Origin
+from samestream.upstream.origin import Origin
 
 
 @click.command("check")

@@ -10,7 +10,7 @@ import uvloop
 
 from samestream.cli.output import terminal
 from samestream.config.load import Setup
-from samestream.config.packs import load_packs
+from samestream.config.pack_files import load_packs
 from samestream.config.schema import Config
 from samestream.console.app import console_running
 from samestream.core.errors import UsageError

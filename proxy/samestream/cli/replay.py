@@ -32,8 +32,8 @@ from samestream.server.lifecycle import interrupted
 from samestream.tools.prompts import read_prompts
 from samestream.tools.replay import Replay, Report, renormalized
 from samestream.tools.target import backend_at
-from samestream.upstream.connection import Origin
 from samestream.upstream.hosting import address_of
+from samestream.upstream.origin import Origin
 
 _MOST_SHOWN = 10
 

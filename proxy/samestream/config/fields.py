@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
 from samestream.config import units
-from samestream.config.flags import expand_home, is_off
+from samestream.config.locations import expand_home, is_off
 from samestream.config.yamlfile import Substituted, Switch, plain_value
 
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from samestream.config.baseline import Measurement, read_baseline
-from samestream.config.flags import flagged_journal, given
-from samestream.config.packs import Packs, load_packs
+from samestream.config.flags import given
+from samestream.config.locations import flagged_journal
+from samestream.config.pack_files import load_packs
+from samestream.config.packs import Packs
 from samestream.config.schema import Config
 from samestream.config.yamlfile import Document, suggestion
 from samestream.core.errors import ApiError, UsageError

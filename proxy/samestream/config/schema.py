@@ -31,7 +31,7 @@ from samestream.config.fields import (
     Texts,
     matches_glob,
 )
-from samestream.config.flags import default_journal, journal_location
+from samestream.config.locations import default_journal, journal_location
 from samestream.core.jsonio import encoding_of
 from samestream.core.request import Sampling
 

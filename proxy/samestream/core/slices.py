@@ -147,4 +147,7 @@ class SliceReader:
             pieces.append(self._loads(b'"%b"' % piece))
             self._at += len(piece)
         self._at += 1
-        return "".join(pieces)
+        text = ""
+        for decoded in pieces:  # `+=` grows the string in place, and unlike `join` lets other threads run meanwhile
+            text += decoded
+        return text

@@ -22,6 +22,7 @@ from samestream.exchange.client import Responder
 from samestream.exchange.delivery import Delivery
 from samestream.exchange.operation import Conclusion, Operation
 from samestream.exchange.quota import Quota
+from samestream.exchange.reporting import report, report_refusal
 from samestream.journal.privacy import storable
 from samestream.upstream.attempts import Attempts
 from samestream.upstream.backend import Backend
@@ -190,7 +191,7 @@ class Exchange:
         if not self._accepted:
             self._leave_quota(0)
             if ending and ending.error:
-                gateway.report_refusal(self._incoming, ending.error)
+                report_refusal(gateway, self._incoming, ending.error)
                 await client.send_error(ending.error)
             return
         if answer and not answer.ending:
@@ -208,7 +209,7 @@ class Exchange:
                 self._span, self.record, storable(self.record, gateway.config.journal) if traces.with_content else None
             )
         if operation.reported:
-            gateway.report(self.record, operation, end.error, answer.job.resumed if answer and answer.job else "")
+            report(self.record, operation, end.error, answer.job.resumed if answer and answer.job else "")
         committed = await self._commit(size)
         if not ending:
             return

@@ -19,8 +19,8 @@ from samestream.exchange.client import Incoming
 from samestream.upstream.attempts import Attempts
 from samestream.upstream.backend import Backend
 from samestream.upstream.call import HttpCall, Message
-from samestream.upstream.connection import Origin
 from samestream.upstream.masking import hide_credentials
+from samestream.upstream.origin import Origin
 from samestream.upstream.pool import Lease, Placement
 
 # After a stop string matches, a backend that is about to end anyway gets this long to send its usage.

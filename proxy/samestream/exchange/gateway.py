@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import hmac
-import logging
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
@@ -12,15 +11,11 @@ from samestream.config.load import Setup
 from samestream.config.schema import Images
 from samestream.core.conversation import Conversations
 from samestream.core.errors import ApiError, UsageError, unavailable
-from samestream.core.log import log
-from samestream.core.record import Record
 from samestream.core.request import Request
 from samestream.core.tasks import Tasks
 from samestream.core.text import one_line
 from samestream.dialects.protocols import dialect_named
 from samestream.exchange.answer import Answer
-from samestream.exchange.client import Incoming
-from samestream.exchange.operation import Operation
 from samestream.exchange.quota import Quota
 from samestream.journal.history import PastExchanges
 from samestream.journal.offline import Offline, Recordings
@@ -33,7 +28,6 @@ from samestream.policy.rulebook import KEY_NAME
 from samestream.telemetry.hints import RepeatedSamples
 from samestream.telemetry.metrics import Metrics
 from samestream.upstream.backend import Backend
-from samestream.upstream.credentials import PEER
 from samestream.upstream.router import Router
 
 if TYPE_CHECKING:
@@ -56,7 +50,7 @@ class Gateway:
         self.offline: Recordings | None = None
         self.history: PastExchanges | None = None
         self.recorded_models: list[str] | None = None  # the model list that was recorded last
-        self._repeats = RepeatedSamples()
+        self.repeats = RepeatedSamples()
         self._reader: Reader | None = None
         # Only two threads, because each may hold a picture of hundreds of megabytes.
         self._image_threads = ThreadPoolExecutor(2, "images")
@@ -91,6 +85,10 @@ class Gateway:
         self.quotas = {name: quota for name, quota in (wanted | kept).items() if any(quota.limits)}
         if self.writer:
             self.writer.configure(config)
+        if self.history:
+            self.history.config = config
+        if self.pins:
+            self.pins.config = config
 
     def reconfigured(self, setup: Setup) -> "Gateway":
         """A new gateway on the same journal and metrics. Running requests keep the old gateway and its rules."""
@@ -166,54 +164,3 @@ class Gateway:
     def require_journal(self) -> None:
         if self.refuses_for_journal:
             raise unavailable("the journal cannot be written, and journal.on_error is `refuse`", "journal_unavailable")
-
-    def report_refusal(self, incoming: Incoming, error: ApiError) -> None:
-        """Counts and logs a request that did not become an exchange."""
-        route = incoming.route or "other"
-        self.metrics.refused(route, error, incoming.key_name)
-        log(
-            logging.INFO,
-            "refused",
-            request_id=incoming.request_id,
-            key=incoming.key_name,
-            route=route,
-            status=error.status,
-            code=error.code,
-        )
-
-    def report(self, record: Record, operation: Operation, error: ApiError | None, resumed: str) -> None:
-        """Counts and logs an exchange that has ended. `resumed` is the result of resuming a broken stream, if any."""
-        backend, model = self.backends.get(record.backend), operation.parsed.backend_model
-        confirmed = model if backend and model in backend.models else "other"
-        labels = operation.incoming.route or "passthrough", confirmed, backend.name if backend else "none"
-        self.metrics.observe(record, *labels, operation.streamed, error)
-        if resumed and record.attempts:  # of several callers who share an answer, only one has the attempts
-            self.metrics.resumed(labels[2], resumed).inc()
-        if self.offline or (self.pins and record.sampling):
-            self.metrics.looked_up(bool(record.recording) if self.offline else record.source == "journal")
-        if not self.logs_exchanges:
-            return
-        if operation.has_fixed_seed and record.source == "live":
-            headers = operation.incoming.headers
-            self._repeats.note(record, record.key_name or self.caller(headers) or headers.get(PEER, ""))
-        log(
-            logging.WARNING if record.error or record.flags else logging.INFO,
-            "exchange",
-            id=record.id,
-            request_id=record.request_id,
-            key=record.key_name,
-            path=record.path,
-            model=record.model[:200],
-            backend=record.backend,
-            retries=record.retries,
-            source=record.source,
-            outcome=record.outcome,
-            status=record.status,
-            code=error and error.code,
-            fault=error and error.fault,
-            seconds=record.timings["total"],
-            fitted=record.fitted,
-            repairs=record.repairs,
-            flags=record.flags,
-            advice=record.advice,
-        )

@@ -29,7 +29,7 @@ from samestream.stream.pipeline import Pipeline, encode
 from samestream.stream.series import Series
 from samestream.upstream.attempts import Attempts
 from samestream.upstream.call import Message
-from samestream.upstream.connection import Origin
+from samestream.upstream.origin import Origin
 from samestream.upstream.pool import Placement
 from samestream.upstream.tokenizer import RemoteTokenizer
 from samestream.upstream.truncation import Truncation

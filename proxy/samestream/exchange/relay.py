@@ -12,7 +12,8 @@ from aiohttp.base_protocol import BaseProtocol
 from aiohttp.http import HttpProcessingError
 
 from samestream.apis.body import read_body
-from samestream.apis.embeddings import Base64Vectors, usage_in
+from samestream.apis.embeddings import Base64Vectors
+from samestream.apis.relayed_usage import usage_in
 from samestream.config.packs import Common
 from samestream.core import jsonio
 from samestream.core.errors import ApiError

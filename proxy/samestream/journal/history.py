@@ -26,7 +26,7 @@ def deletion_id(exchange_id: str) -> str:
 class PastExchanges:
     def __init__(self, reader: Reader, config: Config) -> None:
         self._reader = reader
-        self._config = config
+        self.config = config
         self._unwritten: FIFOCache[str, Record] = FIFOCache(_REMEMBERED)
 
     def remember(self, record: Record) -> None:
@@ -44,14 +44,14 @@ class PastExchanges:
             return {one.id: one for one in found if one and one.path == path and self._may_use(one, key_name, caller)}
 
         try:
-            async with asyncio.timeout(self._config.timeouts.connect):
+            async with asyncio.timeout(self.config.timeouts.connect):
                 return await self._reader.read(look)
         except (Unavailable, TimeoutError) as error:
             message = f"the journal, which holds the history, cannot be read: {str(error) or 'timeout'}"
             raise unavailable(message, "journal_unavailable") from None
 
     def _may_use(self, record: Record, key_name: str, caller: str) -> bool:
-        by_name = key_name or self._config.mode == "offline"
+        by_name = key_name or self.config.mode == "offline"
         own = record.key_name == key_name and (by_name or record.caller == caller)
         # A redacted history would give the model a different conversation to continue.
         redacted = record.deltas is None and REDACTED.encode() in jsonio.dumps([record.resolved, record.response])

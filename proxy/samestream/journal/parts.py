@@ -13,11 +13,16 @@ from samestream.core.jsonio import Object, dumps
 _SHORTEST_PART = 200  # for a field's value; a message is always a part, because each turn resends it
 
 Part = tuple[bytes, bytes]  # a hash, and the JSON
-Pieces = Sequence[str | Part]
+Piece = str | Part | list[int]  # text, a part, or a range of parts
+Pieces = Sequence[Piece]
 
 
 def joined(layout: list[str | list[int]], parts: Sequence[bytes]) -> bytes:
     return b"".join(item.encode() if isinstance(item, str) else b",".join(parts[item[0] : item[1]]) for item in layout)
+
+
+def _with_commas(items: Iterable[Pieces]) -> Pieces:
+    return [piece for item in items for piece in (",", *item)][1:]
 
 
 class Cutter:
@@ -28,40 +33,45 @@ class Cutter:
         self._conversation = conversation
         self._numbers: dict[bytes, int] = {}
         self._by_identity: dict[int, Part] = {}  # the request as sent shares most objects with the client's
+        self._by_list: dict[int, Pieces] = {}
 
     def layout(self, name: str, body: Object) -> list[Any]:
         """`name` says which of the record's requests this is."""
 
-        def messages(items: list[Any]) -> list[Pieces]:
-            return self._conversation.map((Cutter, name), self._message, items)
+        def messages(items: list[Any]) -> Pieces:
+            if id(items) not in self._by_list:
+                each = self._conversation.map((Cutter, name), self._message, items)
+                self._by_list[id(items)] = self._numbered(_with_commas(each))
+            return self._by_list[id(items)]
 
-        layout: list[Any] = [""]
-        numbers = self._numbers
-        for piece in self._object(body, history_field(body), messages):
-            last = layout[-1]
+        return self._numbered(self._object(body, history_field(body), messages))
+
+    def _numbered(self, pieces: Pieces) -> list[Any]:
+        """Replaces the parts with ranges of their numbers, and joins adjacent texts and ranges."""
+        layout: list[Any] = []
+        numbers, text = self._numbers, ""
+        for piece in pieces:
             if isinstance(piece, str):
-                layout[-1:] = (last + piece,) if type(last) is str else (last, piece)
+                text += piece
                 continue
-            self.parts[digest := piece[0]] = piece[1]
-            number = numbers.setdefault(digest, len(numbers))
-            if last == "," and layout[-2][1] == number:
-                del layout[-1]
-                layout[-1][1] += 1
+            if isinstance(piece, tuple):
+                self.parts[piece[0]] = piece[1]
+                number = numbers.setdefault(piece[0], len(numbers))
+                piece = [number, number + 1]
+            if text == "," and layout[-1][1] == piece[0]:
+                layout[-1] = [layout[-1][0], piece[1]]
             else:
-                layout.append([number, number + 1])
-        return layout
+                layout += (text, piece) if text else (piece,)
+            text = ""
+        return [*layout, text]
 
-    def _object(self, fields: Object, list_key: str, cut: Callable[[list[Any]], Iterable[Pieces]]) -> Pieces:
-        """`cut` cuts the items of the list that is under `list_key`."""
-        pieces: list[str | Part] = ["{"]
+    def _object(self, fields: Object, list_key: str, cut: Callable[[list[Any]], Pieces]) -> Pieces:
+        """`cut` cuts the list that is under `list_key`, without its brackets."""
+        pieces: list[Piece] = ["{"]
         for position, (key, value) in enumerate(fields.items()):
             pieces.append(("," if position else "") + dumps(key).decode() + ":")
-            if key == list_key and type(value) is list and value:
-                pieces.append("[")
-                for item in cut(value):
-                    pieces += item
-                    pieces.append(",")
-                pieces[-1] = "]"
+            if key == list_key and type(value) is list:
+                pieces += "[", *cut(value), "]"
             elif known := self._by_identity.get(id(value)):
                 pieces.append(known)
             else:
@@ -71,8 +81,8 @@ class Cutter:
     def _message(self, message: Any) -> Pieces:
         if type(message) is dict and type(message.get("content")) is list:
             # One image under many questions is then stored once.
-            return self._object(message, "content", lambda content: ((self._part(one),) for one in content))
-        return (self._part(message),)
+            return self._object(message, "content", lambda content: _with_commas([self._part(one)] for one in content))
+        return [self._part(message)]
 
     def _part(self, value: Any, data: bytes | None = None) -> Part:
         if not (part := self._by_identity.get(id(value))):

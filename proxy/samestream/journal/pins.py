@@ -18,15 +18,15 @@ _PAUSE_SECONDS = 1  # after a failed look-up, so that a dead database does not d
 class Pins:
     def __init__(self, reader: Reader, config: Config) -> None:
         self._reader = reader
-        self._config = config
+        self.config = config
         self._paused_until = 0.0
 
     async def find(self, key: str) -> Record | None:
         """The pinned exchange, with its answer but not its request."""
-        expired, row = self._config.pin.expired(), None
+        expired, row = self.config.pin.expired(), None
         if time.monotonic() >= self._paused_until:
             try:
-                async with asyncio.timeout(self._config.timeouts.connect):
+                async with asyncio.timeout(self.config.timeouts.connect):
                     row = await self._reader.read(lambda store: store.pinned(key, expired))
             except (Unavailable, TimeoutError) as error:
                 self._paused_until = time.monotonic() + _PAUSE_SECONDS

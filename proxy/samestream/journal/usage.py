@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from samestream.apis.embeddings import usage_in
+from samestream.apis.relayed_usage import usage_in
 from samestream.core.record import Record
 from samestream.journal.selection import Selection
 from samestream.journal.store import Store

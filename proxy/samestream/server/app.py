@@ -23,6 +23,7 @@ from samestream.exchange.generation import Generation
 from samestream.exchange.models import describe_model, list_models
 from samestream.exchange.operation import Operation
 from samestream.exchange.relay import RELAYED, Relay
+from samestream.exchange.reporting import report_refusal
 from samestream.exchange.responses import PAST_RESPONSE, delete_response, read_response
 from samestream.exchange.shadow import offer_copy
 from samestream.policy.rulebook import KEY_NAME
@@ -102,7 +103,7 @@ class App:
         except ConnectionError:
             return web.Response()  # the client has gone, and its exchange has recorded that
         except Exception as error:
-            self.gateway.report_refusal(incoming, refusal := as_api_error(error))
+            report_refusal(self.gateway, incoming, refusal := as_api_error(error))
             await client.send_error(refusal)
         finally:
             self._bodies.release(incoming.body)

@@ -15,8 +15,8 @@ from samestream.core.text import one_line
 from samestream.dialects.dialect import Dialect
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.local import OWN, local_proxy
-from samestream.upstream.connection import Origin
 from samestream.upstream.hosting import address_of
+from samestream.upstream.origin import Origin
 from samestream.verify.sampler import UNFITTED_RULE
 
 DIRECT = {"x-doctor": "direct"}  # with this header, a request gets what a client without the proxy would get

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from samestream.core.errors import ApiError, Retry
-from samestream.upstream.connection import Origin
+from samestream.upstream.origin import Origin
 
 if TYPE_CHECKING:
     from samestream.upstream.backend import Backend

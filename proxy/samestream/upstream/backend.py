@@ -22,13 +22,13 @@ from samestream.dialects.errors import read_http_error
 from samestream.dialects.script import Result, Script, Step
 from samestream.upstream.attempts import Attempts
 from samestream.upstream.call import Message
-from samestream.upstream.connection import Origin
 from samestream.upstream.credentials import Credentials, keep_cookies
 from samestream.upstream.discovery import discover_replicas
 from samestream.upstream.fetch import Fetch, Fetched
 from samestream.upstream.health import watch_replicas
 from samestream.upstream.hosting import Hosting, address_of
 from samestream.upstream.masking import hide_credentials
+from samestream.upstream.origin import Origin
 from samestream.upstream.pool import Pool
 from samestream.upstream.scripts import run_script
 from samestream.upstream.templates import Templates

@@ -11,7 +11,8 @@ from multidict import MultiMapping
 from samestream import __version__
 from samestream.config.schema import Timeouts
 from samestream.core.errors import ApiError, Retry, as_api_error, bad_answer
-from samestream.upstream.connection import Connection, Origin
+from samestream.upstream.connection import Connection
+from samestream.upstream.origin import Origin
 
 _USER_AGENT = f"samestream/{__version__}"
 _LONG_READ = 1 << 15

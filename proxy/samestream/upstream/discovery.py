@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 from samestream.config.schema import DNS, BackendConfig
 from samestream.core.log import log
-from samestream.upstream.connection import Origin
 from samestream.upstream.hosting import address_of
+from samestream.upstream.origin import Origin
 from samestream.upstream.pool import Pool
 
 

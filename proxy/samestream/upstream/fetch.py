@@ -10,7 +10,7 @@ from samestream.core import jsonio
 from samestream.core.errors import ApiError, Retry, bad_answer
 from samestream.upstream.attempts import Attempts, Job
 from samestream.upstream.call import HttpCall, Message
-from samestream.upstream.connection import Origin
+from samestream.upstream.origin import Origin
 from samestream.upstream.pool import Lease, Placement
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 
 from samestream.config.schema import BackendConfig
 from samestream.core.errors import ApiError
-from samestream.upstream.connection import Origin
 from samestream.upstream.fetch import Fetched
+from samestream.upstream.origin import Origin
 from samestream.upstream.pool import Pool
 
 Probe = Callable[[Origin], Awaitable[Fetched]]

@@ -11,9 +11,9 @@ from samestream.core import jsonio
 from samestream.core.errors import ApiError
 from samestream.core.log import log
 from samestream.upstream.call import Message
-from samestream.upstream.connection import Origin
 from samestream.upstream.credentials import is_hub_token
 from samestream.upstream.fetch import fetch_once
+from samestream.upstream.origin import Origin
 
 _HOSTED = re.compile(r"https://([^/]+\.(hf\.space|endpoints\.huggingface\.cloud)|router\.huggingface\.co)(/|$)")
 _WAKE_SECONDS = 600

@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from samestream.core.errors import ApiError
 from samestream.core.log import log
-from samestream.upstream.connection import Origin
+from samestream.upstream.origin import Origin
 
 _FAILURES_TO_EJECT = 3  # in a row; a single refused connection also ejects
 _MOST_CONVERSATIONS = 50_000

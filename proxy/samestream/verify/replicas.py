@@ -14,7 +14,7 @@ from samestream.diff.weights import Weights, compare_weights
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.local import OWN, local_proxy
 from samestream.upstream.backend import Backend
-from samestream.upstream.connection import Origin
+from samestream.upstream.origin import Origin
 from samestream.verify.sampler import UNFITTED_RULE, Sampler
 
 _PROMPTS, _TOKENS = 12, 8

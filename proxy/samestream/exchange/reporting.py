@@ -1,0 +1,65 @@
+"""Counts each request in the metrics, and writes its log line."""
+
+import logging
+
+from samestream.core.errors import ApiError
+from samestream.core.log import log
+from samestream.core.record import Record
+from samestream.exchange.client import Incoming
+from samestream.exchange.gateway import Gateway
+from samestream.exchange.operation import Operation
+from samestream.upstream.credentials import PEER
+
+
+def report_refusal(gateway: Gateway, incoming: Incoming, error: ApiError) -> None:
+    """Counts and logs a request that did not become an exchange."""
+    route = incoming.route or "other"
+    gateway.metrics.refused(route, error, incoming.key_name)
+    log(
+        logging.INFO,
+        "refused",
+        request_id=incoming.request_id,
+        key=incoming.key_name,
+        route=route,
+        status=error.status,
+        code=error.code,
+    )
+
+
+def report(record: Record, operation: Operation, error: ApiError | None, resumed: str) -> None:
+    """Counts and logs an exchange that has ended. `resumed` is the result of resuming a broken stream, if any."""
+    gateway = operation.gateway
+    backend, model = gateway.backends.get(record.backend), operation.parsed.backend_model
+    confirmed = model if backend and model in backend.models else "other"
+    labels = operation.incoming.route or "passthrough", confirmed, backend.name if backend else "none"
+    gateway.metrics.observe(record, *labels, operation.streamed, error)
+    if resumed and record.attempts:  # of several callers who share an answer, only one has the attempts
+        gateway.metrics.resumed(labels[2], resumed).inc()
+    if gateway.offline or (gateway.pins and record.sampling):
+        gateway.metrics.looked_up(bool(record.recording) if gateway.offline else record.source == "journal")
+    if not gateway.logs_exchanges:
+        return
+    if operation.has_fixed_seed and record.source == "live":
+        headers = operation.incoming.headers
+        gateway.repeats.note(record, record.key_name or gateway.caller(headers) or headers.get(PEER, ""))
+    log(
+        logging.WARNING if record.error or record.flags else logging.INFO,
+        "exchange",
+        id=record.id,
+        request_id=record.request_id,
+        key=record.key_name,
+        path=record.path,
+        model=record.model[:200],
+        backend=record.backend,
+        retries=record.retries,
+        source=record.source,
+        outcome=record.outcome,
+        status=record.status,
+        code=error and error.code,
+        fault=error and error.fault,
+        seconds=record.timings["total"],
+        fitted=record.fitted,
+        repairs=record.repairs,
+        flags=record.flags,
+        advice=record.advice,
+    )
