@@ -29,6 +29,7 @@ WORKLOADS = {
     "single": Workload(1, 40, tokens=10, gap=0.005),
     "unary": Workload(16, 100),
     "history": Workload(8, 25, messages=41, size=200_000),
+    "tool_loop": Workload(8, 25, messages=121, size=200_000, calls=True),
     "pictures": Workload(10, 1, tokens=250, gap=0.02, ramp=0.02),
     "crowd": Workload(5000, 1, tokens=20, gap=1, ramp=5),
 }

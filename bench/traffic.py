@@ -33,6 +33,7 @@ class Workload:
     ramp: float = 0  # seconds over which the clients start
     messages: int = 1
     size: int = 1000  # of all messages together
+    calls: bool = False  # the assistant's messages are tool calls, and the messages after them are their results
     picture: int = 0  # bytes of an inline image, as it is sent
     channel: str = "content"  # what the tokens are; or `reasoning` or `arguments`
     route: str = "chat/completions"  # the backend answers as a chat on every route
@@ -41,15 +42,21 @@ class Workload:
     def template(self) -> bytes:
         each = self.size // self.messages
         texts = [PROSE[at * each : (at + 1) * each] for at in range(self.messages)]
+        texts[1:2] = [f"Client CLIENT. {text}" for text in texts[1:2]]  # each client has its own conversation
         texts[-1] += " Question NUMBER."
         turns: list[dict] = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
+        for at in range(1, len(turns) - 1, 2) if self.calls else ():
+            function = {"name": "save", "arguments": orjson.dumps({"text": texts[at]}).decode()}
+            call = {"id": f"call_{at}", "type": "function", "function": function}
+            turns[at] |= {"content": None, "tool_calls": [call]}
+            turns[at + 1] |= {"role": "tool", "tool_call_id": call["id"]}
         if self.picture:
             url = "data:image/jpeg;base64,NUMBER" + base64.b64encode(random.randbytes(self.picture * 3 // 4)).decode()
             parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": texts[-1]}]
             turns[-1]["content"] = parts
         body = {"model": "m", "stream": bool(self.tokens), "input" if self.route == "responses" else "messages": turns}
         body |= {"max_tokens": 1000} if self.route == "messages" else {}
-        body |= {"tools": [_TOOL]} if self.channel == "arguments" else {}
+        body |= {"tools": [_TOOL]} if self.calls or self.channel == "arguments" else {}
         return orjson.dumps(body)
 
 
@@ -199,11 +206,11 @@ class _Client(asyncio.Protocol):
 async def run(workload: Workload, port: int, seen: Seen | None = None, template: bytes = b"") -> Seen:
     """No request repeats, so no cache can answer. One with any token missing or out of place counts as failed."""
     seen, loop = seen or Seen(), asyncio.get_running_loop()
-    pieces = (template or workload.template()).split(b"NUMBER")
+    template = template or workload.template()
 
     async def one_client(position: int) -> None:
         await asyncio.sleep(workload.ramp * position / workload.clients)
-        client = None
+        client, pieces = None, template.replace(b"CLIENT", b"%d" % position).split(b"NUMBER")
         for _ in range(workload.requests):
             question = _Question(workload, seen)
             _open[question.number] = question
