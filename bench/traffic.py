@@ -42,8 +42,8 @@ class Workload:
     def template(self) -> bytes:
         each = self.size // self.messages
         texts = [PROSE[at * each : (at + 1) * each] for at in range(self.messages)]
-        texts[1:2] = [f"Client CLIENT. {text}" for text in texts[1:2]]  # each client has its own conversation
-        texts[-1] += " Question NUMBER."
+        texts[1:2] = [f"Client @CLIENT@. {text}" for text in texts[1:2]]  # each client has its own conversation
+        texts[-1] += " Question @NUMBER@."
         turns: list[dict] = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
         for at in range(1, len(turns) - 1, 2) if self.calls else ():
             function = {"name": "save", "arguments": orjson.dumps({"text": texts[at]}).decode()}
@@ -51,7 +51,7 @@ class Workload:
             turns[at] |= {"content": None, "tool_calls": [call]}
             turns[at + 1] |= {"role": "tool", "tool_call_id": call["id"]}
         if self.picture:
-            url = "data:image/jpeg;base64,NUMBER" + base64.b64encode(random.randbytes(self.picture * 3 // 4)).decode()
+            url = "data:image/jpeg;base64,@NUMBER@" + base64.b64encode(random.randbytes(self.picture * 3 // 4)).decode()
             parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": texts[-1]}]
             turns[-1]["content"] = parts
         body = {"model": "m", "stream": bool(self.tokens), "input" if self.route == "responses" else "messages": turns}
@@ -210,7 +210,7 @@ async def run(workload: Workload, port: int, seen: Seen | None = None, template:
 
     async def one_client(position: int) -> None:
         await asyncio.sleep(workload.ramp * position / workload.clients)
-        client, pieces = None, template.replace(b"CLIENT", b"%d" % position).split(b"NUMBER")
+        client, pieces = None, template.replace(b"@CLIENT@", b"%d" % position).split(b"@NUMBER@")
         for _ in range(workload.requests):
             question = _Question(workload, seen)
             _open[question.number] = question
