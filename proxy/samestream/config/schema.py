@@ -11,7 +11,6 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    PlainValidator,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -32,7 +31,7 @@ from samestream.config.fields import (
     matches_glob,
 )
 from samestream.config.locations import default_journal, journal_location
-from samestream.core.jsonio import encoding_of
+from samestream.config.secret import FromFile, Secret
 from samestream.core.request import Sampling
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
@@ -60,37 +59,6 @@ def _base_url(url: str) -> str:
     except ValueError:
         raise ValueError("the URL's port is not a number up to 65535") from None
     return url.rstrip("/").removesuffix("/chat/completions").removesuffix("/v1")
-
-
-def _header_value(text: str) -> str:
-    text = text.strip()  # secrets read from files end in a newline
-    if not (text.isascii() and text.isprintable()):
-        raise ValueError("may hold only printable ASCII characters")
-    return text
-
-
-class FromFile(str):
-    """A secret that was read from a file, which is then watched for changes."""
-
-    path: Path
-
-
-def _secret(value: Any, info: ValidationInfo) -> str:
-    if isinstance(value, dict) and value.keys() == {"file"}:
-        path = Path(info.context or "") / str(value["file"])
-        try:
-            data = path.read_bytes()
-            secret = FromFile(_header_value(data.decode(encoding_of(data))))
-        except (OSError, UnicodeError) as error:
-            raise ValueError(f"{path} cannot be read: {getattr(error, 'strerror', 'it is not UTF-8')}") from None
-        secret.path = path
-        return secret
-    if not isinstance(value, str):
-        raise ValueError("expected text in quotes, or {file: PATH}")
-    return _header_value(value)
-
-
-Secret = Annotated[str, PlainValidator(_secret)]
 
 
 def _header_name(name: str) -> str:
