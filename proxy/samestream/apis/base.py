@@ -17,6 +17,7 @@ from samestream.core.request import Kind, Request
 class Encoder(ABC):
     """Writes one answer to one client."""
 
+    id_prefix: str  # an answer's id is this prefix and the exchange's id
     _counts_tokens = False
 
     def __init__(self, request: Request, exchange_id: str, created: int, body: Object) -> None:

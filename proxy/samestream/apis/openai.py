@@ -37,7 +37,6 @@ def event(value: Object) -> bytes:
 
 
 class _Chunks(Encoder):
-    id_prefix: str
     chunk_object: str
     whole_object: str
 

@@ -17,12 +17,12 @@ from samestream.policy.fingerprint import fingerprint, relay_form
 from samestream.upstream.backend import LISTING_SECONDS
 
 PLACEHOLDER = "dummy"  # the model that huggingface_hub names when it is given only a URL
-_MODELS = "/v1/models"
+MODELS = "/v1/models"
 
 
 async def _listed_models(gateway: Gateway, client: Mapping[str, str], probing: bool = False) -> dict[str, Object]:
     """A backend that fails is left out, unless all do."""
-    digest = fingerprint(relay_form(_MODELS, None, gateway.common))
+    digest = fingerprint(relay_form(MODELS, None, gateway.common))
     offline = gateway.offline
     listings = [await offline.model_list(digest)] if offline else await gateway.router.listings(client, probing)
     failures = [listing for listing in listings if isinstance(listing, ApiError)]
@@ -35,7 +35,7 @@ async def _listed_models(gateway: Gateway, client: Mapping[str, str], probing: b
     if gateway.writer and not (offline or failures) and gateway.recorded_models != list(models):
         # Offline mode needs the list. Only changes are recorded, because probes request it every few seconds.
         gateway.recorded_models, response = list(models), {"object": "list", "data": list(models.values())}
-        await gateway.writer.submit(Record(new_id(), time.time(), _MODELS, digest, response=response), 4096)
+        await gateway.writer.submit(Record(new_id(), time.time(), MODELS, digest, response=response), 4096)
     return models
 
 

@@ -61,15 +61,15 @@ def _call_ids(message: Object) -> list[str]:
 
 def _messages(messages: list[Object], conversation: Conversation) -> list[Object]:
     def rest(known: Sequence[Object]) -> list[Object]:
-        earlier = conversation.map(_call_ids, _call_ids, messages[: len(known)]) if known else ()
-        call_ids = dict(zip(dict.fromkeys(itertools.chain(*earlier)), itertools.count()))
-        return [_message(message, call_ids) for message in messages[len(known) :]]
+        ids = dict.fromkeys(itertools.chain(*conversation.map(_call_ids, _call_ids, messages)))
+        numbers = dict(zip(ids, itertools.count()))
+        return [_message(message, numbers) for message in messages[len(known) :]]
 
     return conversation.scan(_messages, rest, messages)
 
 
-def _message(message: Object, call_ids: dict[str, int]) -> Object:
-    """Numbers the message's call ids in the order of `_call_ids`, and adds new ids to `call_ids`."""
+def _message(message: Object, numbers: dict[str, int]) -> Object:
+    """`numbers` replaces each call id with its place in the order of first appearance."""
     content: Any = message.get("content")
     if len(message) == 2 and type(content) is str:
         return {"content": content, "role": message["role"]}
@@ -80,15 +80,11 @@ def _message(message: Object, call_ids: dict[str, int]) -> Object:
             message["content"] = part["text"]
     if type(message.get("content")) is list:
         message["content"] = [_without(part, "image_url", "detail", "auto") for part in content]
-
-    def number(call_id: object) -> int:
-        return call_ids.setdefault(str(call_id), len(call_ids))
-
     if calls := message.pop("tool_calls", None):
-        message["tool_calls"] = [_call(call) | {"id": number(call.get("id")), "index": None} for call in calls]
+        message["tool_calls"] = [_call(call) | {"id": numbers[str(call.get("id"))], "index": None} for call in calls]
         message["content"] = message.get("content") or None
     if "tool_call_id" in message:
-        message["tool_call_id"] = number(message["tool_call_id"])
+        message["tool_call_id"] = numbers[str(message["tool_call_id"])]
     plain: Object = _plain(message | {"id": None}, known=True)
     return plain
 

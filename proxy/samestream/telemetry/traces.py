@@ -16,6 +16,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExport
 from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
 
 from samestream import __version__
+from samestream.apis import APIS
 from samestream.core.errors import UsageError
 from samestream.core.jsonio import Object, dumps, well_formed
 from samestream.core.record import Record
@@ -23,12 +24,6 @@ from samestream.diff.answers import Said, said
 
 _FLUSH_SECONDS = 2
 _PROTOCOLS = {"grpc": "grpc", "http/protobuf": "http"}
-_ID_PREFIXES = {
-    "/v1/chat/completions": "chatcmpl-",
-    "/v1/completions": "cmpl-",
-    "/v1/responses": "resp_",
-    "/v1/messages": "msg_",
-}
 _PARAMETERS = ("temperature", "top_p", "top_k", "max_tokens", "seed", "frequency_penalty", "presence_penalty")
 
 
@@ -93,7 +88,7 @@ def _attributes(record: Record) -> Object:
         "gen_ai.provider.name": record.dialect or record.backend,
         "gen_ai.request.model": well_formed(record.model),
         **{f"gen_ai.request.{name}": value for name, value in numbers.items() if abs(value) < 2**63},
-        "gen_ai.response.id": record.sampling and record.response and f"{_ID_PREFIXES[record.path]}{record.id}",
+        "gen_ai.response.id": record.sampling and record.response and APIS[record.path].encoder.id_prefix + record.id,
         "gen_ai.response.model": well_formed(record.ruled.get("model", record.model)) * (record.outcome == "ok"),
         "gen_ai.response.finish_reasons": [choice.finish for choice in choices if choice.finish],
         "gen_ai.usage.input_tokens": usage.get("prompt_tokens"),

@@ -8,8 +8,8 @@ from pathlib import Path
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
+from samestream.exchange.models import MODELS
 from samestream.journal.offline import RecordingQuery, describe_differences
-from samestream.testing.recordings import MODELS
 
 _LONGEST_TIMEOUT = 30  # seconds
 _ADVICE = "If the change is intended, record the test again with --samestream-record URL."

@@ -13,18 +13,18 @@ from samestream.apis import APIS, openai
 from samestream.config.packs import Common
 from samestream.core import jsonio
 from samestream.core.errors import ApiError, UsageError
-from samestream.core.events import Delta
+from samestream.core.events import Delta, usage_of
 from samestream.core.jsonio import Object, listed
 from samestream.core.lines import numbered_lines
 from samestream.core.record import Raw, Record
 from samestream.core.text import json_text, one_line
+from samestream.exchange.models import MODELS
 from samestream.exchange.responses import PAST_RESPONSE
 from samestream.policy.fingerprint import masked
 from samestream.policy.rulebook import Rulebook
 from samestream.stream.recorded import recorded_answer
 
 FORMAT = 1
-MODELS = "/v1/models"
 _OF_MESSAGE = ("content", "reasoning_content", "reasoning", "refusal", "tool_calls", "function_call")
 _OF_MODEL = ("id", "owned_by", "max_model_len", "context_length", "model_type", "model_ability")
 _OF_USAGE = ("prompt_tokens", "completion_tokens", "total_tokens")
@@ -207,8 +207,7 @@ def _record(number: int, line: Object, common: Common) -> Record:
         _expect(isinstance(message.get("content"), str | None), "content", "text")
     record.response = {"choices": [choice | {"index": index, "stop": None} for index, choice in enumerate(choices)]}
     if usage := line["response"].get("usage"):
-        counts = {name: int(usage[name]) for name in _OF_USAGE[:2]}
-        record.usage = counts | {"total_tokens": sum(counts.values())} | _only(usage, *_DETAILS)
+        record.usage = usage_of(int(usage["prompt_tokens"]), int(usage["completion_tokens"])) | _only(usage, *_DETAILS)
     whole, ending = recorded_answer(record, common)
     if ending.error:
         raise ValueError

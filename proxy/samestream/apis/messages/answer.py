@@ -63,6 +63,8 @@ def _content(block: Block, text: str, arguments: Object | None) -> Object:
 
 
 class MessagesEncoder(BlockEncoder):
+    id_prefix = "msg_"
+
     def check(self, choices: list[Delta]) -> ApiError | None:
         calls = choices[0].calls or []
         for call in calls[:-1] if choices[0].finish in _CUT_SHORT else calls:
@@ -94,7 +96,7 @@ class MessagesEncoder(BlockEncoder):
         return self._advance(ended=False) + named_event("ping", {})
 
     def _message(self, content: list[Object], usage: Object | None) -> Object:
-        head = {"id": f"msg_{self._id}", "type": "message", "role": "assistant", "model": self._request.model}
+        head = {"id": self.id_prefix + self._id, "type": "message", "role": "assistant", "model": self._request.model}
         return (
             head
             | _NO_DETAILS

@@ -55,6 +55,8 @@ def _part(block: Block, filled: bool) -> Object:
 
 
 class ResponsesEncoder(BlockEncoder):
+    id_prefix = "resp_"
+
     def _prepare(self) -> None:
         super()._prepare()
         self._toolbox = Toolbox(Fields(self._body))
@@ -103,7 +105,7 @@ class ResponsesEncoder(BlockEncoder):
         self._frame[0] = self._numbered_start % self._number
 
     def _response(self, status: str) -> Object:
-        head = {"id": f"resp_{self._id}", "object": "response", "created_at": self._created, "status": status}
+        head = {"id": self.id_prefix + self._id, "object": "response", "created_at": self._created, "status": status}
         rest: Object = {
             "model": self._request.model,
             "output": [],

@@ -23,7 +23,7 @@ def _valid(call: Object, function: Object) -> Object:
 
 def _with_valid_calls(message: Object) -> Object:
     calls = [_valid(call, call["function"]) if has_function(call) else call for call in calls_of(message)]
-    return message | {"tool_calls": calls} if calls and calls != calls_of(message) else message
+    return message | {"tool_calls": calls} if calls != calls_of(message) else message
 
 
 def fix_past_arguments(draft: Draft) -> bool:
