@@ -58,22 +58,41 @@ async def replicas_become(proxy, *pods):
     await eventually(listed)
 
 
+async def crash_in_mid_answer(replica):
+    begun = asyncio.Event()
+
+    async def begin_only(request):
+        request.begin()
+        await request.send(*says(*WORDS)[:4])
+        begun.set()
+
+    replica.script = begin_only
+    await asyncio.wait_for(begun.wait(), 15)
+    await replica.stop()
+
+
 async def test_a_rolling_restart_under_load_loses_no_request(pod, addresses, discovering):
     pods = [await pod(f"127.0.0.{number}") for number in (2, 3, 4)]
     proxy, answers, done = await discovering(), [], False
     await replicas_become(proxy, *pods)
 
+    running = set()
+
     async def client():
         while not done:
-            answers.append((await proxy.ask(stream=True)).answer)
+            running.add(asking := asyncio.create_task(proxy.ask(stream=True)))
+            answers.append((await asking).answer)
+            running.remove(asking)
 
     clients = asyncio.gather(*(client() for _ in range(12)))
     for number in (5, 6, 7):
         await eventually(lambda: len(pods[0].posts) > 8)
-        await pods.pop(0).stop()  # before DNS knows, as after a crash
+        await crash_in_mid_answer(pods.pop(0))  # before DNS knows
+        affected = set(running)
         del addresses[0]
         pods.append(await pod(f"127.0.0.{number}"))
         await replicas_become(proxy, *pods)
+        await asyncio.gather(*affected)  # a stream that two crashes break would count only once
     await eventually(lambda: pods[-1].posts)
     done = True
     await clients
