@@ -10,8 +10,9 @@ GRADIO ?=
 demo: .venv/.runtime
 	$(BIN)/samestream demo
 
+# Many tests start a process, which would otherwise compile every module again.
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 test-live: .venv/.dev
 	LIVE_SERVERS="$(SERVERS)" GRADIO="$(GRADIO)" $(BIN)/pytest tests/live

@@ -13,7 +13,8 @@ import atheris
 
 with atheris.instrument_imports(include=["samestream"]):
     from samestream.apis import openai
-    from samestream.apis.base import read_body
+    from samestream.apis.body import read_body
+    from samestream.config.schema import Limits
     from samestream.core import jsonio
     from samestream.core.errors import ApiError
     from samestream.dialects.decoder import Expected
@@ -37,7 +38,7 @@ def sse(data: bytes) -> None:
 def request_json(data: bytes) -> None:
     """Any body is refused with an ApiError, or can be planned, hashed and spelled for every dialect."""
     with contextlib.suppress(ApiError):
-        body = read_body(data, 128)
+        body = read_body(data, Limits())
         openai.parse(body, "completion" if "prompt" in body else "chat")
         if not {"rules", "headers"} & body.keys():  # the helper's own arguments
             plan = plan_of(**body)

@@ -15,10 +15,12 @@ parameters:
   dry_multiplier: {neutral: 0}
   xtc_probability: {neutral: 0}
   dynatemp_range: {neutral: 0}
-  cache_prompt: {neutral: false, neutral_below: 4096}  # a cached prefix changes the logits, but a long one saves time
+  # A cached prefix changes the logits, so the cache is off where it would save little.
+  cache_prompt: {neutral: false, neutral_below: 4096}
 ignores: [stop_token_ids, tfs_z, echo]
 roles: {developer: system}
 scores_prompts: false
+usage_per_choice: true
 tokenizer:
   encode: {path: /tokenize, field: content, answer: tokens, also: {add_special: true}}
   chat: {path: /apply-template, answer: prompt}

@@ -30,3 +30,4 @@ render:
   path: /api/chat
   answer: _debug_info.rendered_template
   also: {_debug_render_only: true, options: {num_predict: 1}}  # a release without that field generates one token
+  carries: [num_ctx, keep_alive, options]  # with other values, a probe would reload the model

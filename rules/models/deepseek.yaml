@@ -14,14 +14,14 @@ tool_calls:
     close: <｜tool▁calls▁end｜>
     syntax: pattern
     starts: <｜tool▁call▁begin｜>{name}<｜tool▁sep｜>
-    call: '(?s)<｜tool▁call▁begin｜>(?P<name>[^<]+)<｜tool▁sep｜>(?P<body>.*?)<｜tool▁call▁end｜>(?=\s*+(?:<｜tool▁call▁begin｜>|\Z))'
+    call: '(?s)<｜tool▁call▁begin｜>(?P<name>[^<]+)<｜tool▁sep｜>(?P<body>(?:[^<]*+<)*?[^<]*+)<｜tool▁call▁end｜>(?=\s*+(?:<｜tool▁call▁begin｜>|\Z))'
   # V3.2
   - open: <｜DSML｜function_calls>
     close: </｜DSML｜function_calls>
     syntax: pattern
     starts: <｜DSML｜invoke name="{name}"
-    call: &invoke '(?s)<｜DSML｜ ?invoke name="(?P<name>[^"]+)"\s*(?:/>|>(?P<body>.*?)</｜DSML｜ ?invoke>(?=\s*+(?:<｜DSML｜ ?invoke|\Z)))'
-    parameter: &parameter '(?s)<｜DSML｜ ?parameter name="(?P<key>[^"]+)" string="(?P<string>true|false)">(?P<value>.*?)</｜DSML｜ ?parameter>(?=\s*+(?:<｜DSML｜ ?parameter|\Z))'
+    call: &invoke '(?s)<｜DSML｜ ?invoke name="(?P<name>[^"]+)"\s*(?:/>|>(?P<body>(?:[^<]*+<)*?[^<]*+)</｜DSML｜ ?invoke>(?=\s*+(?:<｜DSML｜ ?invoke|\Z)))'
+    parameter: &parameter '(?s)<｜DSML｜ ?parameter name="(?P<key>[^"]+)" string="(?P<string>true|false)">(?P<value>(?:[^<]*+<)*?[^<]*+)</｜DSML｜ ?parameter>(?=\s*+(?:<｜DSML｜ ?parameter|\Z))'
   # V4
   - open: <｜DSML｜tool_calls>
     close: </｜DSML｜tool_calls>

@@ -17,15 +17,15 @@ tool_calls:
     close: </tool_call>
     syntax: pattern
     starts: "<function={name}>"
-    call: '(?s)<function=(?P<name>[^>]+)>(?P<body>.*?)</function>(?=\s*+(?:<function=|\Z))'
+    call: '(?s)<function=(?P<name>[^>]+)>(?P<body>(?:[^<]*+<)*?[^<]*+)</function>(?=\s*+(?:<function=|\Z))'
     # A closing tag counts only where the next parameter or the end follows it. Models also forget it.
-    parameter: &parameter '(?s)<parameter=(?P<key>[^>]+)>\n?(?P<value>.*?)(?:\n?</parameter>(?=\s*+(?:<parameter=|\Z))|(?P<unclosed>)(?=\n<parameter=[^>\n]++>\n|\n?\Z))'
+    parameter: &parameter '(?s)<parameter=(?P<key>[^>]+)>\n?(?P<value>(?:[^<\n]*+[<\n])*?[^<\n]*+)(?:\n?</parameter>(?=\s*+(?:<parameter=|\Z))|(?P<unclosed>)(?=\n<parameter=[^>\n]++>\n|\n?\Z))'
   - open: <tool_call>
     close: </tool_call>
     syntax: pattern
     starts: "{name}"
     call: '(?s)(?P<name>[^\s<]+)(?P<body>.*)'
-    parameter: '(?s)<arg_key>(?P<key>[^<]+)</arg_key>\s*+(?:<arg_value>)?+(?P<value>.*?)(?:</arg_value>(?=\s*+(?:<arg_key>|\Z))|(?P<unclosed>)(?=\n?<arg_key>[^<]++</arg_key>\s*+<arg_value>|\Z))'
+    parameter: '(?s)<arg_key>(?P<key>[^<]+)</arg_key>\s*+(?:<arg_value>)?+(?P<value>(?:[^<\n]*+[<\n])*?[^<\n]*+)(?:</arg_value>(?=\s*+(?:<arg_key>|\Z))|(?P<unclosed>)(?=\n?<arg_key>[^<]++</arg_key>\s*+<arg_value>|\Z))'
   # The same without its wrapper, or with only the wrapper's end.
   - open: <function=
     close: </function>

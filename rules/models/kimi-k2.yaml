@@ -7,4 +7,4 @@ tool_calls:
     close: <|tool_calls_section_end|>
     syntax: pattern
     starts: ["<|tool_call_begin|>functions.{name}:", "<|tool_call_begin|>{name}:"]
-    call: '(?s)<\|tool_call_begin\|>\s*(?:functions\.)?(?P<name>[^\s<]+):\d+\s*<\|tool_call_argument_begin\|>(?P<body>.*?)<\|tool_call_end\|>(?=\s*+(?:<\|tool_call_begin\|>|\Z))'
+    call: '(?s)<\|tool_call_begin\|>\s*(?:functions\.)?(?P<name>[^\s<]+):\d+\s*<\|tool_call_argument_begin\|>(?P<body>(?:[^<]*+<)*?[^<]*+)<\|tool_call_end\|>(?=\s*+(?:<\|tool_call_begin\|>|\Z))'

@@ -8,5 +8,5 @@ tool_calls:
     close: <|close|>tools<|sep|>
     syntax: pattern
     starts: <|open|>call tool="{name}"
-    call: '(?s)<\|open\|>call tool="(?P<name>[^"]+)"[^<]*<\|sep\|>(?P<body>.*?)<\|close\|>call<\|sep\|>(?=\s*+(?:<\|open\|>call|\Z))'
-    parameter: '(?s)<\|open\|>argument key="(?P<key>[^"]+)" type="(?P<type>\w+)"<\|sep\|>(?P<value>.*?)<\|close\|>argument<\|sep\|>(?=\s*+(?:<\|open\|>argument|\Z))'
+    call: '(?s)<\|open\|>call tool="(?P<name>[^"]+)"[^<]*<\|sep\|>(?P<body>(?:[^<]*+<)*?[^<]*+)<\|close\|>call<\|sep\|>(?=\s*+(?:<\|open\|>call|\Z))'
+    parameter: '(?s)<\|open\|>argument key="(?P<key>[^"]+)" type="(?P<type>\w+)"<\|sep\|>(?P<value>(?:[^<]*+<)*?[^<]*+)<\|close\|>argument<\|sep\|>(?=\s*+(?:<\|open\|>argument|\Z))'

@@ -9,5 +9,5 @@ tool_calls:
     close: </minimax:tool_call>
     syntax: pattern
     starts: <invoke name="{name}"
-    call: '(?s)<invoke name="(?P<name>[^"]+)">(?P<body>.*?)</invoke>(?=\s*+(?:<invoke |\Z))'
-    parameter: '(?s)<parameter name="(?P<key>[^"]+)">(?P<value>.*?)</parameter>(?=\s*+(?:<parameter |\Z))'
+    call: '(?s)<invoke name="(?P<name>[^"]+)">(?P<body>(?:[^<]*+<)*?[^<]*+)</invoke>(?=\s*+(?:<invoke |\Z))'
+    parameter: '(?s)<parameter name="(?P<key>[^"]+)">(?P<value>(?:[^<]*+<)*?[^<]*+)</parameter>(?=\s*+(?:<parameter |\Z))'

@@ -8,5 +8,5 @@ tool_calls:
     close: </seed:tool_call>
     syntax: pattern
     starts: "<function={name}>"
-    call: '(?s)<function=(?P<name>[^>]+)>(?P<body>.*?)</function>(?=\s*+(?:<function=|\Z))'
-    parameter: '(?s)<parameter=(?P<key>[^>]+)>(?P<value>.*?)</parameter>(?=\s*+(?:<parameter=|\Z))'
+    call: '(?s)<function=(?P<name>[^>]+)>(?P<body>(?:[^<]*+<)*?[^<]*+)</function>(?=\s*+(?:<function=|\Z))'
+    parameter: '(?s)<parameter=(?P<key>[^>]+)>(?P<value>(?:[^<]*+<)*?[^<]*+)</parameter>(?=\s*+(?:<parameter=|\Z))'

@@ -77,8 +77,8 @@ async def test_tools_are_flattened_and_restored(proxy, backend, stream):
     assert (custom["type"], custom["input"], custom["call_id"]) == ("custom_tool_call", "*** Begin\n", "call_1")
 
 
-async def test_only_hosted_tools_leave_no_trace(proxy, backend):
-    await responses(proxy, tools=[{"type": "web_search"}], tool_choice="auto", parallel_tool_calls=True)
+async def test_hosted_tools_that_may_not_be_called_leave_no_trace(proxy, backend):
+    await responses(proxy, tools=[{"type": "web_search"}], tool_choice="none", parallel_tool_calls=True)
     assert not backend.posts[-1].json.keys() & {"tools", "tool_choice", "parallel_tool_calls"}
 
 

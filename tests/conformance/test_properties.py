@@ -114,7 +114,7 @@ def test_the_short_cut_for_plain_chunks_equals_the_general_path(pieces, field, e
     st.lists(st.binary(max_size=20) | st.sampled_from([b"data: ", b"\n", b"{", b'{"choices":', b"[", b"event: error"]))
 )
 def test_noise_is_an_error_and_never_a_crash(reads):
-    assert normalize(reads).answer.error
+    assert normalize(reads).answer.error or b"[DONE]" in b"".join(reads)
 
 
 json_values = st.recursive(

@@ -44,9 +44,7 @@ def test_a_client_that_asks_for_sampling_gets_it(asks):
     assert sent("vllm", **asks) == VLLM | {"temperature": 1} | asks
 
 
-def test_varied_draws_a_seed_for_each_request():
-    first, second = (outgoing("vllm", headers={"x-samestream-sampling": "varied"}).injected for _ in range(2))
-    assert first["seed"] != second["seed"] and first["temperature"] == 1
+def test_varied_keeps_the_clients_seed():
     assert sent("vllm", seed=7, rules=[{"sampling": "varied"}])["seed"] == 7
 
 

@@ -263,7 +263,7 @@ async def test_the_cause_is_named(start, backend, name):
 async def test_the_command(proxy, backend):
     first = await proxy.ask()
     backend.plays(*says("Help\x1b[2J"))
-    second = await proxy.ask(top_k=3, temperature=0.5)
+    second = await proxy.ask(top_k=3, temperature=0.5, seed=42)
     where = ("--journal", proxy.journal)
     result = command("diff", first.id[:10], second.id, *where)
     assert result.returncode == 1 and "diverged at character 3" in result.stdout and "Hel┃p\\x1b[2J" in result.stdout
@@ -287,3 +287,21 @@ async def test_runs_are_paired_prompt_by_prompt(proxy, backend):
     assert (
         "2 pairs: 1 identical, 1 diverged" in command("diff", "--runs", "old", "new", "--journal", proxy.journal).stdout
     )
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "cause", "place"),
+    [
+        ({"tools": tools("f")}, {"tools": tools("g")}, "parameter", "tools[0].function.name"),
+        ({"tools": tools("f")}, {"tools": tools("f", "g")}, "parameter", "tools[1]"),
+        ({"stop": ["x"]}, {"stop": ["y"]}, None, "stop[0]"),
+        ({"n": 2, "seed": 1}, {"n": 2, "seed": 1}, "sampling", None),
+    ],
+)
+async def test_differences_inside_a_parameter_and_several_choices(proxy, backend, one, other, cause, place):
+    backend.plays(*CAT)
+    first = proxy.record(await proxy.ask(**one))
+    backend.plays(*DOG)
+    comparison = compare(first, proxy.record(await proxy.ask(**other)), PACKS)
+    assert [finding.where for finding in comparison.findings] == ([place] if place else [])
+    assert cause in (None, comparison.cause)

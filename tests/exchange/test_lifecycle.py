@@ -170,8 +170,8 @@ async def test_text_before_a_failure_reaches_a_client_that_does_not_stream(proxy
 
 
 async def test_an_unreachable_backend_is_named_without_its_password(start, backend):
-    await backend.stop()
     proxy = await start(main={"url": backend.url.replace("//", "//me:hunter22@"), "dialect": "auto"})
+    await backend.stop()  # only now, or the proxy could get its port
     reply = await proxy.ask()
     assert (reply.status, reply.answer.error["message"]) == (
         502,

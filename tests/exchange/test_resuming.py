@@ -207,7 +207,7 @@ async def test_callers_who_share_an_answer_are_kept_alive_and_it_is_pinned(start
 async def test_choices_that_are_requests_of_their_own(start_with, replicas):
     scripts = says("A"), [text("B"), drop], says("B", "b"), 503, says("C")
     proxy = await start_with(*scripts, main={"dialect": "transformers", "retries": 2})
-    record = proxy.record(reply := await proxy.ask(stream=True, n=3, temperature=1))
+    record = proxy.record(reply := await proxy.ask(stream=True, n=3, temperature=1, seed=42))
     assert [one.content for one in reply.answer.choices.values()] == ["A", "Bb", "C"]
     assert [one["seed"] for one in replicas.asked] == [42, 43, 43, 44, 44]
     assert recomputed(record) == record.response["choices"] and json.dumps(record.to_json())

@@ -97,3 +97,23 @@ async def test_a_copy_leaves_a_live_backend_its_last_place(start):
 async def test_a_shadow_backend_is_not_asked_about_a_model(shadowing, shadow):
     reply = await (await shadowing()).call("GET", "/v1/models/unlisted", headers={"authorization": "Bearer sk-caller"})
     assert reply.status == 404 and not [one for one in shadow.gets if "authorization" in one.headers]
+
+
+async def test_a_copy_that_ends_after_its_original_was_erased_is_not_stored(shadowing, shadow, journal):
+    shadow.script = None
+    proxy = await shadowing()
+    reply = await proxy.ask(messages=[{"role": "user", "content": "Private"}])
+    copy = await shadow.next()
+    assert (await command_beside("log", "delete", reply.id, "--yes", "--journal", journal)).stdout == "Deleted 1.\n"
+    await copy.stream(*says("Hello"))
+    await eventually(lambda: proxy.metric("shadow_comparisons_total"))
+    assert [record for record in proxy.records() if record.request] == []
+
+
+async def test_diff_names_the_shadows_other_model(shadowing, shadow, journal):
+    shadow.plays(*says("Other"))
+    proxy = await shadowing({"model": "new"})
+    await proxy.ask()
+    await compared(proxy, 1)
+    result = await command_beside("diff", copies(proxy)[0].id, "--json", "--journal", journal)
+    assert json.loads(result.stdout)["cause"] == "model"

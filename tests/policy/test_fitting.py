@@ -110,7 +110,7 @@ def test_call_ids_take_the_familys_form(model, form):
         ("vllm", {"reasoning_effort": "none"}, {"chat_template_kwargs": {"enable_thinking": False}}),
         ("llamacpp", {"think": False}, {"chat_template_kwargs": {"enable_thinking": False}, "think": None}),
         ("vllm", {"model": "deepseek-v4", "enable_thinking": True}, {"chat_template_kwargs": {"thinking": True}}),
-        ("vllm", {"reasoning_effort": "high"}, {"chat_template_kwargs": None}),
+        ("vllm", {"reasoning_effort": "high"}, {"chat_template_kwargs": {"enable_thinking": True}}),
         ("ollama-native", {"enable_thinking": False}, {"think": False, "enable_thinking": None}),
         ("ollama", {"enable_thinking": False}, {"reasoning_effort": "none"}),
         ("openai", {"enable_thinking": False}, {"enable_thinking": False, "chat_template_kwargs": None}),

@@ -65,12 +65,6 @@ def test_a_reused_plan_equals_a_new_one(usual, data):
         assert outcome(policy, *request) == outcome(Policy(SETUP), *request)
 
 
-def test_each_varied_request_draws_its_own_seed():
-    policy, asked = Policy(SETUP), openai.parse({"model": "m", "prompt": "a"}, "completion")
-    plans = [policy.plan(asked, "/v1/completions", {"x-samestream-sampling": "varied"}) for _ in range(5)]
-    assert len({plan.request.params["seed"] for plan in plans}) > 1
-
-
 def test_no_prompt_outlives_its_request():
     class Text(str):
         pass

@@ -1,9 +1,11 @@
 import asyncio
 import contextlib
 import gzip
+import io
 import json
 import random
 import re
+import resource
 import sys
 import zlib
 from pathlib import Path
@@ -109,3 +111,18 @@ async def test_the_request_timeout_spares_a_slow_answer(start, backend):
     await asyncio.sleep(0.3)
     await request.stream(*says("Slow " * 20_000))
     assert (await task).answer.content == "Slow " * 20_000
+
+
+@on_linux
+async def test_a_wide_request_fits_in_two_gigabytes(spawn, configure, backend):
+    proxy = await spawn("serve", "--config", configure())
+    resource.prlimit(proxy.process.pid, resource.RLIMIT_AS, (2 << 30, 2 << 30))
+    assert (await proxy.ask(logit_bias=dict.fromkeys(map(str, range(500_000)), 1))).status == 200
+    assert len(backend.posts[-1].json["logit_bias"]) == 500_000 and megabytes(proxy, "VmHWM") < 500
+
+
+async def test_a_flood_of_empty_objects_is_refused_before_it_is_parsed(proxy, backend):
+    flood = b'{"model": "m", "messages": [{"role": "user", "content": "Hi"}], "x": [%b{}]}' % (b"{}," * 1_000_000)
+    reply = await proxy.call("POST", CHAT, data=io.BytesIO(flood))
+    assert (reply.status, backend.posts) == (413, []) and "limits.json_objects" in reply.json["error"]["message"]
+    assert (await proxy.ask(messages=[{"role": "user", "content": "{}," * 1_000_000}])).status == 200

@@ -1,5 +1,4 @@
 import asyncio
-import logging
 
 import pytest
 
@@ -121,23 +120,55 @@ async def test_a_flood_cannot_lock_another_key_out(teams, backend, max_queue):
     assert any(refused)
 
 
-async def test_a_repeated_sample_without_a_seed_gets_one_hint(teams, caplog):
-    proxy = await teams({})
-
-    async def hints(headers, **fields):
-        with caplog.at_level(logging.WARNING, "samestream"):
-            for _ in range(5):
-                await proxy.ask(headers, **fields)
-        return caplog.text.count("`sampling: varied`")
-
-    varied = A | {"x-samestream-sampling": "varied"}
-    assert [await hints(A), await hints(A, temperature=1, seed=1), await hints(varied, temperature=1)] == [0, 0, 0]
-    assert [await hints(A, temperature=1), await hints(A, temperature=0.5), await hints(B, temperature=1)] == [1, 1, 2]
-
-
 async def test_a_picture_is_not_estimated_as_text(teams, backend):
     proxy = await teams({"tokens_per_minute": 100})
     backend.plays(*says("No usage")[:2], DONE)
     picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 100_000}}
     assert not proxy.record(await proxy.ask(A, messages=[{"role": "user", "content": [picture]}])).usage
     assert (await proxy.ask(A)).status == 200
+
+
+async def queued_behind_another(proxy, backend):
+    """Starts two requests of `a`. Returns the backend's side of the first, and the client's side of both."""
+    backend.script = None
+    first = asyncio.create_task(proxy.ask(A))
+    running = await backend.next()
+    second = asyncio.create_task(proxy.ask(A))
+    await eventually(lambda: len(proxy.server.app.traffic.busy) == 2)
+    backend.plays(*says("Later"))
+    return running, asyncio.gather(first, second)
+
+
+async def test_a_reload_keeps_a_keys_running_requests_counted(teams, backend, configure):
+    proxy = await teams({"max_concurrency": 1})
+    running, replies = await queued_behind_another(proxy, backend)
+    changed = {"a": {"key": "key-a", "max_concurrency": 1, "requests_per_minute": 99}, "b": "key-b"}
+    proxy.server.app.reconfigure(load_setup({"config": configure(auth={"keys": changed})}))
+    third = asyncio.create_task(proxy.ask(A))
+    await eventually(lambda: len(proxy.server.app.traffic.busy) == 3 or third.done())
+    await proxy.ask(B)
+    assert len(backend.posts) == 2
+    await running.stream(*says("First"))
+    assert [reply.status for reply in (*await replies, await third)] == [200] * 3
+
+
+@pytest.mark.parametrize("waits_for", ["key", "backend"])
+async def test_a_removed_keys_waiting_requests_are_refused(teams, backend, configure, waits_for):
+    limit = {"max_concurrency": 1}
+    main = limit if waits_for == "backend" else {}
+    proxy = await teams(limit if waits_for == "key" else {}, main=main)
+    running, replies = await queued_behind_another(proxy, backend)
+    proxy.server.app.reconfigure(load_setup({"config": configure(main, auth={"keys": {"b": "key-b"}})}))
+    await running.stream(*says("First"))
+    assert [reply.status for reply in await replies] == [200, 401] and len(backend.posts) == 1
+
+
+async def test_a_client_that_leaves_before_any_output_pays_for_its_prompt(teams, backend):
+    proxy = await teams({"tokens_per_minute": 100})
+    backend.script = None
+    leaving = asyncio.create_task(proxy.ask(A, messages=[{"role": "user", "content": "word " * 1000}]))
+    await backend.next()
+    leaving.cancel()
+    await eventually(proxy.records)
+    backend.plays(*says("Hello"))
+    assert (await proxy.ask(A)).status == 429

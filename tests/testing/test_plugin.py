@@ -197,3 +197,24 @@ def test_the_example_in_the_guide(project):
     (folder := project.folder / "recordings/test_capital").mkdir()
     (folder / "test_capital.jsonl").write_text(line.replace("Hi", "What is the capital of France?"))
     assert "Error code: 503" in project.run("test_capital.py").stdout
+
+
+STOPPED_CLOCK = """
+import freezegun, pytest, time_machine
+from test_own import ask
+
+@pytest.fixture(params=[freezegun.freeze_time, time_machine.travel], ids=["frozen", "moved"])
+def clock(request):
+    with request.param("2001-01-01"):
+        yield
+
+def test_then(samestream, clock):
+    assert "first" in ask(samestream, "When")
+"""
+
+
+async def test_a_stopped_clock_loses_no_recording(own, backend):
+    (own.folder / "test_clock.py").write_text(STOPPED_CLOCK)
+    await asyncio.to_thread(own.passes, "test_clock.py", "--samestream-record", backend.url)
+    assert {"test_then[frozen].jsonl", "test_then[moved].jsonl"} <= own.recordings().keys()
+    assert "2 passed" in own.passes("test_clock.py")

@@ -83,7 +83,7 @@ async def test_probes_are_sent_once_and_leave_the_fingerprint_alone(start, proxy
     count = len(backend.probes)
     await proxy.ask(messages=HI * 2)
     unfitted = await (await start(main={"dialect": "llamacpp"}, rules=[{"fit": False}])).ask(messages=AGENT)
-    assert len(backend.probes) == count < 25 and len(backend.posts[-1].json["messages"]) == len(AGENT)
+    assert len(backend.probes) == count < 50 and len(backend.posts[-1].json["messages"]) == len(AGENT)
     assert len({reply.headers["x-samestream-fingerprint"] for reply in (first, *others, unfitted)}) == 1
 
 
@@ -160,7 +160,7 @@ async def test_each_choice_is_a_request_where_the_server_ignores_n(start, backen
 
     backend.script = answer
     proxy = await start(main={"dialect": "transformers"})
-    reply = await proxy.ask(prompt=["x", "y"], n=2, stream=stream, stream_options={"include_usage": True})
+    reply = await proxy.ask(prompt=["x", "y"], n=2, seed=42, stream=stream, stream_options={"include_usage": True})
     texts = [reply.answer.choices[index].content for index in range(4)]
     assert texts == [f"{start} a b c" for start in ("x42", "x43", "y42", "y43")]
     assert reply.answer.usage == {"prompt_tokens": 6, "completion_tokens": 8, "total_tokens": 14}

@@ -1,7 +1,7 @@
 """What a client protocol provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import orjson
@@ -12,6 +12,7 @@ from samestream.core.events import Delta, Ending, Output, TokenKind
 from samestream.core.jsonio import MARK, Object
 from samestream.core.record import Record
 from samestream.core.request import Kind, Request
+from samestream.core.text import one_line
 
 
 class Encoder(ABC):
@@ -90,6 +91,22 @@ class Translation:
 
     def ignore(self, *names: str) -> None:
         self.ignored += [name for name in dict.fromkeys(names) if name not in self.ignored]
+
+
+def only_hosted_tools(names: Iterable[str]) -> ApiError:
+    """Without this refusal, a client would show the model's own words as the tool's results."""
+    listed = one_line(", ".join(f"`{name}`" for name in dict.fromkeys(names)))
+    message = f"every tool of this request ({listed}) runs on its vendor's servers, so this model cannot use any"
+    return ApiError(400, message, "unsupported_tool", param="tools")
+
+
+def built_in_client_tool(place: str, kind: str) -> ApiError:
+    """For a tool that the client runs, but whose schema only its vendor's models know."""
+    message = (
+        f"`{place}` has the type `{one_line(kind, 60)}`, which only its vendor's models can call; "
+        "offer the same tool as a function with a schema"
+    )
+    return ApiError(400, message, "unsupported_tool", param=place)
 
 
 @dataclass(frozen=True)

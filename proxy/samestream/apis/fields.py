@@ -24,10 +24,10 @@ class Fields:
         if type(value) is not dict:
             raise bad_request(f"`{place}` must be an object", place)
         self.value: Object = value
-        self._place = place
+        self.place = place
 
     def _at(self, name: str) -> str:
-        return f"{self._place}.{name}" if self._place else name
+        return f"{self.place}.{name}" if self.place else name
 
     def refusal(self, name: str, problem: str) -> ApiError:
         return bad_request(f"`{self._at(name)}` {problem}", self._at(name))

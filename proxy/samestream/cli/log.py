@@ -166,13 +166,14 @@ def delete(journal: Journal, ids: tuple[str, ...], selection: Selection, everyth
     """
     _require_choice(ids, selection, everything)
     with journal.opened(writing=True) as store:
-        seqs = to_erase(store, selection, [store.find(one).id for one in ids])
-        question = f"Delete {len(seqs)} exchanges from {store.database.where}?"
-        if seqs and not yes and not sys.stdin.isatty():
-            raise UsageError(f"this would delete {len(seqs)} exchanges; add --yes to do that")
-        if yes or (seqs and click.confirm(printable(question), abort=True)):
-            erase(store, seqs)  # even if nothing matches, so that a second run completes a failed erase
-    click.echo(f"Deleted {len(seqs)}.")
+        chosen = to_erase(store, selection, [store.find(one).id for one in ids])
+        if chosen and not yes:
+            if not sys.stdin.isatty():
+                raise UsageError(f"this would delete {len(chosen)} exchanges; add --yes to do that")
+            click.confirm(printable(f"Delete {len(chosen)} exchanges from {store.database.where}?"), abort=True)
+        # With --yes it runs even if nothing matches, so that a second run completes a failed erase.
+        count = erase(store, chosen) if chosen or yes else 0
+    click.echo(f"Deleted {count}.")
 
 
 @command.command("import")

@@ -25,6 +25,12 @@ class Setup:
     packs: Packs
     path: Path | None
     baselines: dict[str, Measurement] = field(default_factory=dict)  # by backend
+    repeats_answers: bool = False  # set by the tools and the pytest plugin, which exist to get an answer again
+
+    @property
+    def draws_seeds(self) -> bool:
+        """Whether a client that asks for sampling and sends no seed gets a random one."""
+        return self.config.mode == "live" and not self.repeats_answers
 
 
 def load_setup(flags: Mapping[str, str | None]) -> Setup:

@@ -70,6 +70,7 @@ class Render(Section):
     path: str
     answer: str
     also: Parameters = Field(default_factory=dict)
+    carries: Texts = Field(default_factory=list)
     decode: str = ""
     source: bool = False
     effort_in_kwargs: bool = False
@@ -108,6 +109,7 @@ class DialectPack(Section):
     single_prompt: bool = False
     response_format: Literal["openai", "value", "schema"] = "openai"
     stream_usage: bool = True
+    usage_per_choice: bool = False
     stops_in_streams: bool = True
     names_stop: bool = False
     max_stops: Count | None = None

@@ -218,6 +218,8 @@ class OfflineConfig(Section):
 class Limits(Section):
     request_body: Size = units.size("64MB")
     json_depth: Annotated[int, Field(ge=4, le=250)] = 128
+    json_objects: Count = 250_000
+    json_values: Count = 5_000_000
     event: Size = units.size("16MB")
     answer: Size = units.size("256MB")
     stops: Count = 64

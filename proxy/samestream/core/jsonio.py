@@ -1,15 +1,15 @@
-"""The one place where JSON is read and written: by orjson, or by the standard library for what orjson refuses."""
+"""The one place where JSON is read and written: by orjson, or by the standard library for what orjson cannot keep."""
 
 import functools
+import itertools
 import json
 import math
+import re
 import secrets
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NoReturn
 
 import orjson
-
-from samestream.core import slices
 
 Object = dict[str, Any]
 # What a reader accepts beyond strict JSON.
@@ -21,6 +21,11 @@ Tolerance = Literal["nothing", "text", "anything"]
 NO_PROBABILITY = -9999.0
 MARK = secrets.token_hex(16)  # a placeholder that no client can guess, used to locate a value in written JSON
 _QUICK_TO_COUNT = 8192
+# orjson rounds an integer beyond 64 bits. A regular expression would take ten times as long to find one.
+_AS_CLASSES = bytes(
+    ord("0") if byte in b"-0123456789" else ord(" ") if byte in b":,[ \t\r\n" else ord("x") for byte in range(256)
+)
+_LONG_INTEGER = b"0" * 20
 
 
 def encoding_of(start: bytes) -> str:
@@ -30,23 +35,26 @@ def encoding_of(start: bytes) -> str:
 
 def loads(data: bytes, tolerate: Tolerance = "anything") -> Any:
     """Raises ValueError."""
-    if len(data) >= slices.HUGE and encoding_of(data) == "utf-8":
-        return slices.SliceReader(data, functools.partial(_loads, tolerate=tolerate)).read()
-    return _loads(data, tolerate)
-
-
-def _loads(data: bytes, tolerate: Tolerance) -> Any:
     try:
-        return orjson.loads(data)
+        value = orjson.loads(data)
     except orjson.JSONDecodeError:
         if tolerate == "nothing":
             raise
+    else:
+        if not _may_hold_long_integer(data):
+            return value
+        del value
     text = data.decode(encoding_of(data), "strict" if tolerate == "text" else "surrogateescape")
     number = functools.partial(_finite, tolerate)
     try:
         return json.loads(text, parse_constant=number, parse_float=number, strict=False)
     except RecursionError:
         raise ValueError("nested too deeply") from None
+
+
+def _may_hold_long_integer(data: bytes) -> bool:
+    classes = data.translate(_AS_CLASSES)
+    return _LONG_INTEGER in classes and (classes.startswith(_LONG_INTEGER) or b" " + _LONG_INTEGER in classes)
 
 
 def _finite(tolerate: Tolerance, text: str) -> float:
@@ -68,8 +76,7 @@ value_at = json.JSONDecoder(parse_constant=_refuse).raw_decode
 def arguments_value(text: str) -> Any:
     """The value of a tool call's arguments, or None if they are not strict JSON."""
     try:
-        loads(text.encode(), "nothing")
-        return value_at(text.lstrip())[0]
+        return loads(text.encode(), "nothing")
     except (ValueError, RecursionError):
         return None
 
@@ -81,12 +88,6 @@ def well_formed(text: str) -> str:
 
 def dumps(value: object) -> bytes:
     """Strict JSON in valid UTF-8."""
-    if slices.wanted.get():
-        return b"".join(slices.write(value, _dumps))
-    return _dumps(value)
-
-
-def _dumps(value: object) -> bytes:
     try:
         return orjson.dumps(value)
     except orjson.JSONEncodeError:
@@ -108,6 +109,23 @@ def nests_deeper(value: object, limit: int, source: bytes) -> bool:
             if type(child) is dict or type(child) is list
         ]
     return True
+
+
+def starts_deeper(data: bytes, limit: int) -> bool:
+    """Whether the start of some JSON already nests more deeply than this."""
+    brackets = re.findall(rb'"(?:[^"\\]|\\.)*+"?|([][{}])', data[:_QUICK_TO_COUNT])
+    depths = itertools.accumulate(1 if bracket in b"[{" else -1 for bracket in brackets if bracket)
+    return any(depth > limit for depth in depths)
+
+
+def count_items(data: bytes, most: int) -> tuple[int, int]:
+    """Counts objects and lists, and values of any kind, without building them. Past `most` values it may stop."""
+    plain = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
+    if (strings := plain.count(b'"') // 2) > 2 * most:  # each value has one key at most
+        return 0, strings // 2 + 1
+    outside_strings = re.sub(rb'"[^"]*+"', b"", plain)
+    containers = outside_strings.count(b"{") + outside_strings.count(b"[")
+    return containers, containers + outside_strings.count(b",")
 
 
 def listed(value: object, kind: type = object) -> list[Any]:

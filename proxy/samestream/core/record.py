@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
 
-from samestream.core import slices
 from samestream.core.errors import ApiError
 from samestream.core.events import Delta
 from samestream.core.jsonio import Object, dumps
@@ -62,7 +61,7 @@ class Raw:
     def to_json(self) -> Object:
         data = b"".join(self.pieces)
         try:
-            body: Object = {"text": slices.LongText(data) if slices.wanted.get() else data.decode()}
+            body: Object = {"text": data.decode()}
         except UnicodeDecodeError:
             body = {"base64": base64.b64encode(data).decode()}
         head = {"status": self.status, "content_type": self.content_type, "complete": self.complete}
@@ -109,6 +108,7 @@ class Record:
     revision: str = ""
     dialect: str = ""
     sampling: str = ""
+    seed: int | None = None  # if the proxy drew it
     rules: list[int] = field(default_factory=list)
     ruled: Object = field(default_factory=dict)  # the model and parameters set by rules; null means dropped
     text_rules: Object = field(default_factory=dict)

@@ -30,6 +30,9 @@ class Request:
     assumed: frozenset[str] = frozenset()
     dropped: frozenset[str] = frozenset()  # parameters that a rule dropped; they get no default
     reports_stop: bool = False  # the answer has to name the stop string that ended it
+    wants_variety: bool = False  # the client itself, or `sampling: varied`, asked for sampling
+    draws_seed: bool = False  # the assumed seed only stands in for one that is drawn for each exchange
+    one_off: bool = False  # a first turn with no tools and no wish for variety, so a prompt cache gains little
     # Cached results that do not depend on the input. Requests that differ only in their input share this cache.
     memo: dict[Hashable, Any] = field(default_factory=dict)
     conversation: Conversation = FORGOTTEN  # cached results for the messages
@@ -39,7 +42,8 @@ class Request:
         params = self.params | {INPUT[self.kind]: value}
         return Request(
             *(self.kind, self.model, params, self.stream, self.include_usage, self.spelling, self.sampling),
-            *(self.ruled, self.assumed, self.dropped, self.reports_stop, self.memo, self.conversation),
+            *(self.ruled, self.assumed, self.dropped, self.reports_stop, self.wants_variety),
+            *(self.draws_seed, self.one_off, self.memo, self.conversation),
         )
 
     def without(self, name: str) -> "Request":
@@ -49,10 +53,6 @@ class Request:
     def prompt_bytes(self) -> int:
         """The size of the input and the tools, as JSON."""
         return len(dumps([self.params[INPUT[self.kind]], self.params.get("tools")]))
-
-    @property
-    def drew_seed(self) -> bool:
-        return self.sampling == "varied" and "seed" in self.assumed
 
     @property
     def prompts(self) -> list[Any]:

@@ -1,20 +1,21 @@
 """Work that runs beside a request: background tasks, and long computations on a thread."""
 
 import asyncio
+import bisect
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, TypeVarTuple
 
 from samestream.core.errors import as_api_error
-from samestream.core.slices import run_in_slices
 
 Value = TypeVar("Value")
 Arguments = TypeVarTuple("Arguments")
 
 LARGE = 1 << 18  # bytes; work on more than this could hold up other clients' streams
 _RESTART_SECONDS = 1
-# Few, because each busy thread competes with the event loop for the GIL.
-_threads = ThreadPoolExecutor(2, "large")
+# Each range of sizes has its own thread, so that work never waits behind work that is far larger.
+_SMALLEST_OF_THREAD = (LARGE, 4 * LARGE, 16 * LARGE)
+_threads = [ThreadPoolExecutor(1, "large") for _ in _SMALLEST_OF_THREAD]
 
 
 class Tasks:
@@ -75,6 +76,7 @@ async def offload(size: int, work: Callable[[*Arguments], Value], *arguments: *A
     """Runs `work` on about `size` bytes. Large work runs on a thread, so that it does not block other streams."""
     if size < LARGE:
         return work(*arguments)
-    future = asyncio.wrap_future(_threads.submit(run_in_slices, size, lambda: work(*arguments)))
+    thread = _threads[bisect.bisect(_SMALLEST_OF_THREAD, size) - 1]
+    future = asyncio.wrap_future(thread.submit(work, *arguments))
     await uninterrupted(future)  # a thread cannot be stopped, and the caller must not touch its data meanwhile
     return future.result()

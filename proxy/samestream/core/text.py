@@ -1,10 +1,9 @@
 """Escapes text from users and models, so that it cannot control a terminal or forge a log line."""
 
+import json
 import re
 from collections.abc import Callable
 from typing import Any
-
-import orjson
 
 from samestream.core import jsonio
 
@@ -33,7 +32,7 @@ def excerpt(data: bytes) -> str:
 def json_text(value: Any, indent: bool = False) -> str:
     """JSON with all control characters escaped, so that it is safe to print."""
     data = jsonio.dumps(value)
-    text = (orjson.dumps(jsonio.loads(data), option=orjson.OPT_INDENT_2) if indent else data).decode()
+    text = json.dumps(jsonio.loads(data), ensure_ascii=False, indent=2) if indent else data.decode()
     return printable(text, lambda character: f"\\u{ord(character):04x}")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from samestream.config.packs import Common
 from samestream.core.errors import ApiError, bad_answer
-from samestream.core.events import Delta
+from samestream.core.events import Delta, usage_of
 from samestream.core.jsonio import Object, dumps
 from samestream.core.repair import Repair
 from samestream.core.text import excerpt
@@ -31,6 +31,7 @@ class Expected:
     choices: int
     done_needs_finish: bool = False
     sent: Object = field(default_factory=dict)
+    usages_per_prompt: int = 0  # set if each choice has a usage of its own
 
 
 class Decoder(ABC):
@@ -56,6 +57,7 @@ class Decoder(ABC):
         self._body: list[bytes] = []
         self._size = 0
         self._seen: set[int] = set()  # the choices that have begun
+        self._usages: list[Object] = []  # one for each choice, if the server counts them apart
         self._needs_finish = False  # valid JSON alone does not prove that a non-streaming answer is complete
         self._prepare()
 
@@ -112,7 +114,22 @@ class Decoder(ABC):
                 self._repairs.add(Repair.convert_form)
         elif self._streamed is None and not lost:
             self.failure = bad_answer("the backend's answer was empty; its log may say why")
+        if self._expected.usages_per_prompt:
+            self.usage = self._summed_usage()
         return deltas
+
+    def _summed_usage(self) -> Object | None:
+        """Each prompt's tokens count once. None if some choice's count is missing."""
+        usages = self._usages
+        if len(usages) == 1 and self._streamed and self.done:  # this release of the server counts them together
+            return usages[0]
+        if len(usages) != self._expected.choices:
+            return None
+        self._repairs.add(Repair.fix_usage)
+        prompt = sum(usage["prompt_tokens"] for usage in usages) // self._expected.usages_per_prompt
+        total = usage_of(prompt, sum(usage["completion_tokens"] for usage in usages))
+        one_prompt = self._expected.choices == self._expected.usages_per_prompt
+        return usages[0] | total if one_prompt else total
 
     def _read(self, data: bytes | None) -> list[Delta]:
         events: list[sse.Event] = []
@@ -181,6 +198,8 @@ class Decoder(ABC):
             self._repairs.add(Repair.fix_usage)
         if usage["total_tokens"] or not self.usage:
             self.usage = usage
+        if self._expected.usages_per_prompt:
+            self._usages.append(usage)
 
 
 def unreadable(what: str, value: Any) -> ApiError:

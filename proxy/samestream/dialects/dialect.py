@@ -99,21 +99,22 @@ class Dialect:
 
     def _encode(self, request: Request, handling: Handling) -> Outgoing:
         pack, chat = self.pack, request.kind == "chat"
-        reached = 0
-        if pack.prompt_sizes:
-            size = request.prompt_bytes()
-            reached = max((one for one in pack.prompt_sizes if size >= one), default=0)
-        if not (spelled := request.memo.get(key := (self, handling, reached))):
-            spelled = request.memo[key] = self._without_input(request.with_input(None), handling, reached)
+        per_prompt = 1 if "n" in pack.ignores else request.n
+        choices = per_prompt if chat else per_prompt * len(request.prompts)
+        counted_apart = pack.usage_per_choice and choices > 1
+        reached = self._size_reached(request)
+        key = (self, handling, reached, counted_apart)
+        if not (spelled := request.memo.get(key)):
+            spelled = self._without_input(request.with_input(None), handling, reached, counted_apart)
+            request.memo[key] = spelled
         body = {"model": request.model} | spelled.body
-        choices = 1 if "n" in pack.ignores else request.n
         if chat:
             body["messages"] = self.shape_messages(request.params["messages"])
         else:
             prompts = request.prompts
             body["prompt"] = prompts[0] if pack.single_prompt and len(prompts) == 1 else request.params["prompt"]
-            choices *= len(prompts)
         expected = Expected(chat, "stream" in body, request.model, choices, pack.done_needs_finish)
+        expected.usages_per_prompt = per_prompt if counted_apart else 0
         outgoing = Outgoing(_PATHS[request.kind], body, spelled.injected, spelled.ignored, expected)
         if pack.abort:
             request_id = body.setdefault(pack.abort.id_field, secrets.token_hex(16))
@@ -122,7 +123,15 @@ class Dialect:
         self._in_own_protocol(outgoing, request)
         return outgoing
 
-    def _without_input(self, request: Request, handling: Handling, prompt_size: int) -> Spelled:
+    def _size_reached(self, request: Request) -> int:
+        """The largest `neutral_below` that the request reaches. Only a one-off request can stay below any."""
+        sizes = self.pack.prompt_sizes
+        if sizes and request.one_off:
+            size = request.prompt_bytes()
+            sizes = [one for one in sizes if size >= one]
+        return max(sizes, default=0)
+
+    def _without_input(self, request: Request, handling: Handling, prompt_size: int, counted_apart: bool) -> Spelled:
         pack, spelled = self.pack, spell(request, self.pack, self.common, prompt_size)
         body = spelled.body
         if type(body.get("stop_token_ids")) is int:
@@ -137,6 +146,7 @@ class Dialect:
         own_stops = handling.thinks or (request.reports_stop and not pack.names_stop)
         # The proxy can end a stream early, but it must wait for all of a non-streaming answer.
         stream = request.stream or (request.kind == "chat" and (handling.cuts_loops or (own_stops and "stop" in body)))
+        stream |= counted_apart  # only a stream has every choice's usage
         stream &= pack.streams_logprobs_with_tools or not (body.get("tools") and body.get("logprobs"))
         body.pop("stop", None)
         withheld = handling.enforces_stops and (own_stops or (stream and not pack.stops_in_streams))

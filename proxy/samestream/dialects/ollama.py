@@ -58,6 +58,7 @@ class Ollama(Dialect):
     def _in_own_protocol(self, outgoing: Outgoing, request: Request) -> None:
         body = outgoing.body
         body["stream"] = outgoing.expected.stream  # Ollama streams by default
+        body.setdefault("truncate", False)  # or it cuts a long prompt and answers as if it had read all of it
         if "stop" in body:
             body["options"] = body.get("options", {}) | {"stop": body.pop("stop")}
         if request.constrained:

@@ -136,7 +136,11 @@ def _cut_by_backend(seen: Evidence) -> Cause | None:
 def _parameter(seen: Evidence) -> Cause | None:
     idle = {"logprobs", "top_logprobs"}
     if seen.parting.verdict != "truncated":
-        idle |= {"max_tokens", "stop"}
+        idle.add("max_tokens")
+    if seen.parting.verdict == "diverged":
+        idle.add("stop")
+    if seen.a.seed or seen.b.seed:  # `_chance` explains a drawn seed
+        idle.add("seed")
     if seen.greedy(seen.a) and seen.greedy(seen.b):
         idle.update(_ONLY_WHEN_SAMPLING)
     found = [one for one in seen.findings if one.kind == "parameter" and one.where.partition("[")[0] not in idle]
@@ -197,6 +201,12 @@ def _chance(seen: Evidence) -> Cause | None:
         return None
     if any("seed" not in parameters(record, seen.packs) for _, record in seen.sides):
         return "sampling", "They were sampled without a seed, so they differ by chance."
+    drawn = seen.a.seed or seen.b.seed
+    if drawn and any(one.kind == "parameter" and one.where == "seed" for one in seen.findings):
+        return (
+            "sampling",
+            "They were sampled with different seeds, so they differ by chance; the same `seed` repeats an answer.",
+        )
     if seen.a.dialect != seen.b.dialect:
         return "sampling", "They were sampled, and the same seed gives different tokens on different engines."
     return None
@@ -220,8 +230,6 @@ def _weaker_signs(seen: Evidence) -> Cause | None:
             f"The same input made {found.a} prompt tokens in A and {found.b} in B, so the chat template or "
             "the tokenizer differs."
         )
-    if found := seen.of_kind("model"):
-        return "model", f"The requests went to different models (A: {found.a}; B: {found.b})."
     untouched = [
         name
         for name, record in seen.sides
@@ -235,10 +243,22 @@ def _weaker_signs(seen: Evidence) -> Cause | None:
     return None
 
 
+def _other_model(seen: Evidence) -> Cause | None:
+    if not (found := seen.of_kind("model")):
+        return None
+    return "model", f"The requests went to different models (A: {found.a}; B: {found.b})."
+
+
+def _several_choices(seen: Evidence) -> Cause | None:
+    if not any(parameters(one, seen.packs).get("n", 1) > 1 and not seen.greedy(one) for _, one in seen.sides):
+        return None
+    return "sampling", "They sampled several choices, which a server may seed or order differently each time."
+
+
 _EXPLAINERS: tuple[Callable[[Evidence], Cause | None], ...] = (
     *(_failure, _same, _degenerate, _edges),
     *(_input, _cut_by_backend, _parameter, _limit),
-    *(_hidden_default, _not_honoured, _chance, _near_tie, _weaker_signs),
+    *(_hidden_default, _not_honoured, _other_model, _chance, _near_tie, _weaker_signs, _several_choices),
 )
 
 

@@ -30,7 +30,8 @@ def _finding(kind: str, where: str, a: Any, b: Any) -> Finding:
 def parameters(record: Record, packs: Packs) -> Object:
     """What was asked for, under canonical names, so that dialects' spellings do not count as differences."""
     common, managed = packs.common, record.sampling != "untouched"
-    assumed = {name: record.injected.get(name) for name in ("temperature", "seed", "top_p", "top_k") if managed}
+    injected = {name.rpartition(".")[2]: value for name, value in record.injected.items()}  # such as `options.seed`
+    assumed = {name: injected.get(name) for name in ("temperature", "seed", "top_p", "top_k") if managed}
     layers = (
         assumed,
         {name: value for name, value in (record.asked or {}).items() if value is not None},
@@ -69,7 +70,9 @@ def compare_requests(a: Record, b: Record, packs: Packs) -> list[Finding]:
 
 
 def _model(record: Record) -> str:
-    return str(record.ruled.get("model") or (record.resolved or {}).get("model") or record.model)
+    """The model that answered, which a rule, a fallback or a shadow rule may have chosen."""
+    places = (record.sent, record.ruled, record.resolved)
+    return str(next((place["model"] for place in places if place and place.get("model")), record.model))
 
 
 def _backend(record: Record) -> str:
@@ -79,7 +82,9 @@ def _backend(record: Record) -> str:
 def _parameters(a: Record, b: Record, packs: Packs) -> Iterator[Finding]:
     one, other = (dict(sorted(parameters(record, packs).items())) for record in (a, b))
     for difference in differences(one, other):
-        name = difference.path.partition(".")[0]
+        name = next((name for name in one | other if _is_within(difference.path, name)), "")
+        if not name:  # the order of the parameters
+            continue
         sides = ((a, one), (b, other))
         # An explicit neutral value equals an absent value, because the proxy fills in neutral values.
         if not all(
@@ -87,6 +92,10 @@ def _parameters(a: Record, b: Record, packs: Packs) -> Iterator[Finding]:
             for record, own in sides
         ):
             yield Finding("parameter", difference.path, *difference.sides())
+
+
+def _is_within(path: str, name: str) -> bool:
+    return path == name or path.startswith((f"{name}.", f"{name}[", f"{name} ("))
 
 
 def _inputs(a: Record, b: Record) -> Iterator[Finding]:

@@ -2,10 +2,10 @@
 
 import asyncio
 import itertools
-import time
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol, Self
 
+from samestream.core.clock import monotonic
 from samestream.core.errors import as_api_error
 from samestream.core.events import Ending
 from samestream.core.jsonio import Object
@@ -107,17 +107,17 @@ class Answer:
         self, recording: Record, replay: Callable[[Record], tuple[list[Any], Ending]], paced: bool
     ) -> Ending:
         """Publishes a recorded answer at once, or at its recorded pace."""
-        self.recording, self.dispatched = recording, (began := time.monotonic())
+        self.recording, self.dispatched = recording, (began := monotonic())
         self.size = sum(map(len, recording.raw.pieces)) if recording.raw else _DELTA_BYTES * len(recording.deltas or ())
         output, ending = await offload(self.size, replay, recording)
         paced = paced and bool(recording.sampling)  # only generated output has times
         for at, group in itertools.groupby(output, lambda delta: delta.at) if paced else [(0, iter(output))]:
             if at:
-                await asyncio.sleep(began + at / 1000 - time.monotonic())
+                await asyncio.sleep(began + at / 1000 - monotonic())
             if items := list(group):
-                self.publish(items, time.monotonic())
+                self.publish(items, monotonic())
         if paced:
-            await asyncio.sleep(began + recording.timings.get("total", 0) - time.monotonic())
+            await asyncio.sleep(began + recording.timings.get("total", 0) - monotonic())
         return ending
 
     async def wait(self) -> Ending:

@@ -1,10 +1,10 @@
 """A client, as an exchange sees it. The server and the tools each provide one."""
 
-import time
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
 
 
@@ -18,9 +18,12 @@ class Incoming:
     query: str = ""
     address: str = ""  # the proxy's address, as the client called it
     key_name: str = ""
+    model: str = ""
     route: str = ""  # for metrics; empty unless the path is one of the proxy's own routes
     replay_of: str = ""  # the recorded exchange that a tool is sending again
-    arrived: float = field(default_factory=time.monotonic)
+    # Raises ApiError if a reload has taken away the caller's access to this model. Called after each wait.
+    check_access: Callable[[str], None] = lambda model: None
+    arrived: float = field(default_factory=monotonic)
 
 
 class Responder(Protocol):

@@ -1,11 +1,11 @@
 """Counts a request's input tokens. Counts are recorded, so that they can be given offline too."""
 
-import time
 from typing import Any
 
 from samestream.apis import responses
 from samestream.apis.base import Api
 from samestream.core import jsonio
+from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
 from samestream.core.events import Ending
 from samestream.core.jsonio import Object
@@ -68,5 +68,5 @@ class _CountJob(AnswerJob):
     async def send(self, new_connection: bool) -> Ending:
         count = await self._tokenizer.count_chat(self._params)
         kind = {"object": "response.input_tokens"} if self._chat.incoming.path == responses.COUNT_PATH else {}
-        self.answer.publish([kind | {"input_tokens": count}], time.monotonic())
+        self.answer.publish([kind | {"input_tokens": count}], monotonic())
         return Ending()

@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from samestream.core.clock import monotonic
 from samestream.core.tasks import offload
 from samestream.exchange.answer import Answer
 from samestream.exchange.client import Responder
@@ -86,12 +86,12 @@ class Delivery:
         if data:
             if not self._client.begun:
                 await self._begin()
-            self._wrote = time.monotonic()
+            self._wrote = monotonic()
             self._behind = not self._client.write(data)
 
     async def _wait(self) -> None:
         """Waits for output, or sends a keep-alive. Keep-alives begin once a replica has the request."""
-        keep_alive, patience, now = self._operation.keep_alive, None, time.monotonic()
+        keep_alive, patience, now = self._operation.keep_alive, None, monotonic()
         if keep_alive:
             since = self._wrote or self._answer.dispatched or now
             if (patience := since + self._operation.gateway.config.timeouts.keep_alive - now) <= 0:

@@ -5,13 +5,13 @@ This is the only code that fills in a `Record`; the other parts return values.
 """
 
 import asyncio
-import time
 import zlib
 from collections.abc import Awaitable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
+from samestream.core.clock import monotonic
 from samestream.core.errors import as_api_error
 from samestream.core.events import Ending
 from samestream.core.record import Record
@@ -78,9 +78,10 @@ class Exchange:
         record.model, record.preview, record.sampling = parsed.model, parsed.preview, parsed.sampling
         record.rules, record.ruled, record.text_rules = list(parsed.rules), parsed.ruled, parsed.text_rules
         record.ignored = parsed.ignored
-        if incoming.key_name:
-            gateway.require_model(incoming.headers, parsed.resolved["model"] if parsed.resolved else parsed.model)
+        incoming.model = parsed.resolved["model"] if parsed.resolved else parsed.model
+        incoming.check_access(incoming.model)
         record.fingerprint, record.unmasked = await self._operation.fingerprints()
+        record.seed = parsed.seed
 
     # 2. Find the answer: in the journal, in an equal request under way, or at a backend.
 
@@ -151,6 +152,7 @@ class Exchange:
             record.source, record.recording = "journal", played.id
             record.backend, record.dialect, record.truncated = played.backend, played.dialect, played.truncated
             record.injected, ignored = played.injected, played.ignored
+            record.seed = played.seed
             record.fitted, record.template = played.fitted, played.template
         elif answer and (job := answer.job) and (attempts := answer.attempts):
             record.backend, record.revision = attempts.backend.name, attempts.backend.config.revision
@@ -229,14 +231,15 @@ class Exchange:
         """Charges the key's quota. If a client hangs up before the usage arrives, its tokens are estimated."""
         if self._quota:
             record = self.record
-            estimate = 0 if record.usage or not chunks else sum(map(len, written_in(record.request))) // 4 + chunks
+            worked = chunks or (record.outcome == "cancelled" and "queued" in record.timings)
+            estimate = 0 if record.usage or not worked else sum(map(len, written_in(record.request))) // 4 + chunks
             tokens = record.usage["total_tokens"] if record.usage else estimate
             self._quota.leave(tokens if record.source == "live" else 0)
 
     def _close_record(self, ending: Ending | None, end: Conclusion) -> None:
         record, answer, arrived = self.record, self._answer, self._incoming.arrived
         record.deltas, record.response, record.usage = end.deltas, end.response, ending.usage if ending else None
-        record.timings["total"] = round(time.monotonic() - arrived, 6)
+        record.timings["total"] = round(monotonic() - arrived, 6)
         if answer and answer.first_output:  # a caller that joins a shared answer gets the output so far at once
             record.timings["first_output"] = round(max(answer.first_output - arrived, 0), 6)
         if not ending:

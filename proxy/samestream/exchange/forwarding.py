@@ -1,7 +1,6 @@
 """One attempt to get an answer from a replica. Each read goes through a reader and on to the answer's callers."""
 
 import asyncio
-import time
 from abc import abstractmethod
 from collections.abc import Coroutine, Mapping
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import Any, Protocol
 from multidict import MultiMapping
 
 from samestream.config.units import show_size
+from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError, Retry
 from samestream.core.events import Ending
 from samestream.core.record import Raw
@@ -77,7 +77,9 @@ class Forwarding(AnswerJob):
         placement = Placement(self._incoming.key_name, attempts.failed)
         await self._prepare(attempts, placement)
         self._lease = await self._backend.pool.acquire(placement)
-        self.replica, self.dispatched = self._lease.replica, time.monotonic()
+        if not self.answer.first_output:
+            self._incoming.check_access(self._incoming.model)
+        self.replica, self.dispatched = self._lease.replica, monotonic()
         self.answer.dispatched = self.answer.dispatched or self.dispatched
 
     async def send(self, new_connection: bool) -> Ending:
@@ -117,7 +119,7 @@ class Forwarding(AnswerJob):
 
     async def _close_reader(self, lost: ApiError | None) -> Ending:
         unread = 0 if self.producing else self.answer.size  # an answer that is not streamed is read only now
-        now = time.monotonic()
+        now = monotonic()
         output, ending = await offload(unread, self._reader.close, lost, int((now - self._arrived) * 1000))
         self.usage = ending.usage
         if output:

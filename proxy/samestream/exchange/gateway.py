@@ -3,7 +3,8 @@
 import asyncio
 import copy
 import hmac
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
@@ -25,7 +26,6 @@ from samestream.journal.reader import Reader
 from samestream.journal.writer import Writer
 from samestream.policy.plan import Policy
 from samestream.policy.rulebook import KEY_NAME
-from samestream.telemetry.hints import RepeatedSamples
 from samestream.telemetry.metrics import Metrics
 from samestream.upstream.backend import Backend
 from samestream.upstream.router import Router
@@ -43,14 +43,14 @@ class Gateway:
         self.backends: dict[str, Backend] = {}
         self.shared_answers: dict[str, Answer] = {}  # in pin mode, by pin key
         self.logs_exchanges = True
-        self.quotas: dict[str, Quota] = {}  # by key name, for those that have limits
+        self.wall_clock: Callable[[], float] = time.time
+        self.quotas: dict[str, Quota] = {}  # by key name; every reload keeps them
         self.traces: Traces | None = None
         self.writer: Writer | None = None
         self.pins: Pins | None = None
         self.offline: Recordings | None = None
         self.history: PastExchanges | None = None
         self.recorded_models: list[str] | None = None  # the model list that was recorded last
-        self.repeats = RepeatedSamples()
         self._reader: Reader | None = None
         # Only two threads, because each may hold a picture of hundreds of megabytes.
         self._image_threads = ThreadPoolExecutor(2, "images")
@@ -80,9 +80,10 @@ class Gateway:
         for name, backend in before.items():
             if self.backends.get(name) is not backend:
                 backend.stop_checks()
-        wanted = {name: Quota(name, team) for name, team in config.auth.keys.items()}
-        kept = {name: old for name, old in self.quotas.items() if name in wanted and old.limits == wanted[name].limits}
-        self.quotas = {name: quota for name, quota in (wanted | kept).items() if any(quota.limits)}
+        for name in config.auth.keys.keys() - self.quotas.keys():
+            self.quotas[name] = Quota(name)
+        for name, quota in self.quotas.items():
+            quota.configure(config.auth.keys.get(name))
         if self.writer:
             self.writer.configure(config)
         if self.history:

@@ -63,8 +63,6 @@ class Generation(Operation):
         self.parsed = parsed = Parsed(body, self._asked.model, request.model, plan.rules, plan.settings)
         parsed.resolved, parsed.caller = None if chat is body else chat, caller
         parsed.preview, parsed.sampling = _preview(self._asked), request.sampling
-        if "seed" in request.assumed and "temperature" not in request.assumed:
-            self.has_fixed_seed = request.sampling == "deterministic" and not request.greedy
         parsed.ignored = translation.ignored if translation else []
         if plan.rules:
             parsed.ruled, parsed.text_rules = plan.ruled_values(), plan.text_settings()
@@ -74,7 +72,7 @@ class Generation(Operation):
 
     def _read(self) -> Object:
         data, gateway = self.incoming.body, self.gateway
-        body = read_body(data, gateway.config.limits.json_depth)
+        body = read_body(data, gateway.config.limits)
         self.conversation = gateway.conversations.recall(body, len(data), self.incoming.key_name)
         return body
 
@@ -102,8 +100,12 @@ class Generation(Operation):
         request = self.plan.request
         if self.plan.settings.images:  # first, so that one picture has one fingerprint however it was sent
             await self.gateway.equalize_images(request, self.plan.settings.images)
-        self.repeatable = not (request.drew_seed or names_outside_media(request.params.get("messages", ())))
-        return await super().fingerprints()
+        self.repeatable = not (request.draws_seed or names_outside_media(request.params.get("messages", ())))
+        fingerprints = await super().fingerprints()
+        if request.draws_seed and not self.gateway.offline:
+            self.plan = self.plan.with_drawn_seed()
+            self.parsed.seed = self.plan.request.params["seed"]
+        return fingerprints
 
     def _fingerprints(self) -> tuple[str, str]:
         settings = self.plan.settings

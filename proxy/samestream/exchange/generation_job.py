@@ -2,12 +2,12 @@
 
 import contextlib
 import itertools
-import time
 from collections.abc import Coroutine
 from dataclasses import replace
 from typing import Any
 
 from samestream.core import jsonio
+from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError, Retry
 from samestream.core.events import Ending
 from samestream.core.jsonio import Object
@@ -192,7 +192,7 @@ class GenerationJob(Forwarding):
         if (resumption := self._resumption) and self.replica:
             passed_on = self._pipeline and self._pipeline.producing and not (error and error.code == DIVERGED)
             resumption.continued |= bool(resumption.continuation and (passed_on or not error))
-            resumption.note(self.replica.url, time.monotonic() - self._arrived, error)
+            resumption.note(self.replica.url, monotonic() - self._arrived, error)
 
     def may_repeat(self, error: ApiError) -> bool:
         is_open = not (self._pipeline and self._pipeline.closed)
@@ -203,7 +203,7 @@ class GenerationJob(Forwarding):
 
     def give_up(self, error: BaseException) -> BaseException:
         if self._pipeline and not self._pipeline.closed:
-            now = time.monotonic()
+            now = monotonic()
             if held := self._pipeline.abandon(int((now - self._arrived) * 1000)):
                 self.answer.publish(held, now)
         return self._resumption.failure(error) if self._resumption and isinstance(error, ApiError) else error

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Mapping
 from urllib.parse import quote
 
@@ -35,7 +34,7 @@ async def _listed_models(gateway: Gateway, client: Mapping[str, str], probing: b
     if gateway.writer and not (offline or failures) and gateway.recorded_models != list(models):
         # Offline mode needs the list. Only changes are recorded, because probes request it every few seconds.
         gateway.recorded_models, response = list(models), {"object": "list", "data": list(models.values())}
-        await gateway.writer.submit(Record(new_id(), time.time(), MODELS, digest, response=response), 4096)
+        await gateway.writer.submit(Record(new_id(), gateway.wall_clock(), MODELS, digest, response=response), 4096)
     return models
 
 

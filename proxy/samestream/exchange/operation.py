@@ -1,6 +1,5 @@
 """What an exchange needs from a route: generation, a relayed route or a token count."""
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -36,6 +35,7 @@ class Parsed:
     caller: str = ""
     preview: str = ""
     sampling: str = ""
+    seed: int | None = None
     ruled: Object = field(default_factory=dict)
     text_rules: Object = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
@@ -58,7 +58,6 @@ class Operation(ABC):
     reported = True  # the request appears in the metrics and in the request log
     streamed = False
     repeatable = False  # the same request should get the same answer, so the answer may be pinned
-    has_fixed_seed = False  # the client asked for sampling, and left the seed to the proxy's default
     falls_back = False
     referable = False  # later requests may refer to its answer
     keeps_output = True  # False if the output is not needed after it has been sent
@@ -71,7 +70,7 @@ class Operation(ABC):
     def __init__(self, gateway: "Gateway", incoming: Incoming) -> None:
         self.gateway = gateway
         self.incoming = incoming
-        self.id, self.started = new_id(), time.time()  # of the exchange
+        self.id, self.started = new_id(), gateway.wall_clock()  # of the exchange
 
     @abstractmethod
     async def parse(self) -> Parsed:

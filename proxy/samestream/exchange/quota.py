@@ -2,9 +2,9 @@
 
 import asyncio
 import math
-import time
 
 from samestream.config.schema import Team
+from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
 
 _MOST_WAITING = 1000  # per key name, so that one name cannot use up limits.requests_in_flight
@@ -16,13 +16,14 @@ class _Bucket:
     The level may go negative, because an answer's cost is known only at its end.
     """
 
-    def __init__(self, per_minute: int) -> None:
+    def __init__(self, per_minute: int, spent: float = 0) -> None:
         self.limit = per_minute
-        self._level, self._at = float(per_minute), time.monotonic()
+        self._level = per_minute - spent
+        self._at = monotonic()
 
     def take(self, amount: int) -> float:
         """Returns what is left."""
-        now = time.monotonic()
+        now = monotonic()
         self._level, self._at = min(self._level + (now - self._at) * self.limit / 60, self.limit) - amount, now
         return self._level
 
@@ -31,38 +32,57 @@ class _Bucket:
 
 
 class Quota:
-    def __init__(self, name: str, team: Team) -> None:
-        self.limits = team.max_concurrency, team.requests_per_minute, team.tokens_per_minute
+    """One quota serves a name across reloads, so that running requests count against the new limits."""
+
+    def __init__(self, name: str) -> None:
         self._name = name
-        rates = {"requests": team.requests_per_minute, "tokens": team.tokens_per_minute}
-        self._buckets = {unit: _Bucket(rate) for unit, rate in rates.items() if rate}
-        self._places = asyncio.Semaphore(team.max_concurrency) if team.max_concurrency else None
-        self._waiting = 0
+        self._buckets: dict[str, _Bucket] = {}
+        self._max_concurrency: int | None = None
+        self._running = 0
+        self._waiting: dict[asyncio.Event, None] = {}  # in the order of arrival
+
+    def configure(self, team: Team | None) -> None:
+        """`team` is None if the name has been removed. Its waiting requests then go on, to be refused."""
+        rates = {"requests": team.requests_per_minute, "tokens": team.tokens_per_minute} if team else {}
+        spent = {unit: bucket.limit - bucket.take(0) for unit, bucket in self._buckets.items()}
+        self._buckets = {unit: _Bucket(rate, spent.get(unit, 0)) for unit, rate in rates.items() if rate}
+        self._max_concurrency = team.max_concurrency if team else None
+        self._give_places()
 
     async def enter(self, headers: dict[str, str]) -> None:
         """Waits for a concurrency slot, or raises a 429. Adds OpenAI's rate limit headers to `headers`."""
-        if self._waiting >= _MOST_WAITING:
+        if len(self._waiting) >= _MOST_WAITING:
             raise self._refusal(f"has {_MOST_WAITING} requests waiting for its max_concurrency", 1)
         self._admit(headers, 1)
-        if not self._places:
+        if self._has_place():
+            self._running += 1
             return
-        waits, self._waiting = self._places.locked(), self._waiting + 1
+        placed = asyncio.Event()
+        self._waiting[placed] = None
         try:
-            await self._places.acquire()
-        finally:
-            self._waiting -= 1
-        try:
-            if waits:  # earlier requests may have spent the tokens meanwhile
-                self._admit(headers, 0)
-        except ApiError:
-            self._places.release()
+            await placed.wait()
+            self._admit(headers, 0)  # earlier requests may have spent the tokens meanwhile
+        except BaseException:
+            self._waiting.pop(placed, None)
+            if placed.is_set():
+                self.leave(0)
             raise
 
     def leave(self, tokens: int) -> None:
-        if self._places:
-            self._places.release()
         if bucket := self._buckets.get("tokens"):
             bucket.take(tokens)
+        self._running -= 1
+        self._give_places()
+
+    def _has_place(self) -> bool:
+        return self._max_concurrency is None or self._running < self._max_concurrency
+
+    def _give_places(self) -> None:
+        while self._waiting and self._has_place():
+            first = next(iter(self._waiting))
+            del self._waiting[first]
+            self._running += 1
+            first.set()
 
     def _admit(self, headers: dict[str, str], requests: int) -> None:
         needs = {"requests": requests, "tokens": 1}

@@ -62,7 +62,7 @@ class Relay(Operation):
             if span := await _model_field(data, kind):
                 model = data[span].decode(errors="replace")
         elif data and (self.recorded or ("json" in kind.lower() and data.lstrip()[:1] == b"{")):
-            body, kind = await offload(len(data), read_body, data, gateway.config.limits.json_depth), "application/json"
+            body, kind = await offload(len(data), read_body, data, gateway.config.limits), "application/json"
             model = body["model"][:_LONGEST_MODEL] if isinstance(body.get("model"), str) else ""
         rules = gateway.policy.rulebook.matching(model, incoming.path, incoming.headers)
         settings = gateway.policy.rulebook.settings(rules)

@@ -8,7 +8,6 @@ from samestream.core.record import Record
 from samestream.exchange.client import Incoming
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.operation import Operation
-from samestream.upstream.credentials import PEER
 
 
 def report_refusal(gateway: Gateway, incoming: Incoming, error: ApiError) -> None:
@@ -39,9 +38,6 @@ def report(record: Record, operation: Operation, error: ApiError | None, resumed
         gateway.metrics.looked_up(bool(record.recording) if gateway.offline else record.source == "journal")
     if not gateway.logs_exchanges:
         return
-    if operation.has_fixed_seed and record.source == "live":
-        headers = operation.incoming.headers
-        gateway.repeats.note(record, record.key_name or gateway.caller(headers) or headers.get(PEER, ""))
     log(
         logging.WARNING if record.error or record.flags else logging.INFO,
         "exchange",

@@ -1,6 +1,5 @@
 """Past responses: retrieving one, listing its input, and deleting it."""
 
-import time
 from urllib.parse import parse_qsl
 
 from samestream.apis import responses
@@ -48,7 +47,7 @@ async def delete_response(gateway: Gateway, incoming: Incoming) -> Object:
     """The exchange stays in the journal, which is the operator's record. A second record marks it as deleted."""
     record = await _find(gateway, incoming, incoming.path.removeprefix(PAST_RESPONSE))
     answer = {"id": f"resp_{record.id}", "object": "response", "deleted": True}
-    mark = Record(deletion_id(record.id), time.time(), f"{PAST_RESPONSE}resp_{record.id}", response=answer)
+    mark = Record(deletion_id(record.id), gateway.wall_clock(), f"{PAST_RESPONSE}resp_{record.id}", response=answer)
     mark.key_name, mark.caller, mark.request_id = record.key_name, record.caller, incoming.request_id
     if gateway.writer:
         await gateway.writer.submit(mark, 4096)

@@ -36,6 +36,8 @@ class _Copy(Generation):
         request = replace(plan.request, model=rule.model or plan.request.model, params={**plan.request.params}, memo={})
         self.plan = replace(plan, request=request, settings=plan.settings.model_copy(update={"backend": rule.backend}))
         self.parsed = replace(original.parsed, backend_model=request.model, settings=self.plan.settings, caller="")
+        if rule.model:
+            self.parsed.ruled = self.parsed.ruled | {"model": rule.model}
         self._encoder = self._new_encoder(self._api)
 
     async def parse(self) -> Parsed:

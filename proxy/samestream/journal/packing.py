@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import zstandard
 
-from samestream.core import jsonio, slices
+from samestream.core import jsonio
 from samestream.core.conversation import FORGOTTEN, Conversation
 from samestream.core.events import Deltas
 from samestream.core.jsonio import Object
@@ -20,6 +20,7 @@ from samestream.journal.parts import Cutter, joined
 # A shorter request is stored whole: it compresses to little more than the rows and index entries of its parts.
 _SHORTEST_CUT = 2048
 _WORTH_EFFORT = range(1 << 13, 1 << 17)  # bytes; shorter data has little to gain, and longer takes too long
+_SLOW_TO_COMPRESS = 1 << 20
 _COMPRESSED = b"\x28\xb5\x2f\xfd"  # no JSON starts like this
 
 
@@ -77,7 +78,9 @@ class Packer:
                 stored[name] = cutter.layout(name, request)
         body = self.compress(jsonio.dumps(stored))
         parts = cutter.parts if cutter else {}
-        if slices.wanted.get():  # the store would compress only new parts, but would delay other commits
+        if (
+            sum(map(len, parts.values())) >= _SLOW_TO_COMPRESS
+        ):  # the store would compress only new parts, but would delay other commits
             parts = {digest: self.compress(part) for digest, part in parts.items()}
         return Packed(record, self.summary(record), body, parts, imported)
 

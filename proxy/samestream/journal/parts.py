@@ -86,7 +86,6 @@ class Cutter:
 
     def _part(self, value: Any, data: bytes | None = None) -> Part:
         if not (part := self._by_identity.get(id(value))):
-            data = data or dumps(value)
-            data = trimmed(data) if self._conversation.remembers else data
+            data = trimmed(data or dumps(value))
             part = self._by_identity[id(value)] = hashlib.sha256(data).digest()[:16], data
         return part

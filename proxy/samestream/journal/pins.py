@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-import time
 
 from samestream.config.schema import Config
+from samestream.core.clock import monotonic
 from samestream.core.log import log
 from samestream.core.record import Record
 from samestream.core.tasks import offload
@@ -24,12 +24,12 @@ class Pins:
     async def find(self, key: str) -> Record | None:
         """The pinned exchange, with its answer but not its request."""
         expired, row = self.config.pin.expired(), None
-        if time.monotonic() >= self._paused_until:
+        if monotonic() >= self._paused_until:
             try:
                 async with asyncio.timeout(self.config.timeouts.connect):
                     row = await self._reader.read(lambda store: store.pinned(key, expired))
             except (Unavailable, TimeoutError) as error:
-                self._paused_until = time.monotonic() + _PAUSE_SECONDS
+                self._paused_until = monotonic() + _PAUSE_SECONDS
                 log(logging.ERROR, "pins cannot be read, so the backend answers", reason=str(error) or "timeout")
         # Not on the reader's thread, where a long answer would hold up every other look-up.
         return await offload(expanded_size(row[1]), lambda: own_packer().unpack(row[0], True, row[1])) if row else None

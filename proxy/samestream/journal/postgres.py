@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
+from samestream.core.clock import monotonic
 from samestream.core.errors import UsageError
 from samestream.journal.database import FORMAT, TABLES, Database, Unavailable, describe
 
@@ -123,9 +124,9 @@ class Postgres(Database):
         tables = [f"samestream.{name}" for name in ("exchanges", "details", "part_data")]
         files = f"SELECT {', '.join(f'pg_relation_filenode({table!r})' for table in tables)}"
         # VACUUM copies the deleted rows that an older transaction can still see.
-        newest, deadline = self.run("SELECT xid(pg_current_xact_id())::text")[0][0], time.monotonic() + _READERS_SECONDS
+        newest, deadline = self.run("SELECT xid(pg_current_xact_id())::text")[0][0], monotonic() + _READERS_SECONDS
         while self.run(_OLDER_TRANSACTIONS, (newest,)):
-            if time.monotonic() > deadline:
+            if monotonic() > deadline:
                 raise Unavailable("an open transaction can still see the deleted rows; end it, and run this again")
             time.sleep(0.05)
         before = self.run(files)[0]

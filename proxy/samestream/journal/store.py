@@ -63,6 +63,8 @@ class Store:
 
     def _write(self, batch: list[Packed], expired: float) -> int:
         """Each statement covers the whole batch, because a statement costs a round trip or a release of the GIL."""
+        if not (batch := self._without_orphans(batch)):
+            return 0
         self._mark_drift([packed for packed in batch if packed.record.answer_hash and not packed.imported])
         seqs = dict(
             self._run(
@@ -87,6 +89,15 @@ class Store:
         if fresh:
             self._run(f"INSERT INTO details VALUES {rows_of(4, len(fresh))}", details)
         return len(fresh)
+
+    def _without_orphans(self, batch: list[Packed]) -> list[Packed]:
+        """Leaves out each shadow copy or replay whose original was erased meanwhile, because it holds the same text."""
+        originals = [packed.record.replay_of for packed in batch if packed.record.replay_of and not packed.imported]
+        if not originals:
+            return batch
+        query = f"SELECT id FROM exchanges WHERE id IN {rows_of(len(originals), 1)}"
+        present = {one for (one,) in self._run(query, originals)} | {packed.record.id for packed in batch}
+        return [packed for packed in batch if packed.imported or packed.record.replay_of in ("", *present)]
 
     def _mark_drift(self, batch: list[Packed]) -> None:
         if not batch:

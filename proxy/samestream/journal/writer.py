@@ -10,6 +10,7 @@ from collections.abc import Callable, Sized
 from dataclasses import dataclass
 
 from samestream.config.schema import Config
+from samestream.core.clock import monotonic
 from samestream.core.conversation import FORGOTTEN, Conversation
 from samestream.core.log import log
 from samestream.core.record import Record
@@ -66,7 +67,7 @@ class Writer:
 
     @property
     def lag(self) -> float:
-        return time.monotonic() - self._waiting[0].submitted if self._waiting else 0
+        return monotonic() - self._waiting[0].submitted if self._waiting else 0
 
     def configure(self, config: Config) -> None:
         """Called at startup and after a reload. The settings apply to every record that is not packed yet."""
@@ -98,7 +99,7 @@ class Writer:
 
         The result is done once the record is committed, and at once while the journal is failing.
         """
-        entry = _Entry(record, size, settled, time.monotonic(), self._loop.create_future(), packed, conversation)
+        entry = _Entry(record, size, settled, monotonic(), self._loop.create_future(), packed, conversation)
         # A healthy journal needs no backlog limit, because a client waits on every queued record.
         if not self.healthy:
             entry.waiter.set_result(None)
@@ -121,7 +122,7 @@ class Writer:
             await self._settled.wait()
 
     async def close(self) -> None:
-        self._give_up_at = time.monotonic() + _CLOSING_SECONDS
+        self._give_up_at = monotonic() + _CLOSING_SECONDS
         await self.until_written()
         self._groups.put(None)
         await asyncio.to_thread(self._thread.join)
@@ -137,7 +138,7 @@ class Writer:
         group, self._gathering = self._waiting[:_LARGEST_GROUP], None
         # No client waits for records queued during an outage, so their age must not trigger the commit timeout.
         waited_for = (entry.submitted for entry in self._waiting if not entry.waiter.done())
-        now = time.monotonic()
+        now = monotonic()
         patience = next(waited_for, now) + self._config.commit_timeout - now
         self._overdue = self._loop.call_later(patience, self._failing, "a commit is taking too long")
         self._groups.put(group)
@@ -186,7 +187,7 @@ class Writer:
         prune_at, unpruned = 0.0, 0
         while True:
             try:
-                group = self._groups.get(timeout=min(max(prune_at - time.monotonic(), 0), _IDLE_SECONDS))
+                group = self._groups.get(timeout=min(max(prune_at - monotonic(), 0), _IDLE_SECONDS))
             except queue.Empty:
                 self._check_idle()
             else:
@@ -197,9 +198,9 @@ class Writer:
                 unpruned += sum(entry.size for entry in group)
                 self._loop.call_soon_threadsafe(self._settle, group)
                 del group  # or the last requests would stay in memory
-            if time.monotonic() >= prune_at or unpruned > (self._config.max_size or 2**62) / 20:
+            if monotonic() >= prune_at or unpruned > (self._config.max_size or 2**62) / 20:
                 # A page at a time, between commits.
-                prune_at, unpruned = (0 if self._prune() else time.monotonic() + _PRUNE_SECONDS), 0
+                prune_at, unpruned = (0 if self._prune() else monotonic() + _PRUNE_SECONDS), 0
 
     def _follow(self) -> None:
         if change := self._store.database.follow():
@@ -232,7 +233,7 @@ class Writer:
                 return
             except Unavailable as error:
                 self._loop.call_soon_threadsafe(self._failing, str(error))
-                if self._give_up_at and time.monotonic() > self._give_up_at:
+                if self._give_up_at and monotonic() > self._give_up_at:
                     for entry in group:
                         entry.problem = str(error)
                     return

@@ -129,7 +129,7 @@ def _without_input(request: Request, settings: Settings, common: Common) -> Obje
         elif name == "stop":
             if request.stops:
                 params[name] = sorted(set(request.stops))
-        elif name == "seed" and request.drew_seed:
+        elif name == "seed" and request.draws_seed and request.sampling == "varied":
             continue  # the seed is random for each request, so only the sampling mode is hashed
         # Under `untouched` a neutral value differs from an absent value, because the backend has its own defaults.
         elif name not in common.bookkeeping and not (managed and common.is_neutral(name, value)):

@@ -5,7 +5,7 @@ import operator
 import threading
 import typing
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
 
@@ -17,7 +17,7 @@ from samestream.core.jsonio import Object, dumps
 from samestream.core.request import INPUT, THINKING, Request, Sampling
 from samestream.policy.nonce import without_nonce
 from samestream.policy.rulebook import Rulebook
-from samestream.policy.sampling import assumed_values
+from samestream.policy.sampling import asks_for_sampling, assumed_values, random_seed
 from samestream.policy.thinking import thinks
 from samestream.repairs.rules import TextRules
 
@@ -40,6 +40,10 @@ class Plan:
 
     def with_input(self, value: object) -> "Plan":
         return Plan(self.request.with_input(value), self.rules, self.settings, self.text, self.thinks)
+
+    def with_drawn_seed(self) -> "Plan":
+        params = self.request.params | {"seed": random_seed()}
+        return replace(self, request=replace(self.request, params=params, memo={}))
 
     def former_request(self) -> Request | None:
         """The request that releases before fitting would have fingerprinted, or None if it is the same."""
@@ -65,12 +69,14 @@ class Policy:
         self._packs = setup.packs
         self._common = setup.packs.common
         self._limits = setup.config.limits
+        self._draws_seeds = setup.draws_seeds
         self._pack_named = functools.lru_cache(1000)(self._find_pack)
         self._plans: LRUCache[object, tuple[Plan, int]] = LRUCache(_REMEMBERED_BYTES, operator.itemgetter(1))
         self._lock = threading.Lock()  # large requests are planned on other threads
 
     def plan(self, asked: Request, path: str, headers: Mapping[str, str]) -> Plan:
         plan = self._plan(asked, path, headers)
+        plan.request.one_off = _is_one_off(plan.request)
         if asked.kind == "chat" and plan.settings.fit:
             messages = plan.request.params["messages"]
             if (cleaned := without_nonce(messages)) is not messages:
@@ -90,7 +96,7 @@ class Policy:
         if known:
             return known[0].with_input(asked.params[name])
         plan, size = self._new_plan(asked, rules, sampling), len(params) + _PLAN_OVERHEAD
-        if not (plan.request.drew_seed or plan.text.echoed) and size <= _REMEMBERED_BYTES:
+        if not plan.text.echoed and size <= _REMEMBERED_BYTES:
             with self._lock:
                 self._plans[key] = plan.with_input(None), size
         return plan
@@ -108,15 +114,18 @@ class Policy:
         assumed = assumed_values(request.params, request.sampling, pack.sampling, self._common.seed)
         request.assumed = frozenset(assumed) - request.dropped
         request.params |= {name: value for name, value in assumed.items() if name in request.assumed}
+        varied = request.sampling == "varied"
+        request.wants_variety = not request.greedy and (varied or asks_for_sampling(asked.params))
+        request.draws_seed = "seed" in request.assumed and (varied or (request.wants_variety and self._draws_seeds))
         thinking = request.kind == "chat" and thinks(request.params, pack.reasoning)
         return Plan(request, rules, settings, _text_rules(request, settings, pack, thinking), thinking)
 
     def thinking_fields(self, model: str, wanted: bool, path: str, headers: Mapping[str, str]) -> Object:
         """The fields of a chat that turn this model's thinking on or off."""
         reasoning = self._pack(self.rulebook.settings_for(model, path, headers), model).reasoning
-        if not reasoning.switch:
-            return {THINKING: wanted}
-        return {"chat_template_kwargs": {reasoning.switch: wanted}} if wanted != reasoning.on_by_default else {}
+        if reasoning.switch and wanted != reasoning.on_by_default:
+            return {"chat_template_kwargs": {reasoning.switch: wanted}}
+        return {THINKING: wanted}
 
     def _canonical(self, params: Object, spelling: dict[str, str]) -> Object:
         aliases = self._common.aliases
@@ -150,6 +159,12 @@ class Policy:
 
     def _find_pack(self, sent: str, asked: str) -> ModelPack:
         return self._packs.for_model(sent) or self._packs.for_model(asked) or self._packs.models[PLAIN_MODEL]
+
+
+def _is_one_off(request: Request) -> bool:
+    if request.wants_variety or request.params.get("tools") or request.params.get("functions"):
+        return False
+    return request.kind != "chat" or all(message["role"] != "assistant" for message in request.params["messages"])
 
 
 def _sampling(header: str | None, settings: Settings) -> Sampling:

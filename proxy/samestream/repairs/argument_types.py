@@ -7,7 +7,7 @@ import contextlib
 import re
 
 from samestream.core.events import Call
-from samestream.core.jsonio import well_formed, whole_value
+from samestream.core.jsonio import arguments_value, well_formed, whole_value
 from samestream.core.repair import Repair
 from samestream.repairs.argument_syntax import from_json
 from samestream.repairs.call_syntax import Tools
@@ -15,7 +15,7 @@ from samestream.repairs.schemas import Schema, has_type, typed
 from samestream.repairs.stage import Bypass, Progress, Stage
 
 _TOKEN = re.compile(r'\\.?|["{}\[\]:,]|\s+|[^\\"{}\[\]:,\s]+', re.DOTALL)
-_IN_STRING = re.compile(r'\\.?|"|[^\\"]+', re.DOTALL)
+_IN_STRING = re.compile(r'(?:[^\\"]++|\\.)++|\\|"', re.DOTALL)
 
 
 class _Arguments:
@@ -30,6 +30,9 @@ class _Arguments:
         self._types = {"object"}  # the types that the schema allows for the current value
 
     def feed(self, text: str) -> str:
+        if self._place == "value" and not self.depth and self._is_well_typed(text):
+            self._place = "within"
+            return text
         passed: list[str] = []
         at = 0
         while at < len(text):
@@ -48,6 +51,13 @@ class _Arguments:
             if self.held and ends_string:
                 passed.append(self._converted())
         return "".join(passed)
+
+    def _is_well_typed(self, text: str) -> bool:
+        """Whether the text is all of the arguments, and needs no change. Parsing is far quicker than a scan."""
+        if type(value := arguments_value(text)) is not dict:
+            return False
+        allowed = (self._schema.member(key).types for key, member in value.items() if type(member) is str)
+        return all(not types or "string" in types for types in allowed)
 
     def _follow(self, token: str) -> None:
         if self._place == "value":

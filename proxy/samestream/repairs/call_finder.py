@@ -77,6 +77,18 @@ class CallFinder:
         tail, self._tail, self._stray = self._tail, "", ""
         self._emit(tail)
 
+    def in_mid_call(self) -> bool:
+        if not (block := self._block) or not (form := block.form):
+            return False
+        body = "".join(block.parts)
+        if not (block.marker or any(f'"{name}"' in body for name in self._tools)):
+            return False
+        if not form.is_json:
+            return block.last_close == 0 and not parse_calls(form, body, self._tools, strict=True)
+        scanner = JsonScanner()
+        scanner.feed(body)
+        return scanner.unfinished
+
     def _emit(self, text: str) -> None:
         if text:
             self._code.feed(text)

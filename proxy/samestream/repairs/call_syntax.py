@@ -85,7 +85,10 @@ def _json_calls(form: CallFormat, text: str) -> Parsed:
         # With no marker around it, anything but the exact shape of a call is ordinary JSON.
         if not isinstance(name, str) or not members.keys() <= _CALL_KEYS or not (form.open or arguments):
             raise ValueError("not a call")
-        yield name, "{}" if arguments in (None, "null") else from_json(arguments or "")
+        if arguments is None or arguments == "null":
+            yield name, "{}"
+        else:
+            yield name, arguments if arguments.startswith("{") else from_json(arguments)
         at = _skip(_BETWEEN_CALLS, text, end)
 
 

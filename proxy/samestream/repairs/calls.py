@@ -68,6 +68,16 @@ class CallIdentity(Stage):
         # Only a closing bracket can complete the arguments, after which a piece may belong to another call.
         return labelled and in_mid_arguments and not (self._doubtful or call.again) and bypass.unless(r"[}\]]")
 
+    def in_mid_call(self) -> bool:
+        self._resolve_doubt(ids_change=False)
+        return any(map(self._lacks_arguments, self._calls))
+
+    def _lacks_arguments(self, call: _Tracked) -> bool:
+        if call.scanner.last or call.first.whole:
+            return call.scanner.unfinished
+        schema = self._rules.tools.get(call.name)
+        return isinstance(schema, dict) and bool(schema.get("required"))
+
     def _is_legacy(self, call: _Tracked) -> bool:
         return call.first.legacy and not self._rules.tools
 

@@ -53,6 +53,9 @@ class Channels(Stage):
             self.emit(self._tail)
         self.after.close(complete)
 
+    def in_mid_call(self) -> bool:
+        return self._scanner.unfinished or self.after.in_mid_call()
+
     def _header(self, text: str) -> str:
         heading, found, rest = text.partition(_MESSAGE)
         start = text.lstrip()

@@ -68,6 +68,9 @@ class Choice:
         wanted = self._rules.settings.reasoning
         return (wanted,) if wanted in ("reasoning", "reasoning_content") else delta.reasoning_fields
 
+    def in_mid_call(self) -> bool:
+        return self._chain.in_mid_call()
+
     def close(self, complete: bool) -> Delta | None:
         """Flushes the output that the stages still hold."""
         for name, halves in self._halves.items():

@@ -1,9 +1,5 @@
 """Tracks the structure of JSON that arrives in pieces, without reparsing the earlier pieces."""
 
-import re
-
-_STRUCTURE = re.compile(r'\\.?|["{}\[\]]', re.DOTALL)
-
 
 class JsonScanner:
     def __init__(self) -> None:
@@ -17,6 +13,10 @@ class JsonScanner:
         return self._depth == 0 and not self.in_string and self.last in ("}", "]")
 
     @property
+    def unfinished(self) -> bool:
+        return self._depth > 0 or self.in_string
+
+    @property
     def takes_object(self) -> bool:
         """Whether a `{` could come next."""
         return self.in_string or self.last in ("", ":", "[", ",")
@@ -24,12 +24,14 @@ class JsonScanner:
     def feed(self, text: str) -> None:
         if not text:
             return
-        start, self._escaped = int(self._escaped), False
-        for token in _STRUCTURE.findall(text, start):
-            if token == '"':
-                self.in_string = not self.in_string
-            elif token == "\\":
-                self._escaped = True
-            elif not self.in_string:
-                self._depth += (token in "{[") - (token in "}]")
+        plain = text[1:] if self._escaped else text
+        self._escaped = False
+        if "\\" in plain:
+            plain = plain.replace("\\\\", "")
+            self._escaped = plain.endswith("\\")
+            plain = plain.replace('\\"', "")
+        pieces = plain.split('"')
+        if outside := "".join(pieces[self.in_string :: 2]):
+            self._depth += outside.count("{") + outside.count("[") - outside.count("}") - outside.count("]")
+        self.in_string ^= len(pieces) % 2 == 0
         self.last = text.rstrip()[-1:] or self.last

@@ -72,6 +72,8 @@ class Normalizer:
         # Some servers ignore `n`, so a choice that never began counts as missing only if the connection failed.
         if self.choices and len(self.ended) >= max(len(self.choices), self._expected if lost and not done else 0):
             return None
+        if done and any(choice.in_mid_call() for index, choice in self.choices.items() if index not in self.ended):
+            return ApiError(502, "the backend's answer ended in the middle of a tool call", "incomplete_answer")
         if done:
             self._notes.repairs.add(Repair.add_finish)
             return None

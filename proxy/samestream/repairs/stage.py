@@ -81,6 +81,10 @@ class Stage:
         """Releases whatever is held. After a failure, `complete` is false and nothing more is repaired."""
         self.after.close(complete)
 
+    def in_mid_call(self) -> bool:
+        """Whether the output so far stops inside a tool call's arguments."""
+        return self.after.in_mid_call()
+
     def emit(self, text: str) -> None:
         if text:
             self.after.content(text)
@@ -105,3 +109,6 @@ class Collector(Stage):
 
     def close(self, complete: bool) -> None:
         """Holds nothing back."""
+
+    def in_mid_call(self) -> bool:
+        return False

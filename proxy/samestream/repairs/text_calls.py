@@ -24,6 +24,9 @@ class TextCalls(Stage):
     def content(self, text: str) -> None:
         self._finder.feed(text)
 
+    def in_mid_call(self) -> bool:
+        return self._finder.in_mid_call() or self.after.in_mid_call()
+
     def close(self, complete: bool) -> None:
         self._finder.close(complete, cut_off=self.progress.finish == "length")
         self.after.close(complete)
@@ -95,6 +98,9 @@ class ReasoningCalls(Stage):
         elif self._finder:
             self._give_up(self._finder)
         self.after.close(complete)
+
+    def in_mid_call(self) -> bool:
+        return bool(self._finder and self._finder.in_mid_call()) or self.after.in_mid_call()
 
     def _give_up(self, finder: CallFinder) -> None:
         self._finder = None

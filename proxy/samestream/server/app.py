@@ -2,8 +2,7 @@
 
 import functools
 import re
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 from aiohttp import web
 
@@ -11,6 +10,7 @@ from samestream.apis import APIS, messages, models, openai, responses
 from samestream.apis.base import Api
 from samestream.config.load import Setup
 from samestream.core import jsonio
+from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError, as_api_error, unavailable
 from samestream.core.jsonio import Object
 from samestream.core.record import new_id
@@ -98,7 +98,7 @@ class App:
             else:
                 route = self._route(key, incoming, client)
                 incoming.body = await self._bodies.read(request, self.gateway.config)
-                incoming.arrived = time.monotonic()  # a slow upload must not count as the backend's latency
+                incoming.arrived = monotonic()  # a slow upload must not count as the backend's latency
                 await route(incoming, client)
         except ConnectionError:
             return web.Response()  # the client has gone, and its exchange has recorded that
@@ -115,6 +115,7 @@ class App:
         limits = self.gateway.config.limits
         if name := self._access.key_name(incoming.headers):
             incoming.key_name = incoming.headers[KEY_NAME] = name
+        incoming.check_access = functools.partial(self._check_access, incoming.headers)
         if "websocket" in incoming.headers.get("upgrade", "").lower():  # on this status, Codex falls back to HTTP
             client.headers["upgrade"] = "HTTP/1.1"
             raise ApiError(426, "samestream does not speak WebSocket; send a plain HTTP request", "upgrade_required")
@@ -130,6 +131,10 @@ class App:
             message = f"more requests are under way than limits.requests_in_flight ({limits.requests_in_flight})"
             raise unavailable(message, "too_many_requests_in_flight")
         return route
+
+    def _check_access(self, headers: Mapping[str, str], model: str) -> None:
+        if name := self._access.key_name(headers):
+            self.gateway.require_model({KEY_NAME: name}, model)
 
     def _no_route(self, method: str, path: str, client: HttpResponder) -> ApiError:
         if allowed := [known for known, other in (*self._routes, *self._admin.routes) if other == path]:

@@ -74,6 +74,7 @@ class Rerun:
         self._expected = expected = Expected(
             chat, bool(sent.get("stream")), sent.get("model", ""), choices, dialect.pack.done_needs_finish, sent
         )
+        expected.usages_per_prompt = asked.n if dialect.pack.usage_per_choice and choices > 1 else 0
         self._new_pipeline = functools.partial(Pipeline, dialect, expected, text, setup.config.limits.event)
         self._series = Series(asked.n)
         self.encoder = api.encoder(replace(asked, model=record.model), record.id, int(record.started), body)

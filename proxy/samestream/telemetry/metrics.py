@@ -3,7 +3,6 @@
 import asyncio
 import collections
 import functools
-import time
 import typing
 from collections.abc import Callable, Iterator, Mapping
 
@@ -13,6 +12,7 @@ from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from samestream import __version__
+from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
 from samestream.core.record import Record
 from samestream.core.repair import Fit, Flag, Repair
@@ -113,9 +113,9 @@ class Metrics:
 
     async def sample_loop_lag(self) -> None:
         while True:
-            due = time.monotonic() + _LAG_SAMPLE_SECONDS
+            due = monotonic() + _LAG_SAMPLE_SECONDS
             await asyncio.sleep(_LAG_SAMPLE_SECONDS)
-            self._loop_lag().observe(max(time.monotonic() - due, 0))
+            self._loop_lag().observe(max(monotonic() - due, 0))
 
     def expect(self, backend: str, shadow: bool) -> None:
         for series in (self._broken, self._rejections, self._retries, *[self.shadow_skipped] * shadow):

@@ -15,6 +15,7 @@ import uvloop
 
 from samestream.config.load import Setup, load_setup
 from samestream.config.schema import Auth, Rule
+from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError, UsageError
 from samestream.journal.opening import open_store
 from samestream.journal.privacy import REDACTED
@@ -24,6 +25,7 @@ from samestream.testing.playback import Playback
 from samestream.testing.recordings import read_recordings, save_recordings
 
 Value = TypeVar("Value")
+_KEEP_ALL = {"bodies": True, "commit_timeout": 60, "max_age": None, "max_size": None}
 _LAST_SECONDS = 5  # for requests that a test has left running
 
 
@@ -45,10 +47,12 @@ def _setup(config: str | None, upstream: str | None, journal: Path) -> Setup:
         "mode": "live" if upstream else "offline",
         "backends": backends,
         "rules": rules,
-        "journal": setup.config.journal.model_copy(update={"bodies": True, "commit_timeout": 60}),
+        "journal": setup.config.journal.model_copy(update=_KEEP_ALL),
     }
     listening = {"host": "127.0.0.1", "port": 0, "admin_listen": None, "tls": None, "auth": Auth()}
-    return replace(setup, config=setup.config.model_copy(update=changes | listening), baselines={})
+    return replace(
+        setup, config=setup.config.model_copy(update=changes | listening), baselines={}, repeats_answers=True
+    )
 
 
 class TestProxy:
@@ -76,6 +80,9 @@ class TestProxy:
         proxy = await self._stack.enter_async_context(running(setup))
         self.url, self._app = proxy.url, proxy.app
         self._app.gateway.logs_exchanges = False  # keeps log lines out of the user's `caplog`
+        # Tests stop and move the wall clock, and a recording's requests are chosen and ordered by their times.
+        offset = time.time() - monotonic()
+        self._app.gateway.wall_clock = lambda: offset + monotonic()
         if not self.recording:
             self._app.gateway.offline = self._playback
             return
@@ -88,7 +95,7 @@ class TestProxy:
 
     def begin(self, file: Path) -> str | None:
         """Starts a test. Returns the problem if its file cannot be read."""
-        self._file, self._began = file, time.time()
+        self._file, self._began = file, self._app.gateway.wall_clock()
         if self.recording:
             self._seen, self._app.gateway.recorded_models = self._store.last_seq(), None
             return None

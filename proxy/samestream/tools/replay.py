@@ -122,8 +122,9 @@ class Replay:
         body, first = ruled_body(recorded), None
         if self.model or self.gateway.policy.rulebook.settings_for(recorded.model, recorded.path, headers).model:
             body["model"] = self.model or recorded.model
-        if recorded.sampling == "varied" and not self.sampling and "seed" in recorded.injected:
-            body["seed"] = recorded.injected["seed"]
+        seed = recorded.seed or (recorded.sampling == "varied" and recorded.injected.get("seed"))
+        if seed and (not self.sampling or self.sampling == recorded.sampling == "deterministic"):
+            body["seed"] = seed
         for _ in range(self.repeat):
             try:
                 again = await ask(self.gateway, recorded.kind, body, headers, recorded)

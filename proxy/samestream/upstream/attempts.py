@@ -2,11 +2,11 @@
 
 import asyncio
 import random
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError, Retry
 from samestream.upstream.origin import Origin
 
@@ -109,8 +109,8 @@ class Attempts:
         if error.retry is Retry.now:
             return 0
         if error.retry is Retry.after_waking:
-            self._waking_since = self._waking_since or time.monotonic()
-            waited = time.monotonic() - self._waking_since
+            self._waking_since = self._waking_since or monotonic()
+            waited = monotonic() - self._waking_since
             if (left := self.backend.hosting.wake_timeout - waited) > 0:
                 return min(0.25 + waited / 4, _LONGEST_BACKOFF, left)
             error.retry = error.usual_retry()

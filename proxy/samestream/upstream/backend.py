@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ from samestream.config.baseline import Measurement
 from samestream.config.load import Setup
 from samestream.config.packs import PLAIN_DIALECT
 from samestream.config.schema import DNS, BackendConfig
+from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError, bad_answer
 from samestream.core.jsonio import Object
 from samestream.core.log import log
@@ -96,7 +96,7 @@ class Backend:
 
     def report(self, origin: Origin, error: ApiError | None) -> None:
         """Records the outcome of a request on a replica."""
-        was_ejected, origin.served_at = origin.ejected, origin.served_at if error else time.monotonic()
+        was_ejected, origin.served_at = origin.ejected, origin.served_at if error else monotonic()
         self.pool.report(origin, error)
         if error and error.code in ("backend_unreachable", "backend_connection_lost") and not was_ejected:
             self.templates.doubt()
@@ -163,7 +163,7 @@ class Backend:
             return self._read_list(answer, headers)
         described = answer.json()
         name = str((described.get(own_model[1]) if isinstance(described, dict) else None) or self.name)
-        self.models, self._listed_at = {name: {"id": name}}, time.monotonic()
+        self.models, self._listed_at = {name: {"id": name}}, monotonic()
         return [{"id": name}]
 
     def refresh_models(self, client: Mapping[str, str], age: float = _RELIST_SECONDS) -> "asyncio.Task[Any] | None":
@@ -172,9 +172,9 @@ class Backend:
         Returns the running task, if there is any.
         """
         if not self._listing or self._listing.done():
-            if time.monotonic() - self._listed_at < age:
+            if monotonic() - self._listed_at < age:
                 return None
-            self._listed_at, self._listing = time.monotonic(), self.tasks.start(self.list_models(client, probing=True))
+            self._listed_at, self._listing = monotonic(), self.tasks.start(self.list_models(client, probing=True))
         return self._listing
 
     async def model_entry(self, name: str, dialect: Dialect, client: Mapping[str, str]) -> Object | None:
@@ -212,7 +212,7 @@ class Backend:
         if not isinstance(entries, list):
             raise bad_answer(f"the backend's model list cannot be read: {excerpt(answer.body)}")
         self.models = {one["id"]: one for one in entries if isinstance(one, dict) and isinstance(one.get("id"), str)}
-        self._listed_at = time.monotonic() if self.models else float("-inf")
+        self._listed_at = monotonic() if self.models else float("-inf")
         return list(self.models.values())
 
     async def _detect(self, client: Mapping[str, str]) -> Dialect:

@@ -1,7 +1,6 @@
 """One HTTP request to one server. The request has timeouts, and can be paused or stopped."""
 
 import asyncio
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -10,6 +9,7 @@ from multidict import MultiMapping
 
 from samestream import __version__
 from samestream.config.schema import Timeouts
+from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError, Retry, as_api_error, bad_answer
 from samestream.upstream.connection import Connection
 from samestream.upstream.origin import Origin
@@ -53,7 +53,7 @@ class HttpCall:
         self._timeouts = timeouts
         self._connection: Connection | None = None
         self._paused = False
-        self._began = self._heard = time.monotonic()
+        self._began = self._heard = monotonic()
         self._ended: asyncio.Future[ApiError | None] = origin.loop.create_future()
 
     async def run(self, message: Message, new_connection: bool = False) -> ApiError | None:
@@ -80,7 +80,7 @@ class HttpCall:
 
     def pause(self, paused: bool) -> None:
         if paused != self._paused:
-            self._paused, self._heard = paused, time.monotonic()
+            self._paused, self._heard = paused, monotonic()
             self._apply_pause()
 
     def _apply_pause(self) -> None:
@@ -90,7 +90,7 @@ class HttpCall:
     # Callbacks from the connection.
 
     def on_timer(self) -> None:
-        now, timeouts = time.monotonic(), self._timeouts
+        now, timeouts = monotonic(), self._timeouts
         if self._receiver.producing:
             name, limit, since = "silence", timeouts.silence, now if self._paused else self._heard
         else:
@@ -108,7 +108,7 @@ class HttpCall:
             self._receiver.on_head(status, headers)
 
     def on_body(self, data: bytes, complete: bool) -> None:
-        self._heard = time.monotonic()
+        self._heard = monotonic()
         if complete:
             self._connection = None  # the connection is already back in the idle pool
         elif len(data) >= _LONG_READ and self._connection:

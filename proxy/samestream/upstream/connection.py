@@ -2,12 +2,13 @@
 
 import asyncio
 import math
-import time
 import typing
 from typing import TYPE_CHECKING, Protocol
 
 import httptools
 from multidict import CIMultiDict, MultiMapping
+
+from samestream.core.clock import monotonic
 
 if TYPE_CHECKING:
     from samestream.upstream.origin import Origin
@@ -78,18 +79,18 @@ class Connection(asyncio.Protocol):
             if self._timer:
                 self._timer.cancel()
             self._checks_at = when
-            self._timer = self._origin.loop.call_later(when - time.monotonic() + 0.001, self._check)
+            self._timer = self._origin.loop.call_later(when - monotonic() + 0.001, self._check)
 
     def _close_after(self, seconds: float) -> None:
         """Closes the connection after this delay, unless a request is using it by then."""
-        self._closes_at = time.monotonic() + seconds
+        self._closes_at = monotonic() + seconds
         self.check_by(self._closes_at)
 
     def _check(self) -> None:
         self._timer, self._checks_at = None, math.inf
         if self.handler:
             self.handler.on_timer()
-        elif time.monotonic() < self._closes_at:
+        elif monotonic() < self._closes_at:
             self.check_by(self._closes_at)
         else:
             self.transport.abort()
@@ -149,7 +150,7 @@ class Connection(asyncio.Protocol):
             handler.on_lost(problem, stale=self.reused and not self._head_bytes)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._origin.hang_ups += self in self._origin.idle and time.monotonic() < self._closes_at
+        self._origin.hang_ups += self in self._origin.idle and monotonic() < self._closes_at
         self._origin.idle.pop(self, None)
         if self._timer:
             self._timer.cancel()

@@ -1,57 +1,116 @@
 """Turns a conversation into the prompt that a backend would give its model."""
 
 import asyncio
-import datetime
-import json
-from collections.abc import Mapping
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from samestream.config.packs import Render
 from samestream.core import jsonio
+from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
 from samestream.dialects.dialect import Dialect
+from samestream.policy.fitting.template import PROBES
 from samestream.upstream.call import Message
 
 if TYPE_CHECKING:
     from samestream.upstream.backend import Backend
 
-# The first three statuses mean that the template refused. The others mean that the route or model is missing.
-_NO_PROMPT = (400, 422, 500, 404, 405, 501)
+_REFUSED = (400, 422, 500)  # servers answer 500 for an exception in the template
+_NO_ROUTE = (404, 405, 501)
+_SANDBOX = Path(__file__).with_name("sandbox.py")
+_SANDBOX_SECONDS = 5
 
 
 class Renderer:
-    def __init__(self, backend: "Backend", dialect: Dialect, client: Mapping[str, str], model: str) -> None:
+    """Each method raises ApiError if the backend is unavailable."""
+
+    def __init__(
+        self, backend: "Backend", dialect: Dialect, client: Mapping[str, str], model: str, params: Object | None = None
+    ) -> None:
+        """`params` are those of a client's request. The ones that decide how the model is loaded are kept."""
         assert dialect.pack.render
-        self._backend, self._dialect, self._model = backend, dialect, model
+        self._backend = backend
+        self._dialect = dialect
+        self._model = model
         self._route: Render = dialect.pack.render
         self._client = backend.credentials.for_probe(client)
-        self._source: Any = None
+        self._loading = {name: params[name] for name in self._route.carries if params and name in params}
 
     async def render(self, params: Object) -> str | None:
-        """Returns the prompt, or None if the backend refuses the request.
+        """Returns the prompt, or None if the backend refuses the request or has no such route."""
+        (prompt,) = [prompt async for prompt in self.render_each([params])]
+        return prompt
 
-        Raises ApiError if the backend is unavailable.
-        """
-        route, body = self._route, self._dialect.render_body(self._model, params)
-        if route.source:
-            entry = self._backend.models.get(self._model, {})
-            path = route.path.replace("{name}", quote(str(entry.get("model_name", self._model)), safe=""))
-            self._source = self._source or await self._ask(path, None, route.answer)
-            return await asyncio.to_thread(_apply, self._source, body) if type(self._source) is str else None
-        prompt = await self._ask(route.path, body | route.also, route.answer)
+    async def render_each(self, requests: Sequence[Object]) -> AsyncIterator[str | None]:
+        """One after another, because llama-server spends a worker on each open connection."""
+        if self._route.source:
+            for prompt in await self._from_source(requests):
+                yield prompt
+        else:
+            for params in requests:
+                yield await self._confirmed(params)
+
+    async def _confirmed(self, params: Object) -> str | None:
+        """A refusal counts only if it comes again after the server has rendered a plain conversation."""
+        try:
+            return await self._by_backend(params)
+        except ApiError as error:
+            if not _is_refusal(error):
+                raise
+        try:
+            plain = await self._by_backend(PROBES["plain"])
+        except ApiError as error:
+            if _is_refusal(error) and error.status < 500:  # the route takes no conversation at all
+                return None
+            raise
+        if params == PROBES["plain"]:
+            return plain
+        try:
+            return await self._by_backend(params)
+        except ApiError as error:
+            if _is_refusal(error):
+                return None
+            raise
+
+    async def _by_backend(self, params: Object) -> str | None:
+        route = self._route
+        body = self._dialect.render_body(self._model, self._loading | params)
+        for name, value in route.also.items():
+            body[name] = body.get(name, {}) | value if type(value) is dict else value
+        prompt = await self._ask(route.path, body, route.answer)
         if route.decode and type(prompt) is list:
             prompt = await self._ask(route.decode, {"model": self._model, "tokens": prompt}, "prompt", "text")
         return prompt if type(prompt) is str else None
 
+    async def _from_source(self, requests: Sequence[Object]) -> list[str | None]:
+        name = self._backend.models.get(self._model, {}).get("model_name", self._model)
+        path = self._route.path.replace("{name}", quote(str(name), safe=""))
+        try:
+            source = await self._ask(path, None, self._route.answer)
+        except ApiError as error:
+            if error.status not in (400, 404):  # these say that the family publishes no template
+                raise
+            source = None
+        if type(source) is not str:
+            return [None] * len(requests)
+        bodies = [self._dialect.render_body(self._model, params) for params in requests]
+        return await asyncio.to_thread(_in_sandbox, source, bodies)
+
     async def _ask(self, path: str, body: Object | None, *fields: str) -> Any:
+        """The first of these fields that the answer has. None if the route is missing."""
         backend = self._backend
         headers = backend.credentials.headers(self._client)
         message = Message("POST", path, headers, jsonio.dumps(body)) if body else Message("GET", path, headers)
         answer = await backend.fetch(message, patient=False)
         backend.credentials.note_status(self._client, answer.status)
-        if answer.status >= 300 and answer.status not in _NO_PROMPT:
-            raise backend.error_in(answer, headers)
+        if answer.status >= 300:
+            error = backend.error_in(answer, headers)
+            if answer.status not in _NO_ROUTE or error.code == "model_not_found":  # a model may be loaded later
+                raise error
         for field in fields:
             value = answer.json()
             for key in field.split("."):
@@ -61,27 +120,15 @@ class Renderer:
         return None
 
 
-def _apply(source: str, body: Object) -> str | None:
-    """Renders a published template as the transformers library does, in Jinja's sandbox."""
-    from jinja2.sandbox import ImmutableSandboxedEnvironment  # imported late, because few servers need it
+def _is_refusal(error: ApiError) -> bool:
+    return error.status in _REFUSED
 
-    def refuse(message: str) -> None:
-        raise ValueError(message)
 
-    def parsed(call: Object) -> Object:
-        return call | {"function": call["function"] | {"arguments": json.loads(call["function"]["arguments"])}}
-
-    sandbox = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    sandbox.globals |= {"raise_exception": refuse, "strftime_now": datetime.date.today().strftime}
-    sandbox.filters["tojson"] = lambda value, **_: json.dumps(value, ensure_ascii=False)
-    messages = [
-        one | {"tool_calls": list(map(parsed, one["tool_calls"]))} if "tool_calls" in one else one
-        for one in body["messages"]
-    ]
-    values = {"add_generation_prompt": True, "bos_token": "", "eos_token": ""} | body | {"messages": messages}
+def _in_sandbox(source: str, bodies: list[Object]) -> list[str | None]:
+    command = [sys.executable, "-P", str(_SANDBOX)]
     try:
-        return sandbox.from_string(source).render(values | body.get("chat_template_kwargs", {}))
-    except Exception:  # a template can fail in any way
-        return None
+        given = jsonio.dumps([source, bodies])
+        done = subprocess.run(command, input=given, capture_output=True, timeout=_SANDBOX_SECONDS, check=True)
+    except (subprocess.SubprocessError, OSError):
+        return [None] * len(bodies)
+    return list(jsonio.loads(done.stdout))

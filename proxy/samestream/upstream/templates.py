@@ -1,7 +1,6 @@
 """Learns what a backend's chat templates accept, by rendering a few tiny conversations. No tokens are generated."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -10,6 +9,7 @@ from cachetools import LRUCache
 
 from samestream.config.packs import Packs
 from samestream.core import jsonio
+from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
 from samestream.core.tasks import offload
@@ -60,7 +60,7 @@ class Templates:
         Some servers do that after every stream, so this is rate-limited.
         """
         hang_ups = sum(replica.hang_ups for replica in self._backend.pool.replicas)
-        if hang_ups != self._hang_ups and (now := time.monotonic()) >= self._calm_until:
+        if hang_ups != self._hang_ups and (now := monotonic()) >= self._calm_until:
             self._hang_ups, self._calm_until = hang_ups, now + _CALM_SECONDS * bool(self._known)
             self.doubt()
 
@@ -71,11 +71,11 @@ class Templates:
         return await offload(size, fit, plan, dialect.pack, self.packs, template)
 
     async def _for_request(self, plan: Plan, dialect: Dialect, client: Mapping[str, str]) -> ChatTemplate | None:
-        model, deadline = plan.request.model, time.monotonic() + _WAIT_SECONDS
+        model, deadline = plan.request.model, monotonic() + _WAIT_SECONDS
         self._notice_restart()
 
         def renderer() -> Renderer:
-            return Renderer(self._backend, dialect, client, model)
+            return Renderer(self._backend, dialect, client, model, plan.request.params)
 
         if not (template := await self._ask(model, lambda: self._survey(renderer()), deadline)):
             return None
@@ -89,21 +89,24 @@ class Templates:
         return replace(template, opening=opening)
 
     async def _survey(self, renderer: Renderer) -> ChatTemplate | None:
-        if not shows(PROBES["plain"], plain := await renderer.render(PROBES["plain"])):
-            return None
-        # One after another, because llama-server spends a worker on each open connection.
-        prompts = {name: plain if name == "plain" else await renderer.render(probe) for name, probe in PROBES.items()}
-        return ChatTemplate.read(prompts, self.packs)
+        prompts: list[str | None] = []
+        async for prompt in renderer.render_each(list(PROBES.values())):
+            if not prompts and not shows(PROBES["plain"], prompt):
+                return None
+            prompts.append(prompt)
+        return ChatTemplate.read(dict(zip(PROBES, prompts, strict=True)), self.packs)
 
     async def _open(self, renderer: Renderer, probe: str, switches: Object) -> Opening | None:
-        for taken in alternatives(switches):
-            if (prompt := await renderer.render(PROBES[probe] | taken)) is not None:
+        choices = list(alternatives(switches))
+        prompts = renderer.render_each([PROBES[probe] | taken for taken in choices])
+        for taken in choices:
+            if (prompt := await anext(prompts)) is not None:
                 return Opening(taken, opened_tag(prompt, self.packs))
         return None
 
     async def _ask(self, question: Hashable, find: Callable[[], Awaitable[Value]], deadline: float) -> Value | None:
         """Returns the result that is known by the deadline. Unfinished probes continue in the background."""
-        now = time.monotonic()
+        now = monotonic()
         if not (known := self._known.get(question)):
             known = self._known[question] = _Known(deadline)
         if not known.task and now >= known.renew_at:
@@ -121,4 +124,4 @@ class Templates:
         except ApiError:
             pause = _RETRY_SECONDS
         finally:
-            known.task, known.renew_at = None, time.monotonic() + pause
+            known.task, known.renew_at = None, monotonic() + pause

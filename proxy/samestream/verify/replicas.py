@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 
 from samestream.apis.models import language_models
 from samestream.config.baseline import Measurement
+from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
 from samestream.core.log import log
 from samestream.diff.layers import Layer, compare_templates
@@ -27,7 +27,7 @@ async def watch_baselines(current: Callable[[], Gateway]) -> None:
     """`current` returns the current gateway, because a reload replaces the gateway."""
     checks: dict[Origin, asyncio.Task[None]] = {}
     while True:
-        gateway, now = current(), time.monotonic()
+        gateway, now = current(), monotonic()
         for name, backend in gateway.backends.items():
             replicas = backend.pool.replicas if name in gateway.setup.baselines else []
             # An unverified replica may get no requests, so traffic to any replica shows that the model is awake.
@@ -44,7 +44,7 @@ async def watch_baselines(current: Callable[[], Gateway]) -> None:
 
 async def _check(gateway: Gateway, backend: Backend, replica: Origin) -> None:
     interval, place = backend.config.verify_interval, {"backend": backend.name, "url": replica.url}
-    replica.verify_at = due = time.monotonic() + interval
+    replica.verify_at = due = monotonic() + interval
     try:
         matches, reason = await _examine(gateway, backend, replica, gateway.setup.baselines[backend.name])
     except ApiError as error:
@@ -53,7 +53,7 @@ async def _check(gateway: Gateway, backend: Backend, replica: Origin) -> None:
         replica.examined = True
     if replica.verify_at != due:  # the replica restarted meanwhile, or the baseline changed
         return
-    replica.verify_at = time.monotonic() + (min(interval, _RETRY_SECONDS) if matches is None else interval)
+    replica.verify_at = monotonic() + (min(interval, _RETRY_SECONDS) if matches is None else interval)
     if matches is None:
         log(logging.WARNING, "a replica could not be verified", **place, reason=reason)
     elif not matches:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 
-from samestream.apis.base import Translation
+from samestream.apis.base import Translation, built_in_client_tool, only_hosted_tools
 from samestream.apis.fields import Fields
 from samestream.apis.transcript import Transcript, text_part
 from samestream.core.errors import ApiError
@@ -18,6 +18,7 @@ _DROPPED = (
     *("metadata", "service_tier", "cache_control", "container", "context_management", "diagnostics", "inference_geo"),
     *("mcp_servers", "speed", "user_profile_id", "workspace_id", "n"),
 )
+_RUN_BY_CLIENT = ("bash_", "text_editor_", "computer_", "memory_")  # the starts of built-in tools' types
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
 
@@ -125,12 +126,16 @@ def _document(block: Fields, result: Translation) -> list[Object]:
 
 def _tools(request: Fields, result: Translation) -> None:
     functions = []
+    hosted = []
     for tool in request.each("tools"):
         if tool.get("type", str) in (None, "custom"):
             function = {"name": tool.need("name", str)} | tool.only("description")
             functions.append(function | {"parameters": tool.need("input_schema", dict)} | tool.only("strict"))
-        else:  # a built-in tool: Anthropic runs it, or only Anthropic's models know its schema
-            result.ignore(tool.get("name", str) or tool.value["type"])
+        elif tool.value["type"].startswith(_RUN_BY_CLIENT):
+            raise built_in_client_tool(tool.place, tool.value["type"])
+        else:
+            hosted.append(tool.get("name", str) or tool.value["type"])
+    result.ignore(*hosted)
     if functions:
         result.chat["tools"] = [{"type": "function", "function": function} for function in functions]
     choice = request.inner("tool_choice")
@@ -145,6 +150,8 @@ def _tools(request: Fields, result: Translation) -> None:
         result.chat["tool_choice"] = _CHOICES[kind]
     elif kind == "any":
         raise choice.refusal("type", "requires a tool call, but no tool can be offered to the model")
+    elif hosted and not functions and kind != "none":
+        raise only_hosted_tools(hosted)
     if functions and choice.value.get("disable_parallel_tool_use"):
         result.chat["parallel_tool_calls"] = False
 
@@ -156,6 +163,7 @@ def _output(request: Fields, result: Translation) -> None:
         result.ignore(*(f"thinking.{name}" for name in thinking.all_but("type")))
     if effort := config.get("effort", str):
         result.chat["reasoning_effort"] = effort
+        result.thinking = bool(result.thinking)  # servers read an effort alone as a wish to think
     result.ignore(*(f"output_config.{name}" for name in config.all_but("effort", "format")))
     wanted = config.inner("format") if config.given("format") else request.inner("output_format")
     if wanted.value:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from samestream.apis.base import Translation
+from samestream.apis.base import Translation, built_in_client_tool, only_hosted_tools
 from samestream.apis.fields import Fields
 from samestream.apis.responses.history import History, is_reference
 from samestream.apis.responses.tools import Toolbox, custom_arguments, function_name
@@ -25,6 +25,7 @@ _REFUSED = {
     "prompt": "send the template's text as `instructions`",
     "background": "stream the response instead",
 }
+_RUN_BY_CLIENT = ("shell", "local_shell", "apply_patch", "computer", "computer_use_preview")
 _LOGPROBS = "message.output_text.logprobs"
 _TEXTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 
@@ -78,6 +79,8 @@ def _item(item: Fields, transcript: Transcript, result: Translation) -> None:
         transcript.call(item.need("call_id", str), name, arguments)
     elif kind in ("function_call_output", "custom_tool_call_output"):
         transcript.result(item.need("call_id", str), [_part(part) for part in item.parts("output")])
+    elif kind.removesuffix("_output").removesuffix("_call") in _RUN_BY_CLIENT:
+        raise built_in_client_tool(item.place, kind)
     elif kind.endswith(("_call", "_output")) or kind.startswith("mcp_"):  # the work of a hosted tool
         result.ignore(kind)
     else:
@@ -115,6 +118,9 @@ def _part(part: Fields) -> Object:
 def _tools(request: Fields, result: Translation) -> None:
     toolbox, choice = Toolbox(request), request.value.get("tool_choice")
     functions = toolbox.functions
+    for tool in request.each("tools"):
+        if tool.value["type"] in _RUN_BY_CLIENT:
+            raise built_in_client_tool(tool.place, tool.value["type"])
     result.ignore(*toolbox.hosted)
     if type(choice) is dict and choice.get("type") == "allowed_tools":
         listed = request.inner("tool_choice").each("tools")
@@ -129,6 +135,8 @@ def _tools(request: Fields, result: Translation) -> None:
         result.chat |= ({"tool_choice": choice} if choice else {}) | request.only("parallel_tool_calls")
     elif choice == "required":
         raise request.refusal("tool_choice", "requires a tool call, but no tool can be offered to the model")
+    elif toolbox.hosted and choice != "none":
+        raise only_hosted_tools(toolbox.hosted)
 
 
 def _output(request: Fields, result: Translation) -> None:
