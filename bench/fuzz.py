@@ -18,11 +18,12 @@ with atheris.instrument_imports(include=["samestream"]):
     from samestream.core import jsonio
     from samestream.core.errors import ApiError
     from samestream.dialects.decoder import Expected
-    from samestream.dialects.protocols import dialect_named
+    from samestream.dialects.registry import dialect_named
     from samestream.policy.fingerprint import canonical
+    from samestream.stream.prepare import encode
     from tests.conformance.cases import CASES
     from tests.repairs.test_packs import TOOLS, WRITTEN
-    from tests.support.offline import PACKS, body_of, encode, normalize, normalize_text, plan_of
+    from tests.support.offline import PACKS, body_of, normalize, normalize_text, plan_of
 
 MODELS = [*WRITTEN, "glm-4-9b", "deepseek-r1"]
 

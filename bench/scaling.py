@@ -11,7 +11,8 @@ from samestream.core.answer import gather
 from samestream.core.events import Deltas
 from samestream.dialects.dialect import Dialect
 from samestream.policy.plan import Policy
-from samestream.stream.pipeline import Pipeline, encode
+from samestream.stream.pipeline import Pipeline
+from samestream.stream.prepare import encode
 
 SETUP = load_setup({"upstream": "http://unused"})
 REQUEST = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "stream": True, "stop": ["a" * 999 + "b"]}

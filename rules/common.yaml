@@ -34,7 +34,6 @@ neutral:
   logit_bias: [{}]
   tools: [[]]
   tool_choice: [auto]
-  samestream_thinking: [true]
   response_format: [{type: text}]
 
 # Fields that cannot change an answer. The fingerprint leaves these out too.

@@ -5,7 +5,7 @@ import struct
 from hypothesis import given
 from hypothesis import strategies as st
 
-from samestream.apis.embeddings import Base64Vectors
+from samestream.apis.relayed import Base64Vectors
 from tests.support.offline import cut
 
 vectors = st.lists(st.lists(st.floats(width=32, allow_nan=False, allow_infinity=False), max_size=4), max_size=3)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samestream.dialects.decoder import Expected
-from samestream.dialects.protocols import dialect_named
+from samestream.dialects.registry import dialect_named
 from tests.support.backend import sse
 from tests.support.offline import PACKS
 

@@ -34,7 +34,10 @@ def journal(request, tmp_path):
 
 def test_format_1_opens_whole(journal):
     with contextlib.closing(open_store(journal)) as store:
-        found = [json.loads(json.dumps(record.to_json())) for record in store.select(Selection(), bodies=True)]
+        found = [
+            json.loads(json.dumps(record.to_json() | {"format": 1}))
+            for record in store.select(Selection(), bodies=True)
+        ]
     assert [{name: record[name] for name in line} for record, line in zip(found, LINES, strict=True)] == LINES
 
 
@@ -93,7 +96,7 @@ def test_an_export_means_the_same_however_it_was_saved(data):
         ({"raw": {"text": ""}}, "`raw`"),
         ({"response": {"choices": ["x"]}}, "`response`"),
         ({"request": {"messages": "hi"}}, "`request`"),
-        ({"format": 2}, "an export of format 2"),
+        ({"format": 3}, "an export of format 3"),
     ],
 )
 def test_a_line_that_cannot_be_read_is_named_and_the_rest_kept(line, problem):
@@ -103,8 +106,8 @@ def test_a_line_that_cannot_be_read_is_named_and_the_rest_kept(line, problem):
 
 
 def test_a_newer_export_is_refused():
-    with pytest.raises(UsageError, match="f:1: an export of format 2"):
-        read(json.dumps(LINES[0] | {"format": 2}).encode())
+    with pytest.raises(UsageError, match="f:1: an export of format 3"):
+        read(json.dumps(LINES[0] | {"format": 3}).encode())
 
 
 def test_the_import_commands_exit_status(tmp_path):

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samestream.core.record import Record, new_id
+from samestream.journal.deleting import Retention
 from samestream.journal.opening import open_store
 from samestream.journal.packing import Packer
-from samestream.journal.retention import Retention
 from samestream.journal.selection import Selection
 from tests.support.backend import says, text
 from tests.support.pictures import showing

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from samestream.config.packs import Takes
+from samestream.config.packs import TemplateSupport
 from samestream.core.errors import ApiError
 from samestream.policy.fitting import fit
-from samestream.policy.fitting.ceiling import with_lower_ceiling
+from samestream.policy.fitting.ceiling import lower_ceiling
 from samestream.policy.fitting.template import ChatTemplate
 from tests.support.offline import HI, PACKS, outgoing, plan_of, tools
 
@@ -48,7 +48,7 @@ def words_in(messages):
     )
 
 
-any_template = st.builds(Takes, **dict.fromkeys(Takes.model_fields, st.booleans()))
+any_template = st.builds(TemplateSupport, **dict.fromkeys(TemplateSupport.model_fields, st.booleans()))
 offers = st.sampled_from([{}, {"tools": tools("f")}, {"tools": tools("f", "g"), "tool_choice": "required"}])
 
 
@@ -63,13 +63,13 @@ def test_fitting_keeps_every_word_in_order_and_twice_changes_nothing_more(messag
 
 @given(conversations(), offers)
 def test_what_the_template_takes_is_left_alone(messages, offer):
-    result = fitted(Takes(), messages=messages, **offer)
+    result = fitted(TemplateSupport(), messages=messages, **offer)
     assert (result.changes, result.plan.request.params["messages"]) == ([], messages)
 
 
 @given(conversations())
 def test_the_strictest_template_gets_turns_that_alternate(messages):
-    takes = Takes(**dict.fromkeys(Takes.model_fields, False))
+    takes = TemplateSupport(**dict.fromkeys(TemplateSupport.model_fields, False))
     roles = [one["role"] for one in fitted(takes, messages=messages).plan.request.params["messages"]]
     assert roles == [("user", "assistant")[at % 2] for at in range(len(roles))]
 
@@ -129,7 +129,9 @@ def test_results_stay_beside_their_calls_and_keep_their_own_tools():
     ]
     result, note = {"role": "tool", "content": "a", "tool_call_id": ""}, {"role": "system", "content": "Mind"}
     messages = [*HI, called() | {"tool_calls": both}, result, note, result]
-    sent = fitted(Takes(late_system=False), model="kimi-k2", messages=messages).plan.request.params["messages"]
+    sent = fitted(TemplateSupport(late_system=False), model="kimi-k2", messages=messages).plan.request.params[
+        "messages"
+    ]
     told = [(one["role"], one.get("name"), one.get("tool_call_id")) for one in sent[2:]]
     assert told == [("tool", "f", "functions.f:0"), ("tool", "g", "functions.g:1"), ("user", None, None)]
 
@@ -194,8 +196,8 @@ def test_llama_servers_prompt_cache_is_off_only_for_short_prompts():
     ],
 )
 def test_max_tokens_is_a_ceiling(message, ceiling):
-    lowered = with_lower_ceiling(plan_of(max_tokens=32000).request, ApiError(400, message), PACKS.common)
-    assert (lowered.params.get("max_tokens") if lowered else "refused") == ceiling
+    lowered = lower_ceiling(plan_of(max_tokens=32000).request, ApiError(400, message), PACKS.common)
+    assert (lowered["max_tokens"] if lowered else "refused") == ceiling
 
 
 @pytest.mark.parametrize("nonce", ["cc_version=2.1; cch=a1b2c;", "cc_version=2.1; cch=a1b2c", "anything"])

@@ -12,10 +12,10 @@ from samestream.apis import openai
 from samestream.config.load import Setup
 from samestream.config.schema import Config
 from samestream.core.errors import ApiError
-from samestream.dialects.protocols import dialect_named
+from samestream.dialects.registry import dialect_named
 from samestream.policy.fingerprint import canonical
 from samestream.policy.plan import Policy
-from samestream.stream.pipeline import encode
+from samestream.stream.prepare import encode
 from tests.support.offline import PACKS, tools
 
 RULES = [{"match": {"header": {"x-team": "red"}}, "stop": "END", "force": {"top_k": 3}, "drop": "seed", "trim": True}]
@@ -43,7 +43,7 @@ headers = st.sampled_from([{}, {"x-team": "red"}, {"x-samestream-sampling": "unt
 def outcome(policy, body, header, reports_stop):
     api = openai.COMPLETIONS if "prompt" in body else openai.CHAT
     asked = openai.parse(copy.deepcopy(body), api.kind)
-    asked.reports_stop = reports_stop
+    asked = asked._replace(reports_stop=reports_stop)
     plan = policy.plan(asked, api.path, header)
     seen = [canonical(plan.request, plan.settings, PACKS.common), plan.text.stops, plan.text.echoed, plan.rules]
     for dialect in DIALECTS:

@@ -51,7 +51,10 @@ def received(*attempts, **options):
         data += encoder.encode(output)
         if pipeline.closed:
             break
-    data += b"" if pipeline.closed else encoder.encode(pipeline.abandon(0))
+    if not pipeline.closed:
+        held, whole = pipeline.abandon(0)
+        data += encoder.encode(held)
+        ending = whole or ending
     return read_stream(data + encoder.end(ending), body)
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from samestream.apis import APIS, openai
 from samestream.core.answer import gather
 from samestream.core.events import Delta, Deltas
-from samestream.stream.template import Template
+from samestream.stream.token_pattern import TokenPattern
 from tests.support.backend import DONE, chunk, sse, text
 from tests.support.grammar import read_stream
 from tests.support.offline import body_of, parts_of, tools
@@ -62,7 +62,7 @@ def run(reads, path="/v1/chat/completions", **options):
 
 
 def in_general(reads, **options):
-    with mock.patch.object(Template, "of", return_value=None):
+    with mock.patch.object(TokenPattern, "of", return_value=None):
         result, tokens = run(reads, **options)
     assert not tokens
     return result

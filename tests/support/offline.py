@@ -11,10 +11,11 @@ from samestream.apis import openai
 from samestream.config.load import Setup
 from samestream.config.pack_files import load_packs
 from samestream.config.schema import Config
-from samestream.dialects.protocols import dialect_named
+from samestream.dialects.registry import dialect_named
 from samestream.policy.fitting import fit
 from samestream.policy.plan import Policy
-from samestream.stream.pipeline import Pipeline, encode
+from samestream.stream.pipeline import Pipeline
+from samestream.stream.prepare import encode
 from tests.support.backend import DONE, chunk, sse, text
 from tests.support.grammar import Answer, read_stream
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samestream.core.errors import UsageError
-from samestream.tools.prompts import read_prompts
+from samestream.verify.prompt_file import read_prompts
 from samestream.verify.prompts import chat
 from tests.support.proxy import command_beside
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samestream.core.errors import ApiError
-from samestream.upstream.origin import Origin
 from samestream.upstream.pool import Placement, Pool
+from samestream.upstream.replica import Replica
 
 arrivals = st.builds(Placement, st.sampled_from("ab"), own=st.booleans())
 steps = st.lists(arrivals | st.tuples(st.sampled_from(["leave", "fail", "recover"]), st.integers(0, 9)), max_size=40)
@@ -14,7 +14,7 @@ steps = st.lists(arrivals | st.tuples(st.sampled_from(["leave", "fail", "recover
 @given(steps)
 def test_no_place_is_lost_or_given_twice(steps):
     async def play():
-        pool, tasks = Pool("main", [Origin("http://a"), Origin("http://b")], max_queue=3), []
+        pool, tasks = Pool("main", [Replica("http://a"), Replica("http://b")], max_queue=3), []
         pool.max_concurrency = 2
 
         async def use(placement):

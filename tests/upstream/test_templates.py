@@ -1,12 +1,10 @@
 """Learning a chat template from the backend, and what is done with that."""
 
 import asyncio
-import json
 
 import jinja2
 import pytest
 
-from samestream.journal.opening import open_store
 from tests.support.backend import DONE, USAGE, chunk, says, text
 from tests.support.offline import HI, tools
 from tests.support.protocols import messages
@@ -131,7 +129,7 @@ async def test_a_restarted_server_is_asked_again(proxy, backend, new_backend):
     serve(backend, LENIENT)
     assert "x-samestream-fitted" not in (await proxy.ask(messages=HI * 2)).headers
     await backend.stop()
-    await eventually(lambda: not proxy.server.app.gateway.backends["main"].pool.replicas[0].idle)
+    await eventually(lambda: not proxy.server.app.gateway.backends["main"].pool.replicas[0].idle.waiting)
     serve(await new_backend(backend.port), STRICT)
     assert (await proxy.ask(messages=HI * 2)).headers["x-samestream-fitted"] == "join_turns"
 
@@ -180,18 +178,6 @@ async def test_a_later_choice_that_fails_keeps_the_earlier_text(start, backend):
 
 def billed(nonce):
     return [{"role": "system", "content": f"x-anthropic-billing-header: cch={nonce};\nBe brief."}, *HI]
-
-
-@pytest.mark.parametrize(("mode", "nonce"), [("pin", "a"), ("offline", "a"), ("offline", "b")])
-async def test_recordings_from_before_the_nonce_was_removed_are_found(start, tmp_path, journal, mode, nonce):
-    older = await start(mode="pin", rules=[{"fit": False}], journal={"url": str(tmp_path / "older.db")})
-    await older.ask(messages=billed("a"))
-    lines = (json.dumps(record.to_json() | {"template": None}) for record in older.records())
-    (tmp_path / "export.jsonl").write_text("\n".join(lines))
-    open_store(journal, create=True).close()
-    assert (await command_beside("log", "import", tmp_path / "export.jsonl", "--journal", journal)).returncode == 0
-    reply = await (await start(mode=mode)).ask(messages=billed(nonce))
-    assert (reply.status, reply.headers["x-samestream-source"]) == (200, "journal")
 
 
 async def test_the_nonce_defeats_no_pin(start):

@@ -1,9 +1,13 @@
-"""Parses a request's body, in any client protocol."""
+"""Reads a request's JSON in any client protocol, with errors that name the limit or the field."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
 
 from samestream.config.schema import Limits
 from samestream.core import jsonio
 from samestream.core.errors import ApiError, bad_request
 from samestream.core.jsonio import Object
+from samestream.core.text import one_line
 
 
 def read_body(data: bytes, limits: Limits) -> Object:
@@ -46,3 +50,70 @@ def _check_counts(data: bytes, limits: Limits) -> None:
 
 def _too_deep(limit: int) -> ApiError:
     return ApiError(400, f"the request is nested more deeply than limits.json_depth ({limit})", "json_too_deep")
+
+
+Value = TypeVar("Value")
+_NAMES: dict[type, str] = {
+    str: "a string",
+    dict: "an object",
+    list: "a list",
+    int: "a whole number",
+    bool: "true or false",
+}
+
+
+class Fields:
+    """A JSON object and its path in the request. Null counts as absent."""
+
+    def __init__(self, value: Any, place: str = "") -> None:
+        if type(value) is not dict:
+            raise bad_request(f"`{place}` must be an object", place)
+        self.value: Object = value
+        self.place = place
+
+    def _at(self, name: str) -> str:
+        return f"{self.place}.{name}" if self.place else name
+
+    def refusal(self, name: str, problem: str) -> ApiError:
+        return bad_request(f"`{self._at(name)}` {problem}", self._at(name))
+
+    def unsupported(self, name: str) -> ApiError:
+        return self.refusal(name, f"is `{one_line(str(self.value.get(name)), 60)}`, which samestream does not support")
+
+    def get(self, name: str, kind: type[Value]) -> Value | None:
+        return None if self.value.get(name) is None else self.need(name, kind)
+
+    def need(self, name: str, kind: type[Value]) -> Value:
+        value = self.value.get(name)
+        if kind is int and type(value) is float and value.is_integer():
+            value = int(value)
+        if type(value) is not kind:
+            raise self.refusal(name, f"must be {_NAMES[kind]}")
+        return value
+
+    def inner(self, name: str) -> "Fields":
+        """The nested object, which is empty if the field is absent."""
+        return Fields(self.get(name, dict) or {}, self._at(name))
+
+    def each(self, name: str) -> Iterator["Fields"]:
+        for number, item in enumerate(self.get(name, list) or ()):
+            yield Fields(item, f"{self._at(name)}[{number}]")
+
+    def parts(self, name: str) -> Iterator["Fields"]:
+        """The parts of a content field. A string counts as one text part."""
+        content = self.value.get(name)
+        if type(content) is str:
+            return iter([Fields({"type": "text", "text": content})])
+        if content is not None and type(content) is not list:
+            raise self.refusal(name, "must be a string or a list")
+        return self.each(name)
+
+    def only(self, *names: str) -> Object:
+        return {name: self.value[name] for name in names if self.value.get(name) is not None}
+
+    def all_but(self, *names: str) -> Object:
+        return {name: value for name, value in self.value.items() if name not in names and value is not None}
+
+    def given(self, *names: str) -> list[str]:
+        """The names whose values are not null, `[]` or `{}`."""
+        return [name for name in names if self.value.get(name) not in (None, [], {})]

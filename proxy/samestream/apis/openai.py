@@ -10,7 +10,7 @@ from samestream.core.request import INPUT, Kind, Request
 from samestream.core.validation import check_messages, check_parameters
 
 
-def parse(body: Object, kind: Kind) -> Request:
+def parse(body: Object, kind: Kind, thinking: bool | None = None, reports_stop: bool = False) -> Request:
     input_name = INPUT[kind]
     params = (
         {name: value for name, value in body.items() if value is not None} if None in body.values() else body.copy()
@@ -23,8 +23,9 @@ def parse(body: Object, kind: Kind) -> Request:
     check_parameters(params)
     if kind == "chat":
         check_messages(params["messages"])
-    stream, options = params.pop("stream", False), params.pop("stream_options", {})
-    return Request(kind, model, params, stream, bool(options.get("include_usage")))
+    stream = params.pop("stream", False)
+    include_usage = bool(params.pop("stream_options", {}).get("include_usage"))
+    return Request(kind, model, params, stream, include_usage, reports_stop, thinking)
 
 
 def error_body(error: ApiError) -> Object:
@@ -106,8 +107,14 @@ class ChatEncoder(_Chunks):
         return self._chunk(Delta(delta.index), "delta", role) + chunk
 
     def _whole_choice(self, choice: Delta) -> Object:
-        message = {"role": "assistant", "content": None if choice.calls else "", "refusal": None}
-        return self._choice(choice, "message", message | _fields(choice, streamed=False))
+        message = assistant_message(choice)
+        message.setdefault("refusal", None)
+        return self._choice(choice, "message", message)
+
+
+def assistant_message(choice: Delta) -> Object:
+    """A gathered choice as a turn of a chat."""
+    return {"role": "assistant", "content": None if choice.calls else ""} | _fields(choice, streamed=False)
 
 
 def _fields(delta: Delta, streamed: bool) -> Object:

@@ -12,13 +12,14 @@ from samestream.config.schema import SPACES
 from samestream.core.errors import ApiError, UsageError
 from samestream.core.jsonio import Object
 from samestream.core.text import printable
-from samestream.dialects.protocols import dialect_named
+from samestream.dialects.registry import dialect_named
 from samestream.exchange.local import local_proxy
 from samestream.policy.rulebook import KEY_NAME
 from samestream.server.access import refuse_open_relay
 from samestream.server.lifecycle import describe_journal
-from samestream.server.tls import server_context
-from samestream.upstream.origin import Origin
+from samestream.server.listener import server_context
+from samestream.upstream.replica import Replica
+from samestream.verify.baseline import baselines_in
 
 
 @click.command("check")
@@ -52,12 +53,13 @@ def command(
     if not (setup.path or setup.config.backends):
         raise UsageError("there is nothing to check: give --config FILE or --upstream URL")
     refuse_open_relay(setup.config)
+    baselines_in(setup)
     if setup.config.tls:
         server_context(setup.config.tls)
     report: Object = {
         "valid": True,
         "backends": {
-            name: {"url": [Origin(url).url for url in own.url], "dialect": own.dialect}
+            name: {"url": [Replica(url).url for url in own.url], "dialect": own.dialect}
             for name, own in setup.config.backends.items()
         },
         "rules": len(setup.config.rules),

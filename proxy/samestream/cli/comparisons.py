@@ -16,8 +16,8 @@ def _verdict(comparison: Comparison) -> str:
 
 
 def _excerpts(comparison: Comparison, indent: str) -> Iterable[str]:
-    at = comparison.parting.position
-    sides = zip("AB", comparison.parting.texts, (comparison.parting.a, comparison.parting.b), strict=True)
+    at = comparison.difference.position
+    sides = zip("AB", comparison.difference.texts, (comparison.difference.a, comparison.difference.b), strict=True)
     for name, text, said in sides if at is not None else ():
         text = text or said.content or said.written_calls or said.reasoning  # it may have answered in another way
         split = at or 0
@@ -31,9 +31,9 @@ def show_comparison(comparison: Comparison) -> None:
     click.secho("\nRequests" + ("" if comparison.findings else ": the same"), bold=True)
     for finding in comparison.findings:
         click.echo(f"  {one_line(finding.where)}\n    A  {finding.a}\n    B  {finding.b}")
-    parting = comparison.parting
-    place = "" if parting.position is None else f" at character {parting.position} of the {parting.part_name}"
-    place += f" of choice {parting.choice}" if parting.choice else ""
+    difference = comparison.difference
+    place = "" if difference.position is None else f" at character {difference.position} of the {difference.part_name}"
+    place += f" of choice {difference.choice}" if difference.choice else ""
     click.echo(f"\n{click.style('Answers:', bold=True)} {_verdict(comparison)}{place}")
     for line in _excerpts(comparison, "  "):
         click.echo(line)

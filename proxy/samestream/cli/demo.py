@@ -17,8 +17,7 @@ from samestream.core.errors import UsageError
 from samestream.core.text import json_text
 from samestream.server.lifecycle import interrupted, running
 from samestream.server.listener import listening
-from samestream.tools.demo import show_faults
-from samestream.tools.playback import Playback
+from samestream.tools.demo import Playback, show_faults
 
 # Under `make demo` the program is not on the PATH.
 _PROGRAM = "samestream" if shutil.which("samestream") else f"{shlex.quote(sys.executable)} -m samestream"

@@ -4,20 +4,20 @@ from dataclasses import asdict
 import click
 import uvloop
 
-from samestream.cli import backend_options
+from samestream.cli.backend_options import api_key_option, dialect_option
 from samestream.cli.journal_options import as_json
 from samestream.cli.output import print_json
 from samestream.config.load import load_setup
 from samestream.core.text import one_line
 from samestream.tools.doctor import LEVELS, Diagnosis, examine
-from samestream.tools.target import backend_at
+from samestream.verify.deployment import backend_at
 
 
 @click.command("doctor")
 @click.argument("url")
 @click.option("--model", metavar="NAME", help="The model to examine.  [default: the first listed model]")
-@backend_options.dialect
-@backend_options.api_key
+@dialect_option
+@api_key_option
 @click.option("--config", metavar="FILE", help="A configuration file that adds your own packs.")
 @as_json
 def command(url: str, model: str | None, dialect: str, api_key: str | None, config: str | None, as_json: bool) -> None:

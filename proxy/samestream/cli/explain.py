@@ -5,10 +5,10 @@ from samestream.config.load import Setup
 from samestream.core.jsonio import Object
 from samestream.core.request import Kind
 from samestream.core.text import json_text
-from samestream.dialects.protocols import dialect_named
+from samestream.dialects.registry import dialect_named
 from samestream.policy.fitting import fit
 from samestream.policy.plan import Plan, Policy
-from samestream.stream.pipeline import encode
+from samestream.stream.prepare import Amendments, Facts, prepare
 
 
 def _sample(kind: Kind) -> Object:
@@ -36,17 +36,24 @@ def explain_request(setup: Setup, model: str, path: str, headers: dict[str, str]
     def plan_of(sample: Object) -> Plan:
         return Policy(setup).plan(openai.parse({"model": model, "stream": True} | sample, kind), path, headers)
 
-    plan, requests = plan_of(_sample(kind)), []
+    plan = plan_of(_sample(kind))
+    requests = []
     for name, own in setup.config.backends.items():
         if plan.settings.backend == name or not (plan.settings.backend or name in setup.config.shadow_only()):
-            dialect = dialect_named(own.dialect, setup.packs).variant(kind, None)
-            fitted = fit(plan, dialect.pack, setup.packs)
-            outgoing = encode(fitted.plan, dialect)
-            for_agents = fit(plan_of(_AGENTS_CHAT), dialect.pack, setup.packs).changes if kind == "chat" else []
+            facts = Facts(dialect_named(own.dialect, setup.packs).variant(kind, None))
+            prepared = prepare(plan, facts, setup.packs, Amendments())
+            for_agents = fit(plan_of(_AGENTS_CHAT), facts.dialect.pack, setup.packs).changes if kind == "chat" else []
             requests.append(
-                {"backend": name, "dialect": own.dialect, "path": outgoing.path, "body": outgoing.body}
-                | {"injected": list(outgoing.injected), "ignored": outgoing.ignored + fitted.ignored}
-                | {"fitted": fitted.changes, "fitted_for_agents": for_agents}
+                {
+                    "backend": name,
+                    "dialect": own.dialect,
+                    "path": prepared.outgoing.path,
+                    "body": prepared.outgoing.body,
+                    "injected": list(prepared.outgoing.injected),
+                    "ignored": prepared.ignored,
+                    "fitted": prepared.fitted,
+                    "fitted_for_agents": for_agents,
+                }
             )
     return {
         "model": model,
@@ -55,7 +62,7 @@ def explain_request(setup: Setup, model: str, path: str, headers: dict[str, str]
             for number in plan.rules
         ],
         "pack": plan.text.pack.pack,
-        "sampling": plan.request.sampling,
+        "sampling": plan.request.decided.sampling,
         "stops": list(plan.text.stops),
         "requests": requests,
     }

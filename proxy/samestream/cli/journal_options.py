@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from samestream.config import units
-from samestream.config.flags import given
-from samestream.config.locations import default_journal, flagged_journal
+from samestream.config.flags import default_journal, flagged_journal, given
 from samestream.core.errors import UsageError
 from samestream.core.repair import Flag, Repair
 from samestream.journal.database import Unavailable

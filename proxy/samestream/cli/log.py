@@ -16,16 +16,14 @@ from samestream.config import units
 from samestream.core.errors import UsageError
 from samestream.core.record import Record
 from samestream.core.text import json_text, printable
-from samestream.journal.chats import chat_lines
 from samestream.journal.database import Unavailable
-from samestream.journal.erasing import erase, to_erase
+from samestream.journal.deleting import Retention, erase, to_erase
 from samestream.journal.exports import read_export
 from samestream.journal.opening import import_records
 from samestream.journal.privacy import storable
-from samestream.journal.retention import Retention
+from samestream.journal.reports import GROUPS, chat_lines, sum_usage
 from samestream.journal.selection import Selection
 from samestream.journal.store import Store
-from samestream.journal.usage import GROUPS, sum_usage
 
 _FOLLOW_SECONDS = 0.2
 
@@ -125,7 +123,7 @@ def export(journal: Journal, selection: Selection, form: str) -> None:
             elif not record.replay_of or selection.run:
                 for line in (lines := chat_lines(record)):
                     print_json(line, indent=False)
-                skipped += bool(record.sampling and not lines)
+                skipped += bool(record.is_generation and not lines)
     if skipped:
         click.echo(f"Left out {skipped} that are not finished chats with their bodies.", err=True)
 

@@ -12,7 +12,7 @@ import click
 import uvloop
 
 from samestream.apis.models import language_models
-from samestream.cli import backend_options
+from samestream.cli.backend_options import api_key_option, dialect_option, prompts_option
 from samestream.cli.comparisons import counts_line, show_differing
 from samestream.cli.journal_options import Journal, as_json, with_journal, with_selection
 from samestream.cli.output import OUTPUT_FILE, print_json, progress
@@ -29,11 +29,11 @@ from samestream.journal.selection import Selection
 from samestream.journal.store import Store
 from samestream.policy.plan import Policy
 from samestream.server.lifecycle import interrupted
-from samestream.tools.prompts import read_prompts
 from samestream.tools.replay import Replay, Report, renormalized
-from samestream.tools.target import backend_at
 from samestream.upstream.hosting import address_of
-from samestream.upstream.origin import Origin
+from samestream.upstream.replica import Replica
+from samestream.verify.deployment import backend_at
+from samestream.verify.prompt_file import read_prompts
 
 _MOST_SHOWN = 10
 
@@ -41,9 +41,9 @@ _MOST_SHOWN = 10
 @click.command("replay")
 @click.option("--upstream", metavar="URL", help="The backend to send the recorded requests to.")
 @click.option("--renormalize", is_flag=True, help="Use no backend: run today's rules over the recorded raw answers.")
-@backend_options.dialect
-@backend_options.api_key
-@backend_options.prompts
+@dialect_option
+@api_key_option
+@prompts_option
 @click.option("--model", "new_model", metavar="NAME", help="Request this model instead of the recorded model.")
 @click.option(
     "--sampling",
@@ -120,7 +120,7 @@ def _chosen(store: Store, selection: Selection, limit: int | None, renormalize: 
     seqs = []
     for seq, record in store.numbered(selection, bodies=False, newest_first=True):
         unasked = (record.replay_of and not selection.run) or (record.outcome == "cancelled" and not selection.outcome)
-        if record.sampling and not unasked:
+        if record.is_generation and not unasked:
             seqs.append(seq)
             if len(seqs) == limit:
                 break
@@ -154,7 +154,7 @@ async def _replay(
 ) -> Report:
     setup, stop = journal.setup, asyncio.create_task(interrupted())
     own = backend_at(upstream, dialect, api_key, setup)
-    name, where = Origin(address_of(own.url[0])).authority, None if is_export(journal.where) else journal.where
+    name, where = Replica(address_of(own.url[0])).authority, None if is_export(journal.where) else journal.where
     rules = [
         rule.model_copy(update={"backend": None, "shadow": None} | ({"model": None} if new_model else {}))
         for rule in setup.config.rules

@@ -9,21 +9,21 @@ from typing import Any
 import click
 import uvloop
 
-from samestream.cli import backend_options
+from samestream.cli.backend_options import api_key_option, dialect_option, prompts_option
 from samestream.cli.journal_options import Journal, as_json, with_journal, with_selection
 from samestream.cli.output import OUTPUT_FILE, print_json, progress
-from samestream.config.baseline import Measurement, read_baseline, write_baseline
 from samestream.console.pages import render_verification
 from samestream.core.errors import UsageError
 from samestream.core.jsonio import Object, dumps
 from samestream.core.text import one_line
 from samestream.diff.comparison import comparable
-from samestream.diff.layers import Layer, Verification, compare_deployments
 from samestream.journal.selection import Selection
 from samestream.stream.rerun import ruled_body
-from samestream.tools.prompts import read_prompts
-from samestream.tools.target import backend_at
-from samestream.tools.verify import measure_candidate, measure_reference, steps
+from samestream.verify.baseline import Measurement, read_baseline, write_baseline
+from samestream.verify.deployment import backend_at
+from samestream.verify.layers import Layer, Verification, compare_deployments
+from samestream.verify.measuring import measure_candidate, measure_reference, steps
+from samestream.verify.prompt_file import read_prompts
 from samestream.verify.prompts import PROMPTS
 
 _FEWEST, _FROM_JOURNAL = 12, 32
@@ -47,8 +47,8 @@ _MARKS = {"same": ("✓", "green"), "different": ("✗", "red"), "inconclusive":
     metavar="NAME",
     help="The model to measure.  [default: the reference's model, or the first listed model]",
 )
-@backend_options.dialect
-@backend_options.api_key
+@dialect_option
+@api_key_option
 @click.option(
     "--reference-model", metavar="NAME", help="The model to measure at --reference.  [default: the value of --model]"
 )
@@ -66,7 +66,7 @@ _MARKS = {"same": ("✓", "green"), "different": ("✗", "red"), "inconclusive":
     metavar="KEY",
     help="The API key for --reference, if that server needs a key.",
 )
-@backend_options.prompts
+@prompts_option
 @click.option("--html", type=OUTPUT_FILE, help="Write an HTML report to this file.")
 @with_journal
 @with_selection(model_flag="--recorded-model")

@@ -6,11 +6,21 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
 
 from samestream.config import units
-from samestream.config.locations import expand_home, is_off
+from samestream.config.flags import expand_home, is_off
 from samestream.config.yamlfile import Substituted, Switch, plain_value
+from samestream.core.jsonio import encoding_of
 
 
 class Section(BaseModel):
@@ -67,3 +77,34 @@ OrOff = BeforeValidator(lambda value: None if is_off(value) else value)
 Parameters = Annotated[dict[str, Any], BeforeValidator(_json_value)]
 LocalPath = Annotated[Path, AfterValidator(_beside_file)]
 Regex = Annotated[re.Pattern[str], BeforeValidator(_compiled)]
+
+
+def _header_value(text: str) -> str:
+    text = text.strip()  # secrets read from files end in a newline
+    if not (text.isascii() and text.isprintable()):
+        raise ValueError("may hold only printable ASCII characters")
+    return text
+
+
+class FromFile(str):
+    """A secret that was read from a file, which is then watched for changes."""
+
+    path: Path
+
+
+def _secret(value: Any, info: ValidationInfo) -> str:
+    if isinstance(value, dict) and value.keys() == {"file"}:
+        path = Path(info.context or "") / str(value["file"])
+        try:
+            data = path.read_bytes()
+            secret = FromFile(_header_value(data.decode(encoding_of(data))))
+        except (OSError, UnicodeError) as error:
+            raise ValueError(f"{path} cannot be read: {getattr(error, 'strerror', 'it is not UTF-8')}") from None
+        secret.path = path
+        return secret
+    if not isinstance(value, str):
+        raise ValueError("expected text in quotes, or {file: PATH}")
+    return _header_value(value)
+
+
+Secret = Annotated[str, PlainValidator(_secret)]

@@ -6,9 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from samestream.config.baseline import Measurement, read_baseline
-from samestream.config.flags import given
-from samestream.config.locations import flagged_journal
+from samestream.config.flags import flagged_journal, given
 from samestream.config.pack_files import load_packs
 from samestream.config.packs import Packs
 from samestream.config.schema import Config
@@ -24,7 +22,7 @@ class Setup:
     config: Config
     packs: Packs
     path: Path | None
-    baselines: dict[str, Measurement] = field(default_factory=dict)  # by backend
+    baselines: dict[str, bytes] = field(default_factory=dict)  # the contents of each backend's baseline file
     repeats_answers: bool = False  # set by the tools and the pytest plugin, which exist to get an answer again
 
     @property
@@ -50,14 +48,15 @@ def load_setup(flags: Mapping[str, str | None]) -> Setup:
     return setup
 
 
-def _baselines(config: Config, document: Document) -> dict[str, Measurement]:
+def _baselines(config: Config, document: Document) -> dict[str, bytes]:
     baselines = {}
     for name, backend in config.backends.items():
         if backend.baseline:
             try:
-                baselines[name] = read_baseline(backend.baseline)
-            except UsageError as error:
-                raise document.mistake(("backends", name, "baseline"), str(error)) from None
+                baselines[name] = backend.baseline.read_bytes()
+            except OSError as error:
+                problem = f"the baseline {backend.baseline} cannot be read: {error.strerror}"
+                raise document.mistake(("backends", name, "baseline"), problem) from None
         elif backend.on_mismatch == "eject":
             raise document.mistake(("backends", name, "on_mismatch"), "needs a `baseline` to compare with")
     return baselines

@@ -202,7 +202,7 @@ class Reasoning(Section):
     efforts: Texts = Field(default_factory=list)
 
 
-class Takes(Section):
+class TemplateSupport(Section):
     """What a chat template accepts and renders."""
 
     system: bool = True
@@ -228,7 +228,7 @@ class ModelPack(Section):
     pack: str
     match: Texts = Field(default_factory=list)
     detect: Texts = Field(default_factory=list)
-    template: Takes = Field(default_factory=Takes)
+    template: TemplateSupport = Field(default_factory=TemplateSupport)
     end_tokens: Texts = Field(default_factory=list)
     wrappers: Texts = Field(default_factory=list)
     stop: Texts = Field(default_factory=list)

@@ -19,19 +19,20 @@ from pydantic import (
 from samestream.config import units
 from samestream.config.fields import (
     Count,
+    FromFile,
     LocalPath,
     OneOrMore,
     OrOff,
     Parameters,
     Regex,
     Seconds,
+    Secret,
     Section,
     Size,
     Texts,
     matches_glob,
 )
-from samestream.config.locations import default_journal, journal_location
-from samestream.config.secret import FromFile, Secret
+from samestream.config.flags import default_journal, journal_location
 from samestream.core.request import Sampling
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
@@ -227,7 +228,6 @@ class Limits(Section):
     n: Count = 128
     requests_in_flight: Count = 10_000
     bodies_in_flight: Size = units.size("1GB")
-    conversation_cache: Annotated[Size | None, OrOff] = units.size("32MB")
 
 
 class Timeouts(Section):

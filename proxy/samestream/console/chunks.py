@@ -26,7 +26,7 @@ def chunk_rows(record: Record, played: Record | None, setup: Setup) -> Object:
     if record.raw:
         with contextlib.suppress(ApiError):
             steps = list(itertools.islice(Rerun.as_recorded(record, record.raw, setup).steps(), _MOST_ROWS))
-    deltas, ending = recorded_answer(source, setup.packs.common)
+    deltas, ending = recorded_answer(source)
     ending = ending if record.outcome == "ok" else Ending(error=record.failure())
     again, whole = [delta for step in steps for delta in step.deltas], len(steps) < _MOST_ROWS
     aligned = bool(steps) and list(map(_said, again)) == list(map(_said, deltas if whole else deltas[: len(again)]))

@@ -13,7 +13,7 @@ from samestream.core.jsonio import Object
 from samestream.core.pictures import url_of
 from samestream.core.record import Record
 from samestream.core.text import json_text
-from samestream.diff.answers import said
+from samestream.diff.answers import choice_texts
 from samestream.diff.comparison import comparable
 from samestream.diff.pictures import picture_at
 from samestream.journal.store import Store
@@ -26,7 +26,7 @@ _RASTER = re.compile(r"data:image/(png|jpe?g|gif|webp|bmp);base64,[A-Za-z0-9+/=\
 def exchange_page(store: Store, record: Record, setup: Setup) -> Object:
     page: Object = {
         "record": record,
-        "choices": said(record),
+        "choices": choice_texts(record),
         "timeline": _timeline(record),
         "response": record.response,
     }
@@ -37,7 +37,7 @@ def exchange_page(store: Store, record: Record, setup: Setup) -> Object:
         page["messages"], page["chunks"] = messages_of(record), chunk_rows(record, played, setup)
         if record.outcome == "ok" and record.resolved and record.response and not record.replay_of:
             with contextlib.suppress(ApiError):
-                page["response"] = whole_response(record, setup.packs.common, played)
+                page["response"] = whole_response(record, played)
     return page
 
 

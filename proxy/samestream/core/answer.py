@@ -1,4 +1,4 @@
-"""Merges a stream's deltas into one delta per choice."""
+"""A whole answer, as one delta for each choice: gathered from a stream, or read from a record."""
 
 import hashlib
 import itertools
@@ -6,9 +6,13 @@ from dataclasses import replace
 from operator import attrgetter
 
 from samestream.core.events import Call, Delta, absorb_unknown, merged
-from samestream.core.jsonio import dumps
+from samestream.core.jsonio import Object, dumps
+from samestream.core.record import Record
 
-_INDEX, _CONTENT, _REASONING = attrgetter("index"), attrgetter("content"), attrgetter("reasoning")
+_INDEX = attrgetter("index")
+_CONTENT = attrgetter("content")
+_REASONING = attrgetter("reasoning")
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
 def gather(deltas: list[Delta]) -> list[Delta]:
@@ -54,3 +58,45 @@ def answer_hash(choices: list[Delta]) -> str:
         if one.in_delta and one.in_delta.get("refusal"):
             refusals.append(one.in_delta["refusal"])
     return hashlib.sha256(dumps(said + refusals)).hexdigest()[:16]
+
+
+def stored_choices(record: Record) -> list[Delta]:
+    """A record's answer, with one delta for each choice. Every reader of a stored answer goes through this."""
+    response = record.response or {}
+    choices = [_stored_choice(index, choice) for index, choice in enumerate(response.get("choices") or ())]
+    for choice in choices:
+        choice.in_chunk = _unknown(response, "id", "object", "created", "model", "choices", "usage")
+        for call in choice.calls or ():
+            call.id = call.id or f"call_{record.id}_{call.index}"
+    return choices
+
+
+def _stored_choice(position: int, choice: Object) -> Delta:
+    message = choice.get("message") or {"content": choice.get("text")}
+    calls = [_stored_call(index, call) for index, call in enumerate(message.get("tool_calls") or ())]
+    if not calls and message.get("function_call"):
+        calls = [replace(_stored_call(0, {"function": message["function_call"]}), legacy=True)]
+    return Delta(
+        index=choice["index"] if type(choice.get("index")) is int else position,
+        content=message.get("content") or "",
+        reasoning=message.get("reasoning_content") or message.get("reasoning") or "",
+        calls=calls or None,
+        logprobs=choice.get("logprobs") or None,
+        finish=choice.get("finish_reason"),
+        reasoning_fields=tuple(name for name in _REASONING_FIELDS if message.get(name)) or _REASONING_FIELDS[:1],
+        in_delta=_unknown(message, "role", "content", "tool_calls", "function_call", *_REASONING_FIELDS),
+        in_choice=_unknown(choice, "index", "message", "text", "logprobs", "finish_reason"),
+    )
+
+
+def _stored_call(index: int, call: Object) -> Call:
+    function = call.get("function") or {}
+    arguments = function.get("arguments") or ""
+    if not isinstance(arguments, str):  # someone has edited the recording
+        arguments = dumps(arguments).decode()
+    extra = _unknown(call, "index", "id", "type", "function")
+    return Call(index, call.get("id"), function.get("name") or "", arguments, extra=extra)
+
+
+def _unknown(fields: Object, *known: str) -> Object | None:
+    return {name: value for name, value in fields.items() if name not in known} or None

@@ -2,8 +2,7 @@
 
 import logging
 import traceback
-from enum import Enum, auto
-from typing import Any, Literal, Self
+from typing import Any, Final, Literal, Self
 
 from samestream.core.log import log
 
@@ -13,24 +12,15 @@ _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit
 # Retrying the same request would fail in the same way.
 _PERMANENT = (
     *("internal_error", "degenerate_output", "event_too_large", "answer_too_large"),
-    *("invalid_tool_arguments", "backend_redirect", "backend_paused"),
+    *("invalid_tool_arguments", "backend_redirect", "backend_paused", "resume_diverged"),
 )
-# The same backend would refuse again, or it has taken too long already.
-_NEED_ANOTHER_BACKEND = ("queue_full", "quota_exceeded", "first_output_timeout", "backend_paused")
-
-
-class Retry(Enum):
-    """The kind of retry that may succeed. `upstream/attempts.py` decides whether to retry."""
-
-    now = auto()  # on the same replica, with a new connection
-    after_waking = auto()  # on the same replica, once its model has started
-    after_backoff = auto()  # on any replica, or on another backend
-    other_backend = auto()
-    never = auto()
+# The same backend would stay as busy or as slow, but another one may answer.
+_ONLY_ELSEWHERE = ("queue_full", "quota_exceeded", "first_output_timeout")
+_CANCELLED = 499
 
 
 class ApiError(Exception):
-    """A failure that reaches the client, as an HTTP status or as an error event."""
+    """A failure that reaches the client, as an HTTP status or as an error event. Nothing changes it afterwards."""
 
     def __init__(
         self,
@@ -41,31 +31,46 @@ class ApiError(Exception):
         param: str | None = None,
         retry_after: str | None = None,
         fault: Party | None = None,
-        retry: Retry | None = None,
+        partial: dict[str, Any] | None = None,
     ) -> None:
-        """`fault` and `retry` follow from the status and the code, unless they are given."""
+        """`fault` follows from the status, unless it is given. `partial` is the answer up to the failure."""
         super().__init__(message)
-        self.status = status
-        self.message = message
-        self.code = code
-        self.param = param
-        self.retry_after = retry_after
+        self.status: Final = status
+        self.message: Final = message
+        self.code: Final = code
+        self.param: Final = param
+        self.retry_after: Final = retry_after
         # 501 means that the client asked for something that the server does not offer.
-        self.fault: Party = fault or ("backend" if status == 429 or (status >= 500 and status != 501) else "client")
-        self.retry = retry or self.usual_retry()
-        self.partial: dict[str, Any] | None = None  # the part of the answer received before the failure
+        self.fault: Final[Party] = fault or (
+            "backend" if status == 429 or (status >= 500 and status != 501) else "client"
+        )
+        self.partial: Final = partial
+
+    def replace(self, **changes: Any) -> "ApiError":
+        return ApiError(**vars(self) | changes)
+
+    @property
+    def cancelled(self) -> bool:
+        return self.status == _CANCELLED and self.code == "cancelled"
 
     @property
     def permanent(self) -> bool:
         """Whether a retry by the client would also fail."""
-        return (
-            self.code in _PERMANENT or self.status == 501 or (self.status < 500 and self.status not in (408, 409, 429))
-        )
+        if self.code in _PERMANENT or self.status == 501:
+            return True
+        return self.status < 500 and self.status not in (408, 409, 429)
 
-    def usual_retry(self) -> Retry:
-        if self.code in _NEED_ANOTHER_BACKEND:
-            return Retry.other_backend
-        return Retry.after_backoff if self.status in (429, 500, 502, 503, 504) and not self.permanent else Retry.never
+    @property
+    def transient(self) -> bool:
+        """Whether another attempt on the same backend may succeed."""
+        if self.permanent or self.code in _ONLY_ELSEWHERE:
+            return False
+        return self.status in (429, 500, 502, 503, 504)
+
+    @property
+    def local(self) -> bool:
+        """Whether the failure is this backend's own, so that another backend may succeed."""
+        return self.transient or self.code in (*_ONLY_ELSEWHERE, "backend_paused")
 
     def body(self) -> dict[str, Any]:
         kind = _TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "server_error")
@@ -77,6 +82,11 @@ class ApiError(Exception):
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         return cls(int(stored["status"]), stored["message"], stored.get("code"), param=stored.get("param"))
+
+
+def cancellation() -> ApiError:
+    """The client has left, so this error is recorded and never sent."""
+    return ApiError(_CANCELLED, "the client left before the answer had ended", "cancelled")
 
 
 def bad_request(message: str, param: str | None = None) -> ApiError:
@@ -92,10 +102,12 @@ def unavailable(message: str, code: str) -> ApiError:
     return ApiError(503, message, code, retry_after="1", fault="proxy")
 
 
-def as_api_error(error: Exception) -> ApiError:
-    """Logs any other exception as a proxy bug and converts it to a 500, so that no client is left waiting."""
+def as_api_error(error: BaseException) -> ApiError:
+    """The error for whatever ended a request. An unexpected exception is logged as a bug, and becomes a 500."""
     if isinstance(error, ApiError):
-        return error
+        return error.with_traceback(None)  # a traceback would keep the request in memory
+    if isinstance(error, ConnectionError) or not isinstance(error, Exception):
+        return cancellation()
     log(logging.ERROR, "internal error", exception="".join(traceback.format_exception(error)))
     return ApiError(500, "samestream failed on this request; its log says why", "internal_error", fault="proxy")
 

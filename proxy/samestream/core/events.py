@@ -44,6 +44,10 @@ class Delta:
     stop: str | None = None  # the stop string that caused the finish, if known
 
     @property
+    def refusal(self) -> str:
+        return str((self.in_delta or {}).get("refusal") or "")
+
+    @property
     def has_output(self) -> bool:
         return bool(
             self.content

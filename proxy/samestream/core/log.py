@@ -47,3 +47,11 @@ def log_to_stderr() -> None:
     _logger.setLevel(logging.INFO)
     logging.raiseExceptions = False  # a full disk or a closed pipe must not stop serving
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+
+
+def show_progress(message: str) -> None:
+    """Tells whoever is waiting, even in a command that has no log."""
+    if _logger.isEnabledFor(logging.INFO):
+        log(logging.INFO, message)
+    else:
+        print(one_line(message), file=sys.stderr)

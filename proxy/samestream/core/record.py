@@ -14,7 +14,8 @@ from samestream.core.events import Delta
 from samestream.core.jsonio import Object, dumps
 from samestream.core.request import Kind
 
-EXPORT_FORMAT = 1
+EXPORT_FORMAT = 2
+_GENERATION_PATHS = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages")
 Outcome = Literal["ok", "error", "cancelled"]
 
 _id_prefixes = (prefix for _ in itertools.count() for prefix in [secrets.token_hex(2)[:3]] * 64)
@@ -23,6 +24,10 @@ _id_prefixes = (prefix for _ in itertools.count() for prefix in [secrets.token_h
 def new_id() -> str:
     """24 hex digits. Each batch of 64 ids shares its first three digits, so a commit writes one index page."""
     return next(_id_prefixes) + secrets.token_hex(11)[1:]
+
+
+def pin_key(fingerprint: str, backend: str, revision: str, caller: str) -> str:
+    return hashlib.sha256(dumps([fingerprint, backend, revision, caller])).hexdigest()[:32]
 
 
 @dataclass(slots=True)
@@ -89,6 +94,7 @@ class Record:
     path: str = "/v1/chat/completions"
     fingerprint: str = ""
     unmasked: str = ""  # the fingerprint without masking, if an `ignore` rule applied
+    outdated: bool = False  # an earlier release took the fingerprint, and today's may differ
     outcome: Outcome = "ok"
     status: int = 200
     source: Literal["live", "journal"] = "live"
@@ -104,11 +110,12 @@ class Record:
     backend: str = ""
     fallback_from: str = ""
     retries: int = 0
-    attempts: list[Object] = field(default_factory=list)  # set if the answer was resumed
+    attempts: list[Object] = field(default_factory=list)  # set if there was more than one
     revision: str = ""
     dialect: str = ""
     sampling: str = ""
     seed: int | None = None  # if the proxy drew it
+    thinking: bool | None = None  # what a Messages or Responses client asked for
     rules: list[int] = field(default_factory=list)
     ruled: Object = field(default_factory=dict)  # the model and parameters set by rules; null means dropped
     text_rules: Object = field(default_factory=dict)
@@ -116,7 +123,7 @@ class Record:
     ignored: list[str] = field(default_factory=list)
     truncated: Object | None = None
     fitted: list[str] = field(default_factory=list)
-    template: Object | None = None  # what was known of the chat template; absent in records older than fitting
+    template: Object | None = None  # what was known of the chat template
     repairs: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
     advice: str = ""
@@ -139,16 +146,17 @@ class Record:
         return "completion" if self.path == "/v1/completions" else "chat"
 
     @property
+    def is_generation(self) -> bool:
+        return self.path in _GENERATION_PATHS
+
+    @property
     def asked(self) -> Any:
         """The request as a chat or a completion, which is the form that comparisons and replays use."""
         return self.resolved or self.request
 
     @property
     def pin_key(self) -> str:
-        return self.pin_key_for(self.fingerprint)
-
-    def pin_key_for(self, fingerprint: str) -> str:
-        return hashlib.sha256(dumps([fingerprint, self.backend, self.revision, self.caller])).hexdigest()[:32]
+        return pin_key(self.fingerprint, self.backend, self.revision, self.caller)
 
     def failure(self) -> ApiError:
         """The error that a client gets when this exchange is replayed but has no answer."""
@@ -163,7 +171,10 @@ class Record:
     def short_summary(self) -> Object:
         """The summary without its empty values."""
         values = _summary_values(self)
-        return dict(zip(itertools.compress(_SUMMARY, values), filter(None, values), strict=True))
+        summary = dict(zip(itertools.compress(_SUMMARY, values), filter(None, values), strict=True))
+        if self.thinking is False:
+            summary["thinking"] = False
+        return summary
 
     def to_json(self) -> Object:
         bodies = {name: getattr(self, name) for name in (*REQUESTS, "response")}

@@ -1,54 +1,74 @@
 """A generation request, whatever protocol the client spoke."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from samestream.core.conversation import FORGOTTEN, Conversation
 from samestream.core.jsonio import Object, dumps
 
 Kind = Literal["chat", "completion"]
 Sampling = Literal["deterministic", "varied", "untouched"]
+Value = TypeVar("Value")
 INPUT = {"chat": "messages", "completion": "prompt"}
-# Holds a translated request's thinking setting until fitting maps it to the template's switch. It is never sent.
-THINKING = "samestream_thinking"
 
 
-@dataclass(slots=True)
-class Request:
+@dataclass(frozen=True, slots=True)
+class Decisions:
+    """What rules and defaults decided for a request. Requests that differ only in their input share one."""
+
+    sampling: Sampling = "untouched"
+    # The client's name for each parameter that it sent under an alias.
+    spelling: dict[str, str] = field(default_factory=dict)
+    # Parameters that a rule set, and those that the proxy assumed; a dialect may omit assumed parameters.
+    ruled: frozenset[str] = frozenset()
+    assumed: frozenset[str] = frozenset()
+    dropped: frozenset[str] = frozenset()  # parameters that a rule dropped; they get no default
+    wants_variety: bool = False  # the client itself, or `sampling: varied`, asked for sampling
+    draws_seed: bool = False  # the assumed seed only stands in for one that is drawn for each exchange
+
+
+class Request(NamedTuple):
+    """Other requests share the values in `params`, so no code may change them in place."""
+
     kind: Kind
     model: str
     # Everything but the model and the stream options, under canonical names and without nulls.
     params: Object
     stream: bool = False
     include_usage: bool = False
-    # The client's name for each parameter that it sent under an alias.
-    spelling: dict[str, str] = field(default_factory=dict)
-    sampling: Sampling = "untouched"
-    # Parameters that a rule set, and those that the proxy assumed; a dialect may omit assumed parameters.
-    ruled: frozenset[str] = frozenset()
-    assumed: frozenset[str] = frozenset()
-    dropped: frozenset[str] = frozenset()  # parameters that a rule dropped; they get no default
     reports_stop: bool = False  # the answer has to name the stop string that ended it
-    wants_variety: bool = False  # the client itself, or `sampling: varied`, asked for sampling
-    draws_seed: bool = False  # the assumed seed only stands in for one that is drawn for each exchange
-    one_off: bool = False  # a first turn with no tools and no wish for variety, so a prompt cache gains little
+    thinking: bool | None = None  # what a Messages or Responses client asked for, until it becomes a parameter
+    decided: Decisions = Decisions()
     # Cached results that do not depend on the input. Requests that differ only in their input share this cache.
-    memo: dict[Hashable, Any] = field(default_factory=dict)
-    conversation: Conversation = FORGOTTEN  # cached results for the messages
+    memo: dict[Hashable, Any] | None = None
+
+    @property
+    def input(self) -> Any:
+        return self.params[INPUT[self.kind]]
 
     def with_input(self, value: object) -> "Request":
-        """Lists every field, because `dataclasses.replace` takes ten times as long."""
-        params = self.params | {INPUT[self.kind]: value}
-        return Request(
-            *(self.kind, self.model, params, self.stream, self.include_usage, self.spelling, self.sampling),
-            *(self.ruled, self.assumed, self.dropped, self.reports_stop, self.wants_variety),
-            *(self.draws_seed, self.one_off, self.memo, self.conversation),
-        )
+        return Request(self.kind, self.model, self.params | {INPUT[self.kind]: value}, *self[3:])
 
-    def without(self, name: str) -> "Request":
-        """A copy without this parameter. The copy shares neither `params` nor `memo`."""
-        return replace(self, params={key: value for key, value in self.params.items() if key != name}, memo={})
+    def with_params(self, changes: Mapping[str, Any]) -> "Request":
+        """A copy with these parameters changed. None removes a parameter."""
+        params = {name: value for name, value in {**self.params, **changes}.items() if value is not None}
+        return self._replace(params=params, memo=None)
+
+    def remembered(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """The result of `compute`, which must not depend on the input."""
+        if self.memo is None:
+            return compute()
+        if key not in self.memo:
+            self.memo[key] = compute()
+        known: Value = self.memo[key]
+        return known
+
+    @property
+    def one_off(self) -> bool:
+        """Whether this is a first turn with no tools and no wish for variety, so that a prompt cache gains little."""
+        if self.decided.wants_variety or self.params.get("tools") or self.params.get("functions"):
+            return False
+        return self.kind != "chat" or all(message["role"] != "assistant" for message in self.input)
 
     def prompt_bytes(self) -> int:
         """The size of the input and the tools, as JSON."""

@@ -14,8 +14,7 @@ from samestream.core.repair import Repair
 from samestream.core.request import Request
 from samestream.dialects.decoder import Decoder, Expected
 from samestream.dialects.openai_decoder import OpenAIDecoder
-from samestream.dialects.parameters import Spelled, spell
-from samestream.dialects.response_format import shape_response_format
+from samestream.dialects.parameters import WireParameters, shape_response_format, wire_parameters
 from samestream.dialects.script import Script
 
 _PATHS = {"chat": "/v1/chat/completions", "completion": "/v1/completions"}
@@ -38,7 +37,7 @@ class Outgoing:
     after: Script[None] | None = None  # requests that follow, whatever the outcome
 
 
-class Handling(NamedTuple):
+class AnswerRules(NamedTuple):
     """What the proxy's own text rules mean for the request that the backend gets."""
 
     enforces_stops: bool = True
@@ -90,24 +89,24 @@ class Dialect:
             body["chat_template_kwargs"] = derived | params.get("chat_template_kwargs", {})
         return body
 
-    def encode(self, request: Request, handling: Handling) -> Outgoing:
+    def encode(self, request: Request, answer_rules: AnswerRules) -> Outgoing:
         pack, params = self.pack, request.params
         if params.get("echo") and params.get("logprobs", False) is not False and not pack.scores_prompts:
             message = f"`echo` with `logprobs` is refused: {self.name} gives wrong scores for a prompt, or none"
             raise ApiError(400, message, "unsupported_parameter", param="echo")
-        return self._encode(request, handling)
+        return self._encode(request, answer_rules)
 
-    def _encode(self, request: Request, handling: Handling) -> Outgoing:
+    def _encode(self, request: Request, answer_rules: AnswerRules) -> Outgoing:
         pack, chat = self.pack, request.kind == "chat"
         per_prompt = 1 if "n" in pack.ignores else request.n
         choices = per_prompt if chat else per_prompt * len(request.prompts)
         counted_apart = pack.usage_per_choice and choices > 1
         reached = self._size_reached(request)
-        key = (self, handling, reached, counted_apart)
-        if not (spelled := request.memo.get(key)):
-            spelled = self._without_input(request.with_input(None), handling, reached, counted_apart)
-            request.memo[key] = spelled
-        body = {"model": request.model} | spelled.body
+        wire = request.remembered(
+            (self, answer_rules, reached, counted_apart),
+            lambda: self._without_input(request.with_input(None), answer_rules, reached, counted_apart),
+        )
+        body = {"model": request.model} | wire.body
         if chat:
             body["messages"] = self.shape_messages(request.params["messages"])
         else:
@@ -115,7 +114,7 @@ class Dialect:
             body["prompt"] = prompts[0] if pack.single_prompt and len(prompts) == 1 else request.params["prompt"]
         expected = Expected(chat, "stream" in body, request.model, choices, pack.done_needs_finish)
         expected.usages_per_prompt = per_prompt if counted_apart else 0
-        outgoing = Outgoing(_PATHS[request.kind], body, spelled.injected, spelled.ignored, expected)
+        outgoing = Outgoing(_PATHS[request.kind], body, wire.injected, wire.ignored, expected)
         if pack.abort:
             request_id = body.setdefault(pack.abort.id_field, secrets.token_hex(16))
             path = pack.abort.path.replace("{model}", quote(request.model, safe=""))
@@ -131,9 +130,11 @@ class Dialect:
             sizes = [one for one in sizes if size >= one]
         return max(sizes, default=0)
 
-    def _without_input(self, request: Request, handling: Handling, prompt_size: int, counted_apart: bool) -> Spelled:
-        pack, spelled = self.pack, spell(request, self.pack, self.common, prompt_size)
-        body = spelled.body
+    def _without_input(
+        self, request: Request, answer_rules: AnswerRules, prompt_size: int, counted_apart: bool
+    ) -> WireParameters:
+        pack, wire = self.pack, wire_parameters(request, self.pack, self.common, prompt_size)
+        body = wire.body
         if type(body.get("stop_token_ids")) is int:
             body["stop_token_ids"] = [body["stop_token_ids"]]
         if pack.response_format != "openai" and "response_format" in body:
@@ -143,24 +144,26 @@ class Dialect:
                 del body["response_format"]
 
         # The backend would apply stops to the reasoning, or would not report which stop string matched.
-        own_stops = handling.thinks or (request.reports_stop and not pack.names_stop)
+        own_stops = answer_rules.thinks or (request.reports_stop and not pack.names_stop)
         # The proxy can end a stream early, but it must wait for all of a non-streaming answer.
-        stream = request.stream or (request.kind == "chat" and (handling.cuts_loops or (own_stops and "stop" in body)))
+        stream = request.stream or (
+            request.kind == "chat" and (answer_rules.cuts_loops or (own_stops and "stop" in body))
+        )
         stream |= counted_apart  # only a stream has every choice's usage
         stream &= pack.streams_logprobs_with_tools or not (body.get("tools") and body.get("logprobs"))
         body.pop("stop", None)
-        withheld = handling.enforces_stops and (own_stops or (stream and not pack.stops_in_streams))
+        withheld = answer_rules.enforces_stops and (own_stops or (stream and not pack.stops_in_streams))
         if request.stops and not withheld:
             body["stop"] = request.stops[: pack.max_stops]
-            if len(body["stop"]) < len(request.stops) and not handling.enforces_stops:
-                spelled.ignored.append("stop")
+            if len(body["stop"]) < len(request.stops) and not answer_rules.enforces_stops:
+                wire.ignored.append("stop")
         else:
-            spelled.injected.pop("stop", None)
+            wire.injected.pop("stop", None)
         if stream:
             body["stream"] = True
             if pack.stream_usage:
                 body["stream_options"] = {"include_usage": True}
-        return spelled
+        return wire
 
     def shape_messages(self, messages: list[Object]) -> list[Object]:
         pack = self.pack

@@ -9,7 +9,7 @@ from samestream.core.jsonio import Object
 from samestream.core.pictures import url_of
 from samestream.core.request import Request
 from samestream.dialects.decoder import Decoder, unreadable
-from samestream.dialects.dialect import Dialect, Handling, Outgoing, only_prompt
+from samestream.dialects.dialect import AnswerRules, Dialect, Outgoing, only_prompt
 
 
 class OllamaDecoder(Decoder):
@@ -53,7 +53,7 @@ class Ollama(Dialect):
     decoder_type = OllamaDecoder
 
     def render_body(self, model: str, params: Object) -> Object:
-        return self.encode(Request("chat", model, params), Handling()).body
+        return self.encode(Request("chat", model, params), AnswerRules()).body
 
     def _in_own_protocol(self, outgoing: Outgoing, request: Request) -> None:
         body = outgoing.body

@@ -13,7 +13,7 @@ _UNLISTED = Parameter()
 
 
 @dataclass(slots=True)
-class Spelled:
+class WireParameters:
     body: Object = field(default_factory=dict)
     injected: Object = field(default_factory=dict)  # values that the proxy added, under the backend's names
     ignored: list[str] = field(default_factory=list)
@@ -30,55 +30,59 @@ class Spelled:
         return True
 
 
-def spell(request: Request, pack: DialectPack, common: Common, prompt_size: int) -> Spelled:
-    spelled = Spelled()
+def wire_parameters(request: Request, pack: DialectPack, common: Common, prompt_size: int) -> WireParameters:
+    wire = WireParameters()
     params = dict(request.params)
-    settled = set(request.dropped)  # parameters that get no default
+    settled = set(request.decided.dropped)  # parameters that get no default
     for name in pack.nests:
         if name in params:
-            spelled.body[name] = own = _nested_settings(name, params.pop(name))
+            wire.body[name] = own = _nested_settings(name, params.pop(name))
             settled |= {common.aliases.get(key, key) for key in own}
     accepted = pack.accepts_only.get(request.kind)
     neutral = []
     for name, value in params.items():
         spec = pack.parameters.get(name, _UNLISTED)
-        assumed = name in request.assumed
+        assumed = name in request.decided.assumed
         is_neutral = name in common.neutral and common.is_neutral(name, value)
         if (assumed and (spec is _UNLISTED or name in settled)) or (spec.omit_when_greedy and request.greedy):
             continue
         if is_neutral and spec.neutral is not None:
             neutral.append(name)  # two parameters may share a field, and a real value beats a neutral value
             continue
-        added = assumed or name in request.ruled
+        added = assumed or name in request.decided.ruled
         if spec is _UNLISTED:
-            own_name = request.spelling.get(name, name)
+            own_name = request.decided.spelling.get(name, name)
             if sent := accepted is None or own_name in accepted:
-                spelled.body[own_name] = value
+                wire.body[own_name] = value
                 if added:
-                    spelled.injected[own_name] = value
+                    wire.injected[own_name] = value
         else:
             names = [name] if spec.send_as is None else spec.send_as
-            sent = sum(spelled.put(one, _in_range(value, spec), added) for one in names) > 0
+            sent = sum(wire.put(one, _in_range(value, spec), added) for one in names) > 0
         if (name in pack.ignores or not sent) and not is_neutral and not (assumed and request.greedy):
-            spelled.ignored.append(request.spelling.get(name, name))
+            wire.ignored.append(request.decided.spelling.get(name, name))
 
-    managed = request.sampling != "untouched"
+    managed = request.decided.sampling != "untouched"
     settled.update(params)
     for name, spec in pack.parameters.items():
         short = not spec.neutral_below or prompt_size < spec.neutral_below
         wanted = name in neutral or (managed and short and name not in settled)
         if wanted and spec.neutral not in (None, "omit") and not (spec.omit_when_greedy and request.greedy):
             for one in [name] if spec.send_as is None else spec.send_as:
-                spelled.put(one, spec.neutral, name not in params or name in request.ruled or name in request.assumed)
+                wire.put(
+                    one,
+                    spec.neutral,
+                    name not in params or name in request.decided.ruled or name in request.decided.assumed,
+                )
     if managed and not request.greedy:
         for name, value in pack.when_sampling.items():
-            spelled.put(name, value, True)
+            wire.put(name, value, True)
     if managed and pack.chat_max_tokens and request.kind == "chat" and "max_tokens" not in settled:
-        spelled.put("max_tokens", pack.chat_max_tokens, True)
+        wire.put("max_tokens", pack.chat_max_tokens, True)
     for name in pack.json_strings:
-        if name in spelled.body:
-            spelled.body[name] = jsonio.dumps(spelled.body[name]).decode()
-    return spelled
+        if name in wire.body:
+            wire.body[name] = jsonio.dumps(wire.body[name]).decode()
+    return wire
 
 
 def _in_range(value: Any, spec: Parameter) -> Any:
@@ -97,3 +101,36 @@ def _nested_settings(name: str, own: Any) -> Object:
     if not isinstance(own, dict):
         raise bad_request(f"`{name}` must be a JSON object", name)
     return dict(own)
+
+
+_NESTING = 2  # each level makes the expression four times as long
+
+
+def _any_object(depth: int) -> str:
+    """A regular expression for a JSON object, whose values hold lists and objects down to this depth."""
+    string = r'"([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
+    scalar = value = rf"{string}|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?|true|false|null"
+
+    def several(item: str) -> str:
+        return f" ?({item}(, ?{item})*)? ?"
+
+    for _ in range(depth + 1):
+        whole = r"\{" + several(f"{string}: ?({value})") + r"\}"
+        value = rf"{scalar}|{whole}|\[{several(f'({value})')}\]"
+    return whole
+
+
+def shape_response_format(wanted: Object, style: str) -> Any:
+    described = wanted.get("json_schema")
+    if wanted.get("type") == "text":
+        return None
+    if wanted.get("type") == "json_schema" and isinstance(described, dict):
+        schema = described.get("schema", {"type": "object"})
+    elif wanted == {"type": "json_object"} and style == "value":
+        schema = {"type": "object"}
+    else:
+        return wanted
+    if style == "value" and schema == {"type": "object"}:
+        # TGI refuses a schema without `properties`, and with empty ones the model can write only `{}`.
+        return {"type": "regex", "value": _any_object(_NESTING)}
+    return {"type": "json", "value": schema} if style == "value" else {"type": "json_object", "schema": schema}

@@ -5,6 +5,8 @@ import typing
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from samestream.core.answer import stored_choices
+from samestream.core.events import Delta
 from samestream.core.jsonio import Object, canonical, listed
 from samestream.core.record import Record
 from samestream.core.repair import Flag
@@ -27,8 +29,8 @@ class Token:
 
 
 @dataclass(frozen=True)
-class Said:
-    """One choice of a recorded answer."""
+class ChoiceText:
+    """One choice of a recorded answer, in the form that comparisons read."""
 
     content: str = ""
     reasoning: str = ""
@@ -41,23 +43,18 @@ class Said:
         return "\n".join(f"{name}({arguments})" for name, arguments in self.calls)
 
 
-def said(record: Record) -> list[Said]:
-    return [_choice(choice) for choice in (record.response or {}).get("choices") or ()]
+def choice_texts(record: Record) -> list[ChoiceText]:
+    return [_text_of(choice) for choice in stored_choices(record)]
 
 
-def first_choice(record: Record) -> Said:
-    return (said(record) or [Said()])[0]
+def first_choice(record: Record) -> ChoiceText:
+    return (choice_texts(record) or [ChoiceText()])[0]
 
 
-def _choice(choice: Object) -> Said:
-    message = choice.get("message") or {"content": choice.get("text")}
-    functions = [call.get("function") for call in message.get("tool_calls") or ()] + [message.get("function_call")]
-    return Said(
-        (message.get("content") or "") + str(message.get("refusal") or ""),
-        message.get("reasoning_content") or message.get("reasoning") or "",
-        [(function.get("name", ""), function.get("arguments", "")) for function in functions if function],
-        choice.get("finish_reason"),
-        _tokens(choice.get("logprobs") or {}),
+def _text_of(choice: Delta) -> ChoiceText:
+    calls = [(call.name or "", call.arguments) for call in choice.calls or ()]
+    return ChoiceText(
+        choice.content + choice.refusal, choice.reasoning, calls, choice.finish, _tokens(choice.logprobs or {})
     )
 
 
@@ -94,10 +91,10 @@ class Fork:
 
 
 @dataclass(frozen=True)
-class Parting:
+class AnswerDifference:
     verdict: Verdict
-    a: Said
-    b: Said
+    a: ChoiceText
+    b: ChoiceText
     choice: int = 0
     part: Literal["content", "reasoning", "written_calls"] = "content"
     position: int | None = None  # the first character that differs
@@ -112,11 +109,13 @@ class Parting:
         return getattr(self.a, self.part), getattr(self.b, self.part)
 
 
-def compare_answers(a: Record, b: Record) -> Parting:
+def compare_answers(a: Record, b: Record) -> AnswerDifference:
     """Compares two answers, and reports the choice that differs most."""
-    pairs = list(itertools.zip_longest(said(a), said(b), fillvalue=Said())) or [(Said(), Said())]
-    partings = [_compare(one, other, index) for index, (one, other) in enumerate(pairs)]
-    first = max(partings, key=lambda parting: typing.get_args(Verdict).index(parting.verdict))
+    pairs = list(itertools.zip_longest(choice_texts(a), choice_texts(b), fillvalue=ChoiceText())) or [
+        (ChoiceText(), ChoiceText())
+    ]
+    differences = [_compare(one, other, index) for index, (one, other) in enumerate(pairs)]
+    first = max(differences, key=lambda difference: typing.get_args(Verdict).index(difference.verdict))
     verdict = first.verdict
     if a.outcome != "ok" or b.outcome != "ok":
         verdict = "error"
@@ -125,7 +124,7 @@ def compare_answers(a: Record, b: Record) -> Parting:
     return replace(first, verdict=verdict)
 
 
-def _compare(a: Said, b: Said, index: int) -> Parting:
+def _compare(a: ChoiceText, b: ChoiceText, index: int) -> AnswerDifference:
     part: Any = "content"
     if [(name, canonical(text)) for name, text in a.calls] != [(name, canonical(text)) for name, text in b.calls]:
         part = "written_calls"
@@ -133,10 +132,12 @@ def _compare(a: Said, b: Said, index: int) -> Parting:
         part = "reasoning"
     one, other = getattr(a, part), getattr(b, part)
     if one == other and (a.finish == "content_filter") != (b.finish == "content_filter"):
-        return Parting("truncated", a, b, index, position=len(one))
+        return AnswerDifference("truncated", a, b, index, position=len(one))
     if one == other:
         values = ((x.logprob or 0, y.logprob or 0) for x, y in zip(a.tokens, b.tokens, strict=False))
-        return Parting("logprobs" if any(abs(x - y) > _SAME_LOGPROB for x, y in values) else "identical", a, b, index)
+        return AnswerDifference(
+            "logprobs" if any(abs(x - y) > _SAME_LOGPROB for x, y in values) else "identical", a, b, index
+        )
     verdict: Verdict = "diverged"
     if bool(a.content.strip() or a.calls) != bool(b.content.strip() or b.calls):
         verdict = "empty"
@@ -146,10 +147,12 @@ def _compare(a: Said, b: Said, index: int) -> Parting:
         verdict = "whitespace"
     elif one and other and (one.lstrip().startswith(other.strip()) or other.lstrip().startswith(one.strip())):
         verdict = "truncated"
-    return Parting(verdict, a, b, index, part, common_start(one, other), _fork(a, b) if verdict == "diverged" else None)
+    return AnswerDifference(
+        verdict, a, b, index, part, common_start(one, other), _fork(a, b) if verdict == "diverged" else None
+    )
 
 
-def _fork(a: Said, b: Said) -> Fork | None:
+def _fork(a: ChoiceText, b: ChoiceText) -> Fork | None:
     """One side's top log-probabilities are enough."""
     for own, other in ((a, b), (b, a)):
         text = "".join(token.text for token in other.tokens) or other.content

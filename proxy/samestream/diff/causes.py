@@ -8,7 +8,7 @@ from samestream.core.jsonio import dumps
 from samestream.core.record import Record
 from samestream.core.repair import Flag
 from samestream.core.text import one_line
-from samestream.diff.answers import Parting
+from samestream.diff.answers import AnswerDifference
 from samestream.diff.requests import Finding, parameters
 
 Cause = tuple[str, str]  # a stable name, and the sentence
@@ -46,7 +46,7 @@ class Evidence:
     a: Record
     b: Record
     findings: list[Finding]
-    parting: Parting
+    difference: AnswerDifference
     packs: Packs
 
     @property
@@ -74,20 +74,20 @@ def _failure(seen: Evidence) -> Cause | None:
 
 
 def _same(seen: Evidence) -> Cause | None:
-    if seen.parting.verdict == "logprobs":
+    if seen.difference.verdict == "logprobs":
         return "logprobs", (
             "The text is the same but its log-probabilities differ, as they do with another precision, engine or batch."
         )
-    return ("none", "The answers are the same.") if seen.parting.verdict == "identical" else None
+    return ("none", "The answers are the same.") if seen.difference.verdict == "identical" else None
 
 
 def _degenerate(seen: Evidence) -> Cause | None:
-    for (name, record), choice in zip(seen.sides, (seen.parting.a, seen.parting.b), strict=True):
-        if seen.parting.verdict == "degenerate" and Flag.loop in record.flags:
+    for (name, record), choice in zip(seen.sides, (seen.difference.a, seen.difference.b), strict=True):
+        if seen.difference.verdict == "degenerate" and Flag.loop in record.flags:
             return "loop", f"{name} fell into a loop" + (
                 f"; {record.advice}." if record.advice else ", repeating itself."
             )
-        if seen.parting.verdict == "empty" and not (choice.content.strip() or choice.calls):
+        if seen.difference.verdict == "empty" and not (choice.content.strip() or choice.calls):
             why = "the model ended its turn at once, or began with a stop string"
             if choice.reasoning:
                 why = "it ended while the model was still reasoning"
@@ -96,14 +96,14 @@ def _degenerate(seen: Evidence) -> Cause | None:
 
 
 def _edges(seen: Evidence) -> Cause | None:
-    if seen.parting.verdict not in ("whitespace", "truncated"):
+    if seen.difference.verdict not in ("whitespace", "truncated"):
         return None
-    a, b = seen.parting.texts
+    a, b = seen.difference.texts
     for (name, record), own, other in zip(seen.sides, (a, b), (b, a), strict=True):
         for stop in parameters(record, seen.packs).get("stop", ()):
             if stop and own.lstrip().startswith(other.lstrip() + stop):
                 return "stop_text", f"{name} kept the stop text {_quoted(stop)}, which the other removed."
-    if seen.parting.verdict == "truncated":
+    if seen.difference.verdict == "truncated":
         return None
     if a[:1].isspace() != b[:1].isspace():
         name = "A" if a[:1].isspace() else "B"
@@ -135,9 +135,9 @@ def _cut_by_backend(seen: Evidence) -> Cause | None:
 
 def _parameter(seen: Evidence) -> Cause | None:
     idle = {"logprobs", "top_logprobs"}
-    if seen.parting.verdict != "truncated":
+    if seen.difference.verdict != "truncated":
         idle.add("max_tokens")
-    if seen.parting.verdict == "diverged":
+    if seen.difference.verdict == "diverged":
         idle.add("stop")
     if seen.a.seed or seen.b.seed:  # `_chance` explains a drawn seed
         idle.add("seed")
@@ -158,9 +158,9 @@ def _parameter(seen: Evidence) -> Cause | None:
 
 
 def _limit(seen: Evidence) -> Cause | None:
-    if seen.parting.verdict != "truncated":
+    if seen.difference.verdict != "truncated":
         return None
-    name, shorter = min(("A", seen.parting.a), ("B", seen.parting.b), key=lambda side: len(side[1].content))
+    name, shorter = min(("A", seen.difference.a), ("B", seen.difference.b), key=lambda side: len(side[1].content))
     if shorter.finish != "length":
         return None
     return (
@@ -213,7 +213,7 @@ def _chance(seen: Evidence) -> Cause | None:
 
 
 def _near_tie(seen: Evidence) -> Cause | None:
-    if not (fork := seen.parting.fork) or not fork.near_tie:
+    if not (fork := seen.difference.fork) or not fork.near_tie:
         return None
     tokens = f"{_quoted(fork.a)} and {_quoted(fork.b)}"
     return "near_tie", (
@@ -267,7 +267,7 @@ def likely_cause(seen: Evidence) -> Cause:
         if cause := explain(seen):
             return cause
     hint = "Ask with `logprobs` and `top_logprobs` to see whether it was a near tie."
-    if seen.parting.fork:
+    if seen.difference.fork:
         hint = "It was not a near tie."
     return "unknown", (
         f"The cause is not known: nothing in the requests explains it. {hint} "

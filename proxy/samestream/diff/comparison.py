@@ -8,7 +8,7 @@ from samestream.config.packs import Packs
 from samestream.core.errors import UsageError
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
-from samestream.diff.answers import Parting, compare_answers
+from samestream.diff.answers import AnswerDifference, compare_answers
 from samestream.diff.causes import Evidence, likely_cause
 from samestream.diff.requests import Finding, compare_requests, prompt_keys, text_of
 
@@ -18,14 +18,14 @@ class Comparison:
     a: Record  # without their bodies, so that many comparisons fit in memory
     b: Record
     findings: list[Finding]
-    parting: Parting
+    difference: AnswerDifference
     cause: str
     explanation: str
     prompt: str  # A's last message
 
     @property
     def verdict(self) -> str:
-        return self.parting.verdict
+        return self.difference.verdict
 
     @property
     def agrees(self) -> bool:
@@ -33,7 +33,7 @@ class Comparison:
         return self.verdict in ("identical", "logprobs")
 
     def to_json(self) -> Object:
-        parting = self.parting
+        difference = self.difference
         return {
             "a": self.a.id,
             "b": self.b.id,
@@ -42,18 +42,18 @@ class Comparison:
             "explanation": self.explanation,
             "requests": [asdict(finding) for finding in self.findings],
             "answers": {
-                "choice": parting.choice,
-                "part": parting.part_name,
-                "position": parting.position,
-                **dict(zip("ab", parting.texts, strict=True)),
-                "finish": [parting.a.finish, parting.b.finish],
-                "fork": parting.fork and asdict(parting.fork),
+                "choice": difference.choice,
+                "part": difference.part_name,
+                "position": difference.position,
+                **dict(zip("ab", difference.texts, strict=True)),
+                "finish": [difference.a.finish, difference.b.finish],
+                "fork": difference.fork and asdict(difference.fork),
             },
         }
 
 
 def comparable(record: Record) -> bool:
-    return bool(record.sampling and record.request)
+    return bool(record.is_generation and record.request)
 
 
 def _last_words(record: Record) -> str:
@@ -64,11 +64,11 @@ def _last_words(record: Record) -> str:
 def compare(a: Record, b: Record, packs: Packs) -> Comparison:
     for record in (a, b):
         if not comparable(record):
-            reason = "was stored without its bodies" if record.sampling else "is not a chat or a completion"
+            reason = "was stored without its bodies" if record.is_generation else "is not a chat or a completion"
             raise UsageError(f"the exchange {record.id} {reason}, so it cannot be compared")
-    findings, parting = compare_requests(a, b, packs), compare_answers(a, b)
-    cause = likely_cause(Evidence(a, b, findings, parting, packs))
-    return Comparison(a.without_bodies(), b.without_bodies(), findings, parting, *cause, _last_words(a))
+    findings, difference = compare_requests(a, b, packs), compare_answers(a, b)
+    cause = likely_cause(Evidence(a, b, findings, difference, packs))
+    return Comparison(a.without_bodies(), b.without_bodies(), findings, difference, *cause, _last_words(a))
 
 
 @dataclass(frozen=True)

@@ -1,167 +1,182 @@
-"""An answer in progress. A backend or the journal produces the answer, and any number of callers can share it."""
+"""What a source hands back when an answer has ended. For a live answer, it is read from the attempts."""
 
-import asyncio
-import itertools
-from collections.abc import Awaitable, Callable
-from typing import Any, Protocol, Self
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import field, replace
+from typing import Any, Literal
 
-from samestream.core.clock import monotonic
 from samestream.core.errors import as_api_error
 from samestream.core.events import Ending
 from samestream.core.jsonio import Object
 from samestream.core.record import Raw, Record
-from samestream.core.tasks import offload, uninterrupted
-from samestream.upstream.attempts import Attempts, Job
+from samestream.core.repair import Flag
+from samestream.core.values import value
+from samestream.exchange.steps import Attempt, Target, Way
+from samestream.stream.overlap import DIVERGED
+from samestream.stream.prepare import Prepared, joined_ending
 
-_DELTA_BYTES = 200  # the rough size of one delta in a backend's stream
-
-
-class Subscriber(Protocol):
-    def on_output(self, output: list[Any], now: float) -> None: ...
-    def on_ending(self) -> None: ...
+_COUNTED_AS_RETRIES = (Way.retry, Way.resume, Way.fallback, Way.moved)
 
 
-class AnswerJob(Job[Ending]):
-    """Gets an answer from a backend, and keeps the details that the exchange records."""
+@value
+class Provenance:
+    """Where an answer comes from, and what was done to its request. `Record` explains the fields."""
 
-    dialect = ""
-    sent: Object | None = None
+    source: Literal["live", "journal"] = "live"
+    recording: str = ""
+    backend: str = ""
+    fallback_from: str = ""
+    dialect: str = ""
+    injected: Mapping[str, Any] = field(default_factory=dict)
+    ignored: Sequence[str] = ()
+    fitted: Sequence[str] = ()
     truncated: Object | None = None
     template: Object | None = None
-    usage: Object | None = None
-    dispatched: float | None = None  # when a replica took the latest attempt
-    flawless = False  # the answer is complete, unflagged and not continued
-
-    def __init__(self, answer: "Answer") -> None:
-        self.answer = answer
-        self.injected: Object = {}
-        self.ignored: list[str] = []
-        self.fitted: list[str] = []
-
-    def raw_so_far(self) -> Raw | None:
-        return None
-
-    def repairs(self) -> list[str]:
-        return []
-
-    @property
-    def resumed(self) -> str:
-        """The result of resuming, such as `continued`. Empty unless the answer broke off and was tried again."""
-        return ""
-
-    def attempts(self) -> list[Object]:
-        """The attempts of a resumed answer."""
-        return []
-
-    def flags(self) -> tuple[list[str], str]:
-        """The flags, and the advice that goes with them."""
-        return [], ""
-
-    def pause(self, paused: bool) -> None:
-        """Stops or resumes reading from the backend."""
+    seed: int | None = None  # of a recording
 
 
+@value
 class Answer:
-    """Runs `produce` in a task of its own. `produce` publishes output, and returns the ending or raises."""
+    ending: Ending
+    provenance: Provenance
+    sent: Any = None
+    raw: Raw | None = None
+    repairs: Sequence[str] = ()
+    flags: Sequence[str] = ()
+    attempts: Sequence[Object] = ()  # as the record lists them
+    retries: int = 0
+    resumed: str = ""  # the result of resuming a broken stream, such as `continued`
+    dispatched: float | None = None  # when a replica took the request, on the monotonic clock
+    flawless: bool = False  # complete, unflagged and from the backend that was asked for, so it may be pinned
+    pinned: bool = False
+    settled: Callable[[], None] | None = None  # to call once the journal has the record, or has dropped it
 
-    def __init__(self, produce: Callable[["Answer"], Awaitable[Ending]], keeps_output: bool = True) -> None:
-        self.output: list[Any] = []
-        self.ending: Ending | None = None
-        self.size = 0  # bytes, as the backend sent it
-        self.dispatched: float | None = None  # when the wait for output began, on the monotonic clock
-        self.first_output: float | None = None
-        self.subscribers: list[Subscriber] = []
-        # The source of the answer.
-        self.recording: Record | None = None
-        self.attempts: Attempts | None = None
-        self.job: AnswerJob | None = None
-        self.claimed = False  # a caller has recorded this as its live answer
-        self._keeps_output = keeps_output
-        self._callers = 1
-        self._shared_in: tuple[dict[str, Answer], str] | None = None
-        self._ended = asyncio.Event()
-        self._task = asyncio.create_task(self._run(produce))
+    def failed(self, error: BaseException) -> "Answer":
+        return replace(self, ending=Ending(usage=self.ending.usage, error=as_api_error(error)))
 
-    async def _run(self, produce: Callable[["Answer"], Awaitable[Ending]]) -> None:
-        try:
-            self.ending = await produce(self)
-        except Exception as error:
-            self.ending = Ending(
-                usage=self.job.usage if self.job else None, error=as_api_error(error).with_traceback(None)
-            )
-        finally:
-            if self.job:
-                del self.job.answer  # breaks a reference cycle, so that both are freed at once
-        self._ended.set()
-        for subscriber in self.subscribers:
-            subscriber.on_ending()
 
-    def publish(self, output: list[Any], now: float) -> None:
-        self.first_output = self.first_output or now
-        if self._keeps_output:
-            self.output += output
-        for subscriber in self.subscribers:
-            subscriber.on_output(output, now)
+def failure(error: BaseException, provenance: Provenance) -> Answer:
+    return Answer(Ending(error=as_api_error(error)), provenance)
 
-    async def play(
-        self, recording: Record, replay: Callable[[Record], tuple[list[Any], Ending]], paced: bool
-    ) -> Ending:
-        """Publishes a recorded answer at once, or at its recorded pace."""
-        self.recording, self.dispatched = recording, (began := monotonic())
-        self.size = sum(map(len, recording.raw.pieces)) if recording.raw else _DELTA_BYTES * len(recording.deltas or ())
-        output, ending = await offload(self.size, replay, recording)
-        paced = paced and bool(recording.sampling)  # only generated output has times
-        for at, group in itertools.groupby(output, lambda delta: delta.at) if paced else [(0, iter(output))]:
-            if at:
-                await asyncio.sleep(began + at / 1000 - monotonic())
-            if items := list(group):
-                self.publish(items, monotonic())
-        if paced:
-            await asyncio.sleep(began + recording.timings.get("total", 0) - monotonic())
+
+def provenance_of(target: Target, prepared: Prepared | None) -> Provenance:
+    if not prepared:
+        return Provenance(backend=target.backend, fallback_from=target.fallback_from)
+    return Provenance(
+        backend=target.backend,
+        fallback_from=target.fallback_from,
+        dialect=prepared.facts.dialect.name,
+        injected=prepared.outgoing.injected,
+        ignored=prepared.ignored,
+        fitted=prepared.fitted,
+        truncated=prepared.facts.truncated,
+        template=prepared.template,
+    )
+
+
+def recorded_provenance(recording: Record) -> Provenance:
+    return Provenance(
+        source="journal",
+        recording=recording.id,
+        backend=recording.backend,
+        dialect=recording.dialect,
+        injected=recording.injected,
+        ignored=recording.ignored,
+        fitted=recording.fitted,
+        truncated=recording.truncated,
+        template=recording.template,
+        seed=recording.seed,
+    )
+
+
+def answer_of(attempts: list[Attempt], n: int, arrived: float) -> Answer:
+    """`n` is the number of choices for each prompt. `arrived` is when the request came."""
+    last = attempts[-1]
+    requests = _by_request(attempts)
+    used = [attempt for request in requests for attempt in request]
+    prepared = used[0].prepared or next((one.prepared for one in reversed(attempts) if _same_target(one, last)), None)
+    provenance = provenance_of(last.step.target, prepared)
+    flags = {flag for attempt in used for flag in attempt.flags}
+    resumed = _resumed(used)
+    flawless = last.complete and not (flags or last.error or provenance.fallback_from or resumed == "continued")
+    if provenance.truncated:
+        flags.add(Flag.truncated_prompt)
+    if resumed:
+        flags.add(Flag.resumed)
+    return Answer(
+        joined_ending([_ending_of(request) for request in requests], n),
+        provenance,
+        sent=prepared.outgoing.body if prepared else None,
+        raw=_raw_of(requests),
+        repairs=sorted({repair for attempt in used for repair in attempt.repairs}),
+        flags=sorted(flags),
+        attempts=[_listed(attempt, arrived) for attempt in attempts] if len(attempts) > 1 else (),
+        retries=sum([attempt.step.way in _COUNTED_AS_RETRIES for attempt in attempts]),
+        resumed=resumed,
+        dispatched=used[0].reply.dispatched,
+        flawless=flawless,
+    )
+
+
+def _same_target(one: Attempt, other: Attempt) -> bool:
+    return bool(one.prepared) and one.step.target == other.step.target
+
+
+def _by_request(attempts: list[Attempt]) -> list[list[Attempt]]:
+    """The attempts whose output the answer consists of: for each choice's request, one and those that resumed it."""
+    requests: list[list[Attempt]] = []
+    for attempt in attempts:
+        if attempt.step.pipeline:
+            requests[-1].append(attempt)
+        else:
+            requests[attempt.step.amendments.choice :] = [[attempt]]
+    return requests
+
+
+def _ending_of(request: list[Attempt]) -> Ending:
+    """If resuming fails, the client gets the error that broke the stream."""
+    first = request[0].error
+    ending = request[-1].reply.ending
+    if len(request) == 1 or not first or not ending.error or ending.error.cancelled:
         return ending
+    message = f"{first.message}; it could not be resumed: {ending.error.message}"
+    return Ending(usage=ending.usage, error=first.replace(message=message))
 
-    async def wait(self) -> Ending:
-        await self._ended.wait()
-        assert self.ending
-        return self.ending
 
-    def pause(self, paused: bool) -> None:
-        """A slow client slows its own backend, unless other callers share the answer."""
-        if self.job:
-            self.job.pause(paused and self._callers == 1)
+def _resumed(used: list[Attempt]) -> str:
+    resumes = [attempt for attempt in used if attempt.step.pipeline]
+    if not resumes:
+        return ""
+    if error := resumes[-1].error:
+        if error.cancelled:
+            return "cancelled"
+        return "diverged" if error.code == DIVERGED else "failed"
+    return "continued" if any(map(_passed_on_continuation, resumes)) else "repeated"
 
-    # Sharing, in pin mode.
 
-    def share(self, answers: dict[str, "Answer"], key: str) -> Self:
-        answers[key], self._shared_in = self, (answers, key)
-        return self
+def _passed_on_continuation(attempt: Attempt) -> bool:
+    error = attempt.error
+    return attempt.continued and (not error or (attempt.reply.produced and error.code != DIVERGED))
 
-    @property
-    def shared(self) -> bool:
-        return self._shared_in is not None
 
-    @property
-    def pinnable(self) -> bool:
-        return bool(self.job and self.job.flawless and self.attempts and not self.attempts.fallback_from)
+def _raw_of(requests: list[list[Attempt]]) -> Raw | None:
+    raws = []
+    for first, *resumes in requests:
+        if first.reply.raw:
+            raws.append(first.reply.raw)
+        for attempt in resumes:
+            raw = attempt.reply.raw
+            if raw and raw.status == 200 and raw.pieces and attempt.prepared:
+                raws.append(replace(raw, resumes=[[0, *attempt.prepared.given]]))
+    if len(raws) > 1:
+        return Raw.joined(raws)
+    return raws[0] if raws else None
 
-    @property
-    def joinable(self) -> bool:
-        """Whether this answer is, or may still become, the pinned answer."""
-        return self.pinnable if self.ending else not self._task.cancelling()
 
-    def join(self) -> Self:
-        self._callers += 1
-        self.pause(False)
-        return self
-
-    async def cancel_unless_shared(self) -> None:
-        if self._callers == 1:
-            self._task.cancel()
-            await uninterrupted(self._task)
-
-    def leave(self) -> None:
-        self._callers -= 1
-        if not self._callers:
-            self._task.cancel()
-            if self._shared_in and self._shared_in[0].get(self._shared_in[1]) is self:
-                del self._shared_in[0][self._shared_in[1]]
+def _listed(attempt: Attempt, arrived: float) -> Object:
+    way = attempt.step.way.value
+    if attempt.step.pipeline:
+        way = "continue" if attempt.continued else "repeat"
+    listed = {"replica": attempt.reply.replica, "way": way, "ended": round(attempt.reply.ended - arrived, 6)}
+    if error := attempt.error:
+        listed["error"] = error.code or str(error.status)
+    return listed

@@ -47,3 +47,23 @@ class Responder(Protocol):
 
     async def send_error(self, error: ApiError) -> None:
         """Sends an error as an HTTP status or, once the response has begun, breaks the connection."""
+
+
+class Discarding:
+    """A responder for a caller who reads the record instead."""
+
+    def __init__(self) -> None:
+        self.headers: dict[str, str] = {}
+        self.begun = False
+
+    async def begin(self, status: int, content_type: str) -> None:
+        self.begun = True
+
+    def write(self, data: bytes) -> bool:
+        return True
+
+    async def send_error(self, error: ApiError) -> None: ...
+
+    async def drain(self) -> None: ...
+    async def end(self, data: bytes) -> None: ...
+    async def send(self, status: int, content_type: str, body: bytes) -> None: ...

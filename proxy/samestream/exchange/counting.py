@@ -1,5 +1,8 @@
 """Counts a request's input tokens. Counts are recorded, so that they can be given offline too."""
 
+import asyncio
+import functools
+from dataclasses import replace
 from typing import Any
 
 from samestream.apis import responses
@@ -10,63 +13,84 @@ from samestream.core.errors import ApiError
 from samestream.core.events import Ending
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
-from samestream.exchange.answer import Answer, AnswerJob
-from samestream.exchange.client import Incoming
+from samestream.core.tasks import offload
+from samestream.exchange.answer import Provenance, answer_of, failure
+from samestream.exchange.client import Incoming, Responder
+from samestream.exchange.finish import Conclusion, Exchange, close_record, finish, open_exchange
 from samestream.exchange.gateway import Gateway
-from samestream.exchange.generation import Generation
-from samestream.exchange.operation import Conclusion, Operation, Parsed
-from samestream.policy.fingerprint import masked, relay_form
-from samestream.upstream.attempts import Attempts
+from samestream.exchange.playing import from_recording
+from samestream.exchange.reading import read_generation
+from samestream.exchange.sinks import Sink
+from samestream.exchange.steps import FOR_COUNTING, Attempt, Reply, Step
+from samestream.exchange.targets import first_target
+from samestream.exchange.turn import run_steps
+from samestream.journal.offline import RecordingQuery
+from samestream.policy.fingerprint import fingerprint, masked, relay_form
+from samestream.policy.fitting import fit
+from samestream.policy.plan import Plan
+from samestream.upstream.templates import template_for
 from samestream.upstream.tokenizer import RemoteTokenizer
 
 
-class TokenCount(Operation):
-    """Counts a request's tokens. The output is a single item, the response."""
+async def count_tokens(api: Api, gateway: Gateway, incoming: Incoming, client: Responder) -> None:
+    generation = await read_generation(gateway, api, incoming)
+    asked = replace(generation.asked, sampling="", ignored=(), streamed=False)  # nothing is generated
+    exchange = open_exchange(gateway, incoming, client, asked)
+    sink = Sink()
+    try:
+        incoming.check_access(incoming.model)
+        form_of = functools.partial(_form_of, exchange)
+        form = await offload(len(incoming.body), form_of, asked.resolved)
+        exchange = replace(exchange, fingerprint=fingerprint(form))
+        if gateway.offline:
+            query = RecordingQuery(
+                incoming.path,
+                exchange.fingerprint,
+                lambda: form,
+                lambda recorded: (form_of(recorded.resolved), False),
+                asked.settings.backend,
+                incoming.key_name,
+            )
+            answer = await from_recording(exchange, query, _recorded_count, sink)
+        else:
+            attempt = functools.partial(_attempt, exchange, await gateway.with_equal_images(generation.plan), sink)
+            attempts = await run_steps(exchange, await first_target(exchange), attempt, FOR_COUNTING, sink)
+            answer = answer_of(attempts, 1, incoming.arrived)
+            answer = replace(answer, provenance=replace(sink.provenance, backend=answer.provenance.backend))
+    except (Exception, asyncio.CancelledError) as error:
+        answer = failure(error, sink.provenance)
+    response = sink.output.pop() if sink.output else None
+    end = Conclusion(answer.ending.error, jsonio.dumps(response), response=response)
+    await finish(exchange, close_record(exchange, answer, sink, end), answer, sink, end)
 
-    def __init__(self, gateway: Gateway, incoming: Incoming, api: Api) -> None:
-        super().__init__(gateway, incoming)
-        self.chat = Generation(gateway, incoming, api)
 
-    async def parse(self) -> Parsed:
-        self.parsed = await self.chat.parse()
-        self.parsed.sampling, self.parsed.ignored = "", []  # nothing is generated
-        return self.parsed
-
-    def _form_of(self, recorded: Record) -> tuple[Object, bool]:
-        form = relay_form(self.incoming.path, recorded.resolved, self.gateway.common)
-        return masked(form, self.parsed.settings.ignore), False
-
-    def replay(self, recording: Record) -> tuple[list[Any], Ending]:
-        return ([], Ending(error=recording.failure())) if recording.error else ([recording.response], Ending())
-
-    def job(self, answer: Answer) -> AnswerJob:
-        return _CountJob(answer, self.chat)
-
-    def _conclude(self, output: list[Any], ending: Ending | None, begun: bool) -> Conclusion:
-        response = output[0] if output else None
-        return Conclusion(ending.error if ending else None, jsonio.dumps(response), response=response)
+def _form_of(exchange: Exchange, chat: Object | None) -> Object:
+    return masked(relay_form(exchange.incoming.path, chat, exchange.gateway.common), exchange.asked.settings.ignore)
 
 
-class _CountJob(AnswerJob):
-    def __init__(self, answer: Answer, chat: Generation) -> None:
-        super().__init__(answer)
-        self._chat = chat
+def _recorded_count(recording: Record) -> tuple[list[Any], Ending]:
+    if recording.error:
+        return [], Ending(error=recording.failure())
+    return [recording.response], Ending()
 
-    async def begin(self, attempts: Attempts) -> None:
-        plan, client = self._chat.plan, self._chat.incoming.headers
-        dialect = await attempts.backend.identify(client)
-        self.dialect = dialect.name
-        if not dialect.pack.tokenizer.chat:
-            message = f"tokens cannot be counted: the dialect `{dialect.name}` has no route for counting chat tokens"
-            raise ApiError(400, message, "count_unsupported")
-        if plan.settings.images:
-            await self._chat.gateway.equalize_images(plan.request, plan.settings.images)
-        fitted = await attempts.backend.templates.fit(plan, dialect, client, len(self._chat.incoming.body))
-        self._params, self.fitted = fitted.plan.request.params, fitted.changes
-        self._tokenizer = RemoteTokenizer(attempts.backend, dialect, client, plan.request.model, "count_tokens")
 
-    async def send(self, new_connection: bool) -> Ending:
-        count = await self._tokenizer.count_chat(self._params)
-        kind = {"object": "response.input_tokens"} if self._chat.incoming.path == responses.COUNT_PATH else {}
-        self.answer.publish([kind | {"input_tokens": count}], monotonic())
-        return Ending()
+async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> Attempt:
+    """The output is a single item, the response."""
+    incoming = exchange.incoming
+    size = len(incoming.body)
+    packs = exchange.gateway.setup.packs
+    backend = exchange.gateway.backends[step.target.backend]
+    dialect = await backend.identify(incoming.headers)
+    sink.expect(Provenance(dialect=dialect.name))
+    if not dialect.pack.tokenizer.chat:
+        message = f"tokens cannot be counted: the dialect `{dialect.name}` has no route for counting chat tokens"
+        raise ApiError(400, message, "count_unsupported")
+    template = await template_for(plan, backend, dialect, packs, incoming.headers)
+    fitted = await offload(size, fit, plan, dialect.pack, packs, template)
+    sink.expect(Provenance(dialect=dialect.name, fitted=fitted.changes))
+    tokenizer = RemoteTokenizer(backend, dialect, incoming.headers, plan.request.model, "count_tokens")
+    response: Object = {"input_tokens": await tokenizer.count_chat(fitted.plan.request.params)}
+    if incoming.path == responses.COUNT_PATH:
+        response = {"object": "response.input_tokens"} | response
+    sink.take([response], monotonic(), 0)
+    return Attempt(step, Reply(Ending(), monotonic()))

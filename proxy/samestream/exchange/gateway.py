@@ -9,22 +9,19 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from samestream.config.load import Setup
-from samestream.config.schema import Images
-from samestream.core.conversation import Conversations
 from samestream.core.errors import ApiError, UsageError, unavailable
-from samestream.core.request import Request
 from samestream.core.tasks import Tasks
 from samestream.core.text import one_line
-from samestream.dialects.protocols import dialect_named
-from samestream.exchange.answer import Answer
+from samestream.dialects.registry import dialect_named
 from samestream.exchange.quota import Quota
+from samestream.exchange.sharing import SharedAnswer
 from samestream.journal.history import PastExchanges
-from samestream.journal.offline import Offline, Recordings
+from samestream.journal.migrations import update_fingerprints
+from samestream.journal.offline import Offline
 from samestream.journal.opening import is_export, open_store
-from samestream.journal.pins import Pins
-from samestream.journal.reader import Reader
+from samestream.journal.reader import Pins, Reader
 from samestream.journal.writer import Writer
-from samestream.policy.plan import Policy
+from samestream.policy.plan import Plan, Policy
 from samestream.policy.rulebook import KEY_NAME
 from samestream.telemetry.metrics import Metrics
 from samestream.upstream.backend import Backend
@@ -41,14 +38,14 @@ class Gateway:
         self.metrics = Metrics()
         self.tasks = Tasks()
         self.backends: dict[str, Backend] = {}
-        self.shared_answers: dict[str, Answer] = {}  # in pin mode, by pin key
+        self.shared_answers: dict[str, SharedAnswer] = {}  # in pin mode, by pin key
         self.logs_exchanges = True
         self.wall_clock: Callable[[], float] = time.time
         self.quotas: dict[str, Quota] = {}  # by key name; every reload keeps them
         self.traces: Traces | None = None
         self.writer: Writer | None = None
         self.pins: Pins | None = None
-        self.offline: Recordings | None = None
+        self.offline: Offline | None = None
         self.history: PastExchanges | None = None
         self.recorded_models: list[str] | None = None  # the model list that was recorded last
         self._reader: Reader | None = None
@@ -65,7 +62,6 @@ class Gateway:
             raise UsageError("there is no backend: give --upstream URL, or `backends` in a --config file")
         self.common = setup.packs.common
         self.policy = Policy(setup)
-        self.conversations = Conversations(config.limits.conversation_cache or 0)
         dialects = {name: dialect_named(name, setup.packs) for name in setup.packs.dialects}
         # An unchanged backend keeps its connections, its queue, and its detected dialect and models.
         before, self.backends = self.backends, {}
@@ -99,12 +95,17 @@ class Gateway:
         return successor
 
     def _open_journal(self, where: str) -> None:
-        config, metrics, mode = self.config, self.metrics, self.config.mode
+        config = self.config
+        metrics = self.metrics
+        mode = config.mode
         store = open_store(where, create=mode != "offline")
+        if not is_export(where):
+            store.check_writable()
+        if mode != "live":
+            update_fingerprints(store, self.policy, self.common)
         if is_export(where):
             self._reader = Reader(store)
         else:
-            store.check_writable()
             self._reader = Reader(open_store(where, create=mode != "offline"))
             self.pins = Pins(self._reader, config) if mode == "pin" else None
             self.writer = writer = Writer(store, config, metrics.journal_dropped.inc, metrics.drift.inc)
@@ -131,13 +132,17 @@ class Gateway:
         if self.traces:
             await self.traces.close()
 
-    async def equalize_images(self, request: Request, rule: Images) -> None:
+    async def with_equal_images(self, plan: Plan) -> Plan:
+        rule = plan.settings.images
+        if not rule or plan.request.kind != "chat":
+            return plan
+        messages = plan.request.input
+        if not any(type(message.get("content")) is list for message in messages):
+            return plan
         from samestream.policy.images import equalize_images  # Pillow is an extra
 
-        messages, most = request.params["messages"] if request.kind == "chat" else [], self.config.limits.request_body
-        if any(type(message.get("content")) is list for message in messages):
-            work = self._image_threads.submit(equalize_images, messages, rule, most)
-            request.params["messages"] = await asyncio.wrap_future(work)
+        work = self._image_threads.submit(equalize_images, messages, rule, self.config.limits.request_body)
+        return plan.with_input(await asyncio.wrap_future(work))
 
     def caller(self, headers: Mapping[str, str]) -> str:
         """A keyed hash of the credential, or nothing without one."""

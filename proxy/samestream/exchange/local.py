@@ -8,37 +8,13 @@ from samestream.apis.openai import BY_KIND
 from samestream.config.load import Setup
 from samestream.config.schema import Auth, BackendConfig, Pin, Rule
 from samestream.core import jsonio
-from samestream.core.errors import ApiError
 from samestream.core.record import Record
 from samestream.core.request import Kind
-from samestream.exchange.client import Incoming
-from samestream.exchange.exchange import Exchange
+from samestream.exchange.client import Discarding, Incoming
+from samestream.exchange.exchange import generate
 from samestream.exchange.gateway import Gateway
-from samestream.exchange.generation import Generation
 
 OWN = "own"  # the name of a backend that is being examined
-
-
-class Discarding:
-    """A responder for a caller who reads the record instead."""
-
-    def __init__(self) -> None:
-        self.headers: dict[str, str] = {}
-        self.begun = False
-        self.error: ApiError | None = None
-
-    async def begin(self, status: int, content_type: str) -> None:
-        self.begun = True
-
-    def write(self, data: bytes) -> bool:
-        return True
-
-    async def send_error(self, error: ApiError) -> None:
-        self.error = error
-
-    async def drain(self) -> None: ...
-    async def end(self, data: bytes) -> None: ...
-    async def send(self, status: int, content_type: str, body: bytes) -> None: ...
 
 
 @contextlib.asynccontextmanager
@@ -64,9 +40,7 @@ async def ask(
     api = BY_KIND[kind]
     incoming = Incoming("POST", api.path, jsonio.dumps(body), dict(headers), route=api.path)
     if replay_of:  # the key name lets `log delete --key` find the replay after the original is gone
-        incoming.replay_of, incoming.key_name = replay_of.id, replay_of.key_name
-    exchange = Exchange(Generation(gateway, incoming, api), client := Discarding())
-    await exchange.run()
-    if client.error and not exchange.record.error:
-        raise client.error
-    return exchange.record
+        incoming.replay_of = replay_of.id
+        incoming.key_name = replay_of.key_name
+    gateway.require_journal()
+    return await generate(api, gateway, incoming, Discarding())

@@ -65,12 +65,14 @@ class Quota:
         except BaseException:
             self._waiting.pop(placed, None)
             if placed.is_set():
-                self.leave(0)
+                self.leave()
             raise
 
-    def leave(self, tokens: int) -> None:
+    def charge(self, tokens: int) -> None:
         if bucket := self._buckets.get("tokens"):
             bucket.take(tokens)
+
+    def leave(self) -> None:
         self._running -= 1
         self._give_places()
 

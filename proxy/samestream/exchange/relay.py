@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
@@ -12,24 +13,29 @@ from aiohttp.base_protocol import BaseProtocol
 from aiohttp.http import HttpProcessingError
 
 from samestream.apis.body import read_body
-from samestream.apis.embeddings import Base64Vectors
-from samestream.apis.relayed_usage import usage_in
+from samestream.apis.relayed import Base64Vectors, usage_in
 from samestream.config.packs import Common
+from samestream.config.schema import Settings
 from samestream.core import jsonio
 from samestream.core.errors import ApiError
 from samestream.core.events import Ending
+from samestream.core.jsonio import Object
 from samestream.core.record import Record
 from samestream.core.tasks import LARGE, offload
 from samestream.dialects.errors import read_http_error
-from samestream.exchange.answer import Answer, AnswerJob
-from samestream.exchange.client import Incoming
-from samestream.exchange.forwarding import Forwarding
-from samestream.exchange.operation import Conclusion, Operation, Parsed
+from samestream.exchange.answer import Answer, Provenance, answer_of, failure, provenance_of
+from samestream.exchange.client import Incoming, Responder
+from samestream.exchange.finish import Asked, Conclusion, Exchange, close_record, finish, headers_of, open_exchange
+from samestream.exchange.gateway import Gateway
+from samestream.exchange.playing import from_recording
+from samestream.exchange.sending import Channel, send
+from samestream.exchange.sinks import ClientStream, Sink, delivered
+from samestream.exchange.steps import FOR_RELAY, Attempt, Step, Way
+from samestream.exchange.targets import first_target, placement_of
+from samestream.exchange.turn import run_steps
 from samestream.journal.offline import RecordingQuery
-from samestream.policy.fingerprint import masked, relay_form
-from samestream.upstream.attempts import Attempts
+from samestream.policy.fingerprint import fingerprint, masked, relay_form
 from samestream.upstream.call import Message
-from samestream.upstream.pool import Placement
 
 _TOKENIZERS = ["tokenize", "detokenize", "v1/tokenize", "v1/detokenize", "chat_tokenize", "apply-template"]
 _TOKENIZERS += ["extras/tokenize", "extras/tokenize/count", "extras/detokenize", "v1/convert_ids_to_tokens"]
@@ -44,67 +50,113 @@ _LONGEST_ERROR = 1 << 20
 _LONGEST_MODEL = 1024
 
 
-class Relay(Operation):
-    """A relayed route. The output is the backend's raw bytes."""
+async def relay(gateway: Gateway, incoming: Incoming, client: Responder) -> None:
+    """The output is the backend's raw bytes."""
+    asked, message = await _read(gateway, incoming)
+    exchange = open_exchange(gateway, incoming, client, asked)
+    wants_base64 = incoming.path == "/v1/embeddings" and asked.body and asked.body.get("encoding_format") == "base64"
+    vectors = Base64Vectors() if wants_base64 else None
+    reader = _Passthrough(gateway.common)
 
-    streamed = True
-    keeps_output = False
-    _vectors: Base64Vectors | None = None
+    async def begin(provenance: Provenance) -> None:
+        client.headers |= headers_of(exchange, provenance) | reader.returned_headers
+        await client.begin(reader.status, reader.content_type)
 
-    async def parse(self) -> Parsed:
-        """Finds the model name in the body, and replaces it with the backend's name for that model."""
-        incoming, gateway = self.incoming, self.gateway
-        self.recorded = (incoming.method, incoming.path) in _RECORDED
-        target = quote(incoming.path) + f"?{incoming.query}" * bool(incoming.query)
-        kind, data = incoming.headers.get("content-type", "application/json"), incoming.body
-        body, model, span = None, "", None
-        if kind.lower().startswith("multipart/"):
-            if span := await _model_field(data, kind):
-                model = data[span].decode(errors="replace")
-        elif data and (self.recorded or ("json" in kind.lower() and data.lstrip()[:1] == b"{")):
-            body, kind = await offload(len(data), read_body, data, gateway.config.limits), "application/json"
-            model = body["model"][:_LONGEST_MODEL] if isinstance(body.get("model"), str) else ""
-        rules = gateway.policy.rulebook.matching(model, incoming.path, incoming.headers)
-        settings = gateway.policy.rulebook.settings(rules)
-        self.parsed = parsed = Parsed(body, model, model and (settings.model or model), rules, settings, sent=body)
-        if parsed.backend_model != model and span:
-            data = b"".join([data[: span.start], parsed.backend_model.encode(), data[span.stop :]])
-        elif parsed.backend_model != model and body:
-            parsed.sent = body | {"model": parsed.backend_model}
-            data = await offload(len(data), jsonio.dumps, parsed.sent)
-        self._message = Message(incoming.method, target, {}, data, kind)
-        if incoming.path == "/v1/embeddings" and body and body.get("encoding_format") == "base64":
-            self._vectors = Base64Vectors()
-        self.encode = self._vectors.encode if self._vectors else b"".join
-        return parsed
+    sink = ClientStream(client, begin, vectors.encode if vectors else b"".join, keeps_output=False)
+    try:
+        incoming.check_access(incoming.model)
+        form_of = functools.partial(_form_of, message.path, gateway.common, asked.settings)
+        if asked.recorded:
+            digest = await offload(len(incoming.body), lambda: fingerprint(form_of(asked.sent)))
+            exchange = replace(exchange, fingerprint=digest)
+        if gateway.offline:
+            answer = await _from_recording(exchange, form_of, sink)
+        else:
+            attempt = functools.partial(_attempt, exchange, message, reader, sink)
+            attempts = await run_steps(exchange, await first_target(exchange), attempt, FOR_RELAY, sink)
+            answer = answer_of(attempts, 1, incoming.arrived)
+    except (Exception, asyncio.CancelledError) as error:
+        answer = failure(error, sink.provenance)
+    answer = await delivered(answer, sink)
+    end = Conclusion(answer.ending.error, vectors.held if vectors and not answer.ending.error else b"")
+    await finish(exchange, close_record(exchange, answer, sink, end), answer, sink, end, begin)
 
-    def _form_of(self, recorded: Record) -> tuple[jsonio.Object, bool]:
-        form = relay_form(self._message.path, recorded.sent, self.gateway.common)
-        return masked(form, self.parsed.settings.ignore), False
 
-    def recording_query(self, digest: str) -> RecordingQuery:
-        if not self.recorded:
-            message = f"{self.incoming.path} is never recorded, so it cannot be answered offline"
-            raise ApiError(404, message, "replay_miss")
-        return replace(super().recording_query(digest), backend=None)
+async def _read(gateway: Gateway, incoming: Incoming) -> tuple[Asked, Message]:
+    """Finds the model name in the body, and replaces it with the backend's name for that model."""
+    recorded = (incoming.method, incoming.path) in _RECORDED
+    kind = incoming.headers.get("content-type", "application/json")
+    data = incoming.body
+    body = None
+    model = ""
+    span = None
+    if kind.lower().startswith("multipart/"):
+        if span := await _model_field(data, kind):
+            model = data[span].decode(errors="replace")
+    elif data and (recorded or ("json" in kind.lower() and data.lstrip()[:1] == b"{")):
+        body = await offload(len(data), read_body, data, gateway.config.limits)
+        kind = "application/json"
+        model = body["model"][:_LONGEST_MODEL] if isinstance(body.get("model"), str) else ""
 
-    def replay(self, recording: Record) -> tuple[list[Any], Ending]:
-        if recording.error or not recording.raw:
-            return [], Ending(error=recording.failure())
-        return recording.raw.pieces, Ending()
+    rules = gateway.policy.rulebook.matching(model, incoming.path, incoming.headers)
+    settings = gateway.policy.rulebook.settings(rules)
+    backend_model = model and (settings.model or model)
+    sent = body
+    if backend_model != model and span:
+        data = b"".join([data[: span.start], backend_model.encode(), data[span.stop :]])
+    elif backend_model != model and body:
+        sent = body | {"model": backend_model}
+        data = await offload(len(data), jsonio.dumps, sent)
+    path = f"{quote(incoming.path)}?{incoming.query}" if incoming.query else quote(incoming.path)
+    asked = Asked(body, model, backend_model, rules, settings, sent=sent, streamed=True, recorded=recorded)
+    return asked, Message(incoming.method, path, {}, data, kind)
 
-    def job(self, answer: Answer) -> AnswerJob:
-        return _RelayJob(answer, self.incoming, self._message, self.gateway.common, self.recorded)
 
-    def head(self, job: AnswerJob | None) -> tuple[int, str, dict[str, str]]:
-        if not isinstance(job, Forwarding):
-            return 200, "application/json", {}
-        returned = {name: job.answer_headers[name] for name in _RETURNED if name in job.answer_headers}
-        return job.raw.status, job.raw.content_type or "application/octet-stream", returned
+def _form_of(path: str, common: Common, settings: Settings, sent: Object | None) -> Object:
+    return masked(relay_form(path, sent, common), settings.ignore)
 
-    def _conclude(self, output: list[Any], ending: Ending | None, begun: bool) -> Conclusion:
-        error = ending.error if ending else None
-        return Conclusion(error, self._vectors.held if self._vectors and not error else b"")
+
+async def _from_recording(exchange: Exchange, form_of: Callable[[Object | None], Object], sink: Sink) -> Answer:
+    incoming = exchange.incoming
+    if not exchange.asked.recorded:
+        miss = ApiError(404, f"{incoming.path} is never recorded, so it cannot be answered offline", "replay_miss")
+        return failure(miss, Provenance("journal"))
+    query = RecordingQuery(
+        incoming.path,
+        exchange.fingerprint,
+        lambda: form_of(exchange.asked.sent),
+        lambda recorded: (form_of(recorded.sent), False),
+        key_name=incoming.key_name,
+    )
+    return await from_recording(exchange, query, _recorded_bytes, sink)
+
+
+def _recorded_bytes(recording: Record) -> tuple[list[Any], Ending]:
+    if recording.error or not recording.raw:
+        return [], Ending(error=recording.failure())
+    return recording.raw.pieces, Ending()
+
+
+async def _attempt(exchange: Exchange, message: Message, reader: "_Passthrough", sink: Sink, step: Step) -> Attempt:
+    incoming = exchange.incoming
+    backend = exchange.gateway.backends[step.target.backend]
+    headers = backend.credentials.headers(incoming.headers) | {"accept": incoming.headers.get("accept", "*/*")}
+    # If a reused connection closes, nobody can tell whether the server acted on the request. A new one leaves no doubt.
+    is_single_use = message.method not in ("GET", "HEAD")
+    if is_single_use:
+        headers["connection"] = "close"
+    lease = await backend.pool.acquire(await placement_of(incoming, step, backend))
+    try:
+        incoming.check_access(incoming.model)
+        sink.expect(provenance_of(step.target, None))
+        reader.reset()
+        channel = Channel(incoming, backend, lease.replica, reader, sink, keeps_raw=exchange.asked.recorded)
+        reply = await send(replace(message, headers=headers), channel, is_single_use or step.way is Way.reconnect)
+    finally:
+        lease.release()
+    if reply.raw and not reply.ending.error:
+        reply = reply._replace(ending=Ending(usage=usage_in(incoming.path, reply.raw)))
+    return Attempt(step, reply)
 
 
 async def _model_field(body: bytes, content_type: str) -> slice | None:
@@ -124,49 +176,39 @@ async def _model_field(body: bytes, content_type: str) -> slice | None:
     return None
 
 
-class _RelayJob(Forwarding):
-    def __init__(self, answer: Answer, incoming: Incoming, message: Message, common: Common, recorded: bool) -> None:
-        super().__init__(answer, incoming)
-        self._sending, self._common, self._keeps_raw = message, common, recorded
-
-    async def _prepare(self, attempts: Attempts, placement: Placement) -> None:
-        client = self._incoming.headers
-        self._headers = attempts.backend.credentials.headers(client) | {"accept": client.get("accept", "*/*")}
-
-    async def _message(self) -> Message:
-        return replace(self._sending, headers=self._headers)
-
-    def _new_reader(self) -> "_Passthrough":
-        return _Passthrough(self._common)
-
-    async def send(self, new_connection: bool) -> Ending:
-        ending = await super().send(new_connection)
-        return replace(ending, usage=usage_in(self._incoming.path, self.raw))
-
-    def may_repeat(self, error: ApiError) -> bool:
-        """Retries only if no server has acted on the request, because these routes may not be idempotent."""
-        return error.code == "backend_unreachable" or self.raw.status == 404
-
-
 class _Passthrough:
-    producing = satisfied = ended = finished = False
+    """Passes a successful answer on, and collects an error."""
+
+    finished = False
 
     def __init__(self, common: Common) -> None:
         self._common = common
-        self._status = 0
+        self.reset()
+
+    def reset(self) -> None:
+        self.status = 200
+        self.content_type = "application/json"
+        self.returned_headers: dict[str, str] = {}
+        self.producing = False
+        self.satisfied = False
+        self.ended = False
         self._error = bytearray()
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
-        self._status = status
+        self.status = status
+        self.content_type = headers.get("content-type") or "application/octet-stream"
+        self.returned_headers = {name: headers[name] for name in _RETURNED if name in headers}
 
     def feed(self, data: bytes, at: int) -> list[bytes]:
         self.producing = True
-        if self._status < 300:
+        if self.status < 300:
             return [data]
         self._error += data
-        self.satisfied = self.ended = len(self._error) > _LONGEST_ERROR
+        self.ended = len(self._error) > _LONGEST_ERROR
+        self.satisfied = self.ended
         return []
 
     def close(self, lost: ApiError | None, at: int) -> tuple[list[bytes], Ending]:
-        failure = read_http_error(self._status, bytes(self._error), self._common) if self._status >= 300 else lost
-        return [], Ending(error=failure)
+        if self.status >= 300:
+            return [], Ending(error=read_http_error(self.status, bytes(self._error), self._common))
+        return [], Ending(error=lost)

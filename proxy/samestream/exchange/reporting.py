@@ -7,7 +7,6 @@ from samestream.core.log import log
 from samestream.core.record import Record
 from samestream.exchange.client import Incoming
 from samestream.exchange.gateway import Gateway
-from samestream.exchange.operation import Operation
 
 
 def report_refusal(gateway: Gateway, incoming: Incoming, error: ApiError) -> None:
@@ -25,17 +24,31 @@ def report_refusal(gateway: Gateway, incoming: Incoming, error: ApiError) -> Non
     )
 
 
-def report(record: Record, operation: Operation, error: ApiError | None, resumed: str) -> None:
-    """Counts and logs an exchange that has ended. `resumed` is the result of resuming a broken stream, if any."""
-    gateway = operation.gateway
-    backend, model = gateway.backends.get(record.backend), operation.parsed.backend_model
-    confirmed = model if backend and model in backend.models else "other"
-    labels = operation.incoming.route or "passthrough", confirmed, backend.name if backend else "none"
-    gateway.metrics.observe(record, *labels, operation.streamed, error)
-    if resumed and record.attempts:  # of several callers who share an answer, only one has the attempts
-        gateway.metrics.resumed(labels[2], resumed).inc()
-    if gateway.offline or (gateway.pins and record.sampling):
-        gateway.metrics.looked_up(bool(record.recording) if gateway.offline else record.source == "journal")
+def report(
+    gateway: Gateway,
+    incoming: Incoming,
+    record: Record,
+    model: str,
+    streamed: bool,
+    error: ApiError | None,
+    resumed: str,
+) -> None:
+    """Counts and logs an exchange that has ended.
+
+    `model` is the backend's name for it. `resumed` is the result of resuming a broken stream, if any.
+    """
+    backend = gateway.backends.get(record.backend)
+    backend_label = backend.name if backend else "none"
+    model_label = model if backend and model in backend.models else "other"
+    if record.outcome == "cancelled":
+        error = None
+    gateway.metrics.observe(record, incoming.route or "passthrough", model_label, backend_label, streamed, error)
+    if resumed:
+        gateway.metrics.resumed(backend_label, resumed).inc()
+    if gateway.offline:
+        gateway.metrics.looked_up(bool(record.recording))
+    elif gateway.pins and record.is_generation:
+        gateway.metrics.looked_up(record.source == "journal")
     if not gateway.logs_exchanges:
         return
     log(

@@ -40,7 +40,7 @@ async def read_response(gateway: Gateway, incoming: Incoming) -> Object:
     record = await _find(gateway, incoming, response_id)
     if part:
         return input_items(record.id, record.request, query)
-    return await offload(LARGE * (len(record.deltas or ()) > 1000), whole_response, record, gateway.common)
+    return await offload(LARGE * (len(record.deltas or ()) > 1000), whole_response, record)
 
 
 async def delete_response(gateway: Gateway, incoming: Incoming) -> Object:

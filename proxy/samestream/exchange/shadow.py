@@ -8,50 +8,25 @@ from samestream.config.schema import SHADOW_RUN, Shadow
 from samestream.core.record import Record
 from samestream.core.tasks import offload
 from samestream.diff.answers import compare_answers
-from samestream.exchange.client import Incoming
-from samestream.exchange.exchange import Exchange
-from samestream.exchange.generation import Generation
-from samestream.exchange.local import Discarding
-from samestream.exchange.operation import Parsed
-from samestream.telemetry.metrics import Metrics
+from samestream.exchange.client import Discarding, Incoming
+from samestream.exchange.conclusion import conclude
+from samestream.exchange.finish import Exchange, close_record, finish, open_exchange
+from samestream.exchange.reading import Generation
+from samestream.exchange.sinks import Sink
+from samestream.exchange.targets import first_target
+from samestream.exchange.turn import live
 from samestream.upstream.backend import Backend
 
 # Limits for each shadow backend, so that a stuck backend cannot tie up much memory.
-_MOST_COPIES, _MOST_BYTES = 32, 16 << 20
+_MOST_COPIES = 32
+_MOST_BYTES = 16 << 20
 
 
-class _Copy(Generation):
-    """A shadow copy. The copy reuses the original's plan, so that both have the same rules, defaults and seed."""
-
-    falls_back = False
-    reported = False
-
-    def __init__(self, original: Generation, record: Record, rule: Shadow) -> None:
-        # The copy has none of the caller's headers, so no credential reaches the shadow backend.
-        headers = {"x-samestream-run": SHADOW_RUN + rule.backend}
-        incoming = Incoming("POST", record.path, original.incoming.body, headers, record.request_id)
-        incoming.key_name, incoming.replay_of = record.key_name, record.id
-        super().__init__(original.gateway, incoming, BY_KIND[record.kind])
-        plan, self._asked = original.plan, original._asked
-        request = replace(plan.request, model=rule.model or plan.request.model, params={**plan.request.params}, memo={})
-        self.plan = replace(plan, request=request, settings=plan.settings.model_copy(update={"backend": rule.backend}))
-        self.parsed = replace(original.parsed, backend_model=request.model, settings=self.plan.settings, caller="")
-        if rule.model:
-            self.parsed.ruled = self.parsed.ruled | {"model": rule.model}
-        self._encoder = self._new_encoder(self._api)
-
-    async def parse(self) -> Parsed:
-        return self.parsed
-
-    async def fingerprints(self) -> tuple[str, str]:
-        """A copy has no fingerprint, so it never becomes a pin, an offline recording or a cause of drift."""
-        return "", ""
-
-
-def offer_copy(original: Generation, record: Record, rule: Shadow) -> None:
-    gateway, size = original.gateway, len(original.incoming.body)
+def offer_copy(original: Exchange, generation: Generation, record: Record, rule: Shadow) -> None:
+    gateway = original.gateway
+    size = len(original.incoming.body)
     backend = gateway.backends.get(rule.backend)
-    if not backend or record.outcome != "ok" or "total" not in record.timings or random.random() >= rule.share:
+    if not backend or record.outcome != "ok" or random.random() >= rule.share:
         return
     copies = backend.copies
     full = len(copies) >= _MOST_COPIES or (copies and sum(copies.values()) + size > _MOST_BYTES)
@@ -60,16 +35,48 @@ def offer_copy(original: Generation, record: Record, rule: Shadow) -> None:
     if full or not backend.pool.has_room(len(copies), reserved) or gateway.refuses_for_journal:
         gateway.metrics.shadow_skipped(backend.name).inc()
         return
-    exchange = Exchange(_Copy(original, record, rule), Discarding())
-    copies[exchange.record.id] = size
-    gateway.tasks.start(_compare(replace(record, raw=None, deltas=None), exchange, backend, gateway.metrics))
+    copies[record.id] = size
+    gateway.tasks.start(_compare(original, generation, replace(record, raw=None, deltas=None), rule, backend))
 
 
-async def _compare(live: Record, exchange: Exchange, backend: Backend, metrics: Metrics) -> None:
+async def _compare(original: Exchange, generation: Generation, record: Record, rule: Shadow, backend: Backend) -> None:
     try:
-        await exchange.run()
+        copy = await _ask_shadow(original, generation, rule)
     finally:
-        del backend.copies[exchange.record.id]
-    size = sum(map(len, exchange.record.raw.pieces)) if exchange.record.raw else 0
-    parting = await offload(size, compare_answers, live, exchange.record)
-    metrics.shadow_compared(backend.name, parting.verdict).inc()
+        del backend.copies[record.id]
+    size = sum(map(len, copy.raw.pieces)) if copy.raw else 0
+    difference = await offload(size, compare_answers, record, copy)
+    original.gateway.metrics.shadow_compared(backend.name, difference.verdict).inc()
+
+
+async def _ask_shadow(original: Exchange, generation: Generation, rule: Shadow) -> Record:
+    """The copy has the original's rules and seed.
+
+    It has no fingerprint, so it never becomes a pin, an offline recording or a cause of drift.
+    """
+    # The copy has none of the caller's headers, so no credential reaches the shadow backend.
+    headers = {"x-samestream-run": SHADOW_RUN + rule.backend}
+    first = original.incoming
+    incoming = Incoming(
+        "POST", first.path, first.body, headers, first.request_id, key_name=first.key_name, replay_of=original.id
+    )
+    asked = replace(
+        original.asked,
+        backend_model=rule.model or original.asked.backend_model,
+        settings=original.asked.settings.model_copy(update={"backend": rule.backend}),
+        ruled={**(original.asked.ruled or {}), "model": rule.model} if rule.model else original.asked.ruled,
+        caller="",
+        streamed=False,
+        reported=False,
+    )
+    exchange = replace(open_exchange(original.gateway, incoming, Discarding(), asked), seed=original.seed)
+    sink = Sink()
+    answer = await live(exchange, generation.plan, await first_target(exchange), sink)
+
+    plain = replace(generation, api=BY_KIND[generation.api.kind], request=generation.request._replace(stream=False))
+    encoder = plain.encoder(exchange, plain.api)
+    end = await offload(sink.size, conclude, exchange, plain, encoder, sink.output, answer.ending)
+    end = replace(end, answer_hash="")
+    record = close_record(exchange, answer, sink, end)
+    await finish(exchange, record, answer, sink, end)
+    return record

@@ -7,9 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from samestream.core.errors import UsageError
-
-FORMAT = 1
+FORMAT = 2
 # {serial} counts up by itself; {blob} holds bytes.
 TABLES = (
     "CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
@@ -27,6 +25,18 @@ TABLES = (
     "CREATE TABLE pins (key TEXT PRIMARY KEY, seq BIGINT NOT NULL UNIQUE, created DOUBLE PRECISION NOT NULL)",
 )
 
+
+# The tables above are those of format 1. A new journal gets these changes too, so that there is one schema.
+CHANGES = {
+    2: (
+        # An older proxy that is still running leaves `format` at its default.
+        "ALTER TABLE exchanges ADD COLUMN format INTEGER NOT NULL DEFAULT 1",
+        "ALTER TABLE exchanges ADD COLUMN outdated INTEGER NOT NULL DEFAULT 0",
+        "CREATE INDEX exchanges_of_format_1 ON exchanges (seq) WHERE format = 1",
+        "CREATE INDEX exchanges_outdated ON exchanges (seq) WHERE outdated = 1",
+    ),
+}
+SCHEMA = (*TABLES, *itertools.chain.from_iterable(CHANGES.values()))
 
 Item = TypeVar("Item")
 
@@ -73,6 +83,12 @@ class Database(ABC):
     def begin(self, writing: bool) -> None: ...
 
     @abstractmethod
+    def format(self) -> int: ...
+
+    @abstractmethod
+    def set_format(self, number: int) -> None: ...
+
+    @abstractmethod
     def size(self) -> int:
         """Bytes in use."""
 
@@ -97,10 +113,3 @@ class Database(ABC):
             with contextlib.suppress(Unavailable):
                 self.run("ROLLBACK")
             raise
-
-    def require_format(self, found: int) -> None:
-        if found != FORMAT:
-            raise UsageError(
-                f"{self.where} is a journal of format {found}, and this samestream reads format {FORMAT}; "
-                "upgrade samestream. The journal was left as it is."
-            )

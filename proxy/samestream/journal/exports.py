@@ -4,13 +4,16 @@ import functools
 import io
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import IO, Any
 
+from samestream.apis import openai
 from samestream.core import jsonio
 from samestream.core.errors import ApiError, UsageError
-from samestream.core.events import Delta
+from samestream.core.events import Delta, usage_of
 from samestream.core.record import BODIES, EXPORT_FORMAT, Record
 from samestream.core.validation import check_messages, check_parameters
+from samestream.journal.migrations import from_format_1
 
 _REQUIRED = ("id", "fingerprint", "outcome", "request", "response")
 _NAME = re.compile(r"[\w.-]{1,100}", re.ASCII)
@@ -61,17 +64,37 @@ def _record(line: str) -> Record:
         raise ValueError(f"not JSON: {getattr(error, 'msg', error)}; an export has one exchange a line") from None
     if not isinstance(stored, dict):
         raise ValueError("not a JSON object; an export has one exchange a line")
-    if stored.get("format", EXPORT_FORMAT) not in (EXPORT_FORMAT, str(EXPORT_FORMAT)):
+    version = stored.get("format", 1)
+    if version not in (1, "1", EXPORT_FORMAT, str(EXPORT_FORMAT)):
         found = jsonio.dumps(stored["format"]).decode()[:20]
         raise UsageError(f"an export of format {found}, and this samestream reads {EXPORT_FORMAT}; upgrade samestream")
     if missing := [name for name in _REQUIRED if name not in stored]:
         raise ValueError(f"not an exchange: it has no {', '.join(missing)}")
     stored |= _typed_fields(stored)
-    _check_values(stored)
     try:
-        return Record.from_json(stored)
+        record = Record.from_json(stored)
     except (KeyError, TypeError, AttributeError, ValueError):
         raise ValueError("`raw` or `deltas` is incomplete") from None
+    _check_values(stored, record.is_generation)
+    record = _with_implied_fields(record)
+    return from_format_1(record) if int(version) == 1 else record
+
+
+def _with_implied_fields(record: Record) -> Record:
+    """Another tool may write only the required fields. The others are then read from the bodies."""
+    if record.sampling or not record.is_generation or not record.request:
+        return record
+    is_completion = record.kind == "chat" and "prompt" in record.asked and "messages" not in record.asked
+    model = record.request.get("model")
+    usage = (record.response or {}).get("usage")
+    counts = [usage.get(name) for name in ("prompt_tokens", "completion_tokens")] if isinstance(usage, dict) else [None]
+    return replace(
+        record,
+        path=openai.COMPLETIONS.path if is_completion else record.path,
+        model=record.model or (model if isinstance(model, str) else ""),
+        usage=record.usage or (usage_of(*counts) if all(type(count) is int for count in counts) else None),
+        sampling="untouched",  # no proxy is known to have added anything
+    )
 
 
 def _typed_fields(stored: dict[str, Any]) -> dict[str, Any]:
@@ -118,14 +141,14 @@ def _is_response(body: Any) -> bool:
     return isinstance(body, dict | None)
 
 
-def _check_values(stored: dict[str, Any]) -> None:
+def _check_values(stored: dict[str, Any], is_generation: bool) -> None:
     failure = stored.get("error") or {"status": 500, "message": ""}
     wrong = {
         "id": not _NAME.fullmatch(stored["id"]),
         "fingerprint": not _NAME.fullmatch(stored["fingerprint"] or "none"),
         "started": not 0 <= stored.get("started", 0) < _LATEST_TIME,
         "error": failure.get("status") not in range(400, 600) or not isinstance(failure.get("message"), str),
-        "request": not _is_request(stored["request"], bool(stored["sampling"]) and not stored.get("resolved")),
+        "request": not _is_request(stored["request"], is_generation and not stored.get("resolved")),
         "resolved": not _is_request(stored.get("resolved"), generation=True),
         "sent": not isinstance(stored.get("sent"), dict | None),
         "response": not _is_response(stored["response"]),

@@ -2,9 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from samestream.apis import APIS
 from samestream.core.errors import ApiError, unavailable
@@ -26,12 +25,11 @@ class RecordingQuery:
 
     path: str
     fingerprint: str
-    form: Object  # the canonical request that the fingerprint hashes
+    form: Callable[[], Object]  # the canonical request that the fingerprint hashes; only a search needs it
     # Returns a recording's form under the current rules, and whether the recording was made under those rules.
     form_of: Callable[[Record], tuple[Object, bool]]
     backend: str | None = None
     key_name: str = ""  # with `auth.keys`, a caller sees only its own recordings
-    former: str = ""  # the fingerprint in releases without fitting, if it differs
 
     def may_see(self, record: Record) -> bool:
         return not self.key_name or record.key_name == self.key_name
@@ -39,18 +37,14 @@ class RecordingQuery:
     def has_route_of(self, record: Record) -> bool:
         return _family(record.path) == _family(self.path)
 
-    def compare(self, record: Record) -> tuple[list[Difference], bool]:
-        """How a recording's request differs, and whether it was made under today's rules. Raises ApiError."""
-        form, same_rules = self.form_of(record)
-        return list(itertools.islice(differences(_flat(form), _flat(self.form)), 200)), same_rules
 
+class Miss(Exception):
+    """No recording answers a request for `path`. `nearest` is the most similar one, if the route has any."""
 
-class Recordings(Protocol):
-    """Where offline mode finds its answers."""
-
-    async def next_outcome(self, query: RecordingQuery) -> Record: ...
-    async def model_list(self, fingerprint: str) -> list[Object]: ...
-    async def recorded_models(self) -> list[str]: ...
+    def __init__(self, path: str, nearest: Record | None = None, found: Sequence[Difference] = ()) -> None:
+        self.path = path
+        self.nearest = nearest
+        self.differences = found
 
 
 @dataclass
@@ -70,8 +64,15 @@ class Offline:
     async def next_outcome(self, query: RecordingQuery) -> Record:
         try:
             return await self._reader.read(lambda store: self._next(store, query))
+        except Miss as miss:
+            raise self.error_for(miss) from None
         except Unavailable as error:
             raise unavailable(f"the journal cannot be read: {error}", "journal_unavailable") from None
+
+    def error_for(self, miss: Miss) -> ApiError:
+        if not miss.nearest:
+            return replay_miss(f"{self._reader.where} has no recording for {miss.path}")
+        return replay_miss(_explain(miss.nearest, miss.differences))
 
     async def model_list(self, fingerprint: str) -> list[Object]:
         """The list that was recorded last."""
@@ -91,7 +92,7 @@ class Offline:
             self._file_changes, self._known = store.database.file_changes, {}
         if key not in self._known:
             seqs = _of_backend(store, store.outcomes(query.fingerprint), query)
-            seqs = seqs or _from_before_fitting(store, query) or _search(store, query)
+            seqs = seqs or _search(store, query)
             self._known[key] = _Outcomes(seqs)
         outcomes = self._known[key]
         record = store.load(outcomes.seqs[min(next(outcomes.uses), len(outcomes.seqs) - 1)], bodies=True)
@@ -99,7 +100,9 @@ class Offline:
             del self._known[key]
             return self._next(store, query)
         if record.outcome == "ok" and not (record.response or record.raw):
-            raise _miss(f"the recording {record.id} was stored without its answer (journal.bodies or journal.redact)")
+            raise replay_miss(
+                f"the recording {record.id} was stored without its answer (journal.bodies or journal.redact)"
+            )
         return record
 
 
@@ -116,35 +119,32 @@ def _of_backend(store: Store, seqs: list[int], query: RecordingQuery) -> list[in
     ]
 
 
-def _from_before_fitting(store: Store, query: RecordingQuery) -> list[int]:
-    seqs = _of_backend(store, store.outcomes(query.former), query) if query.former else []
-    return [seq for seq in seqs if (record := store.load(seq, bodies=False)) and not record.template]
-
-
 def _family(path: str) -> str:
     """Groups routes by kind, so that a chat recorded in one protocol matches in the others."""
     return APIS[path].kind if path in APIS else path
 
 
 def _search(store: Store, query: RecordingQuery) -> list[int]:
-    """Finds recordings that were made before an `ignore` rule was added, or raises the miss."""
+    """Finds recordings that have no fingerprint, or one from before an `ignore` rule was added. Raises Miss."""
+    wanted = _flat(query.form())
     seqs: set[int] = set()
     nearest: tuple[float, Record, list[Difference]] | None = None
-    for record in itertools.islice(store.select(Selection(source="live"), True, newest_first=True), _SEARCHED):
+    for seq, record in itertools.islice(store.numbered(Selection(source="live"), True, newest_first=True), _SEARCHED):
         if not query.has_route_of(record) or record.request is None or not query.may_see(record):
             continue
         with contextlib.suppress(ApiError):  # a request that the backend refused may be malformed
-            found, same_rules = query.compare(record)
-            if same_rules and not found:
+            form, same_rules = query.form_of(record)
+            found = list(itertools.islice(differences(_flat(form), wanted), 200))
+            if not (found or record.fingerprint or record.replay_of):
+                seqs.update(_of_backend(store, [seq], query))
+            elif same_rules and not found:
                 seqs.update(_of_backend(store, store.outcomes(record.fingerprint), query))
             distance = sum(difference.weight for difference in found)
             if not nearest or distance < nearest[0]:
                 nearest = distance, record, found
     if seqs:
         return sorted(seqs)
-    if not nearest:
-        raise _miss(f"{store.database.where} has no recording for {query.path}")
-    raise _miss(_explain(*nearest[1:]))
+    raise Miss(query.path, *nearest[1:]) if nearest else Miss(query.path)
 
 
 def _flat(form: Object) -> Object:
@@ -152,7 +152,7 @@ def _flat(form: Object) -> Object:
     return {name: value for name, value in form.items() if name != "params"} | dict(form["params"])
 
 
-def _explain(record: Record, found: list[Difference]) -> str:
+def _explain(record: Record, found: Sequence[Difference]) -> str:
     lead = f"no recording matches; the nearest is {record.id}"
     if not found:
         other = "had other rules, headers or another backend, or had its request edited after it was exported"
@@ -161,11 +161,11 @@ def _explain(record: Record, found: list[Difference]) -> str:
     return f"{lead}, which differs in {describe_differences(found)}"
 
 
-def describe_differences(found: list[Difference]) -> str:
+def describe_differences(found: Sequence[Difference]) -> str:
     shown = ("{}: recorded {}, now {}".format(one.path, *one.sides()) for one in found[:_MOST_SHOWN])
     more = f"; and {len(found) - _MOST_SHOWN} more" if len(found) > _MOST_SHOWN else ""
     return "; ".join(shown) + more
 
 
-def _miss(message: str) -> ApiError:
+def replay_miss(message: str) -> ApiError:
     return ApiError(404, message, "replay_miss")

@@ -3,19 +3,22 @@
 import functools
 import itertools
 import operator
+import sys
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import zstandard
-
 from samestream.core import jsonio
-from samestream.core.conversation import FORGOTTEN, Conversation
 from samestream.core.events import Deltas
 from samestream.core.jsonio import Object
 from samestream.core.record import BODIES, REQUESTS, Record
 from samestream.journal.dictionary import DICTIONARY
 from samestream.journal.parts import Cutter, joined
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 # A shorter request is stored whole: it compresses to little more than the rows and index entries of its parts.
 _SHORTEST_CUT = 2048
@@ -37,21 +40,24 @@ class Packer:
     """Not for use by two threads at once."""
 
     def __init__(self) -> None:
-        dictionary = zstandard.ZstdCompressionDict(DICTIONARY, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
-        self._compressor = zstandard.ZstdCompressor(level=3, dict_data=dictionary)
-        self._quick_compressor = zstandard.ZstdCompressor(level=1, dict_data=dictionary)
-        self._long_compressor = zstandard.ZstdCompressor(level=1)  # the dictionary would slow long data by a third
-        self._decompressor = zstandard.ZstdDecompressor(dict_data=dictionary)
+        self._dictionary = zstd.ZstdDict(DICTIONARY, is_raw=True)
+        self._compressor = zstd.ZstdCompressor(level=3, zstd_dict=self._dictionary.as_digested_dict)
+        self._quick_compressor = zstd.ZstdCompressor(level=1, zstd_dict=self._dictionary.as_digested_dict)
+        self._long_compressor = zstd.ZstdCompressor(level=1)  # the dictionary would slow long data by a third
 
     def compress(self, data: bytes) -> bytes:
-        if data.startswith(_COMPRESSED):
+        if len(data) < 64 or data.startswith(_COMPRESSED):
             return data
         if len(data) < _WORTH_EFFORT.start:
-            return data if len(data) < 64 else self._quick_compressor.compress(data)
-        return (self._compressor if len(data) in _WORTH_EFFORT else self._long_compressor).compress(data)
+            compressor = self._quick_compressor
+        elif len(data) in _WORTH_EFFORT:
+            compressor = self._compressor
+        else:
+            compressor = self._long_compressor
+        return compressor.compress(data, zstd.ZstdCompressor.FLUSH_FRAME)
 
     def expand(self, data: bytes) -> bytes:
-        return self._decompressor.decompress(data) if data.startswith(_COMPRESSED) else data
+        return zstd.decompress(data, self._dictionary) if data.startswith(_COMPRESSED) else data
 
     def summary(self, record: Record) -> bytes:
         """Leaves out `pinned`, which can change later and so is stored only in the pins table."""
@@ -59,13 +65,12 @@ class Packer:
         kept.pop("pinned", None)
         return self.compress(jsonio.dumps(kept))
 
-    def pack(
-        self, record: Record, imported: bool = False, large: bool = False, conversation: Conversation = FORGOTTEN
-    ) -> Packed:
+    def pack(self, record: Record, imported: bool = False, large: bool = False) -> Packed:
         """`large` says that the requests are too long to store whole, which saves measuring them."""
         if record.request is None and all(getattr(record, name) is None for name in BODIES):
             return Packed(record, self.summary(record), None, {}, imported)
-        stored, cutter = _in_columns(record), None
+        stored = _in_columns(record)
+        cutter = Cutter()
         for name in REQUESTS:
             if (request := getattr(record, name)) is None:
                 continue
@@ -74,13 +79,12 @@ class Packer:
             elif not large and len(whole := jsonio.dumps(request)) < _SHORTEST_CUT:
                 stored[name] = [whole.decode()]
             else:
-                cutter, large = cutter or Cutter(conversation), True
-                stored[name] = cutter.layout(name, request)
+                large = True
+                stored[name] = cutter.layout(request)
         body = self.compress(jsonio.dumps(stored))
-        parts = cutter.parts if cutter else {}
-        if (
-            sum(map(len, parts.values())) >= _SLOW_TO_COMPRESS
-        ):  # the store would compress only new parts, but would delay other commits
+        parts = cutter.parts
+        # The store would compress only the new parts, but would delay other commits meanwhile.
+        if sum(map(len, parts.values())) >= _SLOW_TO_COMPRESS:
             parts = {digest: self.compress(part) for digest, part in parts.items()}
         return Packed(record, self.summary(record), body, parts, imported)
 
@@ -113,7 +117,11 @@ def own_packer() -> Packer:
 
 
 def expanded_size(data: bytes | None) -> int:
-    return zstandard.frame_content_size(data) if data and data.startswith(_COMPRESSED) else len(data or b"")
+    return (
+        (zstd.get_frame_info(data).decompressed_size or 0)
+        if data and data.startswith(_COMPRESSED)
+        else len(data or b"")
+    )
 
 
 def _steps(numbers: list[int]) -> list[int]:

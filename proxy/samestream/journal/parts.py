@@ -7,7 +7,6 @@ import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from samestream.core.conversation import Conversation, history_field, trimmed
 from samestream.core.jsonio import Object, dumps
 
 _SHORTEST_PART = 200  # for a field's value; a message is always a part, because each turn resends it
@@ -25,26 +24,28 @@ def _with_commas(items: Iterable[Pieces]) -> Pieces:
     return [piece for item in items for piece in (",", *item)][1:]
 
 
+def _history_field(body: Object) -> str:
+    """The field that lists a request's messages. In an embeddings request, `input` holds text or token ids."""
+    items = body.get("input")
+    return "input" if type(items) is list and items and type(items[0]) is dict else "messages"
+
+
 class Cutter:
     """Cuts the requests of one record, which share their parts' numbers."""
 
-    def __init__(self, conversation: Conversation) -> None:
+    def __init__(self) -> None:
         self.parts: dict[bytes, bytes] = {}  # by hash, in the order of their numbers
-        self._conversation = conversation
         self._numbers: dict[bytes, int] = {}
         self._by_identity: dict[int, Part] = {}  # the request as sent shares most objects with the client's
         self._by_list: dict[int, Pieces] = {}
 
-    def layout(self, name: str, body: Object) -> list[Any]:
-        """`name` says which of the record's requests this is."""
-
+    def layout(self, body: Object) -> list[Any]:
         def messages(items: list[Any]) -> Pieces:
             if id(items) not in self._by_list:
-                each = self._conversation.map((Cutter, name), self._message, items)
-                self._by_list[id(items)] = self._numbered(_with_commas(each))
+                self._by_list[id(items)] = self._numbered(_with_commas(map(self._message, items)))
             return self._by_list[id(items)]
 
-        return self._numbered(self._object(body, history_field(body), messages))
+        return self._numbered(self._object(body, _history_field(body), messages))
 
     def _numbered(self, pieces: Pieces) -> list[Any]:
         """Replaces the parts with ranges of their numbers, and joins adjacent texts and ranges."""
@@ -86,6 +87,6 @@ class Cutter:
 
     def _part(self, value: Any, data: bytes | None = None) -> Part:
         if not (part := self._by_identity.get(id(value))):
-            data = trimmed(data or dumps(value))
+            data = bytes(memoryview(data or dumps(value)))  # a copy, because orjson's result holds spare memory
             part = self._by_identity[id(value)] = hashlib.sha256(data).digest()[:16], data
         return part

@@ -12,7 +12,8 @@ from psycopg.conninfo import conninfo_to_dict
 
 from samestream.core.clock import monotonic
 from samestream.core.errors import UsageError
-from samestream.journal.database import FORMAT, TABLES, Database, Unavailable, describe
+from samestream.journal.database import FORMAT, SCHEMA, Database, Unavailable, describe
+from samestream.journal.migrations import migrate
 
 _TYPES = {"serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "key": "BIGINT PRIMARY KEY", "blob": "BYTEA"}
 _READERS_SECONDS = 3  # how long `rewrite` waits for older transactions to end
@@ -59,17 +60,23 @@ class Postgres(Database):
                 if not self._tables():  # another replica may have been quicker
                     if not self.run("SELECT 1 FROM pg_namespace WHERE nspname = 'samestream'"):
                         self.run("CREATE SCHEMA samestream")
-                    for table in TABLES:
-                        self.run(table.format(**_TYPES))
+                    for statement in SCHEMA:
+                        self.run(statement.format(**_TYPES))
                     self.run(
                         "INSERT INTO meta VALUES ('secret', ?), ('format', ?)", [secrets.token_hex(32), str(FORMAT)]
                     )
         if not (tables := self._tables()):
             raise UsageError(f"there is no journal at {self.where}")
-        found = self.run("SELECT value FROM meta WHERE name = 'format'") if "meta" in tables else []
-        if not found:
+        if "meta" not in tables or not self.format():
             raise UsageError(f"the schema `samestream` in {self.where} is not a journal. It was left as it is.")
-        self.require_format(int(found[0][0]))
+        migrate(self)
+
+    def format(self) -> int:
+        found = self.run("SELECT value FROM meta WHERE name = 'format'")
+        return int(found[0][0]) if found else 0
+
+    def set_format(self, number: int) -> None:
+        self.run("UPDATE meta SET value = ? WHERE name = 'format'", [str(number)])
 
     def _tables(self) -> list[str]:
         return [name for (name,) in self.run("SELECT tablename FROM pg_tables WHERE schemaname = 'samestream'")]

@@ -39,7 +39,7 @@ def _redacted(record: Record, patterns: list[re.Pattern[str]]) -> Record:
     }
     # In the raw bytes, chunks and escapes can split a secret so that no pattern matches.
     stored = replace(record, raw=None, **texts)
-    if record.raw and not record.sampling and record.outcome == "ok":  # a relayed answer has no other form
+    if record.raw and not record.is_generation and record.outcome == "ok":  # a relayed answer has no other form
         if _spells_secret(record.raw, hide):
             return replace(stored, request=None, sent=None)  # the request may hold the same text as token ids
         return replace(stored, raw=record.raw) if stored.request == record.request else stored

@@ -4,9 +4,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from samestream.core.jsonio import well_formed
+from samestream.core.jsonio import listed, well_formed
 from samestream.core.record import Record
-from samestream.core.written import written_in
+from samestream.core.text import written_in
+
+OUTDATED = "outdated"
 
 
 def column_text(text: str) -> str:
@@ -15,7 +17,10 @@ def column_text(text: str) -> str:
 
 
 def tags_of(record: Record) -> str:
-    return f" {' '.join(record.flags + record.repairs)} "
+    tags = record.flags + record.repairs
+    if record.outdated:
+        tags.append(OUTDATED)
+    return f" {' '.join(tags)} "
 
 
 def _like(glob: str) -> str:
@@ -39,12 +44,10 @@ class Selection:
         """Applies the key and text filters. SQL cannot do that, because both are stored compressed."""
         if self.key not in (None, record.key_name):
             return False
-        choices = (record.response or {}).get("choices") or () if record.sampling else ()
+        choices = listed((record.response or {}).get("choices"), dict)
         answers = [[choice.get("message"), choice.get("text")] for choice in choices] or record.response
-        texts, wanted = (
-            written_in([record.request, record.resolved, answers, record.error]),
-            (self.text or "").casefold(),
-        )
+        texts = written_in([record.request, record.resolved, answers, record.error])
+        wanted = (self.text or "").casefold()
         return not wanted or any(wanted in text.casefold() for text in texts)
 
     def sql(self, like_in_any_case: str) -> tuple[str, list[Any]]:

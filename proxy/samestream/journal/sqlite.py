@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from samestream.core.errors import UsageError
-from samestream.journal.database import FORMAT, TABLES, Database, Unavailable
+from samestream.journal.database import FORMAT, SCHEMA, Database, Unavailable
 from samestream.journal.file import JournalFile
+from samestream.journal.migrations import migrate
 
 MEMORY = ":memory:"
 _APPLICATION_ID = int.from_bytes(b"same")
@@ -106,14 +107,14 @@ class Sqlite(Database):
             self.run("PRAGMA journal_mode = WAL")
             with self.transaction():
                 if self._is_blank():  # another process may have been quicker
-                    for table in TABLES:
-                        self.run(table.format(**_TYPES))
+                    for statement in SCHEMA:
+                        self.run(statement.format(**_TYPES))
                     self.run("INSERT INTO meta VALUES ('secret', ?)", [secrets.token_hex(32)])
                     self.run(f"PRAGMA application_id = {_APPLICATION_ID}")
-                    self.run(f"PRAGMA user_version = {FORMAT}")
+                    self.set_format(FORMAT)
         if self._pragma("application_id") != _APPLICATION_ID:
             raise self._foreign()
-        self.require_format(self._pragma("user_version"))
+        self._migrate(create)
         if create:
             self.run("PRAGMA journal_mode = WAL")  # a backup may have been made in another mode
             self._checkpoint(wait=False)
@@ -122,6 +123,26 @@ class Sqlite(Database):
         self.run("PRAGMA journal_size_limit = 4194304")
         # Otherwise a multi-row insert would create a temporary file for its rollback data.
         self.run("PRAGMA temp_store = MEMORY")
+
+    def _migrate(self, create: bool) -> None:
+        try:
+            migrate(self)
+        except Unavailable as error:
+            if create or "readonly" not in str(error):
+                raise
+            # A file that cannot be written is read from a temporary copy.
+            copy = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+            with contextlib.closing(self._connection):
+                self._connection.backup(copy)
+            self._connection = copy
+            migrate(self)
+            self.run("PRAGMA query_only = ON")
+
+    def format(self) -> int:
+        return self._pragma("user_version")
+
+    def set_format(self, number: int) -> None:
+        self.run(f"PRAGMA user_version = {number}")
 
     def _is_blank(self) -> bool:
         # SQLite takes a file of one byte for an empty database.

@@ -10,13 +10,14 @@ from samestream.core.errors import UsageError
 from samestream.core.record import Record
 from samestream.core.repair import Flag
 from samestream.core.text import one_line
-from samestream.journal.database import Database, Unavailable, batches, rows_of
+from samestream.journal.database import FORMAT, Database, Unavailable, batches, rows_of
 from samestream.journal.packing import Packed, Packer
 from samestream.journal.selection import Selection, column_text, tags_of
 
 _PAGE = 200
 _ROWS = 32  # per statement; SQLite keeps a prepared statement for each row count
 _LAST = 2**62
+_IS_PINNED = "EXISTS (SELECT 1 FROM pins WHERE pins.seq = details.seq)"
 _ANSWER_PREFIX = re.compile(r"^(chatcmpl-|cmpl-|resp_|msg_)")
 
 
@@ -29,6 +30,8 @@ def _columns(packed: Packed) -> tuple[Any, ...]:
         *(searched if column_text(joined) is joined else map(column_text, searched)),
         int(packed.imported),
         len(packed.summary) + len(packed.body or b""),
+        FORMAT,
+        int(record.outdated),
     )
 
 
@@ -69,8 +72,9 @@ class Store:
         seqs = dict(
             self._run(
                 "INSERT INTO exchanges"
-                " (id, started, fingerprint, outcome, source, model, run, tags, answer, imported, size)"
-                f" VALUES {rows_of(11, len(batch))} ON CONFLICT (id) DO NOTHING RETURNING id, seq",
+                " (id, started, fingerprint, outcome, source, model, run, tags, answer, imported, size,"
+                " format, outdated)"
+                f" VALUES {rows_of(13, len(batch))} ON CONFLICT (id) DO NOTHING RETURNING id, seq",
                 list(itertools.chain.from_iterable(map(_columns, batch))),
             )
         )
@@ -137,10 +141,34 @@ class Store:
 
     def delete(self, seqs: list[int]) -> None:
         """Deletes exchanges, and the parts that no other exchange uses. Call this in a transaction."""
-        run, marks = self._run, ",".join("?" * len(seqs))
+        run = self._run
+        marks = ",".join("?" * len(seqs))
         run(f"DELETE FROM pins WHERE seq IN ({marks})", seqs)
         run(f"DELETE FROM exchanges WHERE seq IN ({marks})", seqs)
-        rows = run(f"DELETE FROM details WHERE seq IN ({marks}) RETURNING parts", seqs)
+        self._release(run(f"DELETE FROM details WHERE seq IN ({marks}) RETURNING parts", seqs))
+
+    def replace(self, seq: int, record: Record, bodies: bool) -> None:
+        """Stores a changed record in place. Without `bodies`, those stay as they are. Call this in a transaction."""
+        if bodies:
+            old_parts = self._run("SELECT parts FROM details WHERE seq = ?", (seq,))
+            packed = self.packer.pack(record)
+            ids = self._share([packed])
+            parts = self.packer.pack_ids([ids[digest] for digest in packed.parts])
+            self._run("UPDATE details SET parts = ?, body = ? WHERE seq = ?", (parts, packed.body, seq))
+            self._release(old_parts)
+        self._run("UPDATE details SET summary = ? WHERE seq = ?", (self.packer.summary(record), seq))
+        values = (record.fingerprint, int(record.outdated), seq)
+        self._run("UPDATE exchanges SET fingerprint = ?, outdated = ? WHERE seq = ?", values)
+        if record.pinned:  # if two requests have become the same, the first pin wins
+            key = record.pin_key
+            if self._run("SELECT 1 FROM pins WHERE key = ? AND seq <> ?", (key, seq)):
+                self._run("DELETE FROM pins WHERE seq = ?", (seq,))
+            else:
+                self._run("UPDATE pins SET key = ? WHERE seq = ?", (key, seq))
+
+    def _release(self, rows: list[tuple[bytes]]) -> None:
+        """Takes one use off each part in these rows of `details`, and deletes the parts that nobody uses."""
+        run = self._run
         released = Counter(part_id for (packed,) in rows for part_id in self.packer.unpack_ids(packed))
         for count, group in itertools.groupby(released.most_common(), lambda pair: pair[1]):
             for marks, ids in batches(part_id for part_id, _ in group):
@@ -191,18 +219,21 @@ class Store:
         raise UsageError(f"no exchange in {self.database.where} has the id `{one_line(prefix)}`")
 
     def load(self, seq: int, bodies: bool) -> Record | None:
-        pinned = "EXISTS (SELECT 1 FROM pins WHERE pins.seq = details.seq)"
         if not bodies:
-            rows = self._run(f"SELECT summary, {pinned} FROM details WHERE seq = ?", (seq,))
+            rows = self._run(f"SELECT summary, {_IS_PINNED} FROM details WHERE seq = ?", (seq,))
             return self.packer.unpack(*rows[0]) if rows else None
         with self.database.transaction(writing=False):  # so that pruning cannot delete the parts meanwhile
-            query = f"SELECT summary, {pinned}, body, parts FROM details WHERE seq = ?"
-            for summary, is_pinned, body, packed_ids in self._run(query, (seq,)):
-                ids = self.packer.unpack_ids(packed_ids)
-                data: dict[int, Any] = {}
-                for marks, some in batches(ids):
-                    data.update(self._run(f"SELECT id, data FROM part_data WHERE id IN ({marks})", some))
-                return self.packer.unpack(summary, is_pinned, body, [data[part_id] for part_id in ids])
+            return self.load_whole(seq)
+
+    def load_whole(self, seq: int) -> Record | None:
+        """Call this in a transaction."""
+        query = f"SELECT summary, {_IS_PINNED}, body, parts FROM details WHERE seq = ?"
+        for summary, is_pinned, body, packed_ids in self._run(query, (seq,)):
+            ids = self.packer.unpack_ids(packed_ids)
+            data: dict[int, Any] = {}
+            for marks, some in batches(ids):
+                data.update(self._run(f"SELECT id, data FROM part_data WHERE id IN ({marks})", some))
+            return self.packer.unpack(summary, is_pinned, body, [data[part_id] for part_id in ids])
         return None
 
     def exchange(self, exchange_id: str, requests: bool) -> Record | None:

@@ -11,14 +11,13 @@ from dataclasses import dataclass
 
 from samestream.config.schema import Config
 from samestream.core.clock import monotonic
-from samestream.core.conversation import FORGOTTEN, Conversation
 from samestream.core.log import log
 from samestream.core.record import Record
 from samestream.core.tasks import LARGE
 from samestream.journal.database import Unavailable
+from samestream.journal.deleting import Retention
 from samestream.journal.packing import Packed, Packer, own_packer
 from samestream.journal.privacy import storable
-from samestream.journal.retention import Retention
 from samestream.journal.store import Store
 
 _GATHER_SECONDS = 0.01
@@ -37,7 +36,6 @@ class _Entry:
     submitted: float
     waiter: asyncio.Future[None]
     packed: Packed | None
-    conversation: Conversation
     problem: str = ""
 
 
@@ -78,14 +76,14 @@ class Writer:
         size = journal.max_size and int(journal.max_size * 0.9)
         self._retention = Retention(journal.max_age, size, config.pin.ttl, keep_recordings=config.mode == "offline")
 
-    def pack(self, record: Record, size: int, conversation: Conversation) -> Packed | None:
+    def pack(self, record: Record, size: int) -> Packed | None:
         """Packs a record on any thread. Returns None on failure; the writer then tries again and reports the error."""
         with contextlib.suppress(Exception):
-            return self._pack(record, size, conversation, own_packer())
+            return self._pack(record, size, own_packer())
         return None
 
-    def _pack(self, record: Record, size: int, conversation: Conversation, packer: Packer) -> Packed:
-        return packer.pack(storable(record, self._config), large=size > LARGE, conversation=conversation)
+    def _pack(self, record: Record, size: int, packer: Packer) -> Packed:
+        return packer.pack(storable(record, self._config), large=size > LARGE)
 
     def submit(
         self,
@@ -93,13 +91,12 @@ class Writer:
         size: int,
         settled: Callable[[], None] | None = None,
         packed: Packed | None = None,
-        conversation: Conversation = FORGOTTEN,
     ) -> asyncio.Future[None]:
         """Queues a record, unless the backlog is full. `size` is roughly the memory that it holds.
 
         The result is done once the record is committed, and at once while the journal is failing.
         """
-        entry = _Entry(record, size, settled, monotonic(), self._loop.create_future(), packed, conversation)
+        entry = _Entry(record, size, settled, monotonic(), self._loop.create_future(), packed)
         # A healthy journal needs no backlog limit, because a client waits on every queued record.
         if not self.healthy:
             entry.waiter.set_result(None)
@@ -225,9 +222,7 @@ class Writer:
         while True:
             try:
                 for entry in group:
-                    entry.packed = entry.packed or self._pack(
-                        entry.record, entry.size, entry.conversation, self._store.packer
-                    )
+                    entry.packed = entry.packed or self._pack(entry.record, entry.size, self._store.packer)
                 self._follow()
                 self._store.write([entry.packed for entry in group if entry.packed], self._pin.expired())
                 return

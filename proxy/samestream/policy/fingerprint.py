@@ -1,17 +1,15 @@
 """A hash of everything that can change an answer, and of nothing else. docs/formats.md defines it."""
 
 import hashlib
-import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 from samestream.config.packs import Common
 from samestream.config.schema import Settings, Switches
-from samestream.core.conversation import FORGOTTEN, Conversation
-from samestream.core.jsonio import MARK, Object, arguments_value, dumps, map_strings
+from samestream.core.jsonio import Object, arguments_value, dumps, map_strings
 from samestream.core.request import INPUT, Request
+from samestream.policy.plan import Plan
 
 VERSION = "v1"
 # A schema is printed into the prompt or compiled into a grammar, so the order of its keys counts.
@@ -54,22 +52,17 @@ def _call(call: Object) -> Object:
     return call if value is None else call | {"function": function | {"arguments": json.dumps(value)}}
 
 
-def _call_ids(message: Object) -> list[str]:
-    ids = [str(call.get("id")) for call in message.get("tool_calls") or ()]
-    return ids if (answered := message.get("tool_call_id")) is None else [*ids, str(answered)]
+def _number(call_id: object, numbers: dict[str, int]) -> int:
+    return numbers.setdefault(str(call_id), len(numbers))
 
 
-def _messages(messages: list[Object], conversation: Conversation) -> list[Object]:
-    def rest(known: Sequence[Object]) -> list[Object]:
-        ids = dict.fromkeys(itertools.chain(*conversation.map(_call_ids, _call_ids, messages)))
-        numbers = dict(zip(ids, itertools.count()))
-        return [_message(message, numbers) for message in messages[len(known) :]]
-
-    return conversation.scan(_messages, rest, messages)
+def _messages(messages: list[Object]) -> list[Object]:
+    numbers: dict[str, int] = {}
+    return [_message(message, numbers) for message in messages]
 
 
 def _message(message: Object, numbers: dict[str, int]) -> Object:
-    """`numbers` replaces each call id with its place in the order of first appearance."""
+    """`numbers` collects the call ids, each of which is replaced with its place in the order of first appearance."""
     content: Any = message.get("content")
     if len(message) == 2 and type(content) is str:
         return {"content": content, "role": message["role"]}
@@ -81,10 +74,12 @@ def _message(message: Object, numbers: dict[str, int]) -> Object:
     if type(message.get("content")) is list:
         message["content"] = [_without(part, "image_url", "detail", "auto") for part in content]
     if calls := message.pop("tool_calls", None):
-        message["tool_calls"] = [_call(call) | {"id": numbers[str(call.get("id"))], "index": None} for call in calls]
+        message["tool_calls"] = [
+            _call(call) | {"id": _number(call.get("id"), numbers), "index": None} for call in calls
+        ]
         message["content"] = message.get("content") or None
     if "tool_call_id" in message:
-        message["tool_call_id"] = numbers[str(message["tool_call_id"])]
+        message["tool_call_id"] = _number(message["tool_call_id"], numbers)
     plain: Object = _plain(message | {"id": None}, known=True)
     return plain
 
@@ -108,18 +103,16 @@ _ALL_ON = Switches()
 
 def canonical(request: Request, settings: Settings, common: Common) -> Object:
     """The form that is hashed. Rules and defaults must already have been applied to `request`."""
-    form: Object | None = request.memo.get(canonical)
-    if not form:
-        form = request.memo[canonical] = _without_input(request, settings, common)
+    form = request.remembered(canonical, lambda: _without_input(request, settings, common))
     if request.kind != "chat":
         return form | {"params": form["params"] | {"prompt": request.prompts}}
-    messages = _messages(request.params["messages"], request.conversation)
+    messages = _messages(request.params["messages"])
     return form | {"params": form["params"] | {"messages": messages}}
 
 
 def _without_input(request: Request, settings: Settings, common: Common) -> Object:
     params: Object = {}
-    managed = request.sampling != "untouched"
+    managed = request.decided.sampling != "untouched"
     for name in sorted(request.params):
         value = request.params[name]
         if name == INPUT[request.kind]:
@@ -129,7 +122,7 @@ def _without_input(request: Request, settings: Settings, common: Common) -> Obje
         elif name == "stop":
             if request.stops:
                 params[name] = sorted(set(request.stops))
-        elif name == "seed" and request.draws_seed and request.sampling == "varied":
+        elif name == "seed" and request.decided.draws_seed and request.decided.sampling == "varied":
             continue  # the seed is random for each request, so only the sampling mode is hashed
         # Under `untouched` a neutral value differs from an absent value, because the backend has its own defaults.
         elif name not in common.bookkeeping and not (managed and common.is_neutral(name, value)):
@@ -137,39 +130,19 @@ def _without_input(request: Request, settings: Settings, common: Common) -> Obje
                 value, name in _SCHEMAS, name in ("tools", "tool_choice", "functions", "response_format")
             )
     # A sampler value that a rule drops is left to the backend, which is not the same as neutral.
-    unset = sorted(name for name in request.dropped if managed and name in common.neutral)
-    return {
+    unset = sorted(name for name in request.decided.dropped if managed and name in common.neutral)
+    form = {
         "kind": request.kind,
         "model": request.model,
-        "sampling": request.sampling,
+        "sampling": request.decided.sampling,
         "rules": _text_rules(settings) | ({"unset": unset} if unset else {}),
         "params": params,
     }
+    return form if request.thinking is None else form | {"thinking": request.thinking}
 
 
-def fingerprint(form: Object, conversation: Conversation = FORGOTTEN) -> str:
-    resumable = conversation.remembers and form["kind"] == "chat"
-    digest = _resumed_hash(form, conversation) if resumable else hashlib.sha256(dumps(form))
-    return f"{VERSION}-{digest.hexdigest()[:32]}"
-
-
-def _resumed_hash(form: Object, conversation: Conversation) -> "hashlib._Hash":
-    """Hashes `dumps(form)`, going on from the hash's state after the last message that the previous turn had too."""
-    messages = form["params"]["messages"]
-    before, after = dumps(form | {"params": form["params"] | {"messages": [MARK]}}).split(dumps(MARK))
-    (before,) = conversation.reuse(fingerprint, [before], [before])
-
-    def rest(known: Sequence["hashlib._Hash"]) -> Iterator["hashlib._Hash"]:
-        state = known[-1] if known else hashlib.sha256()
-        for position in range(len(known), len(items)):
-            state = state.copy()
-            state.update(b"," if position > 1 else b"")
-            state.update(dumps(items[position]) if position else before)
-            yield state
-
-    digest = conversation.scan(_resumed_hash, rest, items := [before, *messages])[-1].copy()
-    digest.update(after)
-    return digest
+def fingerprint(form: Object) -> str:
+    return f"{VERSION}-{hashlib.sha256(dumps(form)).hexdigest()[:32]}"
 
 
 def relay_form(path: str, body: Object | None, common: Common) -> Object:
@@ -186,3 +159,11 @@ def masked(form: Object, patterns: list[re.Pattern[str]]) -> Object:
         return text
 
     return form | {"params": map_strings(form["params"], mask)} if patterns else form
+
+
+def fingerprints_of(plan: Plan, common: Common) -> tuple[str, str]:
+    """The fingerprint, and the fingerprint before masking if an `ignore` rule applied."""
+    form = canonical(plan.request, plan.settings, common)
+    if plan.settings.ignore:
+        return fingerprint(masked(form, plan.settings.ignore)), fingerprint(form)
+    return fingerprint(form), ""

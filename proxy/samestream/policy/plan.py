@@ -5,20 +5,21 @@ import operator
 import threading
 import typing
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from samestream.config.load import Setup
-from samestream.config.packs import PLAIN_MODEL, ModelPack
+from samestream.config.packs import PLAIN_MODEL, ModelPack, Reasoning
 from samestream.config.schema import Limits, Settings
 from samestream.core.errors import ApiError, bad_request
 from samestream.core.jsonio import Object, dumps
-from samestream.core.request import INPUT, THINKING, Request, Sampling
+from samestream.core.request import Decisions, Request, Sampling
 from samestream.policy.nonce import without_nonce
 from samestream.policy.rulebook import Rulebook
-from samestream.policy.sampling import asks_for_sampling, assumed_values, random_seed
-from samestream.policy.thinking import thinks
+from samestream.policy.sampling import asks_for_sampling, assumed_values
+from samestream.policy.thinking import thinking_wanted, thinks
 from samestream.repairs.rules import TextRules
 
 _LONGEST_MODEL_NAME = 1024
@@ -29,32 +30,25 @@ _SAMPLINGS: tuple[Sampling, ...] = typing.get_args(Sampling)
 _KEEPS_STOP_TEXT = ("include_stop_str_in_output", "no_stop_trim")
 
 
-@dataclass(slots=True)
-class Plan:
+class Plan(NamedTuple):
     request: Request  # with the backend's name for the model
+    asked: Request  # as the client sent it
     rules: tuple[int, ...]
     settings: Settings
     text: TextRules
     thinks: bool
-    had_nonce: list[Object] | None = None  # the original messages, if a nonce was removed
+    had_nonce: bool = False
 
     def with_input(self, value: object) -> "Plan":
-        return Plan(self.request.with_input(value), self.rules, self.settings, self.text, self.thinks)
+        return self._replace(request=self.request.with_input(value))
 
-    def with_drawn_seed(self) -> "Plan":
-        params = self.request.params | {"seed": random_seed()}
-        return replace(self, request=replace(self.request, params=params, memo={}))
-
-    def former_request(self) -> Request | None:
-        """The request that releases before fitting would have fingerprinted, or None if it is the same."""
-        if not (self.had_nonce or THINKING in self.request.params):
-            return None
-        former = self.request.without(THINKING)
-        return former.with_input(self.had_nonce) if self.had_nonce else former
+    def with_seed(self, seed: int) -> "Plan":
+        return self._replace(request=self.request.with_params({"seed": seed}))
 
     def ruled_values(self) -> Object:
         request = self.request
-        values = dict.fromkeys(self.settings.drop) | {name: request.params.get(name) for name in sorted(request.ruled)}
+        values = dict.fromkeys(self.settings.drop)
+        values |= {name: request.params.get(name) for name in sorted(request.decided.ruled)}
         return values | {"model": request.model} if self.settings.model else values
 
     def text_settings(self) -> Object:
@@ -70,101 +64,126 @@ class Policy:
         self._common = setup.packs.common
         self._limits = setup.config.limits
         self._draws_seeds = setup.draws_seeds
-        self._pack_named = functools.lru_cache(1000)(self._find_pack)
+        self._pack_for_model = functools.lru_cache(1000)(setup.packs.for_model)
         self._plans: LRUCache[object, tuple[Plan, int]] = LRUCache(_REMEMBERED_BYTES, operator.itemgetter(1))
         self._lock = threading.Lock()  # large requests are planned on other threads
 
     def plan(self, asked: Request, path: str, headers: Mapping[str, str]) -> Plan:
-        plan = self._plan(asked, path, headers)
-        plan.request.one_off = _is_one_off(plan.request)
-        if asked.kind == "chat" and plan.settings.fit:
-            messages = plan.request.params["messages"]
-            if (cleaned := without_nonce(messages)) is not messages:
-                plan.request.params["messages"], plan.had_nonce = cleaned, messages
-        return plan
-
-    def _plan(self, asked: Request, path: str, headers: Mapping[str, str]) -> Plan:
-        """Caches plans, because an app sends the same parameters and tools with different messages."""
         if len(asked.model) > _LONGEST_MODEL_NAME:
             raise bad_request(f"`model` is longer than {_LONGEST_MODEL_NAME} characters", "model")
-        rules, sampling = self.rulebook.matching(asked.model, path, headers), headers.get("x-samestream-sampling")
-        name = INPUT[asked.kind]
-        params = dumps(asked.params | {name: None})
-        key = (params, asked.kind, asked.model, asked.stream, asked.include_usage, asked.reports_stop, rules, sampling)
+        rules = self.rulebook.matching(asked.model, path, headers)
+        return self.plan_under(asked, rules, headers.get("x-samestream-sampling"))
+
+    def plan_under(self, asked: Request, rules: tuple[int, ...], sampling: str | None) -> Plan:
+        """The plan under the rules at these positions. `sampling` overrides their sampling mode."""
+        known = self._shared_plan(asked, rules, sampling)
+        given = asked.input
+        cleaned = without_nonce(given) if asked.kind == "chat" and known.settings.fit else given
+        request = known.request.with_input(cleaned)
+        return Plan(request, asked, rules, known.settings, known.text, known.thinks, had_nonce=cleaned is not given)
+
+    def for_model(self, plan: Plan, model: str) -> Plan:
+        """The plan for another model: the same rules, input and drawn seed, with that model's pack and defaults."""
+        if model == plan.request.model:
+            return plan
+        decided = plan.request.decided
+        settings = plan.settings.model_copy(update={"model": model, "pack": None})
+        other = self._new_plan(plan.asked._replace(model=model), plan.rules, settings, decided.sampling)
+        other = other.with_input(plan.request.input)._replace(had_nonce=plan.had_nonce)
+        return other.with_seed(plan.request.params["seed"]) if decided.draws_seed else other
+
+    def _shared_plan(self, asked: Request, rules: tuple[int, ...], sampling: str | None) -> Plan:
+        """Caches plans without their input, because an app sends the same parameters with different messages."""
+        bare = asked.with_input(None)
+        params = dumps(bare.params)
+        key = (
+            params,
+            asked.kind,
+            asked.model,
+            asked.stream,
+            asked.include_usage,
+            asked.reports_stop,
+            asked.thinking,
+            rules,
+            sampling,
+        )
         with self._lock:
             known = self._plans.get(key)
         if known:
-            return known[0].with_input(asked.params[name])
-        plan, size = self._new_plan(asked, rules, sampling), len(params) + _PLAN_OVERHEAD
+            return known[0]
+        settings = self.rulebook.settings(rules)
+        plan = self._new_plan(asked, rules, settings, _sampling(sampling, settings))
+        size = len(params) + _PLAN_OVERHEAD
         if not plan.text.echoed and size <= _REMEMBERED_BYTES:
             with self._lock:
-                self._plans[key] = plan.with_input(None), size
+                self._plans[key] = plan.with_input(None)._replace(asked=bare), size
         return plan
 
-    def _new_plan(self, asked: Request, rules: tuple[int, ...], sampling: str | None) -> Plan:
-        settings = self.rulebook.settings(rules)
-        request = Request(asked.kind, settings.model or asked.model, {}, asked.stream, asked.include_usage)
-        request.reports_stop = asked.reports_stop
-        request.params = self._canonical(asked.params, request.spelling)
+    def _new_plan(self, asked: Request, rules: tuple[int, ...], settings: Settings, sampling: Sampling) -> Plan:
+        pack = self.pack_for(settings, asked.model)
+        given, spelling = self._canonical(asked.params)
+        request = _with_switch(asked._replace(model=settings.model or asked.model, params=given), pack.reasoning)
         _check_limits(request, self._limits)
-        if rules:
-            self._apply(settings, request)
-        pack = self._pack(settings, asked.model)
-        request.sampling = _sampling(sampling, settings)
-        assumed = assumed_values(request.params, request.sampling, pack.sampling, self._common.seed)
-        request.assumed = frozenset(assumed) - request.dropped
-        request.params |= {name: value for name, value in assumed.items() if name in request.assumed}
-        varied = request.sampling == "varied"
-        request.wants_variety = not request.greedy and (varied or asks_for_sampling(asked.params))
-        request.draws_seed = "seed" in request.assumed and (varied or (request.wants_variety and self._draws_seeds))
-        thinking = request.kind == "chat" and thinks(request.params, pack.reasoning)
-        return Plan(request, rules, settings, _text_rules(request, settings, pack, thinking), thinking)
+        request = self._under_rules(request._replace(decided=Decisions(sampling, spelling)), settings)
+        request = self._with_defaults(request, asks_for_sampling(asked.params), pack)._replace(memo={})
+        thinking = request.kind == "chat" and thinks(request.params, pack.reasoning, request.thinking)
+        return Plan(request, asked, rules, settings, _text_rules(request, settings, pack, thinking), thinking)
 
-    def thinking_fields(self, model: str, wanted: bool, path: str, headers: Mapping[str, str]) -> Object:
-        """The fields of a chat that turn this model's thinking on or off."""
-        reasoning = self._pack(self.rulebook.settings_for(model, path, headers), model).reasoning
-        if reasoning.switch and wanted != reasoning.on_by_default:
-            return {"chat_template_kwargs": {reasoning.switch: wanted}}
-        return {THINKING: wanted}
-
-    def _canonical(self, params: Object, spelling: dict[str, str]) -> Object:
+    def _canonical(self, params: Object) -> tuple[Object, dict[str, str]]:
+        """The parameters under their canonical names, and the alias that each was given under."""
         aliases = self._common.aliases
         canonical = {name: value for name, value in params.items() if name not in aliases}
+        spelling = {}
         for name in aliases:
             # OpenAI's newer name wins over `max_tokens`, as it does on the servers that know both.
             if name in params and (aliases[name] not in canonical or name == "max_completion_tokens"):
                 canonical[aliases[name]] = params[name]
                 spelling[aliases[name]] = name
-        return canonical
+        return canonical, spelling
 
-    def _apply(self, settings: Settings, request: Request) -> None:
-        params, aliases = request.params, self._common.aliases
-        request.dropped = frozenset(aliases.get(name, name) for name in settings.drop)
-        for name in request.dropped:
-            params.pop(name, None)
-        spelling: dict[str, str] = {}
-        defaults = self._canonical(settings.defaults, spelling)
-        ruled = {name: value for name, value in defaults.items() if name not in params}
-        ruled |= self._canonical(settings.force, spelling)
-        request.spelling = {name: own for name, own in spelling.items() if name not in params} | request.spelling
-        request.params = {name: value for name, value in (params | ruled).items() if value is not None}
+    def _under_rules(self, request: Request, settings: Settings) -> Request:
+        dropped = frozenset(self._common.aliases.get(name, name) for name in settings.drop)
+        request = request.with_params(dict.fromkeys(dropped))
+        defaults, default_spelling = self._canonical(settings.defaults)
+        forced, forced_spelling = self._canonical(settings.force)
+        ruled = {name: value for name, value in defaults.items() if name not in request.params} | forced
         if settings.stop:
-            request.params["stop"] = ruled["stop"] = list(dict.fromkeys(request.stops + settings.stop))
-        request.ruled = frozenset(ruled)
+            ruled["stop"] = list(dict.fromkeys(request.with_params(ruled).stops + settings.stop))
+        spelling = {
+            name: own for name, own in (default_spelling | forced_spelling).items() if name not in request.params
+        }
+        spelling |= request.decided.spelling
+        decided = replace(request.decided, spelling=spelling, ruled=frozenset(ruled), dropped=dropped)
+        return request.with_params(ruled)._replace(decided=decided)
 
-    def _pack(self, settings: Settings, asked: str) -> ModelPack:
+    def _with_defaults(self, request: Request, client_samples: bool, pack: ModelPack) -> Request:
+        decided = request.decided
+        values = assumed_values(request.params, decided.sampling, pack.sampling, self._common.seed)
+        assumed = {name: value for name, value in values.items() if name not in decided.dropped}
+        request = request.with_params(assumed)
+        varied = decided.sampling == "varied"
+        wants_variety = not request.greedy and (varied or client_samples)
+        draws_seed = "seed" in assumed and (varied or (wants_variety and self._draws_seeds))
+        decided = replace(decided, assumed=frozenset(assumed), wants_variety=wants_variety, draws_seed=draws_seed)
+        return request._replace(decided=decided)
+
+    def pack_for(self, settings: Settings, asked_model: str) -> ModelPack:
         if settings.pack:
             return self._packs.models[settings.pack]
-        return self._pack_named(settings.model or asked, asked)
-
-    def _find_pack(self, sent: str, asked: str) -> ModelPack:
-        return self._packs.for_model(sent) or self._packs.for_model(asked) or self._packs.models[PLAIN_MODEL]
+        named = self._pack_for_model(settings.model or asked_model) or self._pack_for_model(asked_model)
+        return named or self._packs.models[PLAIN_MODEL]
 
 
-def _is_one_off(request: Request) -> bool:
-    if request.wants_variety or request.params.get("tools") or request.params.get("functions"):
-        return False
-    return request.kind != "chat" or all(message["role"] != "assistant" for message in request.params["messages"])
+def _with_switch(request: Request, reasoning: Reasoning) -> Request:
+    """Writes a Messages or Responses client's wish to think as a chat client would, so both get one fingerprint."""
+    wanted = request.thinking
+    if wanted is None or "chat_template_kwargs" in request.params:
+        return request._replace(thinking=None)
+    if reasoning.switch and wanted != reasoning.on_by_default:
+        return request.with_params({"chat_template_kwargs": {reasoning.switch: wanted}})._replace(thinking=None)
+    if thinking_wanted(request.params, "") == wanted:
+        return request._replace(thinking=None)
+    return request
 
 
 def _sampling(header: str | None, settings: Settings) -> Sampling:

@@ -41,22 +41,22 @@ def _added(earlier: Any, later: Any) -> Any:
 
 class Rulebook:
     def __init__(self, rules: list[Rule]) -> None:
-        self._rules = rules
+        self.rules = rules
         self.settings = functools.lru_cache(1024)(self._settings)
 
     def matching(self, model: str, path: str, headers: Mapping[str, str]) -> tuple[int, ...]:
         """The positions of the rules that apply. `headers` is looked up by lower-case names."""
-        if not self._rules:
+        if not self.rules:
             return ()
-        return tuple(number for number, rule in enumerate(self._rules) if _matches(rule.match, model, path, headers))
+        return tuple(number for number, rule in enumerate(self.rules) if _matches(rule.match, model, path, headers))
 
     def settings_for(self, model: str, path: str, headers: Mapping[str, str]) -> Settings:
         return self.settings(self.matching(model, path, headers))
 
     def aliases(self) -> list[str]:
         """The model names that a rule maps to another model."""
-        names = (name for rule in self._rules if rule.model for name in rule.match.model)
+        names = (name for rule in self.rules if rule.model for name in rule.match.model)
         return list(dict.fromkeys(name for name in names if not set(name) & set("*?[")))
 
     def _settings(self, numbers: tuple[int, ...]) -> Settings:
-        return functools.reduce(_added, (self._rules[number] for number in numbers), Settings())
+        return functools.reduce(_added, (self.rules[number] for number in numbers), Settings())

@@ -2,27 +2,28 @@
 
 from samestream.config.packs import Reasoning
 from samestream.core.jsonio import Object
-from samestream.core.request import THINKING
 
 TOP_LEVEL_SWITCHES = ("enable_thinking", "thinking", "think")
-_FIELDS = {*TOP_LEVEL_SWITCHES, "chat_template_kwargs", "extra_body", "reasoning", "reasoning_effort", THINKING}
+_FIELDS = {*TOP_LEVEL_SWITCHES, "chat_template_kwargs", "extra_body", "reasoning", "reasoning_effort"}
 
 
 def _object(value: object) -> Object:
     return value if type(value) is dict else {}
 
 
-def thinking_wanted(params: Object, switch: str) -> bool | None:
-    """None if the client did not say. The model's own `switch` wins over other names."""
+def thinking_wanted(params: Object, switch: str, stated: bool | None = None) -> bool | None:
+    """None if the client did not say. The model's own `switch` wins over other names, and those over `stated`."""
     if _FIELDS.isdisjoint(params):
-        return None
+        return stated
     extra = _object(params.get("extra_body"))
     for place in (params.get("chat_template_kwargs"), params, extra.get("chat_template_kwargs"), extra):
-        for name in (switch, *TOP_LEVEL_SWITCHES, THINKING):
+        for name in (switch, *TOP_LEVEL_SWITCHES):
             if type(value := _object(place).get(name)) is bool:
                 return value
             if kind := _object(value).get("type"):
                 return bool(kind != "disabled")
+    if stated is not None:
+        return stated
     reasoning = _object(params.get("reasoning"))
     if type(enabled := reasoning.get("enabled")) is bool:
         return enabled
@@ -30,9 +31,9 @@ def thinking_wanted(params: Object, switch: str) -> bool | None:
     return bool(effort != "none") if effort else None
 
 
-def thinks(params: Object, reasoning: Reasoning) -> bool:
+def thinks(params: Object, reasoning: Reasoning, stated: bool | None) -> bool:
     """As far as the model's pack knows."""
     if not (reasoning.thinks or reasoning.opened_by_template):
         return False
-    wanted = thinking_wanted(params, reasoning.switch) if reasoning.switch else None
+    wanted = thinking_wanted(params, reasoning.switch, stated) if reasoning.switch else None
     return reasoning.on_by_default if wanted is None else wanted

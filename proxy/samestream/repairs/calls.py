@@ -54,7 +54,7 @@ class CallIdentity(Stage):
         self._calls: list[_Tracked] = []
         self._by_label: dict[tuple[int | None, str | None], _Tracked] = {}
         self._ids: set[str] = set()
-        self._doubtful: tuple[Call, _Tracked] | None = None
+        self._ambiguous: tuple[Call, _Tracked] | None = None
 
     def allows(self, bypass: Bypass) -> bool:
         if not (piece := bypass.call):
@@ -66,10 +66,10 @@ class CallIdentity(Stage):
         labelled = all(self._by_label.get(label) is call for label in ((piece.index, piece.id), (None, piece.id)))
         in_mid_arguments = bool(call.parts) and call.sent == len(call.parts) and not call.scanner.complete
         # Only a closing bracket can complete the arguments, after which a piece may belong to another call.
-        return labelled and in_mid_arguments and not (self._doubtful or call.again) and bypass.unless(r"[}\]]")
+        return labelled and in_mid_arguments and not (self._ambiguous or call.again) and bypass.unless(r"[}\]]")
 
     def in_mid_call(self) -> bool:
-        self._resolve_doubt(ids_change=False)
+        self._resolve_ambiguity(ids_change=False)
         return any(map(self._lacks_arguments, self._calls))
 
     def _lacks_arguments(self, call: _Tracked) -> bool:
@@ -84,14 +84,14 @@ class CallIdentity(Stage):
     def call(self, piece: Call) -> None:
         if piece.name and self._rules.tools and piece.name not in self._rules.tools:
             piece.name = self._without_markers(piece.name)
-        if self._doubtful:
-            self._resolve_doubt(
+        if self._ambiguous:
+            self._resolve_ambiguity(
                 ids_change=bool(piece.id)
                 and (None, piece.id) not in self._by_label
-                and piece.id != self._doubtful[0].id
+                and piece.id != self._ambiguous[0].id
             )
-        if not piece.whole and (call := self._in_doubt(piece)):
-            self._doubtful = piece, call
+        if not piece.whole and (call := self._may_continue(piece)):
+            self._ambiguous = piece, call
         else:
             self._take(piece, None if piece.whole else self._owner(piece))
 
@@ -106,17 +106,17 @@ class CallIdentity(Stage):
             return offered.pop() if offered else None
         return name
 
-    def _in_doubt(self, piece: Call) -> _Tracked | None:
+    def _may_continue(self, piece: Call) -> _Tracked | None:
         """The open call, if this piece could be its nested object under a new id, or a new call at the same index."""
         call = self._by_label.get((piece.index, None))
         if not call or call.churns or not piece.id or (None, piece.id) in self._by_label or piece.name != call.name:
             return None
         return call if call.parts and call.scanner.takes_object and piece.arguments.lstrip().startswith("{") else None
 
-    def _resolve_doubt(self, ids_change: bool) -> None:
+    def _resolve_ambiguity(self, ids_change: bool) -> None:
         """The next piece resolves the ambiguity, because a backend that changes ids does so on every piece."""
-        if self._doubtful:
-            (piece, call), self._doubtful = self._doubtful, None
+        if self._ambiguous:
+            (piece, call), self._ambiguous = self._ambiguous, None
             self._take(piece, call if ids_change else None)
 
     def _take(self, piece: Call, call: _Tracked | None) -> None:
@@ -143,7 +143,7 @@ class CallIdentity(Stage):
             self.repaired(Repair.fix_call_index)
 
     def close(self, complete: bool) -> None:
-        self._resolve_doubt(ids_change=False)
+        self._resolve_ambiguity(ids_change=False)
         for call in self._calls:
             self._settle_second_object(call)
             if not (call.name or call.scanner.last):

@@ -6,17 +6,14 @@ from samestream.repairs.calls import CallIdentity
 from samestream.repairs.channels import Channels
 from samestream.repairs.doubled_calls import DoubledCalls
 from samestream.repairs.echo import Echo
-from samestream.repairs.end_tokens import EndTokens
 from samestream.repairs.loops import LoopGuard
-from samestream.repairs.reasoning_rule import DropReasoning, InlineReasoning
+from samestream.repairs.reasoning import DropReasoning, InlineReasoning, Thinking, UnmarkedAnswer
 from samestream.repairs.rules import TextRules
-from samestream.repairs.spacing import Spacing
+from samestream.repairs.special_tokens import EndTokens, Wrappers
 from samestream.repairs.stage import Progress, Stage
 from samestream.repairs.stops import Stops
 from samestream.repairs.text_calls import ReasoningCalls, TextCalls
-from samestream.repairs.thinking import Thinking
-from samestream.repairs.unmarked_answer import UnmarkedAnswer
-from samestream.repairs.wrappers import Wrappers
+from samestream.repairs.white_space import Spacing
 
 
 def build_chain(rules: TextRules, index: int, output: Stage, progress: Progress) -> Stage:

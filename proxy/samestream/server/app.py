@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from aiohttp import web
 
 from samestream.apis import APIS, messages, models, openai, responses
-from samestream.apis.base import Api
 from samestream.config.load import Setup
 from samestream.core import jsonio
 from samestream.core.clock import monotonic
@@ -16,24 +15,21 @@ from samestream.core.jsonio import Object
 from samestream.core.record import new_id
 from samestream.core.text import one_line
 from samestream.exchange.client import Incoming, Responder
-from samestream.exchange.counting import TokenCount
-from samestream.exchange.exchange import Exchange
+from samestream.exchange.counting import count_tokens
+from samestream.exchange.exchange import generate
 from samestream.exchange.gateway import Gateway
-from samestream.exchange.generation import Generation
 from samestream.exchange.models import describe_model, list_models
-from samestream.exchange.operation import Operation
-from samestream.exchange.relay import RELAYED, Relay
+from samestream.exchange.relay import RELAYED, relay
 from samestream.exchange.reporting import report_refusal
 from samestream.exchange.responses import PAST_RESPONSE, delete_response, read_response
-from samestream.exchange.shadow import offer_copy
 from samestream.policy.rulebook import KEY_NAME
 from samestream.server.access import Access
-from samestream.server.admin import Admin, Route
+from samestream.server.admin import Admin, Route, relay_status
 from samestream.server.bodies import Bodies
+from samestream.server.listener import Traffic
 from samestream.server.responder import HttpResponder
-from samestream.server.status import relay_status
-from samestream.server.traffic import Traffic
 from samestream.upstream.credentials import PEER
+from samestream.verify.baseline import baselines_in
 
 _SANE_ID = re.compile(r"[\w.:/=+@-]{1,128}", re.ASCII)
 _SANE_HOST = re.compile(r"[\w.:\[\]-]{1,260}", re.ASCII)
@@ -42,20 +38,22 @@ _BY_START = {_MODEL: _MODEL, f"{PAST_RESPONSE}resp_": PAST_RESPONSE}  # routes t
 
 
 class App:
-    def __init__(self, gateway: Gateway) -> None:
-        self.gateway = gateway
-        self.traffic, self.admin_traffic = Traffic(self._handle), Traffic(self._handle_admin)
+    def __init__(self, setup: Setup) -> None:
+        self.baselines = baselines_in(setup)
+        self.gateway = gateway = Gateway(setup)
+        self.traffic = Traffic(self._handle)
+        self.admin_traffic = Traffic(self._handle_admin)
         if gateway.writer:
             gateway.writer.under_way = self.traffic.busy
         self._bodies = Bodies()
         self._access = Access(gateway.config)
         self._admin = Admin(lambda: self.gateway, self.traffic)
-        self._relay = self._exchange(Relay)
+        self._relay = self._exchange(relay)
         self._routes: dict[tuple[str, str], Route] = {
-            **{("POST", path): functools.partial(self._generate, api) for path, api in APIS.items()},
+            **{("POST", path): self._exchange(functools.partial(generate, api)) for path, api in APIS.items()},
             **dict.fromkeys(RELAYED, self._relay),
             **{
-                ("POST", one.COUNT_PATH): self._exchange(functools.partial(TokenCount, api=one.API))
+                ("POST", one.COUNT_PATH): self._exchange(functools.partial(count_tokens, one.API))
                 for one in (messages, responses)
             },
             ("GET", PAST_RESPONSE): self._json(read_response),
@@ -69,7 +67,10 @@ class App:
         }
 
     def reconfigure(self, setup: Setup) -> None:
-        self.gateway, self._access = self.gateway.reconfigured(setup), Access(setup.config)
+        baselines = baselines_in(setup)
+        self.gateway = self.gateway.reconfigured(setup)
+        self.baselines = baselines
+        self._access = Access(setup.config)
 
     async def _handle_admin(self, request: web.BaseRequest) -> web.StreamResponse:
         incoming, client = _accept(request, self.admin_traffic)
@@ -144,16 +145,22 @@ class App:
         hint = "; the client's base_url has /v1 once too often" if path.startswith("/v1/v1/") else hint
         return ApiError(404, f"samestream has no route {method} {one_line(path or '/')}{hint}", "unknown_route")
 
-    def _exchange(self, operation: Callable[[Gateway, Incoming], Operation]) -> Route:
-        return lambda incoming, client: Exchange(operation(self.gateway, incoming), client).run()
+    def _exchange(self, handle: Callable[[Gateway, Incoming, Responder], Awaitable[object]]) -> Route:
+        """A route that is recorded, and that counts against its caller's quota."""
 
-    async def _generate(self, api: Api, incoming: Incoming, client: Responder) -> None:
-        exchange = Exchange(generation := Generation(self.gateway, incoming, api), client)
-        try:
-            await exchange.run()
-        finally:  # a client may hang up as soon as it has read the ending
-            if exchange.record.rules and (rule := generation.parsed.settings.shadow):
-                offer_copy(generation, exchange.record, rule)
+        async def route(incoming: Incoming, client: Responder) -> None:
+            gateway = self.gateway
+            gateway.require_journal()
+            quota = gateway.quotas.get(incoming.key_name)
+            if quota:
+                await quota.enter(client.headers)
+            try:
+                await handle(gateway, incoming, client)
+            finally:
+                if quota:
+                    quota.leave()
+
+        return route
 
     def _json(self, find: Callable[[Gateway, Incoming], Awaitable[Object]]) -> Route:
         async def route(incoming: Incoming, client: Responder) -> None:

@@ -17,14 +17,12 @@ from samestream.config.schema import JournalConfig
 from samestream.config.units import show_seconds, show_size
 from samestream.core.errors import UsageError
 from samestream.core.log import log
-from samestream.exchange.gateway import Gateway
 from samestream.journal.database import describe
 from samestream.journal.opening import is_export
 from samestream.server.access import refuse_open_relay
 from samestream.server.app import App
-from samestream.server.listener import listening
+from samestream.server.listener import listening, server_context
 from samestream.server.reload import Reloader
-from samestream.server.tls import server_context
 from samestream.verify.replicas import watch_baselines
 
 if TYPE_CHECKING:
@@ -45,7 +43,8 @@ async def running(setup: Setup) -> AsyncIterator[Running]:
     refuse_open_relay(config)
     tls = server_context(config.tls) if config.tls else None
     async with contextlib.AsyncExitStack() as stack:
-        app, admin_url = App(Gateway(setup)), None
+        app = App(setup)
+        admin_url = None
         stack.push_async_callback(lambda: app.gateway.close())  # a lambda, because a reload replaces the gateway
         stack.push_async_callback(app.traffic.until_idle)  # so that cancelled exchanges are recorded too
         listen = functools.partial(listening, timeouts=lambda: app.gateway.config.timeouts)
@@ -54,7 +53,7 @@ async def running(setup: Setup) -> AsyncIterator[Running]:
         url = await stack.enter_async_context(listen(app.traffic.server, config.host, config.port, tls=tls))
         app.gateway.tasks.keep_running(app.gateway.metrics.sample_loop_lag)
         app.gateway.start_backends()
-        app.gateway.tasks.keep_running(lambda: watch_baselines(lambda: app.gateway))
+        app.gateway.tasks.keep_running(lambda: watch_baselines(lambda: app.gateway, lambda: app.baselines))
         yield Running(app, url, admin_url, tls)
 
 

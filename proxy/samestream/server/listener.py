@@ -1,16 +1,16 @@
-"""aiohttp on a listening socket."""
+"""aiohttp on a listening socket: its connections, its certificate and the requests under way."""
 
 import asyncio
 import contextlib
 import os
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 from aiohttp import web
 from aiohttp.http_exceptions import ContentEncodingError, LineTooLong
 
 from samestream.apis.openai import error_body
-from samestream.config.schema import Timeouts
+from samestream.config.schema import Timeouts, Tls
 from samestream.core import jsonio
 from samestream.core.errors import ApiError, UsageError, as_api_error, bad_request
 from samestream.core.record import new_id
@@ -111,3 +111,62 @@ async def listening(
         listener.close()
         server.pre_shutdown()
         await server.shutdown(_LAST_SECONDS)
+
+
+def server_context(files: Tls) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        # Without this, OpenSSL would prompt for a password.
+        context.load_cert_chain(files.cert, files.key, password=b"")
+    except OSError as error:
+        reason = error.strerror
+        if isinstance(error, ssl.SSLError):
+            mismatch = "MISMATCH" in str(error.reason)
+            reason = (
+                "the key does not match the certificate" if mismatch else "both files must be PEM, with no passphrase"
+            )
+        raise UsageError(f"tls: {files.cert} and {files.key} cannot be used: {reason}") from None
+    return context
+
+
+def renew(context: ssl.SSLContext, files: Tls) -> None:
+    """New connections switch to a new context, because OpenSSL would keep an old certificate of another key type."""
+    renewed = server_context(files)
+    context.sni_callback = lambda connection, *_: setattr(connection, "context", renewed)
+
+
+class Traffic:
+    def __init__(self, handler: Handler) -> None:
+        self.server = web.Server(handler, handler_cancellation=True)
+        self.busy: set[web.RequestHandler] = set()  # the connections whose request is being handled
+        self.draining = False
+        self.closed = False  # to new requests
+        self._idle = asyncio.Event()
+        self._shedders = 0
+
+    @property
+    def keeps_alive(self) -> bool:
+        return not (self.draining or self._shedders)
+
+    def leave(self, connection: web.RequestHandler) -> None:
+        self.busy.discard(connection)
+        if not self.keeps_alive:
+            connection.close()
+        if not self.busy:
+            self._idle.set()
+
+    async def until_idle(self) -> None:
+        while self.busy:
+            self._idle.clear()
+            await self._idle.wait()
+
+    @contextlib.contextmanager
+    def shedding(self) -> Iterator[None]:
+        """Makes clients reconnect, so that a load balancer can send them elsewhere."""
+        self._shedders += 1
+        try:
+            yield
+        finally:
+            self._shedders -= 1
+        for connection in set(self.server.connections) - self.busy:
+            connection.force_close()

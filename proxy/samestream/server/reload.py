@@ -15,7 +15,7 @@ from samestream.core.errors import UsageError, as_api_error
 from samestream.core.log import log
 from samestream.server.access import refuse_open_relay
 from samestream.server.app import App
-from samestream.server.tls import renew
+from samestream.server.listener import renew
 
 _POLL_SECONDS = 0.5
 _NEEDS_RESTART = ("host", "port", "admin_listen", "mode", "pin")

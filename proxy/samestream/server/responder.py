@@ -9,8 +9,7 @@ from aiohttp import HttpVersion11, web
 
 from samestream.core import jsonio
 from samestream.core.errors import ApiError
-from samestream.server.listener import ClientConnection
-from samestream.server.traffic import Traffic
+from samestream.server.listener import ClientConnection, Traffic
 
 
 class HttpResponder:

@@ -6,7 +6,7 @@ This runs before the repairs, so they see one unbroken answer and keep the text 
 from collections import Counter
 from collections.abc import Iterator
 
-from samestream.core.errors import ApiError, Retry
+from samestream.core.errors import ApiError
 from samestream.core.events import Call, Delta
 from samestream.core.jsonio import Object
 from samestream.repairs.normalizer import Normalizer
@@ -56,9 +56,14 @@ class Received:
 class Overlap:
     """Removes already received output from a new attempt, and rejects the attempt if that output differs."""
 
-    def __init__(self, received: Received, normalizer: Normalizer, given: int) -> None:
-        """`given` characters of content were sent as part of the prompt."""
-        self._ended = ended = set(normalizer.ended)
+    def __init__(self, received: Received, normalizer: Normalizer, given: int, for_usage: bool) -> None:
+        """`given` characters of content were sent as part of the prompt.
+
+        An attempt that is made only for its usage has to repeat the whole answer, or the usage would be another's.
+        """
+        ended = set() if for_usage else set(normalizer.ended)
+        self._ended = ended
+        self._for_usage = for_usage
         self._reason_for = normalizer.reason_for
         self._texts = {key: "".join(parts) for key, parts in received.texts.items() if key[0] not in ended}
         self._reached = {key: given for key, text in self._texts.items() if given < len(text)}  # offsets matched so far
@@ -72,6 +77,12 @@ class Overlap:
 
     def trim(self, delta: Delta) -> bool:
         """Cuts the delta down to what is new, and returns whether it is still needed. Raises ApiError."""
+        is_needed = self._trim(delta)
+        if is_needed and self._for_usage and any(text for _, text in _texts(delta)):
+            raise diverged()
+        return is_needed and not self._for_usage
+
+    def _trim(self, delta: Delta) -> bool:
         index = delta.index
         if index in self._ended:
             return False
@@ -126,4 +137,4 @@ class Overlap:
 
 
 def diverged() -> ApiError:
-    return ApiError(502, "the resumed attempt gave a different answer", DIVERGED, fault="proxy", retry=Retry.never)
+    return ApiError(502, "the resumed attempt gave a different answer", DIVERGED, fault="proxy")

@@ -1,6 +1,6 @@
 """Runs a backend's bytes through the decoder and the repairs.
 
-There is one short cut, for a token: an event that differs from the last only in its text. A template reads it, and it
+There is one short cut, for a token: an event that differs from the last only in its text. A pattern reads it, and it
 skips the stages if none has anything to do for it. The stages read the skipped text later, to keep their state right.
 A property test checks that the short cut and the general path give the same output.
 """
@@ -13,19 +13,12 @@ from samestream.core.errors import ApiError
 from samestream.core.events import Delta, Ending, Output, TokenKind, merged, usage_of
 from samestream.core.jsonio import Object
 from samestream.dialects.decoder import Expected
-from samestream.dialects.dialect import Dialect, Handling, Outgoing
-from samestream.policy.plan import Plan
+from samestream.dialects.dialect import Dialect
 from samestream.repairs.normalizer import Normalizer
 from samestream.repairs.rules import TextRules
 from samestream.repairs.stage import Notes
 from samestream.stream.overlap import Overlap, Received, diverged
-from samestream.stream.template import Template
-
-
-def encode(plan: Plan, dialect: Dialect) -> Outgoing:
-    """The request for a backend, given what the pipeline will do to its answer."""
-    enforces_stops = bool(plan.text.stops) and not plan.text.echoed
-    return dialect.encode(plan.request, Handling(enforces_stops, plan.thinks, plan.settings.on_loop != "flag"))
+from samestream.stream.token_pattern import TokenPattern
 
 
 @functools.lru_cache(256)
@@ -63,6 +56,8 @@ class Pipeline:
         self.notes = Notes()
         self.received = Received() if resumable else None
         self.closed = False  # a resumable pipeline stays open after a failure, until `abandon`
+        self.lacks_only_usage = False  # the connection broke after every choice had finished
+        self._expects_usage = expected.stream and dialect.pack.stream_usage
         self._first_index = first_index
         self._new_decoder = functools.partial(dialect.decoder, repairs=self.notes.repairs, max_event=max_event)
         self._normalizer = Normalizer(rules, self.notes, dialect.finish_reasons, expected.choices, first_index)
@@ -76,21 +71,25 @@ class Pipeline:
         self.producing = False  # the backend has sent output, though it may all be held back
         self.ended = False  # no more bytes are needed
         self.satisfied = False  # no more bytes are needed, except for the usage
-        self._template: Template | None = None
+        self._pattern: TokenPattern | None = None
         self._room = 0  # characters that may still skip the stages
 
     def resume(self, expected: Expected, characters: int = 0, tokens: int = 0) -> None:
         """Starts another attempt. Its prompt holds this much of the answer, and its output repeats the remainder."""
         assert self.received
-        self._overlap, self._given_tokens = Overlap(self.received, self._normalizer, characters), tokens
+        self._overlap = Overlap(self.received, self._normalizer, characters, self.lacks_only_usage)
+        self._given_tokens = tokens
         self._normalizer.error = None
         self._start(expected)
 
-    def abandon(self, at: int) -> Output:
-        """Flushes the held output after a failure that will not be retried."""
+    def abandon(self, at: int) -> tuple[Output, Ending | None]:
+        """Flushes the held output after a failure that will not be retried. A whole answer gets its ending."""
         self._catch_up()
         self.closed = True
-        return [*_timed(self._normalizer.close(False, None, None)[0], at)]
+        if self.lacks_only_usage:
+            self._normalizer.error = None
+        tails, ending = self._normalizer.close(False, None, None)
+        return [*_timed(tails, at)], ending if self.lacks_only_usage else None
 
     @property
     def finished(self) -> bool:
@@ -101,13 +100,13 @@ class Pipeline:
 
     def feed(self, data: bytes, at: int = 0) -> Output:
         """`at` is the time of the read."""
-        if (template := self._template) and (text := template.text(data)):
-            if len(text) <= (self._room or self._ask_stages(template.kind)) and not self._trigger(text):
+        if (pattern := self._pattern) and (text := pattern.text(data)):
+            if len(text) <= (self._room or self._ask_stages(pattern.kind)) and not self._trigger(text):
                 self._room -= len(text)
                 self._skipped.append(text)
                 return [(self._kind, text, at)]
             self._catch_up()
-            return self._repair([template.kind.delta(text, at)])
+            return self._repair([pattern.kind.delta(text, at)])
         if self.ended:
             return []
         if len(events := self.decoder.split(data)) > 1:
@@ -116,7 +115,7 @@ class Pipeline:
         deltas = self.decoder.feed(data)
         self.producing = self.producing or any(delta.has_output for delta in deltas)
         deltas = _timed(self._placed(deltas), at)
-        self._template = Template.of(data, deltas[0]) if self.decoder.repeatable and deltas else None
+        self._pattern = TokenPattern.of(data, deltas[0]) if self.decoder.repeatable and deltas else None
         return self._repair(deltas)
 
     def close(self, lost: ApiError | None = None, at: int = 0) -> tuple[Output, Ending]:
@@ -127,7 +126,11 @@ class Pipeline:
         usage = _as_if_unbroken(decoder.usage, self._given_tokens)
         if self.received:
             error = normalizer.failure(decoder.done, decoder.failure, lost)
-            error = error or (diverged() if self._overlap and not self._overlap.passed else None)
+            if not error and lost and self._lost_usage(lost):
+                self.lacks_only_usage = True
+                error = lost
+            if not error and self._overlap and not self._overlap.passed:
+                error = lost or diverged()
             if error:
                 return [*_timed(deltas, at)], Ending(usage=usage, error=error)
         self.closed = True
@@ -137,6 +140,11 @@ class Pipeline:
             last = ending.finishes[-1]
             last.in_chunk = merged(last.in_chunk, decoder.spare)
         return [*_timed(deltas + tails, at)], ending
+
+    def _lost_usage(self, lost: ApiError) -> bool:
+        is_missing = self._expects_usage and not (self.decoder.usage or self.decoder.done)
+        was_cut = any(choice.progress.cut for choice in self._normalizer.choices.values())
+        return is_missing and not was_cut and lost.code in ("backend_connection_lost", "backend_unreachable")
 
     def _placed(self, deltas: list[Delta]) -> list[Delta]:
         """Offsets the choice indexes, and removes the output that an earlier attempt has delivered."""
@@ -166,7 +174,7 @@ class Pipeline:
         self.ended = self.decoder.ended or self._normalizer.error is not None
         self.satisfied = self.ended or self._normalizer.settled
         if self.ended:
-            self._template = None
+            self._pattern = None
         return output
 
     def _ask_stages(self, kind: TokenKind) -> int:
@@ -180,6 +188,6 @@ class Pipeline:
     def _catch_up(self) -> None:
         """Feeds the skipped text to the stages. Their output is discarded, because it has already been sent."""
         self._room = 0
-        if self._skipped and self._template:
-            self._normalize([self._template.kind.delta("".join(self._skipped))])
+        if self._skipped and self._pattern:
+            self._normalize([self._pattern.kind.delta("".join(self._skipped))])
             self._skipped.clear()

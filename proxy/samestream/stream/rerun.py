@@ -15,13 +15,13 @@ from samestream.core.events import Delta, Ending, as_deltas
 from samestream.core.jsonio import Object
 from samestream.core.record import Raw, Record
 from samestream.dialects.decoder import Expected
-from samestream.dialects.protocols import dialect_named
+from samestream.dialects.registry import dialect_named
 from samestream.policy.fitting import fit
 from samestream.policy.fitting.reading import read_with
 from samestream.policy.plan import Policy
 from samestream.policy.rulebook import KEY_NAME
 from samestream.stream.pipeline import Pipeline
-from samestream.stream.series import Series
+from samestream.stream.prepare import joined_ending
 
 _EVENT = re.compile(rb".*?(?:\n\n|\r\n\r\n|\n(?=\{)|\Z)", re.DOTALL)
 
@@ -43,6 +43,7 @@ class EventStep:
     deltas: list[Delta]
     repairs: list[str]
     ending: Ending | None = None
+    flags: frozenset[str] = frozenset()
 
 
 def events_of(raw: Raw) -> Iterator[tuple[int, bytes]]:
@@ -59,25 +60,39 @@ class Rerun:
     """Raises ApiError if the rules refuse the request."""
 
     def __init__(self, record: Record, raw: Raw, setup: Setup, policy: Policy, body: Object) -> None:
-        self._record, self._raw = record, raw
-        api, sent = openai.BY_KIND[record.kind], record.sent or {}
-        asked = openai.parse(body, record.kind)
-        key = {KEY_NAME: record.key_name} if record.key_name else {}
-        plan = policy.plan(asked, record.path, {"x-samestream-sampling": record.sampling} | key)
+        self._record = record
+        self._raw = raw
+        sent = record.sent or {}
+        asked = openai.parse(body, record.kind, record.thinking)
+        headers = {"x-samestream-sampling": record.sampling or "deterministic"}
+        if record.key_name:
+            headers[KEY_NAME] = record.key_name
+        plan = policy.plan(asked, record.path, headers)
+        if record.fallback_from and isinstance(sent.get("model"), str):
+            plan = policy.for_model(plan, sent["model"])
         dialect = dialect_named(record.dialect, setup.packs)
-        text, known = fit(plan, dialect.pack, setup.packs).plan.text, record.template or {}
+        text = fit(plan, dialect.pack, setup.packs).plan.text
+        known = record.template or {}
         if known.get("source") == "backend" and not plan.settings.pack:
             pack = setup.packs.models.get(str(known.get("pack")), text.pack)
             text = read_with(text, pack, str(known.get("opens", "")), setup.packs)
         chat = asked.kind == "chat"
-        choices = 1 if len(raw.starts) > len(raw.resumes) else asked.n * (1 if chat else len(asked.prompts))
-        self._expected = expected = Expected(
-            chat, bool(sent.get("stream")), sent.get("model", ""), choices, dialect.pack.done_needs_finish, sent
+        was_split = len(raw.starts) > len(raw.resumes)
+        choices = 1 if was_split else asked.n * (1 if chat else len(asked.prompts))
+        usages_per_prompt = asked.n if dialect.pack.usage_per_choice and choices > 1 else 0
+        self._expected = Expected(
+            chat,
+            bool(sent.get("stream")),
+            sent.get("model", ""),
+            choices,
+            dialect.pack.done_needs_finish,
+            sent,
+            usages_per_prompt,
         )
-        expected.usages_per_prompt = asked.n if dialect.pack.usage_per_choice and choices > 1 else 0
-        self._new_pipeline = functools.partial(Pipeline, dialect, expected, text, setup.config.limits.event)
-        self._series = Series(asked.n)
-        self.encoder = api.encoder(replace(asked, model=record.model), record.id, int(record.started), body)
+        self._new_pipeline = functools.partial(Pipeline, dialect, self._expected, text, setup.config.limits.event)
+        self._n = asked.n
+        api = openai.BY_KIND[record.kind]
+        self.encoder = api.encoder(asked._replace(model=record.model), record.id, int(record.started), body)
 
     @classmethod
     def as_recorded(cls, record: Record, raw: Raw, setup: Setup) -> "Rerun":
@@ -89,9 +104,10 @@ class Rerun:
 
     def steps(self) -> Iterator[EventStep]:
         raws = self._raw.split()
+        endings: list[Ending] = []
         for raw, following in itertools.zip_longest(raws, raws[1:]):
             if not raw.resumes:
-                pipeline = self._new_pipeline(len(self._series.endings), bool(self._raw.resumes))
+                pipeline = self._new_pipeline(len(endings), bool(self._raw.resumes))
             else:
                 pipeline.resume(self._expected, *raw.resumes[0][1:])
             *steps, last = self._steps(pipeline, raw)
@@ -100,10 +116,13 @@ class Rerun:
             if following and following.resumes and not pipeline.closed:
                 yield replace(last, ending=None)
                 continue
-            held = [] if pipeline.closed else as_deltas(pipeline.abandon(0))
-            is_last = not following or following.resumes or last.ending.error
-            yield replace(last, deltas=last.deltas + held, ending=self._series.ending(last.ending) if is_last else None)
-            self._series.add(last.ending, raw, pipeline.notes)
+            held, whole = ([], None) if pipeline.closed else pipeline.abandon(0)
+            endings.append(whole or last.ending)
+            is_last = not following or following.resumes or endings[-1].error
+            ending = joined_ending(endings, self._n) if is_last else None
+            yield replace(
+                last, deltas=last.deltas + as_deltas(held), ending=ending, flags=frozenset(pipeline.notes.flags)
+            )
             if is_last:
                 return
 
@@ -131,5 +150,5 @@ class Rerun:
             error=ending.error.to_json() if ending.error else None,
             response=self.encoder.whole(choices, ending.usage) if choices else None,
             repairs=sorted({repair for step in steps for repair in step.repairs}),
-            flags=sorted(self._series.notes.flags),
+            flags=sorted({flag for step in steps for flag in step.flags}),
         )

@@ -167,7 +167,7 @@ class Metrics:
                 self._tokens(model, backend, kind).inc(record.usage[field])
                 if record.key_name:
                     self._key_tokens(record.key_name, kind).inc(record.usage[field])
-        if record.sampling and record.source == "live":
+        if record.is_generation and record.source == "live":
             self._observe_generation(record, model, backend, streamed)
 
     def _observe_generation(self, record: Record, model: str, backend: str, streamed: bool) -> None:

@@ -20,7 +20,7 @@ from samestream.apis import APIS
 from samestream.core.errors import UsageError
 from samestream.core.jsonio import Object, dumps, well_formed
 from samestream.core.record import Record
-from samestream.diff.answers import Said, said
+from samestream.diff.answers import ChoiceText, choice_texts
 
 _FLUSH_SECONDS = 2
 _PROTOCOLS = {"grpc": "grpc", "http/protobuf": "http"}
@@ -82,17 +82,19 @@ def _attributes(record: Record) -> Object:
     asked = record.injected | (record.asked if isinstance(record.asked, dict) else {}) | record.ruled
     asked["max_tokens"] = asked.get("max_completion_tokens") or asked.get("max_tokens")
     numbers = {name: asked[name] for name in _PARAMETERS if type(asked.get(name)) in (int, float)}
-    usage, choices = record.usage or {}, said(record) if record.sampling else []
+    usage, choices = record.usage or {}, choice_texts(record) if record.is_generation else []
     return {
-        "gen_ai.operation.name": operation if record.sampling else record.path.rpartition("/")[2][:50],
+        "gen_ai.operation.name": operation if record.is_generation else record.path.rpartition("/")[2][:50],
         "gen_ai.provider.name": record.dialect or record.backend,
         "gen_ai.request.model": well_formed(record.model),
         **{f"gen_ai.request.{name}": value for name, value in numbers.items() if abs(value) < 2**63},
-        "gen_ai.response.id": record.sampling and record.response and APIS[record.path].encoder.id_prefix + record.id,
+        "gen_ai.response.id": record.is_generation
+        and record.response
+        and APIS[record.path].encoder.id_prefix + record.id,
         "gen_ai.response.model": well_formed(record.ruled.get("model", record.model)) * (record.outcome == "ok"),
         "gen_ai.response.finish_reasons": [choice.finish for choice in choices if choice.finish],
         "gen_ai.usage.input_tokens": usage.get("prompt_tokens"),
-        "gen_ai.usage.output_tokens": usage.get("completion_tokens") if record.sampling else None,
+        "gen_ai.usage.output_tokens": usage.get("completion_tokens") if record.is_generation else None,
         "samestream.id": record.id,
         "samestream.backend": record.backend,
         "samestream.key": record.key_name,
@@ -102,10 +104,10 @@ def _attributes(record: Record) -> Object:
 
 
 def _content(record: Record) -> Object:
-    if not (record.sampling and record.asked):
+    if not (record.is_generation and record.asked):
         return {}
     messages = record.asked.get("messages") or [{"role": "user", "content": str(record.asked["prompt"])}]
-    texts = {"input": list(map(_input_message, messages)), "output": list(map(_output_message, said(record)))}
+    texts = {"input": list(map(_input_message, messages)), "output": list(map(_output_message, choice_texts(record)))}
     return {f"gen_ai.{side}.messages": dumps(value).decode() for side, value in texts.items()}
 
 
@@ -121,7 +123,7 @@ def _input_message(message: Object) -> Object:
     return {"role": message["role"], "parts": parts}
 
 
-def _output_message(choice: Said) -> Object:
+def _output_message(choice: ChoiceText) -> Object:
     texts = {"reasoning": choice.reasoning, "text": choice.content}
     parts = [{"type": kind, "content": text} for kind, text in texts.items() if text]
     parts += [{"type": "tool_call", "name": name, "arguments": arguments} for name, arguments in choice.calls]

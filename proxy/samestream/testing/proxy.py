@@ -63,8 +63,10 @@ class TestProxy:
         # For playback the journal is an empty export, which is never written.
         self._journal = folder / ("journal.db" if upstream else "none.jsonl")
         self._journal.touch()
-        self._playback = Playback()
-        self._loop, self._stack = uvloop.new_event_loop(), contextlib.AsyncExitStack()
+        self._playback = Playback(Path(), [])
+        self._loop = uvloop.new_event_loop()
+        self._stack = contextlib.AsyncExitStack()
+        self._stack.push_async_callback(lambda: self._playback.close())
         self._thread = threading.Thread(target=self._loop.run_forever, name="samestream", daemon=True)
         self._thread.start()
         try:
@@ -100,9 +102,12 @@ class TestProxy:
             self._seen, self._app.gateway.recorded_models = self._store.last_seq(), None
             return None
         try:
-            self._playback.load(file, read_recordings(file, self._app.gateway.common))
+            recordings = read_recordings(file, self._app.gateway.policy)
         except UsageError as error:
             return str(error)
+        finished = self._playback
+        self._playback = self._app.gateway.offline = Playback(file, recordings)
+        self._run(finished.close())
         return None
 
     def end(self) -> None:
@@ -121,7 +126,8 @@ class TestProxy:
             await writer.until_written()
 
     def take_misses(self) -> list[str]:
-        misses, self._playback.misses = self._playback.misses, []
+        misses = self._playback.misses
+        self._playback.misses = []
         return misses
 
     def save(self) -> list[str]:

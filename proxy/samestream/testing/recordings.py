@@ -9,18 +9,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from samestream.apis import APIS, openai
+from samestream.apis import openai
 from samestream.config.packs import Common
 from samestream.core import jsonio
 from samestream.core.errors import ApiError, UsageError
 from samestream.core.events import Delta, usage_of
+from samestream.core.files import numbered_lines
 from samestream.core.jsonio import Object, listed
-from samestream.core.lines import numbered_lines
 from samestream.core.record import Raw, Record
 from samestream.core.text import json_text, one_line
 from samestream.exchange.models import MODELS
 from samestream.exchange.responses import PAST_RESPONSE
+from samestream.journal.migrations import THINKING_MARKER
 from samestream.policy.fingerprint import masked
+from samestream.policy.plan import Policy
 from samestream.policy.rulebook import Rulebook
 from samestream.stream.recorded import recorded_answer
 
@@ -68,17 +70,19 @@ def _is_answered(record: Record) -> bool:
 def _line(record: Record) -> Object:
     if record.error and (record.error["status"] >= 500 or record.error["status"] in (401, 403, 429)):
         raise UsageError(f"the backend failed with {record.error['status']}: {one_line(record.error['message'])}")
-    line: Object = {"format": FORMAT, "path": openai.BY_KIND[record.kind].path if record.sampling else record.path}
-    if request := record.asked if record.sampling or record.resolved else record.sent:
+    line: Object = {"format": FORMAT, "path": openai.BY_KIND[record.kind].path if record.is_generation else record.path}
+    if request := record.asked if record.is_generation or record.resolved else record.sent:
         # A recording serves a request whether that is streamed or not.
         line["request"] = {name: value for name, value in request.items() if name not in ("stream", "stream_options")}
+    if record.is_generation and record.thinking is not None:
+        line["thinking"] = record.thinking
     if record.error:
         return line | {"error": _only(record.error, "status", "message", "code", "param")}
     if record.outcome == "cancelled" and not (record.deltas and record.asked.get("stream")):  # the client saw no output
         return line | {"cancelled": True}
     if record.path == MODELS:
         return line | {"response": {"data": [_only(entry, *_OF_MODEL) for entry in record.response["data"]]}}
-    if record.sampling:
+    if record.is_generation:
         return line | {"response": _response(record)} | ({"cancelled": True} if record.outcome == "cancelled" else {})
     answer = jsonio.loads(b"".join(record.raw.pieces)) if record.raw and record.raw.complete else record.response
     if isinstance(answer, dict):
@@ -162,18 +166,33 @@ def _read_lines(file: Path) -> Iterator[tuple[int, Object]]:
         yield number, line
 
 
-def read_recordings(file: Path, common: Common) -> list[Record]:
+def read_recordings(file: Path, policy: Policy) -> list[Record]:
     """Raises UsageError, which names the line."""
     recordings = []
     for number, line in _read_lines(file):
         try:
-            recordings.append(_record(number, line, common))
+            recordings.append(_record(number, line))
         except ApiError as error:
             raise UsageError(f"{file}:{number}: {error.message}") from None
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             problem = f"`{error.args[0]}` is missing" if isinstance(error, KeyError) else "a field has the wrong type"
             raise UsageError(f"{file}:{number}: {problem}") from None
-    return recordings
+    if any(recording.thinking is not None for recording in recordings):
+        return recordings
+    return [one for recording in recordings for one in (recording, *_with_default_thinking(recording, policy))]
+
+
+def _with_default_thinking(recording: Record, policy: Policy) -> Iterator[Record]:
+    """Files without a `thinking` field do not show a wish to think that equals the model's default."""
+    if recording.path == openai.CHAT.path and "chat_template_kwargs" not in recording.request:
+        model = recording.request["model"]
+        reasoning = policy.pack_for(policy.rulebook.settings_for(model, recording.path, {}), model).reasoning
+        if reasoning.switch:
+            yield replace(recording, id=f"{recording.id}.default", thinking=reasoning.on_by_default)
+
+
+def line_number(recording: Record) -> str:
+    return recording.id.removeprefix("line").partition(".")[0]
 
 
 def _expect(holds: bool, field: str, kind: str) -> None:
@@ -181,11 +200,13 @@ def _expect(holds: bool, field: str, kind: str) -> None:
         raise ApiError(400, f"`{field}` must be {kind}")
 
 
-def _record(number: int, line: Object, common: Common) -> Record:
+def _record(number: int, line: Object) -> Record:
     record = Record(f"line{number}", path=line.get("path", openai.CHAT.path))
-    record.request = record.resolved = record.sent = line.get("request")
-    if record.path in APIS:
-        record.sampling = "deterministic"  # marks the record as a generation; the rules decide the real mode
+    request = line.get("request")
+    record.thinking = line.get("thinking", request.pop(THINKING_MARKER, None) if request else None)
+    _expect(isinstance(record.thinking, bool | None), "thinking", "true or false")
+    record.request = record.resolved = record.sent = request
+    if record.is_generation:
         openai.parse(line["request"], record.kind)
     if line.get("cancelled") and not line.get("response"):
         return replace(record, outcome="cancelled")
@@ -197,7 +218,7 @@ def _record(number: int, line: Object, common: Common) -> Record:
         _expect(
             all(isinstance(entry["id"], str) for entry in record.response["data"]), "response.data", "a list of models"
         )
-    if not record.sampling:
+    if not record.is_generation:
         return replace(record, raw=Raw(200, "application/json", [jsonio.dumps(record.response)], [0], True))
     _expect(bool(choices := listed(record.response["choices"], dict)), "response.choices", "a list of objects")
     for choice in choices:
@@ -208,7 +229,7 @@ def _record(number: int, line: Object, common: Common) -> Record:
     record.response = {"choices": [choice | {"index": index, "stop": None} for index, choice in enumerate(choices)]}
     if usage := line["response"].get("usage"):
         record.usage = usage_of(int(usage["prompt_tokens"]), int(usage["completion_tokens"])) | _only(usage, *_DETAILS)
-    whole, ending = recorded_answer(record, common)
+    whole, ending = recorded_answer(record)
     if ending.error:
         raise ValueError
     finishes = [replace(finish, stop=choices[finish.index].get("stop")) for finish in ending.finishes]

@@ -1,9 +1,13 @@
-"""Sends each recorded fault's request twice, without and with the proxy, and shows what a client receives."""
+"""The demo: a stand-in for Xinference that plays faults, and what a client gets with and without the proxy."""
 
+import asyncio
 import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
 
 import aiohttp
+from aiohttp import web
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -11,7 +15,37 @@ from rich.text import Text
 
 from samestream.core import jsonio
 from samestream.core.jsonio import Object
-from samestream.tools.playback import Fault, Playback
+
+
+@dataclass(frozen=True)
+class Fault:
+    title: str
+    origin: str
+    path: str
+    request: Object
+    writes: list[str]
+
+
+class Playback:
+    def __init__(self) -> None:
+        files = sorted(Path(__file__).with_name("faults").glob("*.json"))
+        faults = (Fault(**jsonio.loads(file.read_bytes())) for file in files)
+        self.faults = {fault.request["model"]: fault for fault in faults}
+        self.gap = 0.0  # seconds between writes
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        if request.path == "/v1/models":
+            return web.json_response({"data": [{"id": name, "owned_by": "xinference"} for name in self.faults]})
+        fault = self.faults.get((await request.json()).get("model")) if request.path.endswith("completions") else None
+        if not fault:
+            return web.json_response({"detail": f"Model not found. The demo has: {', '.join(self.faults)}"}, status=404)
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+        for write in fault.writes:
+            await response.write(write.encode())
+            await asyncio.sleep(self.gap)
+        return response
+
 
 _MOST_LINES = 9
 

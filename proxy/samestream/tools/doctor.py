@@ -8,8 +8,8 @@ import yaml
 from samestream.config.load import Setup
 from samestream.config.schema import BackendConfig
 from samestream.core.jsonio import Object
-from samestream.tools.examination import CHECKS, Check, Examination
-from samestream.tools.target import examining
+from samestream.verify.deployment import examining
+from samestream.verify.examination import CHECKS, Check, Examination
 
 LEVELS = {
     1: "defaults: they were enough here, though heavier batching may still flip a near tie",

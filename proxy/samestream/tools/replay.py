@@ -119,12 +119,12 @@ class Replay:
     async def _one(self, recorded: Record, result: Result, advance: Callable[[], None]) -> None:
         headers = {"x-samestream-run": self.run, "x-samestream-sampling": self.sampling or recorded.sampling}
         headers |= {KEY_NAME: recorded.key_name} if recorded.key_name else {}
-        body, first = ruled_body(recorded), None
+        body = ruled_body(recorded)
+        first = None
         if self.model or self.gateway.policy.rulebook.settings_for(recorded.model, recorded.path, headers).model:
             body["model"] = self.model or recorded.model
-        seed = recorded.seed or (recorded.sampling == "varied" and recorded.injected.get("seed"))
-        if seed and (not self.sampling or self.sampling == recorded.sampling == "deterministic"):
-            body["seed"] = seed
+        if recorded.seed and (not self.sampling or self.sampling == recorded.sampling == "deterministic"):
+            body["seed"] = recorded.seed
         for _ in range(self.repeat):
             try:
                 again = await ask(self.gateway, recorded.kind, body, headers, recorded)
@@ -150,10 +150,10 @@ def renormalized(recorded: Record, setup: Setup, policy: Policy) -> Result | Non
     except ApiError as error:
         now = _refused(recorded, error)
     comparison = compare(recorded, now, setup.packs)
-    if comparison.verdict == "error" and now.error == recorded.error and comparison.parting.position is None:
-        same = replace(comparison.parting, verdict="identical")
+    if comparison.verdict == "error" and now.error == recorded.error and comparison.difference.position is None:
+        same = replace(comparison.difference, verdict="identical")
         return Result(
-            [replace(comparison, parting=same, cause="none", explanation="The answer fails in the same way.")]
+            [replace(comparison, difference=same, cause="none", explanation="The answer fails in the same way.")]
         )
     if not comparison.agrees:
         gained, lost = set(now.repairs) - set(recorded.repairs), set(recorded.repairs) - set(now.repairs)

@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from functools import partial
 from typing import Any
 
-from samestream.config.baseline import Measurement
 from samestream.config.load import Setup
 from samestream.config.packs import PLAIN_DIALECT
 from samestream.config.schema import DNS, BackendConfig
@@ -16,22 +16,20 @@ from samestream.core.jsonio import Object
 from samestream.core.log import log
 from samestream.core.tasks import Tasks
 from samestream.core.text import excerpt
-from samestream.dialects import detect
+from samestream.core.waiting import waking_pause
 from samestream.dialects.dialect import Dialect
 from samestream.dialects.errors import read_http_error
+from samestream.dialects.registry import confirms_dialect, detection_probes, dialect_by_owner
 from samestream.dialects.script import Result, Script, Step
-from samestream.upstream.attempts import Attempts
 from samestream.upstream.call import Message
-from samestream.upstream.credentials import Credentials, keep_cookies
-from samestream.upstream.discovery import discover_replicas
-from samestream.upstream.fetch import Fetch, Fetched
-from samestream.upstream.health import watch_replicas
+from samestream.upstream.credentials import Credentials, keep_cookies, without_credentials
+from samestream.upstream.fetch import Fetched, fetch_from
 from samestream.upstream.hosting import Hosting, address_of
-from samestream.upstream.masking import hide_credentials
-from samestream.upstream.origin import Origin
-from samestream.upstream.pool import Pool
+from samestream.upstream.learned import Learned
+from samestream.upstream.pool import Placement, Pool
+from samestream.upstream.replica import Replica
 from samestream.upstream.scripts import run_script
-from samestream.upstream.templates import Templates
+from samestream.upstream.watching import discover_replicas, watch_replicas
 
 LISTING_SECONDS = 4  # the longest that a client waits for one backend's model list
 _RELIST_SECONDS = 30
@@ -43,11 +41,11 @@ class Backend:
         self.name = name
         self.config = own
         self.tasks = tasks
-        self.pool = Pool(name, [Origin(address_of(url), own.ca_file) for url in own.url], own.max_queue)
+        self.pool = Pool(name, [Replica(address_of(url), own.ca_file) for url in own.url], own.max_queue)
         self.hosting = Hosting(own)
         self.pool.prefers_verified = own.on_mismatch == "eject"
         self.credentials = Credentials(own, self.pool.replicas[0].basic_auth, self.hosting.is_space)
-        self.templates = Templates(self)
+        self.learned = Learned(tasks)
         self.models: dict[str, Object] = {}  # the backend's latest model list, by name
         self.dialect: Dialect | None = None
         self.copies: dict[str, int] = {}  # the size of each shadow copy under way
@@ -56,7 +54,7 @@ class Backend:
         # By default, a request is retried only if the backend has, or may soon have, another replica.
         usual = 2 if self._discovers else min(len(own.url) - 1, 2)
         self.retries = usual if own.retries is None else own.retries
-        self._baseline: Measurement | None = None
+        self._baseline: bytes | None = None
         self._located = not self.hosting.space
         self._listed_at = float("-inf")
         self._watching: list[asyncio.Task[None]] = []
@@ -65,7 +63,8 @@ class Backend:
 
     def configure(self, setup: Setup, dialects: Mapping[str, Dialect]) -> None:
         """Applies the settings that all backends share, at startup and after a reload."""
-        config, baseline = setup.config, setup.baselines.get(self.name)
+        config = setup.config
+        baseline = setup.baselines.get(self.name)
         if baseline != self._baseline:
             self._baseline = baseline
             for replica in self.pool.replicas:
@@ -74,53 +73,97 @@ class Backend:
         self.short_timeouts = config.timeouts.model_copy(update={"first_output": config.timeouts.connect})
         self.hosting.timeouts = self.short_timeouts
         self.longest_answer = config.limits.answer
-        self._dialects, self.templates.packs = dialects, setup.packs
-        self.templates.doubt()
+        self._dialects = dialects
+        self.learned.invalidate()
         self._proxy_checks_keys = config.auth.required
         self._use(dialects.get(self.dialect.name if self.dialect else self.config.dialect))
 
     def start(self) -> None:
         """Starts the health checks, and fetches the model list so that the first request need not wait for it."""
         self.tasks.start(self.list_models({}))
-        if not self._watching:
-            watches = [lambda: watch_replicas(self.pool, self.config, self.hosting.sleeps, self._check_health)]
-            watches += [lambda: discover_replicas(self.name, self.pool, self.config)] * self._discovers
-            self._watching = list(map(self.tasks.keep_running, watches))
+        if self._watching:
+            return
+        checks = partial(watch_replicas, self.pool, self.config, self.hosting.sleeps, self._check_health)
+        self._watching.append(self.tasks.keep_running(checks))
+        if self._discovers:
+            lookups = partial(discover_replicas, self.name, self.pool, self.config)
+            self._watching.append(self.tasks.keep_running(lookups))
 
     def stop_checks(self) -> None:
         for task in self._watching:
             task.cancel()
 
-    async def _check_health(self, origin: Origin) -> Fetched:
-        return await self.fetch(Message("GET", _list_path(self.dialect), self.credentials.headers({})), origin, False)
+    async def _check_health(self, replica: Replica) -> Fetched:
+        return await self.fetch(Message("GET", _list_path(self.dialect), self.credentials.headers({})), replica, False)
 
-    def report(self, origin: Origin, error: ApiError | None) -> None:
+    def report(self, replica: Replica, error: ApiError | None) -> None:
         """Records the outcome of a request on a replica."""
-        was_ejected, origin.served_at = origin.ejected, origin.served_at if error else monotonic()
-        self.pool.report(origin, error)
+        was_ejected = replica.ejected
+        if not error:
+            replica.served_at = monotonic()
+        self.pool.report(replica, error)
         if error and error.code in ("backend_unreachable", "backend_connection_lost") and not was_ejected:
-            self.templates.doubt()
+            self.learned.invalidate()
         if error and error.code == "backend_unreachable" and all(one.ejected for one in self.pool.replicas):
             # Another kind of server may come up at this address, so the dialect is detected again.
             self._use(self._dialects.get(self.config.dialect))
             self._located = not self.hosting.space
 
-    async def fetch(self, message: Message, origin: Origin | None = None, patient: bool = True) -> Fetched:
-        """Sends a request to `origin`, or to each replica in turn.
+    async def fetch(self, message: Message, replica: Replica | None = None, patient: bool = True) -> Fetched:
+        """Sends one of the proxy's own requests to `replica`, or to each replica in turn.
 
-        Only a `patient` request waits for a slow or starting server.
+        Returns a response of any status. Only a `patient` request waits for a slow or starting server.
         """
-        retries = 0 if origin else len(self.pool.replicas) - 1
-        return await Attempts(self, retries).run(Fetch(self, message, origin, patient))
+        if replica:
+            return await self._fetch_from(replica, message, patient)
+        failed: list[str] = []
+        while True:
+            async with self._any_replica(failed) as chosen:
+                try:
+                    return await self._fetch_from(chosen, message, patient)
+                except ApiError as error:
+                    failed.append(chosen.url)
+                    if not error.transient or len(failed) >= len(self.pool.replicas):
+                        raise
 
-    async def run(self, script: Script[Result], headers: dict[str, str], origin: Origin | None = None) -> Result:
+    @contextlib.asynccontextmanager
+    async def _any_replica(self, failed: list[str]) -> AsyncIterator[Replica]:
+        if self.dialect and self.dialect.pack.max_concurrency:  # any second request would disturb the first
+            lease = await self.pool.acquire(Placement(avoid=failed, own=True))
+            try:
+                yield lease.replica
+            finally:
+                lease.release()
+        else:
+            yield min(self.pool.replicas, key=lambda one: (one.url in failed, one.ejected, one.failures))
+
+    async def _fetch_from(self, replica: Replica, message: Message, patient: bool) -> Fetched:
+        timeouts = self.timeouts if patient else self.short_timeouts
+        began = monotonic()
+        while True:
+            try:
+                answer = await fetch_from(replica, message, timeouts, self.longest_answer)
+                waking = patient and await self.hosting.is_waking(answer.status, answer.headers, answer.body)
+            except ApiError as error:
+                # A server that lists its models may still fail every generation, so only this outcome is reported.
+                if error.code == "backend_unreachable":
+                    self.report(replica, error)
+                raise
+            if not waking:
+                return answer
+            pause = waking_pause(monotonic() - began, self.hosting.wake_timeout)
+            if pause is None:
+                raise self.error_in(answer, message.headers)
+            await asyncio.sleep(pause)
+
+    async def run(self, script: Script[Result], headers: dict[str, str], replica: Replica | None = None) -> Result:
         """Runs a script.
 
         Cookies from the server are added to `headers`, so that a load balancer sends every step to the same server.
         """
 
         async def send(step: Step) -> bytes:
-            answer = await self.fetch(Message(step.method, step.path, headers, step.body, step.content_type), origin)
+            answer = await self.fetch(Message(step.method, step.path, headers, step.body, step.content_type), replica)
             keep_cookies(headers, answer.headers.getall("set-cookie", ()))
             if answer.status >= 300:
                 raise self.error_in(answer, headers)
@@ -132,14 +175,12 @@ class Backend:
         if answer.status < 300:
             return ApiError(503, "the backend is still starting", "backend_starting")
         error = read_http_error(answer.status, answer.body, self._dialects[PLAIN_DIALECT].common)
-        error.retry_after = answer.headers.get("retry-after")
-        hide_credentials(headers, error)
-        return error
+        return without_credentials(error.replace(retry_after=answer.headers.get("retry-after")), headers)
 
     async def identify(self, client: Mapping[str, str]) -> Dialect:
         if not self._located:
             if (address := await self.hosting.locate_space()) and address != self.pool.replicas[0].url:
-                self.pool.replicas = [Origin(address, self.config.ca_file)]
+                self.pool.replicas = [Replica(address, self.config.ca_file)]
             self._located = True
         if not self.dialect and self._detecting and not self._detecting.done():
             # That caller's detection may fail for lack of a key that this caller has.
@@ -163,7 +204,8 @@ class Backend:
             return self._read_list(answer, headers)
         described = answer.json()
         name = str((described.get(own_model[1]) if isinstance(described, dict) else None) or self.name)
-        self.models, self._listed_at = {name: {"id": name}}, monotonic()
+        self.models = {name: {"id": name}}
+        self._listed_at = monotonic()
         return [{"id": name}]
 
     def refresh_models(self, client: Mapping[str, str], age: float = _RELIST_SECONDS) -> "asyncio.Task[Any] | None":
@@ -174,7 +216,8 @@ class Backend:
         if not self._listing or self._listing.done():
             if monotonic() - self._listed_at < age:
                 return None
-            self._listed_at, self._listing = monotonic(), self.tasks.start(self.list_models(client, probing=True))
+            self._listed_at = monotonic()
+            self._listing = self.tasks.start(self.list_models(client, probing=True))
         return self._listing
 
     async def model_entry(self, name: str, dialect: Dialect, client: Mapping[str, str]) -> Object | None:
@@ -222,15 +265,16 @@ class Backend:
             client = {}
         elif self.credentials.lends_key(client):
             listing, headers = await self.get("/v1/models", client)
-        entries, statuses = [], [listing.status]
+        entries = []
+        statuses = [listing.status]
         with contextlib.suppress(ApiError):
             entries = self._read_list(listing, headers)
-        found = detect.by_owner(self._dialects.values(), entries)
-        for path, dialect in detect.probes(self._dialects.values()):
+        found = dialect_by_owner(self._dialects.values(), entries)
+        for path, dialect in detection_probes(self._dialects.values()):
             if not found:
                 answer, _ = await self.get(path, self.credentials.for_probe(client))
                 statuses.append(answer.status)
-                found = dialect if detect.confirms(dialect, path, answer.json()) else None
+                found = dialect if confirms_dialect(dialect, path, answer.json()) else None
         # Detection is inconclusive while the server is loading, has no model yet or refuses this caller.
         shown = (entries or listing.status in (404, 405)) and max(statuses) < 500
         dialect = found or self._dialects[PLAIN_DIALECT]

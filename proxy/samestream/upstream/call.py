@@ -10,12 +10,16 @@ from multidict import MultiMapping
 from samestream import __version__
 from samestream.config.schema import Timeouts
 from samestream.core.clock import monotonic
-from samestream.core.errors import ApiError, Retry, as_api_error, bad_answer
+from samestream.core.errors import ApiError, as_api_error, bad_answer
 from samestream.upstream.connection import Connection
-from samestream.upstream.origin import Origin
+from samestream.upstream.replica import Replica
 
 _USER_AGENT = f"samestream/{__version__}"
 _LONG_READ = 1 << 15
+
+
+class StaleConnection(ApiError):
+    """The server closed a reused connection before it sent anything. Most likely it never read the request."""
 
 
 class Receiver(Protocol):
@@ -36,33 +40,34 @@ class Message:
     body: bytes = b""
     content_type: str = "application/json"
 
-    def head(self, origin: Origin) -> bytes:
-        headers = {"host": origin.authority, "user-agent": _USER_AGENT, "accept-encoding": "identity"}
+    def head(self, replica: Replica) -> bytes:
+        headers = {"host": replica.authority, "user-agent": _USER_AGENT, "accept-encoding": "identity"}
         if self.body or self.method != "GET":
-            headers["content-type"], headers["content-length"] = self.content_type, str(len(self.body))
+            headers["content-type"] = self.content_type
+            headers["content-length"] = str(len(self.body))
         headers |= self.headers
         lines = "\r\n".join(map(": ".join, headers.items()))
-        target = origin.prefix if origin.prefix and self.path == "/" else origin.prefix + self.path
+        target = replica.prefix if replica.prefix and self.path == "/" else replica.prefix + self.path
         return f"{self.method} {target} HTTP/1.1\r\n{lines}\r\n\r\n".encode(errors="surrogateescape")
 
 
 class HttpCall:
-    def __init__(self, origin: Origin, receiver: Receiver, timeouts: Timeouts) -> None:
-        self._origin = origin
+    def __init__(self, replica: Replica, receiver: Receiver, timeouts: Timeouts) -> None:
+        self._replica = replica
         self._receiver = receiver
         self._timeouts = timeouts
         self._connection: Connection | None = None
         self._paused = False
         self._began = self._heard = monotonic()
-        self._ended: asyncio.Future[ApiError | None] = origin.loop.create_future()
+        self._ended: asyncio.Future[ApiError | None] = replica.loop.create_future()
 
     async def run(self, message: Message, new_connection: bool = False) -> ApiError | None:
         """Returns once the answer has ended, with the reason if it ended early."""
         try:
-            connection = None if new_connection else self._origin.take_idle()
-            self._connection = connection or await self._origin.connect(self._timeouts.connect)
+            connection = None if new_connection else self._replica.idle.take()
+            self._connection = connection or await self._replica.connect(self._timeouts.connect)
             self._connection.check_by(self._began + min(self._timeouts.first_output, self._timeouts.silence))
-            self._connection.send(message.head(self._origin), message.body, self)
+            self._connection.send(message.head(self._replica), message.body, self)
             del message  # a stream may last for minutes, and its request is not needed again
             return await self._ended
         except ApiError as error:
@@ -80,12 +85,17 @@ class HttpCall:
 
     def pause(self, paused: bool) -> None:
         if paused != self._paused:
-            self._paused, self._heard = paused, monotonic()
+            self._paused = paused
+            self._heard = monotonic()
             self._apply_pause()
 
     def _apply_pause(self) -> None:
-        if transport := self._connection and self._connection.transport:
-            (transport.pause_reading if self._paused else transport.resume_reading)()
+        if not self._connection:
+            return
+        if self._paused:
+            self._connection.transport.pause_reading()
+        else:
+            self._connection.transport.resume_reading()
 
     # Callbacks from the connection.
 
@@ -96,14 +106,14 @@ class HttpCall:
         else:
             name, limit, since = "first_output", timeouts.first_output, self._began
         if now >= since + limit:
-            message = f"the backend at {self._origin.url} gave no output within timeouts.{name} ({limit:g} s)"
+            message = f"the backend at {self._replica.url} gave no output within timeouts.{name} ({limit:g} s)"
             self.stop(ApiError(504, message, f"{name}_timeout"))
         elif self._connection:
             self._connection.check_by(min(since + limit, now + timeouts.silence))
 
     def on_head(self, status: int, headers: MultiMapping[str]) -> None:
         if headers.get("content-encoding", "identity").lower() != "identity":
-            self.stop(bad_answer(f"the backend at {self._origin.url} compressed its answer though asked not to"))
+            self.stop(bad_answer(f"the backend at {self._replica.url} compressed its answer though asked not to"))
         else:
             self._receiver.on_head(status, headers)
 
@@ -114,7 +124,7 @@ class HttpCall:
         elif len(data) >= _LONG_READ and self._connection:
             # The event loop would read up to 32 times in a row from a fast server, while all other streams wait.
             self._connection.transport.pause_reading()
-            self._origin.loop.call_soon(self._apply_pause)
+            self._replica.loop.call_soon(self._apply_pause)
         try:
             if data:
                 self._receiver.on_data(data, self._heard)
@@ -124,7 +134,7 @@ class HttpCall:
             self.stop(None)
 
     def on_lost(self, problem: str, stale: bool) -> None:
-        """`stale`: the server closed a reused connection before it sent anything."""
         self._connection = None
-        message = f"the backend at {self._origin.url} {problem}"
-        self.stop(ApiError(502, message, "backend_connection_lost", retry=Retry.now if stale else None))
+        message = f"the backend at {self._replica.url} {problem}"
+        kind = StaleConnection if stale else ApiError
+        self.stop(kind(502, message, "backend_connection_lost"))

@@ -3,15 +3,12 @@
 import asyncio
 import math
 import typing
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import httptools
 from multidict import CIMultiDict, MultiMapping
 
 from samestream.core.clock import monotonic
-
-if TYPE_CHECKING:
-    from samestream.upstream.origin import Origin
 
 _IDLE_SECONDS = 4  # most inference servers close an idle connection after five
 _JOINED = 1 << 15
@@ -33,13 +30,33 @@ def _header_text(value: bytes) -> str:
         return value.decode("latin-1")
 
 
+class IdleConnections:
+    """The connections to one server that wait for their next request."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[Connection, None] = {}
+        self.hang_ups = 0  # connections that the server closed before we would have
+
+    def take(self) -> "Connection | None":
+        while self.waiting:
+            connection, _ = self.waiting.popitem()
+            if not connection.transport.is_closing():
+                return connection
+        return None
+
+    def close(self) -> None:
+        while connection := self.take():
+            connection.transport.abort()
+
+
 class Connection(asyncio.Protocol):
     transport: asyncio.Transport
 
-    def __init__(self, origin: "Origin") -> None:
+    def __init__(self, idle: IdleConnections, loop: asyncio.AbstractEventLoop) -> None:
         self.handler: ResponseHandler | None = None
         self.reused = False
-        self._origin = origin
+        self._idle = idle
+        self._loop = loop
         self._body: list[bytes] = []
         self.on_body = self._body.append  # a parser callback; the others are at the end of the class
         self._parser = httptools.HttpResponseParser(self)
@@ -79,7 +96,7 @@ class Connection(asyncio.Protocol):
             if self._timer:
                 self._timer.cancel()
             self._checks_at = when
-            self._timer = self._origin.loop.call_later(when - monotonic() + 0.001, self._check)
+            self._timer = self._loop.call_later(when - monotonic() + 0.001, self._check)
 
     def _close_after(self, seconds: float) -> None:
         """Closes the connection after this delay, unless a request is using it by then."""
@@ -120,7 +137,7 @@ class Connection(asyncio.Protocol):
 
     def _report_head(self, size: int) -> str | None:
         self._head_bytes += size
-        if self in self._origin.idle:
+        if self in self._idle.waiting:
             return "sent data while no request was open"
         if self._status:
             self._head_reported = True
@@ -138,7 +155,7 @@ class Connection(asyncio.Protocol):
         if reusable and not self.transport.is_closing():
             self.reused = True
             self.transport.resume_reading()
-            self._origin.idle[self] = None
+            self._idle.waiting[self] = None
             self._close_after(_IDLE_SECONDS)
         else:
             self.transport.abort()
@@ -150,8 +167,10 @@ class Connection(asyncio.Protocol):
             handler.on_lost(problem, stale=self.reused and not self._head_bytes)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._origin.hang_ups += self in self._origin.idle and monotonic() < self._closes_at
-        self._origin.idle.pop(self, None)
+        if self in self._idle.waiting:
+            del self._idle.waiting[self]
+            if monotonic() < self._closes_at:
+                self._idle.hang_ups += 1
         if self._timer:
             self._timer.cancel()
         framed = "content-length" in self._headers or "transfer-encoding" in self._headers

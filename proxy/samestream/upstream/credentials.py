@@ -1,13 +1,19 @@
-"""Which headers a backend gets."""
+"""Which headers a backend gets, and how credentials are kept out of errors and the journal."""
 
+import base64
+import contextlib
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from cachetools import TTLCache
 
 from samestream.config.packs import DialectPack
 from samestream.config.schema import BackendConfig
+from samestream.core.errors import ApiError
+from samestream.core.record import Raw
 
 # The server adds the caller's address to its headers under this name, which no client can send.
 PEER = ":peer"
@@ -78,3 +84,40 @@ def keep_cookies(headers: dict[str, str], set_cookies: Iterable[str]) -> None:
     if pairs := [cookie.partition(";")[0].strip() for cookie in set_cookies]:
         jar = {pair.partition("=")[0]: pair for pair in (*headers.get("cookie", "").split("; "), *pairs) if pair}
         headers["cookie"] = "; ".join(jar.values())
+
+
+_SHORTEST = 6  # placeholders such as `x` or `EMPTY` would match ordinary text
+
+
+def _spellings(secret: str) -> str:
+    """A regular expression for the secret, whether plain, JSON-escaped or percent-encoded."""
+    return "".join(
+        one if one.isalnum() else rf"(?:\\?{re.escape(one)}|(?i:\\u{ord(one):04x}|%{ord(one):02x}))" for one in secret
+    )
+
+
+def _secrets_pattern(headers: Mapping[str, str]) -> str:
+    """A regular expression for every key in these headers. It is empty if they have none."""
+    names = [*CREDENTIALS, *(name for name in headers if re.search("auth|key|token|secret", name))]
+    secrets = [headers.get(name, "").rpartition(" ")[2] for name in dict.fromkeys(names)]
+    if headers.get("authorization", "").lower().startswith("basic "):
+        with contextlib.suppress(ValueError):
+            secrets.append(base64.b64decode(secrets[0]).decode().partition(":")[2])
+    return "|".join(_spellings(secret) for secret in secrets if len(secret) >= _SHORTEST)
+
+
+def without_credentials(error: ApiError, headers: Mapping[str, str]) -> ApiError:
+    """Masks keys in an error. Servers quote a refused key, which must not reach the journal or another caller."""
+    pattern = _secrets_pattern(headers)
+    if not pattern:
+        return error
+    texts = {"message": error.message, "code": error.code, "param": error.param}
+    return error.replace(**{name: re.sub(pattern, "[hidden]", text) for name, text in texts.items() if text})
+
+
+def raw_without_credentials(raw: Raw, headers: Mapping[str, str]) -> Raw:
+    pattern = _secrets_pattern(headers).encode(errors="surrogateescape")
+    if not pattern:
+        return raw
+    data, found = re.subn(pattern, b"[hidden]", b"".join(raw.pieces))
+    return replace(raw, pieces=[data], times=raw.times[-1:]) if found else raw

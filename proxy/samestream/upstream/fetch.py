@@ -1,20 +1,15 @@
 """Small requests that the proxy makes for itself. Their responses are buffered in full."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from multidict import CIMultiDict, MultiMapping
 
 from samestream.config.schema import Timeouts
 from samestream.core import jsonio
-from samestream.core.errors import ApiError, Retry, bad_answer
-from samestream.upstream.attempts import Attempts, Job
-from samestream.upstream.call import HttpCall, Message
-from samestream.upstream.origin import Origin
-from samestream.upstream.pool import Lease, Placement
-
-if TYPE_CHECKING:
-    from samestream.upstream.backend import Backend
+from samestream.core.errors import bad_answer
+from samestream.upstream.call import HttpCall, Message, StaleConnection
+from samestream.upstream.replica import Replica
 
 
 @dataclass(slots=True)
@@ -34,8 +29,8 @@ class Fetched:
 class _Collector:
     producing = False  # so the whole response must arrive within timeouts.first_output
 
-    def __init__(self, origin: Origin, timeouts: Timeouts, most: int) -> None:
-        self.call = HttpCall(origin, self, timeouts)
+    def __init__(self, replica: Replica, timeouts: Timeouts, most: int) -> None:
+        self.call = HttpCall(replica, self, timeouts)
         self.fetched = Fetched()
         self.body = bytearray()
         self._most = most
@@ -49,49 +44,19 @@ class _Collector:
             self.call.stop(bad_answer("the backend's answer is larger than limits.answer"))
 
 
-async def fetch_once(origin: Origin, message: Message, timeouts: Timeouts, most: int, new_connection: bool) -> Fetched:
-    collector = _Collector(origin, timeouts, most)
+async def fetch_from(replica: Replica, message: Message, timeouts: Timeouts, most: int) -> Fetched:
+    """Returns a response of any status. Raises ApiError if none came, or if its body has over `most` bytes."""
+    try:
+        return await _fetch(replica, message, timeouts, most, new_connection=False)
+    except StaleConnection:
+        return await _fetch(replica, message, timeouts, most, new_connection=True)
+
+
+async def _fetch(replica: Replica, message: Message, timeouts: Timeouts, most: int, new_connection: bool) -> Fetched:
+    collector = _Collector(replica, timeouts, most)
     error = await collector.call.run(message, new_connection)
     del collector.call  # breaks a reference cycle
     if error:
         raise error
     collector.fetched.body = bytes(collector.body)
     return collector.fetched
-
-
-class Fetch(Job[Fetched]):
-    """Returns a response of any status, unless the response says that the model is starting."""
-
-    _lease: Lease | None = None
-
-    def __init__(self, backend: "Backend", message: Message, origin: Origin | None, patient: bool) -> None:
-        self._backend, self._message, self._origin, self._patient = backend, message, origin, patient
-
-    async def begin(self, attempts: Attempts) -> None:
-        pool, dialect = self._backend.pool, self._backend.dialect
-        if not self._origin and dialect and dialect.pack.max_concurrency:  # any second request would disturb the first
-            self._lease = await pool.acquire(Placement(avoid=attempts.failed, own=True))
-            self.replica = self._lease.replica
-        else:
-            failed = attempts.failed
-            self.replica = self._origin or min(pool.replicas, key=lambda o: (o in failed, o.ejected, o.failures))
-
-    async def send(self, new_connection: bool) -> Fetched:
-        assert self.replica
-        backend = self._backend
-        timeouts = backend.timeouts if self._patient else backend.short_timeouts
-        answer = await fetch_once(self.replica, self._message, timeouts, backend.longest_answer, new_connection)
-        if self._patient and await backend.hosting.is_waking(answer.status, answer.headers, answer.body):
-            error = backend.error_in(answer, self._message.headers)
-            error.retry = Retry.after_waking
-            raise error
-        return answer
-
-    def end(self) -> None:
-        if self._lease:
-            self._lease.release()
-        self.replica = self._lease = None
-
-    def tells_health(self, error: ApiError | None) -> bool:
-        """A server that lists its models may still fail every generation, so a success proves nothing."""
-        return bool(error and error.code == "backend_unreachable")

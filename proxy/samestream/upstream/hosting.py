@@ -12,8 +12,8 @@ from samestream.core.errors import ApiError
 from samestream.core.log import log
 from samestream.upstream.call import Message
 from samestream.upstream.credentials import is_hub_token
-from samestream.upstream.fetch import fetch_once
-from samestream.upstream.origin import Origin
+from samestream.upstream.fetch import fetch_from
+from samestream.upstream.replica import Replica
 
 _HOSTED = re.compile(r"https://([^/]+\.(hf\.space|endpoints\.huggingface\.cloud)|router\.huggingface\.co)(/|$)")
 _WAKE_SECONDS = 600
@@ -74,14 +74,15 @@ class Hosting:
 
     async def locate_space(self) -> str | None:
         """The Space's address, or None if the hub does not answer. Raises ApiError if the Space cannot be woken."""
-        hub, self._stage = Origin(os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")), None
+        hub = Replica(os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/"))
+        self._stage = None
         try:
             asking = Message("GET", f"/api/spaces/{self.space}", self._hub_headers)
-            answer = await fetch_once(hub, asking, self.timeouts, _LONGEST_HUB_ANSWER, new_connection=True)
+            answer = await fetch_from(hub, asking, self.timeouts, _LONGEST_HUB_ANSWER)
         except ApiError:
             return None
         finally:
-            hub.close()
+            hub.idle.close()
         if answer.status in (401, 404):
             message = f"Hugging Face shows no Space {self.space}; if it is private, set HF_TOKEN"
             raise ApiError(502, message, "backend_unreachable")

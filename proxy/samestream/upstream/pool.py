@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from samestream.core.errors import ApiError
 from samestream.core.log import log
-from samestream.upstream.origin import Origin
+from samestream.upstream.replica import Replica
 
 _FAILURES_TO_EJECT = 3  # in a row; a single refused connection also ejects
 _MOST_CONVERSATIONS = 50_000
@@ -22,26 +22,37 @@ class Placement:
     """What the pool needs to know to choose a request's replica."""
 
     caller: str = ""
-    avoid: Collection[Origin] = ()  # the replicas that have already failed this request
+    avoid: Collection[str] = ()  # the URLs of the replicas that have already failed this request
+    again: bool = False  # the request has already queued once, so it goes to the front and is never turned away
     conversation: int | None = None  # a hash of the conversation's first messages
     continues: bool = False  # the conversation has earlier turns, so a replica has its prefix cached
     own: bool = False  # the proxy's own request, which must not cost a client its place in the queue
+
+    @property
+    def counts_against_limit(self) -> bool:
+        return not (self.own or self.again)
 
 
 class Lease:
     """A place in the queue, then the use of one replica."""
 
     def __init__(self, pool: "Pool", placement: Placement) -> None:
-        self.replica: Origin | None = None
+        self.assigned: Replica | None = None
         self.placement = placement
         self._pool = pool
+
+    @property
+    def replica(self) -> Replica:
+        """Known from `acquire` until `release`."""
+        assert self.assigned
+        return self.assigned
 
     def release(self) -> None:
         self._pool.release(self)
 
 
 class Pool:
-    def __init__(self, name: str, replicas: list[Origin], max_queue: int) -> None:
+    def __init__(self, name: str, replicas: list[Replica], max_queue: int) -> None:
         self.replicas = replicas
         self.max_concurrency: int | None = None  # of each replica
         self.prefers_verified = False
@@ -50,7 +61,7 @@ class Pool:
         self._max_queue = max_queue
         # Callers are served round-robin, so that a caller with a thousand requests cannot starve the others.
         self._queues: dict[str, dict[Lease, asyncio.Event]] = {}
-        self._homes: LRUCache[int, Origin] = LRUCache(_MOST_CONVERSATIONS)  # the replica of each conversation
+        self._homes: LRUCache[int, Replica] = LRUCache(_MOST_CONVERSATIONS)  # the replica of each conversation
         self._waiting: Counter[str] = Counter()  # clients' requests, by caller
         self._running: Counter[str] = Counter()
         self._rotation = 0
@@ -60,16 +71,20 @@ class Pool:
     def waiting(self) -> int:
         return self._waiting.total()
 
+    def waiting_of(self, caller: str) -> int:
+        return self._waiting[caller]
+
     async def acquire(self, placement: Placement) -> Lease:
         lease = Lease(self, placement)
         if not self._queues and (free := self._free(placement.avoid)):
             self._assign(lease, free)
             return lease
-        if not placement.own and self.waiting >= self._max_queue + self.own_running and not self._free():
+        is_full = self.waiting >= self._max_queue + self.own_running and not self._free()
+        if is_full and placement.counts_against_limit:
             self._make_room(placement.caller)
         queue = self._queues.setdefault(placement.caller, {})
         queue[lease] = assigned = asyncio.Event()
-        if placement.avoid:  # a retry goes to the front, because it has already queued once
+        if placement.again:
             self._queues[placement.caller] = {lease: assigned} | queue
         self._waiting[placement.caller] += not placement.own
         self.admit()
@@ -78,7 +93,7 @@ class Pool:
         except asyncio.CancelledError:
             lease.release()
             raise
-        if not lease.replica:
+        if not lease.assigned:
             raise self._full()
         return lease
 
@@ -102,7 +117,7 @@ class Pool:
         return ApiError(429, message, "queue_full", retry_after="1", fault="proxy")
 
     @contextlib.asynccontextmanager
-    async def spare(self, replica: Origin) -> AsyncIterator[None]:
+    async def spare(self, replica: Replica) -> AsyncIterator[None]:
         """Holds a slot on this replica, as soon as there is a slot that no queued request can use."""
         while self.max_concurrency and replica.outstanding >= self.max_concurrency:
             self._changed.clear()
@@ -117,11 +132,11 @@ class Pool:
             self.admit()
 
     def release(self, lease: Lease) -> None:
-        if lease.replica:
-            lease.replica.outstanding -= 1
+        if lease.assigned:
+            lease.assigned.outstanding -= 1
             self.own_running -= lease.placement.own
             self._running[lease.placement.caller] -= 1
-            lease.replica = None
+            lease.assigned = None
             self.admit()
         else:
             self._dequeue(lease)
@@ -147,17 +162,17 @@ class Pool:
             assigned.set()
         self._changed.set()
 
-    def _assign(self, lease: Lease, free: list[Origin]) -> None:
+    def _assign(self, lease: Lease, free: list[Replica]) -> None:
         alone = len(self.replicas) == 1 and lease.placement.conversation is None
-        lease.replica = free[0] if alone else self._choose(free, lease.placement)
-        lease.replica.outstanding += 1
+        lease.assigned = free[0] if alone else self._choose(free, lease.placement)
+        lease.assigned.outstanding += 1
         self.own_running += lease.placement.own
         self._running[lease.placement.caller] += 1
 
-    def replace(self, replicas: list[Origin]) -> None:
+    def replace(self, replicas: list[Replica]) -> None:
         """Replaces the list of replicas. A removed replica finishes its running requests."""
         for gone in set(self.replicas) - set(replicas):
-            gone.close()
+            gone.idle.close()
         self.replicas = replicas
         self.admit()
 
@@ -166,29 +181,30 @@ class Pool:
 
         `coming` counts requests that have started but may not have a replica yet.
         """
-        taken = max(coming, sum(origin.outstanding for origin in self.replicas))
+        taken = max(coming, sum(replica.outstanding for replica in self.replicas))
         places = self.max_concurrency and self.max_concurrency * len(self.replicas)
         return not self._queues and bool(self._free()) and not (places and taken + reserved >= places)
 
-    def _free(self, avoid: Collection[Origin] = ()) -> list[Origin]:
+    def _free(self, avoid: Collection[str] = ()) -> list[Replica]:
         """The replicas that can take a request now.
 
         If all are ejected, all are tried, so that a backend always has a replica.
         """
-        usable, most = self.replicas, self.max_concurrency
+        usable = self.replicas
+        most = self.max_concurrency
         if len(usable) > 1:
-            usable = [origin for origin in usable if not origin.ejected] or usable
-            if self.prefers_verified and any(origin.verified for origin in usable):
+            usable = [replica for replica in usable if not replica.ejected] or usable
+            if self.prefers_verified and any(replica.verified for replica in usable):
                 usable = [one for one in usable if one.verified or (one.verified is None and one.examined)]
             # A dead replica always has room, so a retry waits for a busy replica instead of returning to the failed
             # one.
-            usable = [origin for origin in usable if origin not in avoid] or usable
-        return usable if most is None else [origin for origin in usable if origin.outstanding < most]
+            usable = [replica for replica in usable if replica.url not in avoid] or usable
+        return usable if most is None else [replica for replica in usable if replica.outstanding < most]
 
-    def _choose(self, free: list[Origin], placement: Placement) -> Origin:
+    def _choose(self, free: list[Replica], placement: Placement) -> Replica:
         self._rotation += 1
         start = self._rotation % len(free)
-        chosen = min(free[start:] + free[:start], key=lambda origin: origin.outstanding)
+        chosen = min(free[start:] + free[:start], key=lambda replica: replica.outstanding)
         if placement.conversation is None:
             return chosen
         home = self._homes.get(placement.conversation)
@@ -198,21 +214,27 @@ class Pool:
         self._homes[placement.conversation] = chosen
         return chosen
 
-    def report(self, origin: Origin, error: ApiError | None) -> None:
+    def report(self, replica: Replica, error: ApiError | None) -> None:
         """Updates a replica's health after a request or a health check."""
-        was_ejected = origin.ejected
+        was_ejected = replica.ejected
         if not error or error.fault == "client" or error.status == 429:  # the replica itself works
-            origin.failures, origin.ejected = 0, False
+            replica.failures = 0
+            replica.ejected = False
         elif error.fault == "backend":
-            origin.failures += 1
-            origin.ejected |= error.code == "backend_unreachable" or origin.failures >= _FAILURES_TO_EJECT
-        if origin.ejected and not was_ejected:  # the replica may come back with another model
-            origin.verified, origin.examined, origin.verify_at = origin.verified and None, False, 0
-        if origin.ejected != was_ejected and len(self.replicas) > 1:
-            level, news = (logging.WARNING, "ejected") if origin.ejected else (logging.INFO, "is back")
-            log(level, f"a replica {news}", backend=self._name, url=origin.url)
+            replica.failures += 1
+            replica.ejected |= error.code == "backend_unreachable" or replica.failures >= _FAILURES_TO_EJECT
+        if replica.ejected and not was_ejected:  # the replica may come back with another model
+            if replica.verified:
+                replica.verified = None
+            replica.examined = False
+            replica.verify_at = 0
+        if replica.ejected != was_ejected and len(self.replicas) > 1:
+            if replica.ejected:
+                log(logging.WARNING, "a replica ejected", backend=self._name, url=replica.url)
+            else:
+                log(logging.INFO, "a replica is back", backend=self._name, url=replica.url)
             self.admit()
 
     def close(self) -> None:
-        for origin in self.replicas:
-            origin.close()
+        for replica in self.replicas:
+            replica.idle.close()

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 from samestream.config.packs import Render
@@ -14,10 +14,9 @@ from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
 from samestream.dialects.dialect import Dialect
 from samestream.policy.fitting.template import PROBES
+from samestream.upstream.backend import Backend
 from samestream.upstream.call import Message
-
-if TYPE_CHECKING:
-    from samestream.upstream.backend import Backend
+from samestream.upstream.replica import Replica
 
 _REFUSED = (400, 422, 500)  # servers answer 500 for an exception in the template
 _NO_ROUTE = (404, 405, 501)
@@ -29,13 +28,20 @@ class Renderer:
     """Each method raises ApiError if the backend is unavailable."""
 
     def __init__(
-        self, backend: "Backend", dialect: Dialect, client: Mapping[str, str], model: str, params: Object | None = None
+        self,
+        backend: Backend,
+        dialect: Dialect,
+        client: Mapping[str, str],
+        model: str,
+        params: Object | None = None,
+        replica: Replica | None = None,
     ) -> None:
         """`params` are those of a client's request. The ones that decide how the model is loaded are kept."""
         assert dialect.pack.render
         self._backend = backend
         self._dialect = dialect
         self._model = model
+        self._replica = replica
         self._route: Render = dialect.pack.render
         self._client = backend.credentials.for_probe(client)
         self._loading = {name: params[name] for name in self._route.carries if params and name in params}
@@ -105,7 +111,7 @@ class Renderer:
         backend = self._backend
         headers = backend.credentials.headers(self._client)
         message = Message("POST", path, headers, jsonio.dumps(body)) if body else Message("GET", path, headers)
-        answer = await backend.fetch(message, patient=False)
+        answer = await backend.fetch(message, self._replica, patient=False)
         backend.credentials.note_status(self._client, answer.status)
         if answer.status >= 300:
             error = backend.error_in(answer, headers)

@@ -1,8 +1,7 @@
 """Chooses a request's backend: the one that a rule names, the only one, or the one that lists the model."""
 
 import asyncio
-import functools
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
@@ -41,7 +40,7 @@ class Router:
         ]
 
     async def backend_for(self, named: str | None, model: str, client: Mapping[str, str]) -> Backend:
-        if named or len(self._backends) == 1:
+        if not self.routes_by_list(named):
             return self._named[named or next(iter(self._backends))]
         if not model:
             raise ApiError(400, "there are several backends, so the request must name a `model`", "invalid_request")
@@ -49,13 +48,12 @@ class Router:
         backend.refresh_models(client)  # some servers answer under any name, and never say that a model has gone
         return backend
 
-    def relocator(
-        self, named: str | None, model: str, client: Mapping[str, str]
-    ) -> Callable[[Backend], Awaitable[Backend | None]] | None:
-        """For `Attempts`: finds the backend that a model has moved to. None if the backend was not chosen by list."""
-        return None if named or len(self._backends) == 1 else functools.partial(self._relocate, model, client)
+    def routes_by_list(self, named: str | None) -> bool:
+        """Whether the backend is chosen by its model list, so that the model can move to another one."""
+        return not named and len(self._backends) > 1
 
-    async def _relocate(self, model: str, client: Mapping[str, str], old: Backend) -> Backend | None:
+    async def moved_to(self, model: str, client: Mapping[str, str], old: Backend) -> Backend | None:
+        """Another backend that lists the model now."""
         old.tasks.start(_listing(old, client, probing=True, waits_for_waking=False))
         try:
             return await self._find(model, [one for one in self._backends.values() if one is not old], client)

@@ -11,6 +11,7 @@ from samestream.core.text import excerpt
 from samestream.dialects.dialect import Dialect
 from samestream.upstream.backend import Backend
 from samestream.upstream.call import Message
+from samestream.upstream.replica import Replica
 
 # The request fields that affect how a chat template renders.
 _RENDERED = (
@@ -24,7 +25,15 @@ _RENDERED = (
 
 
 class RemoteTokenizer:
-    def __init__(self, backend: Backend, dialect: Dialect, client: Mapping[str, str], model: str, purpose: str) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        dialect: Dialect,
+        client: Mapping[str, str],
+        model: str,
+        purpose: str,
+        replica: Replica | None = None,
+    ) -> None:
         """`purpose` names the feature that needs the tokenizer, for error messages."""
         self.routes = dialect.pack.tokenizer
         self._backend = backend
@@ -32,6 +41,7 @@ class RemoteTokenizer:
         self._headers = backend.credentials.headers(client)
         self._model = model
         self._purpose = purpose
+        self._replica = replica
 
     async def count_chat(self, params: Object) -> int:
         return len(await self.chat(params))
@@ -49,11 +59,10 @@ class RemoteTokenizer:
         if not route:
             raise ApiError(400, self._dialect.pack.cannot_truncate(), "truncate_unsupported")
         body = jsonio.dumps({"model": self._model} | route.also | fields)
-        answer = await self._backend.fetch(Message("POST", route.path, self._headers, body))
+        answer = await self._backend.fetch(Message("POST", route.path, self._headers, body), self._replica)
         if answer.status >= 300:
             error = self._backend.error_in(answer, self._headers)
-            error.message = f"{self._purpose} could not count tokens with {route.path}: {error.message}"
-            raise error
+            raise error.replace(message=f"{self._purpose} could not count tokens with {route.path}: {error.message}")
         value = answer.json()
         for key in route.answer.split("."):
             value = value.get(key) if isinstance(value, dict) else value

@@ -17,13 +17,16 @@ class Truncation:
         self._tokenizer = tokenizer
         self._routes = tokenizer.routes
 
-    async def apply(self, request: Request) -> Object | None:
-        """Truncates the input in place. Returns the token counts before and after, or None if the input fits."""
-        before, after = await (self._chat(request) if request.kind == "chat" else self._prompts(request))
-        return {"from": before, "to": after, "cut": self._rule.cut} if after < before else None
+    async def apply(self, request: Request) -> tuple[Any, Object | None]:
+        """Returns the messages or prompt that fit, and the token counts before and after if anything was cut."""
+        cut, before, after = await (self._chat(request) if request.kind == "chat" else self._prompts(request))
+        if after < before:
+            return cut, {"from": before, "to": after, "cut": self._rule.cut}
+        return cut, None
 
-    async def _chat(self, request: Request) -> tuple[int, int]:
-        messages, limit = request.params["messages"], self._rule.tokens
+    async def _chat(self, request: Request) -> tuple[Any, int, int]:
+        messages = request.params["messages"]
+        limit = self._rule.tokens
         turns = turns_to_drop(messages, self._rule)
 
         def without(count: int) -> list[Object]:
@@ -32,8 +35,9 @@ class Truncation:
 
         before = await self._count(request, messages)
         if before <= limit:
-            return before, before
-        too_few, enough = 0, len(turns)
+            return messages, before, before
+        too_few = 0
+        enough = len(turns)
         after = await self._count(request, without(enough)) if turns else before
         if after > limit:
             message = f"the last turn and the instructions alone have {after} tokens, and truncate.tokens is {limit}"
@@ -41,22 +45,25 @@ class Truncation:
         while enough - too_few > 1:
             middle = (too_few + enough) // 2
             if (count := await self._count(request, without(middle))) <= limit:
-                enough, after = middle, count
+                enough = middle
+                after = count
             else:
                 too_few = middle
-        request.params["messages"] = without(enough)
-        return before, after
+        return without(enough), before, after
 
     async def _count(self, request: Request, messages: list[Object]) -> int:
         return await self._tokenizer.count_chat(request.params | {"messages": messages})
 
-    async def _prompts(self, request: Request) -> tuple[int, int]:
-        prompts, limit = request.prompts, self._rule.tokens
+    async def _prompts(self, request: Request) -> tuple[Any, int, int]:
+        prompts = request.prompts
+        limit = self._rule.tokens
         encoded = [await self._tokenizer.encode(prompt) if isinstance(prompt, str) else prompt for prompt in prompts]
-        if any(len(tokens) > limit for tokens in encoded):
-            cut = [await self._cut(prompt, tokens) for prompt, tokens in zip(prompts, encoded, strict=True)]
-            request.params["prompt"] = cut[0] if len(cut) == 1 else cut
-        return sum(map(len, encoded)), sum(min(len(tokens), limit) for tokens in encoded)
+        before = sum(map(len, encoded))
+        after = sum(min(len(tokens), limit) for tokens in encoded)
+        if after == before:
+            return request.input, before, after
+        cut = [await self._cut(prompt, tokens) for prompt, tokens in zip(prompts, encoded, strict=True)]
+        return cut[0] if len(cut) == 1 else cut, before, after
 
     async def _cut(self, prompt: Any, tokens: list[Any]) -> Any:
         as_ids = self._routes.takes_ids or not isinstance(prompt, str)

@@ -8,7 +8,6 @@ import struct
 import zlib
 
 from samestream.core.jsonio import Object, dumps
-from samestream.core.request import THINKING
 
 
 def chat(*turns: str, system: str = "") -> Object:
@@ -68,8 +67,8 @@ PROMPTS: dict[str, Object] = {
 }
 
 PARSING: dict[str, Object] = {
-    "tool calls": _forecasts("Oslo", "Lima", "Cairo", "Paris") | {"max_tokens": 200, THINKING: False},
-    "reasoning": chat("Is 391 a prime number?") | {"max_tokens": 24, THINKING: True},
+    "tool calls": _forecasts("Oslo", "Lima", "Cairo", "Paris") | {"max_tokens": 200},
+    "reasoning": chat("Is 391 a prime number?") | {"max_tokens": 24},
 }
 
 

@@ -5,17 +5,18 @@ import logging
 from collections.abc import Callable
 
 from samestream.apis.models import language_models
-from samestream.config.baseline import Measurement
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
 from samestream.core.log import log
-from samestream.diff.layers import Layer, compare_templates
-from samestream.diff.weights import Weights, compare_weights
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.local import OWN, local_proxy
 from samestream.upstream.backend import Backend
-from samestream.upstream.origin import Origin
-from samestream.verify.sampler import UNFITTED_RULE, Sampler
+from samestream.upstream.replica import Replica
+from samestream.verify.baseline import Measurement
+from samestream.verify.deployment import UNFITTED_RULE, Deployment
+from samestream.verify.layers import Layer, compare_templates
+from samestream.verify.sampler import Sampler
+from samestream.verify.weights import Weights, compare_weights
 
 _PROMPTS, _TOKENS = 12, 8
 _LOOK_SECONDS = 0.25
@@ -23,18 +24,18 @@ _RETRY_SECONDS = 30  # after a check that failed or could not decide
 _AWAKE_SECONDS = 5  # how recently a client must have used a model that can sleep
 
 
-async def watch_baselines(current: Callable[[], Gateway]) -> None:
-    """`current` returns the current gateway, because a reload replaces the gateway."""
-    checks: dict[Origin, asyncio.Task[None]] = {}
+async def watch_baselines(current: Callable[[], Gateway], baselines: Callable[[], dict[str, Measurement]]) -> None:
+    """The arguments are functions, because a reload replaces the gateway and the baselines."""
+    checks: dict[Replica, asyncio.Task[None]] = {}
     while True:
         gateway, now = current(), monotonic()
         for name, backend in gateway.backends.items():
-            replicas = backend.pool.replicas if name in gateway.setup.baselines else []
+            replicas = backend.pool.replicas if name in baselines() else []
             # An unverified replica may get no requests, so traffic to any replica shows that the model is awake.
             asleep = backend.hosting.sleeps and all(now - one.served_at > _AWAKE_SECONDS for one in replicas)
             for replica in replicas:
                 if now >= replica.verify_at and not (asleep or replica.ejected or replica in checks):
-                    checks[replica] = gateway.tasks.start(_check(gateway, backend, replica))
+                    checks[replica] = gateway.tasks.start(_check(gateway, backend, replica, baselines()[name]))
         await asyncio.sleep(_LOOK_SECONDS)
         present = {replica for backend in current().backends.values() for replica in backend.pool.replicas}
         for replica in checks.keys() - present:
@@ -42,11 +43,11 @@ async def watch_baselines(current: Callable[[], Gateway]) -> None:
         checks = {replica: check for replica, check in checks.items() if not check.done()}
 
 
-async def _check(gateway: Gateway, backend: Backend, replica: Origin) -> None:
+async def _check(gateway: Gateway, backend: Backend, replica: Replica, baseline: Measurement) -> None:
     interval, place = backend.config.verify_interval, {"backend": backend.name, "url": replica.url}
     replica.verify_at = due = monotonic() + interval
     try:
-        matches, reason = await _examine(gateway, backend, replica, gateway.setup.baselines[backend.name])
+        matches, reason = await _examine(gateway, backend, replica, baseline)
     except ApiError as error:
         matches, reason = None, error.message
     finally:
@@ -65,7 +66,7 @@ async def _check(gateway: Gateway, backend: Backend, replica: Origin) -> None:
 
 
 async def _examine(
-    gateway: Gateway, backend: Backend, replica: Origin, baseline: Measurement
+    gateway: Gateway, backend: Backend, replica: Replica, baseline: Measurement
 ) -> tuple[bool | None, str]:
     """Returns whether the replica matches (None if inconclusive), and the reason."""
     usable = (one for one in baseline.samples if one.answer)
@@ -78,7 +79,8 @@ async def _examine(
             listed = language_models(await own.backends[OWN].list_models({}))
         if baseline.model not in listed and len(listed) != 1:
             return False if listed else None, f"it does not list the model `{baseline.model}`"
-        sampler = Sampler(own, dialect, baseline.model if baseline.model in listed else listed[0], _TOKENS)
+        model = baseline.model if baseline.model in listed else listed[0]
+        sampler = Sampler(Deployment(own, replica.url, dialect, model, {}), _TOKENS)
         for reference in references:
             async with backend.pool.spare(replica):
                 pairs.append((reference, await sampler.sample_like(reference)))

@@ -8,25 +8,21 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-from samestream.config.baseline import Answer, Position, Sample
-from samestream.config.schema import Rule
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import NO_PROBABILITY, Object, listed
 from samestream.core.record import Record
 from samestream.core.text import one_line
-from samestream.dialects.dialect import Dialect
 from samestream.diff.answers import Token, first_choice
-from samestream.diff.layers import equal_prompts
-from samestream.diff.weights import shared_positions
-from samestream.exchange.gateway import Gateway
-from samestream.exchange.local import OWN, ask
+from samestream.exchange.local import OWN
 from samestream.upstream.rendering import Renderer
 from samestream.upstream.tokenizer import RemoteTokenizer
+from samestream.verify.baseline import Answer, Position, Sample
+from samestream.verify.deployment import UNFITTED, Deployment
+from samestream.verify.layers import equal_prompts
 from samestream.verify.prompts import chat
+from samestream.verify.weights import shared_positions
 
-_UNFITTED = {"x-verify": "unfitted"}
 # Fitting would hide what a template does with a request.
-UNFITTED_RULE = Rule.model_validate({"match": {"header": _UNFITTED}, "fit": False})
 _TOP = 5  # the most that TGI and OpenAI's completions route give
 _REFUSALS = (400, 413, 422, 500, 501)  # a template's own exception is a 500 on several servers
 
@@ -34,15 +30,18 @@ _REFUSALS = (400, 413, 422, 500, 501)  # a template's own exception is a 500 on 
 class Sampler:
     """Samples one model. The methods raise ApiError if the deployment is unavailable."""
 
-    def __init__(self, gateway: Gateway, dialect: Dialect, model: str, tokens: int) -> None:
+    def __init__(self, deployment: Deployment, tokens: int) -> None:
         """`tokens` is the length of each answer."""
-        self._gateway, self._backend, self._model, self._tokens = gateway, gateway.backends[OWN], model, tokens
-        self._dialect = dialect
-        self._tokenizer = RemoteTokenizer(self._backend, dialect, {}, model, "verify")
+        self._deployment = deployment
+        self._backend = deployment.gateway.backends[OWN]
+        self._model = deployment.model
+        self._dialect = deployment.dialect
+        self._tokens = tokens
+        self._tokenizer = RemoteTokenizer(self._backend, self._dialect, {}, self._model, "verify")
         self._logprobs = True
         self._known_good = chat("Hi")
 
-    async def ask(self, body: Object, headers: Mapping[str, str] = _UNFITTED) -> Record:
+    async def ask(self, body: Object, headers: Mapping[str, str] = UNFITTED) -> Record:
         """The record of an answer or of a refusal. A 500 is a refusal only if it repeats while other requests work."""
         record = await self._ask_once(body, headers)
         if record.status >= 500:
@@ -54,8 +53,7 @@ class Sampler:
         return record
 
     async def _ask_once(self, body: Object, headers: Mapping[str, str]) -> Record:
-        body = {"model": self._model, "temperature": 0, "max_tokens": self._tokens} | body
-        record = await ask(self._gateway, "completion" if "prompt" in body else "chat", body, headers)
+        record = await self._deployment.ask({"temperature": 0, "max_tokens": self._tokens} | body, headers)
         no_route = "prompt" in body and record.status in (404, 405)
         if record.error and record.error["status"] not in _REFUSALS and not no_route:
             raise record.failure()

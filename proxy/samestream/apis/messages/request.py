@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 
 from samestream.apis.base import Translation, built_in_client_tool, only_hosted_tools
-from samestream.apis.fields import Fields
+from samestream.apis.body import Fields
 from samestream.apis.transcript import Transcript, text_part
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object

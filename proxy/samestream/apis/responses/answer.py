@@ -4,7 +4,7 @@ import time
 
 from samestream.apis.base import event_json, named_event
 from samestream.apis.blocks import Block, BlockEncoder, Blocks
-from samestream.apis.fields import Fields
+from samestream.apis.body import Fields
 from samestream.apis.responses.echo import echoed
 from samestream.apis.responses.history import item_id
 from samestream.apis.responses.tools import Toolbox, custom_input

@@ -1,6 +1,6 @@
 """The request fields that a response echoes. The published schema requires all of them."""
 
-from samestream.apis.fields import Fields
+from samestream.apis.body import Fields
 from samestream.core.jsonio import Object, listed
 
 _DEFAULTS: Object = {

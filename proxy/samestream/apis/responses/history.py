@@ -3,9 +3,11 @@
 import re
 from collections.abc import Mapping
 
-from samestream.apis.fields import Fields
+from samestream.apis.body import Fields
 from samestream.apis.transcript import Transcript
+from samestream.core.answer import stored_choices
 from samestream.core.errors import ApiError
+from samestream.core.events import Call, Delta
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
 from samestream.core.text import one_line
@@ -40,9 +42,8 @@ def _missing(what: str, given: str, code: str, param: str) -> ApiError:
     return ApiError(400, message, code, param=param)
 
 
-def _answer(record: Record | None) -> Object | None:
-    choices = record and record.response and record.response.get("choices")
-    return choices[0].get("message") if choices else None
+def _answer(record: Record | None) -> Delta | None:
+    return next(iter(stored_choices(record)), None) if record else None
 
 
 class History:
@@ -59,27 +60,27 @@ class History:
         self._transcript.repeat(record.resolved["messages"][bool(record.request.get("instructions")) :])
         self._text("rs", answer)
         self._text("msg", answer)
-        for call in answer.get("tool_calls") or ():
+        for call in answer.calls or ():
             self._call(call)
 
     def recall(self, reference: str) -> None:
         match = _ITEM_ID.fullmatch(reference)
-        answer = match and _answer(self._referred.get(match[2]))
+        answer = _answer(self._referred.get(match[2])) if match else None
         if match and answer and match[1] in ("msg", "rs"):
             # The journal stores a turn as one message, so the first reference restores all of its text.
             if (match[1], match[2]) not in self._told:
                 self._text(match[1], answer)
             self._told.add((match[1], match[2]))
-        elif match and answer and int(match[3]) < len(answer.get("tool_calls") or ()):
-            self._call(answer["tool_calls"][int(match[3])])
+        elif match and answer and answer.calls and int(match[3]) < len(answer.calls):
+            self._call(answer.calls[int(match[3])])
         else:
             raise _missing("item", reference, "item_not_found", "input")
 
-    def _text(self, prefix: str, answer: Object) -> None:
+    def _text(self, prefix: str, answer: Delta) -> None:
         if prefix == "rs":
-            self._transcript.think(answer.get("reasoning_content") or answer.get("reasoning") or "")
+            self._transcript.think(answer.reasoning)
         else:
-            self._transcript.answer(answer.get("content") or answer.get("refusal") or "", anew=True)
+            self._transcript.answer(answer.content or answer.refusal, anew=True)
 
-    def _call(self, call: Object) -> None:
-        self._transcript.call(call.get("id", ""), call["function"].get("name"), call["function"].get("arguments"))
+    def _call(self, call: Call) -> None:
+        self._transcript.call(call.id or "", call.name or "", call.arguments)

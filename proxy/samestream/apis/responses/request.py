@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from samestream.apis.base import Translation, built_in_client_tool, only_hosted_tools
-from samestream.apis.fields import Fields
+from samestream.apis.body import Fields
 from samestream.apis.responses.history import History, is_reference
 from samestream.apis.responses.tools import Toolbox, custom_arguments, function_name
 from samestream.apis.transcript import Transcript, text_part

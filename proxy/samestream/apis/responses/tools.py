@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from dataclasses import dataclass
 
-from samestream.apis.fields import Fields
+from samestream.apis.body import Fields
 from samestream.core import jsonio
 from samestream.core.jsonio import Object
 

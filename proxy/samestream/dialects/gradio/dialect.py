@@ -10,7 +10,7 @@ from samestream.core.errors import ApiError, bad_answer
 from samestream.core.jsonio import Object
 from samestream.core.request import Request
 from samestream.dialects.decoder import Expected
-from samestream.dialects.dialect import Dialect, Handling, Outgoing
+from samestream.dialects.dialect import AnswerRules, Dialect, Outgoing
 from samestream.dialects.gradio.app import GradioApp, Link, Slot
 from samestream.dialects.gradio.decoder import GradioDecoder
 from samestream.dialects.gradio.inputs import (
@@ -45,7 +45,7 @@ class Gradio(Dialect):
             raise bad_answer(f"the app's Gradio {app.major} queue protocol is too old; upgrade to 4.16 or newer")
         return _Surveyed(self.pack, self.common, app, mapping)
 
-    def _encode(self, request: Request, handling: Handling) -> Outgoing:
+    def _encode(self, request: Request, answer_rules: AnswerRules) -> Outgoing:
         body = {"note": "the calls depend on the app, which is asked for them with each request"}
         return Outgoing("/queue/join", body, {}, [], Expected(True, True, request.model, 1))
 
@@ -62,7 +62,7 @@ class _Surveyed(Gradio):
         assign_roles(chain, self.pack)
         return chain
 
-    def _encode(self, request: Request, handling: Handling) -> Outgoing:
+    def _encode(self, request: Request, answer_rules: AnswerRules) -> Outgoing:
         turns = turns_of(request)
         *history, last = (turn for turn in turns if turn.role != "system")
         chain = self._chain(bool(history))
@@ -85,7 +85,7 @@ class _Surveyed(Gradio):
             "diffs": self._app.diffs,
             "placeholders": [*self.pack.placeholders, *self._mapping.placeholders, *stale],
         }
-        stream = request.stream or handling.cuts_loops or bool(request.stops)
+        stream = request.stream or answer_rules.cuts_loops or bool(request.stops)
         body: Object = {"calls": [], "read": reading, "stream": stream}
         outgoing = Outgoing(
             "",

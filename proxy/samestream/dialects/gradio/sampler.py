@@ -11,7 +11,11 @@ from samestream.dialects.gradio.app import Slot
 class SamplerInputs:
     def __init__(self, request: Request, slots: dict[str, Slot], common: Common) -> None:
         self._slots = slots
-        wanted, params, added = self._wanted(request, common), request.params, request.assumed | request.ruled
+        wanted, params, added = (
+            self._wanted(request, common),
+            request.params,
+            request.decided.assumed | request.decided.ruled,
+        )
         made_greedy = request.greedy and self._make_greedy(wanted, params)
         self.values = {name: self._within(name, value) for name, value in wanted.items() if value is not None}
         self.injected = {name: value for name, value in self.values.items() if name not in params or name in added}
@@ -22,7 +26,7 @@ class SamplerInputs:
         elif request.greedy and "seed" in added:
             honoured.add("seed")
         self.ignored = [
-            request.spelling.get(name, name)
+            request.decided.spelling.get(name, name)
             for name, value in params.items()
             if name not in honoured and not common.is_neutral(name, value)
         ]
@@ -31,8 +35,8 @@ class SamplerInputs:
         """The request's values and, unless sampling is left untouched, neutral values for the other inputs."""
         params, slots = request.params, self._slots
         wanted = {name: params[name] for name in slots if name in params}
-        for name, slot in slots.items() if request.sampling != "untouched" else ():
-            if name not in params and name not in request.dropped:
+        for name, slot in slots.items() if request.decided.sampling != "untouched" else ():
+            if name not in params and name not in request.decided.dropped:
                 neutral = slot.props.get("maximum") if name == "max_tokens" else (common.neutral.get(name) or [None])[0]
                 wanted[name] = (not request.greedy) if name == "do_sample" else neutral
         if wanted.get("top_k") is not None and wanted["top_k"] <= 0:

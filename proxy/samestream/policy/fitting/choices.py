@@ -1,6 +1,7 @@
 """Sends a separate request for each choice, if a server ignores `n` or takes only one prompt."""
 
 from samestream.config.packs import DialectPack
+from samestream.core.jsonio import Object
 from samestream.core.request import Request
 
 _SEEDS = 2**31  # every server accepts seeds below this
@@ -14,12 +15,11 @@ def count_requests(request: Request, dialect: DialectPack) -> int:
 
 def single_choice(request: Request, index: int) -> Request:
     """Choices are numbered prompt by prompt. Choice k of a prompt, counted from 0, gets the seed plus k."""
-    single = request.without("n")
-    params = single.params
+    changes: Object = {"n": None}
     prompt, number = divmod(index, request.n)
     if request.kind != "chat":
         chosen = request.prompts[prompt]
-        params["prompt"] = chosen if isinstance(chosen, str) else [chosen]
-    if number and params.get("seed", -1) >= 0:  # a negative seed means a random seed
-        params["seed"] = (int(params["seed"]) + number) % _SEEDS
-    return single
+        changes["prompt"] = chosen if isinstance(chosen, str) else [chosen]
+    if number and request.params.get("seed", -1) >= 0:  # a negative seed means a random seed
+        changes["seed"] = (int(request.params["seed"]) + number) % _SEEDS
+    return request.with_params(changes)

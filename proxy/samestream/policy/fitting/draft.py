@@ -1,10 +1,10 @@
 """A chat request while it is being fitted. Other requests share its values, so rules must not mutate them."""
 
 import operator
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from samestream.config.packs import DialectPack, ModelPack, Takes
+from samestream.config.packs import DialectPack, ModelPack, TemplateSupport
 from samestream.core.jsonio import Object
 from samestream.core.request import Request
 from samestream.policy.fitting.template import ChatTemplate
@@ -14,10 +14,19 @@ _ROLE = operator.itemgetter("role")
 
 class Draft:
     def __init__(
-        self, request: Request, pack: ModelPack, dialect: DialectPack, takes: Takes, template: ChatTemplate | None
+        self,
+        request: Request,
+        pack: ModelPack,
+        dialect: DialectPack,
+        supports: TemplateSupport,
+        template: ChatTemplate | None,
     ) -> None:
-        self.params, self.conversation = dict(request.params), request.conversation
-        self.pack, self.dialect, self.takes, self.template = pack, dialect, takes, template
+        self.params = dict(request.params)
+        self.thinking = request.thinking
+        self.pack = pack
+        self.dialect = dialect
+        self.supports = supports
+        self.template = template
         self.ignored: list[str] = []
         self.messages: list[Object] = self.params["messages"]
         self.roles: list[str] = list(map(_ROLE, self.messages))
@@ -29,15 +38,10 @@ class Draft:
             self.roles = list(map(_ROLE, messages))
         return changed
 
-    def change_each(self, role: str, change: Callable[..., Object], *options: Hashable) -> bool:
-        """Calls `change(message, *options)`. Results are remembered by `change`, so it must not be a closure."""
-
-        def changed(message: Object) -> Object:
-            return change(message, *options) if message["role"] == role else message
-
-        return role in self.roles and self.replace_messages(
-            self.conversation.map((change, *options), changed, self.messages)
-        )
+    def change_each(self, role: str, change: Callable[[Object], Object]) -> bool:
+        if role not in self.roles:
+            return False
+        return self.replace_messages([change(one) if one["role"] == role else one for one in self.messages])
 
     def withhold_tools(self) -> None:
         for name in ("tools", "tool_choice", "parallel_tool_calls"):

@@ -12,7 +12,7 @@ from samestream.repairs.rules import TextRules
 def text_rules_for(plan: Plan, draft: Draft, packs: Packs) -> tuple[TextRules, bool]:
     """Returns the text rules, and whether the model may think."""
     reasoning, template, last = draft.pack.reasoning, draft.template, draft.messages[-1]
-    thinking = thinks(draft.params, reasoning)
+    thinking = thinks(draft.params, reasoning, draft.thinking)
     if _continues(draft):
         begun = "".join(texts_of(last))
         tag = reasoning.open if reasoning.open in begun and reasoning.close not in begun else ""

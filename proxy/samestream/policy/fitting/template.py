@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from samestream.config.packs import PLAIN_MODEL, ModelPack, Packs, Takes
+from samestream.config.packs import PLAIN_MODEL, ModelPack, Packs, TemplateSupport
 from samestream.core.jsonio import Object, dumps
 
 SWITCHES = ("enable_thinking", "thinking")
@@ -32,7 +32,7 @@ class Opening:
 
 @dataclass(frozen=True)
 class ChatTemplate:
-    takes: Takes
+    supports: TemplateSupport
     family: str | None  # the pack whose markers appear in the rendered prompts
     switch: str
     thinks_by_default: bool
@@ -47,7 +47,7 @@ class ChatTemplate:
         if not shown["tool_turns"]:
             shown |= dict.fromkeys(("any_call_id", "user_after_tool", "system_with_tools"), True)
             shown["tool_turns"] = shown["tools"] and prompts["tool_turns"] is None
-        takes = Takes.model_validate({name: shown[name] for name in Takes.model_fields})
+        supports = TemplateSupport.model_validate({name: shown[name] for name in TemplateSupport.model_fields})
         seen = f"{prompts['plain']}{prompts['tool_turns']}"
         families = [pack for pack in packs.models.values() if pack.detect and all(one in seen for one in pack.detect)]
         family = max(families, key=lambda pack: (pack.pack in packs.own, len("".join(pack.detect))), default=None)
@@ -55,8 +55,8 @@ class ChatTemplate:
         for switch in SWITCHES:
             on, off = prompts[f"{switch} True"], prompts[f"{switch} False"]
             if on and off and on != off:
-                return cls(takes, name, switch, prompts["plain"] != off)
-        return cls(takes, name, "", True)
+                return cls(supports, name, switch, prompts["plain"] != off)
+        return cls(supports, name, "", True)
 
 
 def _chat(*roles: str) -> list[Object]:

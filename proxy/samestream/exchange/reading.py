@@ -1,0 +1,95 @@
+"""Reads a generation request: its protocol, the exchanges that it refers to, the rules, and its fingerprint."""
+
+from dataclasses import replace
+
+from samestream.apis import openai, responses
+from samestream.apis.base import Api, Encoder, Translation
+from samestream.apis.body import read_body
+from samestream.core.pictures import names_outside_media
+from samestream.core.request import Request
+from samestream.core.tasks import offload
+from samestream.core.values import value
+from samestream.exchange.client import Incoming
+from samestream.exchange.finish import Asked, Exchange
+from samestream.exchange.gateway import Gateway
+from samestream.exchange.models import PLACEHOLDER, only_model
+from samestream.policy.fingerprint import fingerprints_of
+from samestream.policy.plan import Plan
+from samestream.policy.sampling import random_seed
+
+_PREVIEW = 80
+
+
+@value
+class Generation:
+    api: Api
+    request: Request  # as the client meant it, with the client's name for the model
+    plan: Plan
+    asked: Asked
+
+    def encoder(self, exchange: Exchange, api: Api) -> Encoder:
+        body = self.asked.body
+        if api.refers_to:
+            body = responses.with_sampling(body, self.plan.request.params)
+        return api.encoder(self.request, exchange.id, int(exchange.started), body)
+
+
+async def read_generation(gateway: Gateway, api: Api, incoming: Incoming) -> Generation:
+    """Raises ApiError for a request that is too malformed to become an exchange."""
+    headers = incoming.headers
+    size = len(incoming.body)
+    body = await offload(size, read_body, incoming.body, gateway.config.limits)
+    caller = gateway.caller(headers) if api.refers_to else ""
+    translation = Translation(body)
+    if api.translate:
+        referred = {}
+        if api.refers_to and gateway.history and (wanted := api.refers_to(body)):
+            referred = await gateway.history.find(wanted, api.path, incoming.key_name, caller)
+        translation = await offload(size, api.translate, body, referred)
+    chat = translation.chat
+    request = meant = openai.parse(chat, api.kind, translation.thinking, translation.reports_stop)
+    if request.model == PLACEHOLDER and (model := await only_model(gateway, api.path, headers)):
+        chat = chat | {"model": model}
+        meant = request._replace(model=model)
+    plan = await offload(size, gateway.policy.plan, meant, api.path, headers)
+    asked = Asked(
+        body,
+        request.model,
+        plan.request.model,
+        plan.rules,
+        plan.settings,
+        resolved=None if chat is body else chat,
+        caller=caller,
+        preview=_preview(request),
+        sampling=plan.request.decided.sampling,
+        thinking=translation.thinking,
+        ruled=plan.ruled_values() if plan.rules else None,
+        text_rules=plan.text_settings() if plan.rules else None,
+        ignored=translation.ignored,
+        streamed=request.stream,
+    )
+    return Generation(api, request, plan, asked)
+
+
+async def identified(exchange: Exchange, plan: Plan) -> tuple[Exchange, Plan]:
+    """Takes the fingerprint, and then draws the seed if the request is to have one of its own."""
+    gateway = exchange.gateway
+    plan = await gateway.with_equal_images(plan)  # so that one picture has one fingerprint, however it was sent
+    digest, unmasked = await offload(len(exchange.incoming.body), fingerprints_of, plan, gateway.common)
+    seed = None
+    if plan.request.decided.draws_seed and not gateway.offline:
+        seed = random_seed()
+        plan = plan.with_seed(seed)
+    return replace(exchange, fingerprint=digest, unmasked=unmasked, seed=seed), plan
+
+
+def is_repeatable(request: Request) -> bool:
+    """Whether the same request should get the same answer, so that the answer may be pinned."""
+    return not (request.decided.draws_seed or names_outside_media(request.params.get("messages", ())))
+
+
+def _preview(request: Request) -> str:
+    last = request.params["messages"][-1].get("content") if request.kind == "chat" else request.prompts[0]
+    if isinstance(last, list):
+        last = next((part["text"] for part in last if isinstance(part, dict) and "text" in part), "")
+    return last[:_PREVIEW] if isinstance(last, str) else ""

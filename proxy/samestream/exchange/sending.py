@@ -1,0 +1,161 @@
+"""Sends one request to one replica. Each read of the answer goes through a reader and on to a sink."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+from multidict import MultiMapping
+
+from samestream.config.units import show_size
+from samestream.core.clock import monotonic
+from samestream.core.errors import ApiError, cancellation
+from samestream.core.events import Ending
+from samestream.core.record import Raw
+from samestream.core.tasks import offload
+from samestream.exchange.client import Incoming
+from samestream.exchange.sinks import Sink
+from samestream.exchange.steps import Reply
+from samestream.upstream.backend import Backend
+from samestream.upstream.call import HttpCall, Message, StaleConnection
+from samestream.upstream.credentials import raw_without_credentials, without_credentials
+from samestream.upstream.replica import Replica
+
+# After a stop string matches, a backend that is about to end anyway gets this long to send its usage.
+_GRACE_SECONDS = 0.25
+
+
+class AnswerReader(Protocol):
+    producing: bool  # the backend has sent output
+    satisfied: bool  # no more bytes are needed, except for the usage
+    ended: bool  # no more bytes are needed
+
+    @property
+    def finished(self) -> bool:
+        """Whether the backend has said that it has finished this request."""
+
+    def begin(self, status: int, headers: Mapping[str, str]) -> None: ...
+
+    def feed(self, data: bytes, at: int) -> list[Any]: ...
+
+    def close(self, lost: ApiError | None, at: int) -> tuple[list[Any], Ending]: ...
+
+
+class Channel(NamedTuple):
+    """The way of one attempt: from a client to a replica, and back through a reader to a sink."""
+
+    incoming: Incoming
+    backend: Backend
+    replica: Replica
+    reader: AnswerReader
+    sink: Sink
+    keeps_raw: bool = True  # the raw bytes of an error are always kept
+
+
+async def send(message: Message, channel: Channel, new_connection: bool) -> Reply:
+    """Returns once the answer has ended. A failure, even the client's leaving, is part of the reply."""
+    incoming, backend, replica, reader, sink, _ = channel
+    dispatched = monotonic()
+    headers = message.headers
+    receiver = _Receiver(channel)
+    sink.flow = receiver.call
+    running = receiver.call.run(message, new_connection)
+    del message  # a stream may last for minutes, and its request is not needed again
+    try:
+        lost = await running
+    except asyncio.CancelledError:
+        lost = cancellation()
+    finally:
+        sink.flow = None
+        receiver.close()
+
+    raw = receiver.raw
+    raw.complete = lost is None
+    unread = 0 if reader.producing else receiver.size  # an answer that is not streamed is read only now
+    ended = monotonic()
+    output, ending = await offload(unread, reader.close, lost, int((ended - incoming.arrived) * 1000))
+    if output:
+        sink.take(output, ended, unread)
+
+    # Neither of these says anything about the replica.
+    is_unanswered = bool(lost and (lost.cancelled or isinstance(lost, StaleConnection)))
+    error = lost if is_unanswered else ending.error
+    waking = False
+    if error and not is_unanswered:
+        error = without_credentials(error, headers).replace(retry_after=error.retry_after or receiver.retry_after)
+        raw = raw_without_credentials(raw, headers)
+        waking = raw.status >= 500 and await backend.hosting.is_waking(raw.status, {}, b"".join(raw.pieces))
+    if error:
+        ending = Ending(usage=ending.usage, error=error)
+    if raw.status:
+        backend.credentials.note_status(incoming.headers, raw.status)
+    if not (waking or is_unanswered):
+        backend.report(replica, error)
+    still_working = not (_server_ended(lost, reader) or reader.finished)
+    return Reply(
+        ending, ended, replica.url, dispatched, raw if raw.status else None, reader.producing, waking, still_working
+    )
+
+
+def _server_ended(lost: ApiError | None, reader: AnswerReader) -> bool:
+    """Whether it was the server that ended the answer or the connection."""
+    if lost:
+        return lost.code in ("backend_connection_lost", "backend_unreachable")
+    return not reader.ended
+
+
+class _Receiver:
+    """Gets the callbacks of one HTTP call."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.call = HttpCall(channel.replica, self, channel.backend.timeouts)
+        self.raw = Raw()
+        self.size = 0
+        self.retry_after: str | None = None
+        self._reader = channel.reader
+        self._sink = channel.sink
+        self._keeps_raw = channel.keeps_raw
+        self._arrived = channel.incoming.arrived
+        self._most = channel.backend.longest_answer
+        self._grace: asyncio.TimerHandle | None = None
+
+    @property
+    def producing(self) -> bool:
+        return self._reader.producing
+
+    def on_head(self, status: int, headers: MultiMapping[str]) -> None:
+        self.raw.status = status
+        self.raw.content_type = headers.get("content-type", "")
+        if status >= 300:
+            self._keeps_raw = True
+            self.retry_after = headers.get("retry-after")
+        self._reader.begin(status, headers)
+
+    def on_data(self, data: bytes, now: float) -> None:
+        at = int((now - self._arrived) * 1000)
+        size = len(data)
+        self.size += size
+        too_large = self.size > self._most
+        if too_large:
+            data = data[: self._most - self.size]
+        if self._keeps_raw:
+            self.raw.pieces.append(data)
+            self.raw.times.append(at)
+        if output := self._reader.feed(data, at):
+            self._sink.take(output, now, size)
+        if self._reader.satisfied or too_large:
+            self._stop_reading(too_large)
+
+    def close(self) -> None:
+        del self.call  # breaks a reference cycle, so that both are freed at once
+        if self._grace:
+            self._grace.cancel()
+
+    def _stop_reading(self, too_large: bool) -> None:
+        if self._reader.ended:
+            self.call.stop(None, linger=self._reader.finished)
+        elif too_large:
+            message = f"the backend's answer is larger than limits.answer ({show_size(self._most)})"
+            self.call.stop(ApiError(502, message, "answer_too_large", fault="proxy"))
+        elif not self._grace:
+            enough = ApiError(502, "cut short")  # never shown, because every choice has ended
+            self._grace = asyncio.get_running_loop().call_later(_GRACE_SECONDS, self.call.stop, enough)

@@ -1,0 +1,241 @@
+"""Decides what follows an attempt. Nothing here does I/O.
+
+Each kind of recovery is one function, which returns the next step or None. The functions go by what the client has
+received, so a request that is not streamed can always start again.
+"""
+
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from samestream.config.packs import Common
+from samestream.core.errors import ApiError
+from samestream.core.events import Ending
+from samestream.core.record import Raw
+from samestream.core.repair import Fit
+from samestream.core.waiting import backoff, waking_pause
+from samestream.policy.fitting.ceiling import lower_ceiling
+from samestream.stream.overlap import DIVERGED
+from samestream.stream.pipeline import Pipeline
+from samestream.stream.prepare import Amendments, Facts, Prepared
+from samestream.upstream.call import StaleConnection
+
+
+class Way(StrEnum):
+    first = "first"
+    reconnect = "reconnect"
+    wake = "wake"
+    refit = "refit"
+    next_choice = "next_choice"
+    resume = "resume"
+    repeat = "repeat"
+    retry = "retry"
+    fallback = "fallback"
+    moved = "moved"
+
+
+class Target(NamedTuple):
+    """A model on a backend, and the recoveries that the configuration allows there."""
+
+    backend: str
+    model: str
+    retries: int = 0
+    wake_timeout: float = 0
+    resumes: bool = True  # a stream that has begun may be carried on after a failure
+    fallback: "Target | None" = None
+    may_move: bool = False  # the backend was chosen because it listed the model
+    fallback_from: str = ""
+
+
+class Step(NamedTuple):
+    """An attempt that is still to be made."""
+
+    way: Way
+    target: Target
+    pause: float = 0  # seconds to wait first
+    amendments: Amendments = Amendments()
+    facts: Facts | None = None  # None if the backend has to be asked for them
+    kept: int = 0  # the items of output that come from earlier choices
+    retries: int = 0  # made so far on this target
+    avoid: tuple[str, ...] = ()  # the replicas that have failed
+    waking_since: float | None = None
+    pipeline: Pipeline | None = None  # of the broken answer that this step resumes
+    may_continue: bool = True  # False once the server has failed to continue a text
+
+
+class Reply(NamedTuple):
+    """What came back from a replica, or the error that kept a request from reaching one."""
+
+    ending: Ending
+    ended: float  # on the monotonic clock, like `dispatched`
+    replica: str = ""
+    dispatched: float | None = None
+    raw: Raw | None = None
+    produced: bool = False  # the backend sent output
+    waking: bool = False  # the error says that the model is starting
+    still_working: bool = False  # the proxy hung up, so the server may still be generating
+
+
+class Attempt(NamedTuple):
+    step: Step
+    reply: Reply
+    prepared: Prepared | None = None
+    pipeline: Pipeline | None = None  # set if the answer broke off and can be resumed
+    repairs: frozenset[str] = frozenset()
+    flags: frozenset[str] = frozenset()
+    complete: bool = False  # every choice that was asked for has come
+    output_end: int = 0  # how many items of output there were afterwards
+
+    @property
+    def error(self) -> ApiError | None:
+        return self.reply.ending.error
+
+    @property
+    def continued(self) -> bool:
+        return bool(self.prepared and self.prepared.given[0])
+
+
+class Situation(NamedTuple):
+    """What a recovery may know besides the attempt."""
+
+    delivered: int  # the items of output that a client has received
+    common: Common
+    jitter: float = 0  # a random number from 0 to 1
+
+
+Recovery = Callable[[Attempt, ApiError, Situation], Step | None]
+
+
+def next_step(attempt: Attempt, situation: Situation, recoveries: Sequence[Recovery]) -> Step | None:
+    error = attempt.error
+    if not error:
+        return next_choice(attempt)
+    if error.cancelled:
+        return None
+    for recovery in recoveries:
+        if step := recovery(attempt, error, situation):
+            return step
+    return None
+
+
+def _again(attempt: Attempt, way: Way, **changes: Any) -> Step:
+    """The same request once more, at once and with the same facts."""
+    facts = attempt.prepared.facts if attempt.prepared else attempt.step.facts
+    return attempt.step._replace(way=way, pause=0, facts=facts)._replace(**changes)
+
+
+def _amended(attempt: Attempt, way: Way, **changes: Any) -> Step:
+    return _again(attempt, way, amendments=attempt.step.amendments._replace(**changes))
+
+
+def _after_backoff(attempt: Attempt, error: ApiError, situation: Situation, way: Way, **changes: Any) -> Step | None:
+    """A step that uses up one of the target's retries, and prefers another replica."""
+    step = attempt.step
+    pause = backoff(step.retries, error.retry_after, situation.jitter)
+    if not error.transient or step.retries >= step.target.retries or pause is None:
+        return None
+    avoid = (*step.avoid, attempt.reply.replica)
+    return _again(attempt, way, pause=pause, retries=step.retries + 1, avoid=avoid, **changes)
+
+
+def _can_start_again(attempt: Attempt, situation: Situation) -> bool:
+    """Whether this request's output may be thrown away."""
+    pipeline = attempt.step.pipeline or attempt.pipeline
+    return situation.delivered <= attempt.step.kept and not (pipeline and pipeline.lacks_only_usage)
+
+
+def next_choice(attempt: Attempt) -> Step | None:
+    """A server that cannot make several choices at once gets one request for each."""
+    amendments = attempt.step.amendments
+    if not attempt.prepared or amendments.choice + 1 >= attempt.prepared.requests:
+        return None
+    following = Amendments(amendments.choice + 1, other_path=amendments.other_path)
+    return _again(attempt, Way.next_choice, amendments=following, kept=attempt.output_end, pipeline=None)
+
+
+def reconnect(attempt: Attempt, error: ApiError, situation: Situation) -> Step | None:
+    return _again(attempt, Way.reconnect) if isinstance(error, StaleConnection) else None
+
+
+def wait_for_waking(attempt: Attempt, error: ApiError, situation: Situation) -> Step | None:
+    if not attempt.reply.waking:
+        return None
+    since = attempt.step.waking_since or attempt.reply.ended
+    pause = waking_pause(attempt.reply.ended - since, attempt.step.target.wake_timeout)
+    return None if pause is None else _again(attempt, Way.wake, pause=pause, waking_since=since)
+
+
+def try_other_path(attempt: Attempt, error: ApiError, situation: Situation) -> Step | None:
+    raw = attempt.reply.raw
+    if raw and raw.status in (404, 405) and attempt.prepared and attempt.prepared.outgoing.other_path:
+        return _amended(attempt, Way.refit, other_path=True)
+    return None
+
+
+def lower_max_tokens(attempt: Attempt, error: ApiError, situation: Situation) -> Step | None:
+    prepared = attempt.prepared
+    if not prepared or not prepared.plan.settings.fit or attempt.reply.produced or attempt.continued:
+        return None
+    changes = lower_ceiling(prepared.plan.request, error, situation.common)
+    if not changes:
+        return None
+    amendments = attempt.step.amendments
+    fitted = (*amendments.fitted, Fit.lower_max_tokens)
+    return _amended(attempt, Way.refit, params={**amendments.params, **changes}, fitted=fitted)
+
+
+def repeat_instead(attempt: Attempt, error: ApiError, situation: Situation) -> Step | None:
+    """A server that refuses to continue a text, or continues it wrongly, can still repeat the request."""
+    if attempt.continued and attempt.pipeline and (error.code == DIVERGED or error.fault == "client"):
+        return _again(attempt, Way.repeat, may_continue=False)
+    return None
+
+
+def resume(attempt: Attempt, error: ApiError, situation: Situation) -> Step | None:
+    if not attempt.pipeline or _can_start_again(attempt, situation):
+        return None
+    return _after_backoff(attempt, error, situation, Way.resume, pipeline=attempt.pipeline)
+
+
+def retry(attempt: Attempt, error: ApiError, situation: Situation) -> Step | None:
+    if not _can_start_again(attempt, situation) or (situation.delivered and not attempt.step.target.resumes):
+        return None
+    # Another kind of server may have come up, so the facts are gathered again. Earlier choices rest on the old ones.
+    facts = attempt.step.facts if attempt.step.amendments.choice else None
+    return _after_backoff(attempt, error, situation, Way.retry, facts=facts)
+
+
+def fall_back(attempt: Attempt, error: ApiError, situation: Situation) -> Step | None:
+    fallback = attempt.step.target.fallback
+    if fallback and error.local and not situation.delivered and _can_start_again(attempt, situation):
+        return Step(Way.fallback, fallback)
+    return None
+
+
+def follow_moved_model(attempt: Attempt, error: ApiError, situation: Situation) -> Step | None:
+    """The step still names the old backend. Finding the new one takes I/O."""
+    is_gone = error.status == 404 or error.code == "backend_unreachable"
+    if is_gone and attempt.step.target.may_move and not situation.delivered and _can_start_again(attempt, situation):
+        return Step(Way.moved, attempt.step.target)
+    return None
+
+
+def retry_unless_acted_on(attempt: Attempt, error: ApiError, situation: Situation) -> Step | None:
+    """A relayed request may not be idempotent, so it is only sent again if no server has seen it."""
+    return retry(attempt, error, situation) if error.code == "backend_unreachable" else None
+
+
+# The first function that has a step wins.
+FOR_GENERATION: tuple[Recovery, ...] = (
+    reconnect,
+    wait_for_waking,
+    try_other_path,
+    lower_max_tokens,
+    repeat_instead,
+    resume,
+    retry,
+    fall_back,
+    follow_moved_model,
+)
+FOR_RELAY: tuple[Recovery, ...] = (reconnect, wait_for_waking, retry_unless_acted_on, follow_moved_model)
+FOR_COUNTING: tuple[Recovery, ...] = (retry, follow_moved_model)

@@ -1,0 +1,94 @@
+"""Where a request goes: its backend, what that backend can do, and a place on one of its replicas."""
+
+import contextlib
+import itertools
+from collections.abc import Mapping
+
+from samestream.config.packs import Packs
+from samestream.core import jsonio
+from samestream.core.errors import ApiError
+from samestream.core.request import Request
+from samestream.core.tasks import offload
+from samestream.dialects.dialect import Outgoing
+from samestream.exchange.client import Incoming
+from samestream.exchange.finish import Exchange
+from samestream.exchange.steps import Step, Target, Way
+from samestream.policy.fitting import fit
+from samestream.policy.plan import Plan
+from samestream.stream.prepare import Facts
+from samestream.upstream.backend import Backend
+from samestream.upstream.call import Message
+from samestream.upstream.pool import Lease, Placement
+from samestream.upstream.templates import template_for
+from samestream.upstream.tokenizer import RemoteTokenizer
+from samestream.upstream.truncation import Truncation
+
+
+async def first_target(exchange: Exchange, falls_back: bool = False) -> Target:
+    gateway = exchange.gateway
+    named = exchange.asked.settings.backend
+    model = exchange.asked.backend_model
+    backend = await gateway.router.backend_for(named, model, exchange.incoming.headers)
+    fallback = None
+    if falls_back and (other := backend.config.fallback):
+        fallback = _target(gateway.backends[other.backend], other.model or model)._replace(fallback_from=backend.name)
+    may_move = gateway.router.routes_by_list(named)
+    return _target(backend, model, fallback, may_move)
+
+
+async def moved_target(exchange: Exchange, old: Target) -> Target | None:
+    """Another backend that lists the model now."""
+    gateway = exchange.gateway
+    backend = await gateway.router.moved_to(old.model, exchange.incoming.headers, gateway.backends[old.backend])
+    return _target(backend, old.model) if backend else None
+
+
+def _target(backend: Backend, model: str, fallback: Target | None = None, may_move: bool = False) -> Target:
+    resumes = backend.config.resume and backend.retries > 0
+    return Target(backend.name, model, backend.retries, backend.hosting.wake_timeout, resumes, fallback, may_move)
+
+
+async def facts_of(plan: Plan, backend: Backend, packs: Packs, client: Mapping[str, str], size: int) -> Facts:
+    """Asks the backend for whatever it has not said before. `size` is that of the request in bytes."""
+    request = plan.request
+    dialect = await backend.identify(client)
+    dialect = await backend.surveyed(dialect, backend.credentials.headers(client))
+    backend.hosting.check_model(request.model)
+    entry = await backend.model_entry(request.model, dialect, client)
+    dialect = dialect.variant(request.kind, entry)
+    template = await template_for(plan, backend, dialect, packs, client)
+    if not plan.settings.truncate:
+        return Facts(dialect, entry, template)
+    fitted = await offload(size, fit, plan, dialect.pack, packs, template)
+    tokenizer = RemoteTokenizer(backend, dialect, client, request.model, "`truncate`")
+    cut_input, truncated = await Truncation(plan.settings.truncate, tokenizer).apply(fitted.plan.request)
+    return Facts(dialect, entry, template, cut_input, truncated)
+
+
+async def placement_of(incoming: Incoming, step: Step, backend: Backend, request: Request | None = None) -> Placement:
+    has_queued = step.way not in (Way.first, Way.retry, Way.fallback, Way.moved) or bool(step.avoid)
+    if not (request and request.kind == "chat" and backend.balances):
+        return Placement(incoming.key_name, step.avoid, has_queued)
+    # Every later turn repeats the messages before the first answer.
+    messages = request.input
+    opening = list(itertools.takewhile(lambda message: message["role"] != "assistant", messages))
+    conversation = hash(await offload(len(incoming.body), jsonio.dumps, opening))
+    return Placement(incoming.key_name, step.avoid, has_queued, conversation, continues=len(opening) < len(messages))
+
+
+def release(lease: Lease, backend: Backend, outgoing: Outgoing, headers: dict[str, str], still_working: bool) -> None:
+    """Gives the place back, after the requests that must come before the replica serves another."""
+    abort = outgoing.abort if still_working else None
+    if not (abort or outgoing.after):
+        lease.release()
+        return
+
+    async def follow_up() -> None:
+        if abort:
+            path, body = abort
+            with contextlib.suppress(ApiError):
+                await backend.fetch(Message("POST", path, headers, jsonio.dumps(body)), lease.replica, patient=False)
+        if outgoing.after:
+            await backend.run(outgoing.after, headers, lease.replica)
+
+    backend.tasks.start(follow_up()).add_done_callback(lambda _: lease.release())

@@ -1,0 +1,140 @@
+"""Gets an answer from a backend, in as many attempts as it takes."""
+
+import asyncio
+import functools
+import random
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+
+from samestream.core import jsonio
+from samestream.core.clock import monotonic
+from samestream.core.errors import ApiError, as_api_error
+from samestream.core.events import Ending
+from samestream.core.tasks import offload
+from samestream.dialects.dialect import Outgoing
+from samestream.exchange.answer import Answer, answer_of, provenance_of
+from samestream.exchange.continuation import continued
+from samestream.exchange.finish import Exchange
+from samestream.exchange.sending import Channel, send
+from samestream.exchange.sinks import Sink
+from samestream.exchange.steps import FOR_GENERATION, Attempt, Recovery, Reply, Situation, Step, Target, Way, next_step
+from samestream.exchange.targets import facts_of, moved_target, placement_of, release
+from samestream.policy.plan import Plan
+from samestream.stream.pipeline import Pipeline
+from samestream.stream.prepare import Prepared, prepare
+from samestream.upstream.call import Message
+
+
+async def live(exchange: Exchange, plan: Plan, target: Target, sink: Sink) -> Answer:
+    attempt = functools.partial(_attempt, exchange, plan, sink)
+    attempts = await run_steps(exchange, target, attempt, FOR_GENERATION, sink)
+    last = attempts[-1]
+    if last.pipeline:
+        attempts[-1] = _given_up(last, last.pipeline, sink, exchange.incoming.arrived)
+    return answer_of(attempts, plan.request.n, exchange.incoming.arrived)
+
+
+async def run_steps(
+    exchange: Exchange,
+    target: Target,
+    make_attempt: Callable[[Step], Awaitable[Attempt]],
+    recoveries: Sequence[Recovery],
+    sink: Sink,
+) -> list[Attempt]:
+    """Makes attempts until there is no next step. A failure, even the client's leaving, is part of its attempt."""
+    attempts: list[Attempt] = []
+    step: Step | None = Step(Way.first, target)
+    while step:
+        try:
+            if step.pause:
+                await asyncio.sleep(step.pause)
+            if step.way is Way.moved:
+                moved = await moved_target(exchange, step.target)
+                if not moved:
+                    break
+                step = Step(Way.moved, moved)
+            if attempts and not step.pipeline:
+                sink.rewind(step.kept)
+            attempt = await make_attempt(step)
+        except (Exception, asyncio.CancelledError) as error:
+            attempt = Attempt(step, _unsent(error), pipeline=step.pipeline)
+        attempts.append(attempt)
+        step = next_step(attempt, Situation(sink.delivered, exchange.gateway.common, random.random()), recoveries)
+    return attempts
+
+
+async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> Attempt:
+    gateway = exchange.gateway
+    incoming = exchange.incoming
+    size = len(incoming.body)
+    backend = gateway.backends[step.target.backend]
+    plan = gateway.policy.for_model(plan, step.target.model)
+    facts = step.facts or await facts_of(plan, backend, gateway.setup.packs, incoming.headers, size)
+    prepared = await offload(size, prepare, plan, facts, gateway.setup.packs, step.amendments)
+    try:
+        lease = await backend.pool.acquire(await placement_of(incoming, step, backend, prepared.plan.request))
+    except (ApiError, asyncio.CancelledError) as error:
+        return Attempt(step, _unsent(error), prepared, step.pipeline)
+
+    headers = backend.credentials.headers(incoming.headers)
+    still_working = False
+    try:
+        if not sink.delivered:
+            incoming.check_access(incoming.model)
+        if step.pipeline and step.may_continue:
+            prepared = await continued(prepared, step.pipeline, len(sink.output), backend, lease.replica, incoming)
+        sink.expect(provenance_of(step.target, prepared))
+        outgoing = prepared.outgoing
+        if outgoing.before:
+            still_working = True
+            await backend.run(outgoing.before, headers, lease.replica)
+        pipeline = _pipeline_for(step, prepared, gateway.config.limits.event)
+        # A script has already set the server to work, so its last request must not meet a stale connection.
+        new_connection = step.way is Way.reconnect or outgoing.before is not None
+        channel = Channel(incoming, backend, lease.replica, pipeline, sink)
+        reply = await send(await _message(outgoing, headers, size), channel, new_connection)
+        still_working = reply.still_working
+    except (ApiError, asyncio.CancelledError) as error:
+        reply = _unsent(error)._replace(replica=lease.replica.url, dispatched=monotonic())
+        return Attempt(step, reply, prepared, step.pipeline)
+    finally:
+        release(lease, backend, prepared.outgoing, headers, still_working)
+    return Attempt(
+        step,
+        reply,
+        prepared,
+        None if pipeline.closed else pipeline,
+        frozenset(pipeline.notes.repairs),
+        frozenset(pipeline.notes.flags),
+        complete=len(reply.ending.finishes) >= outgoing.expected.choices or pipeline.decoder.done,
+        output_end=len(sink.output),
+    )
+
+
+def _unsent(error: BaseException) -> Reply:
+    return Reply(Ending(error=as_api_error(error)), monotonic())
+
+
+async def _message(outgoing: Outgoing, headers: Mapping[str, str], size: int) -> Message:
+    body = await offload(size, jsonio.dumps, outgoing.body) if outgoing.method == "POST" else b""
+    return Message(outgoing.method, outgoing.path, headers, body)
+
+
+def _pipeline_for(step: Step, prepared: Prepared, longest_event: int) -> Pipeline:
+    expected = prepared.outgoing.expected
+    if step.pipeline:
+        step.pipeline.resume(expected, *prepared.given)
+        return step.pipeline
+    resumable = expected.stream and step.target.resumes
+    dialect = prepared.facts.dialect
+    return Pipeline(dialect, expected, prepared.plan.text, longest_event, step.amendments.choice, resumable)
+
+
+def _given_up(attempt: Attempt, pipeline: Pipeline, sink: Sink, arrived: float) -> Attempt:
+    """Passes on the text that the repairs held back. An answer that lacks only its usage is still a success."""
+    now = monotonic()
+    held, ending = pipeline.abandon(int((now - arrived) * 1000))
+    if held:
+        sink.take(held, now, 0)
+    if ending and not (attempt.error and attempt.error.cancelled):
+        attempt = attempt._replace(reply=attempt.reply._replace(ending=ending))
+    return attempt._replace(repairs=frozenset(pipeline.notes.repairs), flags=frozenset(pipeline.notes.flags))

@@ -1,0 +1,78 @@
+"""Deletes exchanges: those beyond the retention limits, and those that a user chooses to erase."""
+
+import time
+from dataclasses import dataclass
+
+from samestream.journal.database import batches
+from samestream.journal.history import deletion_id
+from samestream.journal.selection import Selection
+from samestream.journal.store import Store
+
+_PAGE = 200
+
+
+@dataclass(frozen=True)
+class Retention:
+    """Pinned and imported exchanges are kept."""
+
+    max_age: float | None = None
+    max_size: int | None = None
+    pin_ttl: float | None = None
+    imported_too: bool = False
+    keep_recordings: bool = False  # delete only the exchanges that were answered from the journal
+
+    def prune(self, store: Store) -> int:
+        """Deletes one page of exchanges, so that writers wait little.
+
+        Returns the number deleted; call it until that is 0.
+        """
+        database, run, now = store.database, store.database.run, time.time()
+        if self.pin_ttl and run("SELECT 1 FROM pins WHERE created < ? LIMIT 1", (now - self.pin_ttl,)):
+            with database.transaction():
+                run("DELETE FROM pins WHERE created < ?", (now - self.pin_ttl,))
+        tests = ["started < ?", "NOT EXISTS (SELECT 1 FROM pins WHERE pins.seq = exchanges.seq)"]
+        tests += ["imported = 0"] * (not self.imported_too) + ["source = 'journal'"] * self.keep_recordings
+        oldest = f"SELECT seq FROM exchanges WHERE {' AND '.join(tests)} ORDER BY started LIMIT ?"
+        rows = run(oldest, (now - self.max_age, _PAGE)) if self.max_age is not None else []
+        if not rows and self.max_size is not None and (excess := (size := database.size()) - self.max_size) > 0:
+            # The count follows the excess, so that a few huge exchanges do not cause a whole page to be deleted.
+            count = run("SELECT (SELECT MAX(seq) FROM exchanges) - (SELECT MIN(seq) FROM exchanges)")[0][0] or 0
+            rows = run(oldest, (float("inf"), min(_PAGE, 1 + count * excess // size // 2)))
+        if rows:
+            with database.transaction():
+                store.delete([seq for (seq,) in rows])
+            database.reclaim()
+        return len(rows)
+
+
+def to_erase(store: Store, selection: Selection, ids: list[str]) -> dict[int, str]:
+    """The exchanges with these ids, or else in the selection, and the exchanges that repeat them, by `seq`."""
+    chosen = set(ids or (record.id for record in store.select(selection, bodies=False)))
+    return _with_repeats(store, chosen, after=0)
+
+
+def _with_repeats(store: Store, ids: set[str], after: int) -> dict[int, str]:
+    """A deletion marker is erased only together with its response. Otherwise clients could retrieve it again."""
+    doomed = set(ids)
+    spared = set()
+    found = {}
+    for seq, record in store.numbered(Selection(), bodies=False, after=after) if doomed else ():
+        if record.id not in spared and not doomed.isdisjoint((record.id, record.replay_of, record.recording)):
+            doomed |= {record.id, deletion_id(record.id)}
+            found[seq] = record.id
+        else:
+            spared.add(deletion_id(record.id))
+    return found
+
+
+def erase(store: Store, exchanges: dict[int, str]) -> int:
+    """Also erases the repeats that were written since `exchanges` were chosen. Returns how many it erased in all."""
+    count = 0
+    while exchanges:
+        for _, some in batches(exchanges, 200):
+            with store.database.transaction():
+                store.delete(some)
+        count += len(exchanges)
+        exchanges = _with_repeats(store, set(exchanges.values()), after=max(exchanges))
+    store.database.rewrite()
+    return count

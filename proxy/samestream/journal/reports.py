@@ -1,0 +1,68 @@
+"""What `log` makes of many exchanges: sums of usage, and chats for fine-tuning and evaluation tools."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from samestream.apis.openai import assistant_message
+from samestream.core.answer import stored_choices
+from samestream.core.events import Delta
+from samestream.core.jsonio import Object
+from samestream.core.record import Record
+from samestream.journal.selection import Selection
+from samestream.journal.store import Store
+
+GROUPS: dict[str, Callable[[Record], str]] = {
+    "key": lambda record: record.key_name,
+    "model": lambda record: record.model,
+    "day": lambda record: time.strftime("%Y-%m-%d", time.localtime(record.started)),
+}
+
+
+@dataclass
+class Usage:
+    requests: int = 0
+    errors: int = 0
+    from_journal: int = 0  # these cost the backend no tokens
+    input_tokens: int = 0
+    output_tokens: int = 0
+    uncounted: int = 0  # answers that the backend gave no counts for, as when a client hangs up
+
+
+def sum_usage(store: Store, selection: Selection, by: tuple[str, ...]) -> dict[tuple[str, ...], Usage]:
+    """Replays and shadow copies are not client requests, so they count only if their run is selected."""
+    sums: dict[tuple[str, ...], Usage] = defaultdict(Usage)
+    for record in store.select(selection, bodies=False, upto=store.last_seq()):
+        is_note = not (record.timings or record.model)  # a model list, or the mark of a deleted response
+        if is_note or (record.replay_of and not selection.run):
+            continue
+        group = sums[tuple(GROUPS[name](record) for name in by)]
+        group.requests += 1
+        if record.outcome == "error":
+            group.errors += 1
+        if record.source == "journal":
+            group.from_journal += 1
+        elif record.usage:
+            group.input_tokens += record.usage.get("prompt_tokens", 0)
+            group.output_tokens += record.usage.get("completion_tokens", 0)
+        elif record.is_generation and (record.outcome != "error" or "first_output" in record.timings):
+            group.uncounted += 1
+    return dict(sorted(sums.items()))
+
+
+def chat_lines(record: Record) -> list[Object]:
+    """One line for each choice, with that choice as the last turn.
+
+    Empty unless the record is a finished chat with its bodies.
+    """
+    if not (record.is_generation and record.kind == "chat" and record.outcome == "ok" and record.asked):
+        return []
+    tools = {"tools": record.asked["tools"]} if record.asked.get("tools") else {}
+    finished = [choice for choice in stored_choices(record) if choice.finish not in ("length", "content_filter")]
+    return [{"messages": [*record.asked["messages"], _turn(choice)]} | tools for choice in finished]
+
+
+def _turn(choice: Delta) -> Object:
+    refusal = {"refusal": choice.refusal} if choice.refusal else None
+    return assistant_message(replace(choice, in_delta=refusal))

@@ -1,0 +1,103 @@
+"""Turns a plan into the request that one backend gets, and joins the endings if that took several requests."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from samestream.config.packs import Packs
+from samestream.core.events import Ending, usage_of
+from samestream.core.jsonio import Object
+from samestream.core.repair import Fit
+from samestream.core.values import value
+from samestream.dialects.dialect import AnswerRules, Dialect, Outgoing
+from samestream.policy.fitting import fit
+from samestream.policy.fitting.ceiling import ceiling_cuts_prompt
+from samestream.policy.fitting.choices import count_requests, single_choice
+from samestream.policy.fitting.template import ChatTemplate
+from samestream.policy.plan import Plan
+
+
+@value
+class Facts:
+    """What had to be asked of the backend before a request can be prepared."""
+
+    dialect: Dialect
+    entry: Object | None = None  # the model's entry in the backend's list
+    template: ChatTemplate | None = None
+    cut_input: Any = None  # the fitted messages or prompt, after `truncate` has shortened them
+    truncated: Object | None = None  # the token counts before and after that
+
+
+class Amendments(NamedTuple):
+    """What earlier attempts on the same backend have changed about the request."""
+
+    choice: int = 0  # which choice to ask for, if each needs a request of its own
+    params: Mapping[str, Any] = MappingProxyType({})  # None removes a parameter
+    fitted: tuple[str, ...] = ()  # the names of those changes
+    other_path: bool = False
+
+
+@value
+class Prepared:
+    plan: Plan  # fitted to the backend
+    facts: Facts
+    outgoing: Outgoing
+    fitted: list[str]
+    ignored: list[str]
+    template: Object | None  # what was known of the template, for the record
+    requests: int  # how many requests the whole answer takes
+    given: tuple[int, int] = (0, 0)  # the characters and tokens of the answer that a continuation's prompt holds
+
+
+def prepare(plan: Plan, facts: Facts, packs: Packs, amendments: Amendments) -> Prepared:
+    """Raises ApiError if the backend cannot be asked for this."""
+    pack = facts.dialect.pack
+    plan, fitted, ignored, template = fit(plan, pack, packs, facts.template)
+    if facts.truncated:
+        plan = _with_cut_input(plan, facts.cut_input)
+    request = plan.request
+    requests = 1
+    if plan.settings.fit:
+        requests = count_requests(request, pack)
+        if ceiling_cuts_prompt(request, pack, facts.entry):
+            request = request.with_params({"max_tokens": None})
+            fitted.append(Fit.lower_max_tokens)
+    if requests > 1:
+        request = single_choice(request, amendments.choice)
+        fitted.append(Fit.split_choices)
+    if amendments.params:
+        request = request.with_params(amendments.params)
+    fitted += [name for name in amendments.fitted if name not in fitted]
+    if request is not plan.request:
+        plan = plan._replace(request=request)
+    outgoing = encode(plan, facts.dialect)
+    if amendments.other_path and outgoing.other_path:
+        outgoing = replace(outgoing, path=outgoing.other_path, other_path=None)
+    return Prepared(plan, facts, outgoing, fitted, outgoing.ignored + ignored, template, requests)
+
+
+def _with_cut_input(plan: Plan, cut_input: object) -> Plan:
+    plan = plan.with_input(cut_input)
+    if plan.text.echoed:
+        return plan._replace(text=replace(plan.text, echoed=plan.request.prompts))
+    return plan
+
+
+def encode(plan: Plan, dialect: Dialect) -> Outgoing:
+    """The request in the backend's dialect, given what the pipeline will do to its answer."""
+    enforces_stops = bool(plan.text.stops) and not plan.text.echoed
+    return dialect.encode(plan.request, AnswerRules(enforces_stops, plan.thinks, plan.settings.on_loop != "flag"))
+
+
+def joined_ending(endings: list[Ending], n: int) -> Ending:
+    """One ending for the requests that each gave one choice. As with `n`, each prompt's tokens count once."""
+    if len(endings) == 1 or endings[-1].error:
+        return endings[-1]
+    finishes = [finish for ending in endings for finish in ending.finishes]
+    usages = [ending.usage for ending in endings if ending.usage]
+    if len(usages) < len(endings):
+        return Ending(finishes)
+    prompt = sum(usage["prompt_tokens"] for usage in usages[::n])
+    completion = sum(usage["completion_tokens"] for usage in usages)
+    return Ending(finishes, usage_of(prompt, completion))

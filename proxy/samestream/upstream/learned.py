@@ -1,0 +1,81 @@
+"""What probes have found out about a backend. Each finding is kept until the backend may have changed."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from cachetools import LRUCache
+
+from samestream.core.clock import monotonic
+from samestream.core.errors import ApiError
+from samestream.core.tasks import Tasks
+
+Value = TypeVar("Value")
+_RENEW_SECONDS = 300  # probes repeat in the background, in case a restart went unnoticed
+_CALM_SECONDS = 60  # the shortest time between two suspected restarts
+_RETRY_SECONDS = 5  # after a failure that may be temporary
+
+
+@dataclass(slots=True)
+class _Finding:
+    patience_ends: float
+    renew_at: float = 0
+    task: asyncio.Task[None] | None = None
+    value: Any = None
+    trusted: bool = False
+
+
+class Learned:
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
+        self._findings: LRUCache[Hashable, _Finding] = LRUCache(1000)
+        self._hang_ups = 0
+        self._calm_until = 0.0
+
+    def invalidate(self) -> None:
+        """Makes the next request wait for new probes. The old results are kept, in case the probes take too long."""
+        for finding in self._findings.values():
+            finding.trusted = False
+            finding.renew_at = 0
+
+    def notice_hang_ups(self, total: int) -> None:
+        """Probes again if the server closed an idle connection, which may mean a restart.
+
+        Some servers do that after every stream, so this is rate-limited.
+        """
+        if total == self._hang_ups or monotonic() < self._calm_until:
+            return
+        self._hang_ups = total
+        if self._findings:
+            self._calm_until = monotonic() + _CALM_SECONDS
+        self.invalidate()
+
+    async def ask(self, question: Hashable, find: Callable[[], Awaitable[Value]], deadline: float) -> Value | None:
+        """Returns the result that is known by the deadline. Unfinished probes continue in the background."""
+        now = monotonic()
+        finding = self._findings.get(question)
+        if not finding:
+            finding = _Finding(deadline)
+            self._findings[question] = finding
+        if not finding.task and now >= finding.renew_at:
+            finding.task = self._tasks.start(_learn(finding, find))
+            finding.patience_ends = deadline
+        if finding.task and not finding.trusted:
+            patience = min(finding.patience_ends, deadline) - now
+            if patience > 0:
+                await asyncio.wait([finding.task], timeout=patience)
+        value: Value | None = finding.value
+        return value
+
+
+async def _learn(finding: _Finding, find: Callable[[], Awaitable[Any]]) -> None:
+    pause = _RENEW_SECONDS
+    try:
+        finding.value = await find()
+        finding.trusted = True
+    except ApiError:
+        pause = _RETRY_SECONDS
+    finally:
+        finding.task = None
+        finding.renew_at = monotonic() + pause
