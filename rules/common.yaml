@@ -60,15 +60,17 @@ finish_reasons:
 
 # The counts in a refusal of `max_tokens`: the context's length, and the prompt's where that is exact.
 overflow:
-  limit: "(?i)context length (?:is|of) (\\d+)|must be <= (\\d+)|max_model_len\\S*?=(\\d+)|at most (\\d+) completion tokens"
-  prompt: "(?i)(?:has|contains) (\\d+) input tokens|(\\d+) (?:in the (?:messages|prompt)|in your prompt|tokens from the input|`inputs` tokens)"
+  limit: "(?i)context length (?:is|of) (\\d+)|must be <= (\\d+)|context length is only (\\d+)|max_model_len\\S*?=(\\d+)|at most (\\d+) completion tokens"
+  prompt: "(?i)(?:has|contains|passed) (\\d+) input tokens|(\\d+) (?:in the (?:messages|prompt)|in your prompt|tokens from the input|`inputs` tokens)"
 
 # What an error means, by its message, type or code.
 errors:
   context_length_exceeded: "(?i)context_length_exceeded|exceed_context_size|maximum context length\
     |(exceed|longer than|larger than|too long for).{0,60}context (length|size|window)\
     |context (length|size|window).{0,30}exceeded|the model takes at most|longer than the maximum model length\
-    |`inputs` must have less than|`inputs` tokens \\+ `max_new_tokens` must be|(prompt|input) is too long"
+    |`inputs` must have less than|`inputs` tokens \\+ `max_new_tokens` must be|(prompt|input) is too long\
+    |context length is only|exceeds the maximum allowed length|context shift is disabled|maximum input length of\
+    |input (length|tokens).{0,40}exceeds?|exceeds? the (model's )?(token|max\\w*) (limit|length|seq)|too many (input|prompt) tokens"
   model_not_found: "(?i)model_not_found|model not found|no such model|unknown model|server is pinned to\
     |model [`'\"]?[^ ]{1,200} (does not exist|not found|was not found)"
   overloaded: "(?i)model is overloaded"

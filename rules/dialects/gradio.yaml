@@ -28,3 +28,4 @@ inputs:
   do_sample: [sampling]
 # What apps show while they wait. Each is held back as long as it is the whole text.
 placeholders: ["", "...", "…", "⏳", "Thinking...", "Thinking…", "Loading...", "Generating...", "Processing..."]
+enforces: {format: false, arguments: false}

@@ -21,3 +21,6 @@ max_concurrency: 1
 tokenizer:
   encode: {path: /extras/tokenize, field: input, answer: tokens}
   decode: {path: /extras/detokenize, field: tokens, answer: text}
+enforces: {arguments: false}
+max_schema_bound: 500  # it has llama.cpp's grammar
+takes_negative_limit: true

@@ -33,3 +33,5 @@ continues_last_turn: true
 streams_logprobs_with_tools: false
 max_schema_bound: 500  # its grammar spells out each repetition, up to 2,000 in all
 continues: {chat: {}, completion: {}}
+takes_suffix: false
+takes_negative_limit: true

@@ -31,3 +31,6 @@ render:
   answer: _debug_info.rendered_template
   also: {_debug_render_only: true, options: {num_predict: 1}}  # a release without that field generates one token
   carries: [num_ctx, keep_alive, options]  # with other values, a probe would reload the model
+enforces: {arguments: false}
+max_schema_bound: 500  # it has llama.cpp's grammar, and a look-ahead pattern crashes it
+takes_negative_limit: true

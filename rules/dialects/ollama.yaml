@@ -14,3 +14,6 @@ scores_prompts: false
 thinking: reasoning_effort
 reasoning_fields: reasoning
 continues_last_turn: true
+enforces: {arguments: false}
+max_schema_bound: 500  # it has llama.cpp's grammar, and a look-ahead pattern crashes it
+takes_negative_limit: true

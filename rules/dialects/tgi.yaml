@@ -29,3 +29,6 @@ tokenizer:
     answer: details.prefill
     also: {parameters: {max_new_tokens: 1, details: true, decoder_input_details: true}}
 render: {path: /chat_tokenize, answer: templated_text}
+enforces: {arguments: false, forced_arguments: true}
+continues_last_turn: true
+takes_suffix: false

@@ -29,3 +29,5 @@ single_prompt: true
 scores_prompts: false
 thinking: chat_template_kwargs
 reasoning_fields: reasoning_content
+enforces: {format: false, arguments: false}
+takes_suffix: false

@@ -8,6 +8,12 @@ parameters:
   top_k: {neutral: -1}  # old releases refuse 0
   min_p: {neutral: 0}
   repetition_penalty: {neutral: 1}
+  # Newer releases ignore the old names without a word, and older ones know only those.
+  guided_json: {send_as: [guided_json, structured_outputs.json]}
+  guided_regex: {send_as: [guided_regex, structured_outputs.regex]}
+  guided_choice: {send_as: [guided_choice, structured_outputs.choice]}
+  guided_grammar: {send_as: [guided_grammar, structured_outputs.grammar]}
+  guided_whitespace_pattern: {send_as: [guided_whitespace_pattern, structured_outputs.whitespace_pattern]}
 ignores: [typical_p, tfs_z, mirostat, mirostat_tau, mirostat_eta, repeat_last_n]
 tokenizer:
   encode: {path: /tokenize, field: prompt, answer: tokens}
@@ -21,3 +27,7 @@ render: {path: /tokenize, answer: tokens, decode: /detokenize, effort_in_kwargs:
 continues:
   chat: {continue_final_message: true, add_generation_prompt: false}
   completion: {}
+prefill: {continue_final_message: true, add_generation_prompt: false}
+enforces: {arguments: false, forced_arguments: true}
+refused_keywords: [uniqueItems, contains, minContains, maxContains]
+takes_suffix: false

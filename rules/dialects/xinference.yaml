@@ -12,8 +12,11 @@ parameters:
 ignores:
   [tool_choice, n, seed, logprobs, frequency_penalty, presence_penalty, min_p, typical_p, tfs_z, mirostat, repeat_last_n]
 variants:
-  - {when: {model_engine: llama.cpp}, ignores: [tool_choice, n, repetition_penalty, tfs_z]}
-  - {when: {model_engine: vLLM}, ignores: [tool_choice, n, typical_p, tfs_z, mirostat, repeat_last_n]}
+  - when: {model_engine: llama.cpp}
+    ignores: [tool_choice, n, repetition_penalty, tfs_z]
+    enforces: {format: true}
+    max_schema_bound: 500
+  - {when: {model_engine: vLLM}, ignores: [tool_choice, n, typical_p, tfs_z, mirostat, repeat_last_n], enforces: {format: true}}
   # This engine gives SGLang every field of the request as a sampling parameter, and an unknown one gets a 500.
   - when: {model_engine: SGLang}
     ignores: [tool_choice, n]
@@ -37,3 +40,5 @@ thinking: chat_template_kwargs
 reasoning_fields: reasoning_content
 render: {path: "/v1/model_registrations/LLM/{name}", answer: chat_template, source: true}
 reserves_within: context_length  # it cuts the prompt to make room for max_tokens, or fails if there is none
+enforces: {format: false, arguments: false}  # the transformers engine ignores a schema
+takes_suffix: false

@@ -15,3 +15,4 @@ tool_calls:
     call: '(?s)call:(?P<name>[^\s{]+)\s*(?P<body>\{.*)'
     arguments: bare_keys
     delimiter: <|"|>
+single_types: true  # its template fails on a list of types

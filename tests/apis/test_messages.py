@@ -1,3 +1,5 @@
+import json
+
 import anthropic
 import pytest
 
@@ -17,7 +19,8 @@ def known(fields):
     return {name: value for name, value in fields.items() if value is not None}
 
 
-async def test_blocks_become_messages(proxy, backend):
+async def test_blocks_become_messages(start, backend):
+    proxy = await start(rules=[{"enforce": False}])
     thought = {"type": "thinking", "thinking": "Hm", "signature": ""}
     use = {"type": "tool_use", "id": "a", "name": "weather", "input": {"city": "Zürich"}}
     result = {"type": "tool_result", "tool_use_id": "a", "content": [{"type": "text", "text": "No"}, PICTURE]}
@@ -38,8 +41,9 @@ async def test_blocks_become_messages(proxy, backend):
     )
     sent, shown = backend.posts[-1].json, {"type": "image_url", "image_url": {"url": PIXEL}}
     called = {"id": "a", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Zürich"}'}}
-    assert sent["messages"] == [
-        {"role": "system", "content": "Be brief."},
+    assert proxy.record(reply).resolved["response_format"]["json_schema"]["schema"] == WEATHER
+    assert sent["messages"][0]["content"].startswith("Be brief.\n\nYour final answer")
+    assert sent["messages"][1:] == [
         turn("user", shown),
         {"role": "assistant", "content": None, "reasoning_content": "Hm", "tool_calls": [called]},
         {"role": "tool", "tool_call_id": "a", "content": "No", "name": "weather"},
@@ -49,7 +53,7 @@ async def test_blocks_become_messages(proxy, backend):
     function = {"name": "weather", "description": "Now.", "parameters": WEATHER}
     assert sent["tools"] == [{"type": "function", "function": function}]
     assert (sent["tool_choice"], sent["parallel_tool_calls"], sent["max_tokens"]) == ("required", False, 9)
-    assert sent["response_format"]["json_schema"]["schema"] == WEATHER and "metadata" not in sent
+    assert not sent.keys() & {"response_format", "metadata"}
     assert backend.posts[-1].headers["authorization"] == "Bearer secret-key"
     assert reply.headers["x-samestream-ignored"] == "metadata,cache_control,is_error,web_search"
     message = anthropic.types.Message.model_validate(reply.json)
@@ -101,9 +105,13 @@ async def test_broken_arguments_never_become_an_empty_input(start, backend, argu
     proxy = await start(mode="pin")
     backend.plays(call(0, "weather", arguments), *ending("tool_calls"))
     streamed, whole = [await messages(proxy, tools=[TOOL], stream=stream) for stream in (True, False)]
-    assert read_message(streamed.data)[1]["error"] == whole.json["error"]
-    assert whole.json["error"]["details"] == {"error_code": "invalid_tool_arguments"}
-    assert (whole.status, whole.headers["x-should-retry"], proxy.record(streamed).outcome) == (502, "false", "error")
+    ((kind, written),) = read_message(streamed.data)[0]
+    assert (kind, {key: value for key, value in json.loads(written).items() if value}) == (
+        "tool_use",
+        {"INVALID_JSON": arguments},
+    )
+    assert (whole.json["content"][0]["input"], whole.json["stop_reason"]) == ({"INVALID_JSON": arguments}, "tool_use")
+    assert (proxy.record(streamed).flags, proxy.record(streamed).pinned) == (["invalid_json"], False)
     backend.plays(call(0, "weather", arguments), *ending("length"))
     cut = (await messages(proxy, tools=[TOOL])).json
     assert (cut["stop_reason"], cut["content"]) == (

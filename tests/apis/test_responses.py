@@ -20,7 +20,11 @@ def wire_call(identity, name, arguments):
     return {"id": identity, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-async def test_items_become_messages(proxy, backend):
+DESCRIBED = f"Your answer must be JSON that fits this schema, with no other text:\n{json.dumps(WEATHER)}"
+
+
+async def test_items_become_messages(start, backend):
+    proxy = await start(rules=[{"enforce": False}])
     picture = {"type": "input_image", "image_url": PIXEL, "detail": "auto"}
     reply = await responses(
         proxy,
@@ -44,7 +48,7 @@ async def test_items_become_messages(proxy, backend):
     calls = [wire_call("a", "agents__spawn", "{}"), wire_call("b", "patch", '{"input": "é\\n"}')]
     assert sent["messages"] == [
         {"role": "system", "content": "Be brief."},
-        {"role": "developer", "content": "Rules"},
+        {"role": "developer", "content": f"Rules\n\n{DESCRIBED}"},
         user([{"type": "text", "text": "Look"}, shown]),
         {"role": "assistant", "content": "I will look.", "reasoning_content": "Hm", "tool_calls": calls},
         {"role": "tool", "tool_call_id": "a", "content": "(attached to the next message)", "name": "agents__spawn"},
@@ -56,7 +60,7 @@ async def test_items_become_messages(proxy, backend):
     response = openai.types.responses.Response.model_validate(reply.json)
     assert (response.output_text, response.usage.total_tokens, response.instructions) == ("Hello", 5, "Be brief.")
     record = proxy.record(reply)
-    assert record.request["instructions"] == "Be brief." and record.resolved["messages"][:4] == sent["messages"][:4]
+    assert record.request["instructions"] == "Be brief." and record.resolved["messages"][2:4] == sent["messages"][2:4]
     assert await proxy.metric("requests_total", route="/v1/responses", outcome="ok") == 1
 
 

@@ -41,7 +41,19 @@ CASES = [
 
 
 def player(case, writes):
+    """Plays one turn. `play.answered` lists the requests that were not refused."""
+
     async def play(request):
+        upstream = case["upstream"]
+        refusal = upstream.get("refuses")
+        if refusal and refusal["holding"] in json.dumps(request.json):
+            return await request.reply(refusal["body"], refusal["status"])
+        if request.path.endswith(("/abort", "tokenize", "/apply-template")):
+            return await request.reply({}, 404)
+        play.answered.append(request.json)
+        if len(play.answered) > 1 and (later := upstream.get("then")):
+            answer = later[min(len(play.answered) - 2, len(later) - 1)]
+            return await request.reply(b"".join(_writes(answer)), kind="text/event-stream")
         request.begin(case["status"], case["kind"])
         for write in writes:
             await request.write(write)
@@ -49,5 +61,7 @@ def player(case, writes):
             request.writer.close()
         else:
             request.end()
+        return None
 
+    play.answered = []
     return play

@@ -1,14 +1,26 @@
+import json
+
 import pytest
 
+from samestream.config.load import load_setup
+from samestream.core.answer import answer_hash, stored_choices
+from samestream.stream.rerun import Rerun
 from tests.conformance.cases import CASES, player
 
 
-def check(expect, reply, sent):
+def check(expect, reply, answered):
+    sent = answered[0] if answered else {}
+    assert len(answered) == expect.get("requests", len(answered))
+    assert all(words in json.dumps(sent["messages"]) for words in expect.get("shown", ()))
     answer, status = reply.answer, expect.get("status", 200)
     assert reply.status in (status if isinstance(status, list) else [status])
     for index, wanted in enumerate(expect.get("choices", [expect])):
         for key in wanted.keys() & {"content", "reasoning", "tool_calls", "finish_reason", "logprobs"}:
-            assert getattr(answer.choices[index], key) == wanted[key]
+            got = answer.choices[index]
+            if key == "tool_calls" and any(isinstance(call["arguments"], str) for call in wanted[key]):
+                assert got.calls == [(call["name"], call["arguments"]) for call in wanted[key]]
+            else:
+                assert getattr(got, key) == wanted[key]
     if "usage" in expect:
         assert (answer.usage and {key: answer.usage[key] for key in expect["usage"]}) == expect["usage"]
     assert len(answer.content) <= expect.get("max_content", len(answer.content))
@@ -28,7 +40,14 @@ async def test_case(case, backend, start):
     for writes in (case["writes"], [whole], [whole[at : at + 61] for at in range(0, len(whole), 61)]):
         backend.script = player(case, writes)
         reply = await proxy.ask(**case["request"])
-        check(case["expect"], reply, backend.posts[-1].json)
+        check(case["expect"], reply, backend.script.answered)
         record = proxy.record(reply)
         assert record.outcome == ("error" if reply.answer.error else "ok")
-        assert whole.startswith(b"".join(record.raw.pieces))
+        if "refuses" not in case["upstream"]:
+            assert whole.startswith(b"".join(record.raw.split()[0].pieces))
+        if record.raw.status == 200 and "ask_again" in record.repairs:
+            again = Rerun.as_recorded(record, record.raw, load_setup({})).outcome()
+            assert (again.outcome, answer_hash(stored_choices(again))) == (
+                record.outcome,
+                answer_hash(stored_choices(record)),
+            )

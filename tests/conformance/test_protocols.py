@@ -1,11 +1,10 @@
 """Each chat case through Responses and Messages, with the official SDKs: the same answer as chat gives."""
 
-import json
-
 import anthropic
 import openai
 import pytest
 
+from samestream.core.jsonio import arguments_value
 from tests.conformance.cases import CASES, player
 from tests.support.offline import body_of
 
@@ -39,7 +38,10 @@ async def through_responses(client, request):
 
 async def through_messages(client, request):
     functions = [tool["function"] for tool in request.get("tools", ())]
-    tools = [{"name": one["name"], "input_schema": one.get("parameters", {})} for one in functions]
+    tools = [
+        {"name": one["name"], "input_schema": one.get("parameters", {}), "strict": one.get("strict", False)}
+        for one in functions
+    ]
     choice = request.get("tool_choice", "auto")
     if isinstance(choice, dict):
         choice = {"type": "tool"} | choice["function"]
@@ -68,8 +70,13 @@ async def test_case(case, backend, start):
     chat = (await proxy.ask(**request | {"stream": True})).answer
     async with openai.DefaultAsyncHttpxClient(verify=False) as http:  # loading certificates is slow
         options = {"api_key": "none", "max_retries": 0, "http_client": http}
-        responses = through_responses(openai.AsyncOpenAI(base_url=f"{proxy.url}/v1", **options), request)
-        messages = through_messages(anthropic.AsyncAnthropic(base_url=proxy.url, **options), request)
+
+        async def anew(asking):
+            backend.script = player(case, case["writes"])
+            return await asking
+
+        responses = anew(through_responses(openai.AsyncOpenAI(base_url=f"{proxy.url}/v1", **options), request))
+        messages = anew(through_messages(anthropic.AsyncAnthropic(base_url=proxy.url, **options), request))
         if chat.error:
             for failing, kind in ((responses, openai.APIError), (messages, anthropic.APIError)):
                 with pytest.raises(kind) as raised:
@@ -81,4 +88,8 @@ async def test_case(case, backend, start):
         text, thoughts, calls, message_cut = await messages
     assert (text, thoughts, message_cut) == (chat.content, chat.reasoning, cut)
     assert [name for name, _ in calls] == [name for name, _ in chat.calls]
-    assert cut or calls == [(name, json.loads(arguments)) for name, arguments in chat.calls]
+    for (_, given), (_, written) in [] if cut else zip(calls, chat.calls, strict=True):
+        valid = arguments_value(written)
+        assert {key: value for key, value in given.items() if valid is not None or value} == (
+            {"INVALID_JSON": written} if valid is None else valid
+        )

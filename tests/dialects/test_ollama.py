@@ -60,14 +60,9 @@ def test_a_chat_in_its_own_shape():
         tools=tools("f"),
         max_tokens=5,
         stop="x",
-        response_format={"type": "json_object"},
     )
-    assert (sent.path, sent.body["stream"], sent.body["format"], sent.body["tools"]) == (
-        "/api/chat",
-        False,
-        "json",
-        tools("f"),
-    )
+    assert (sent.path, sent.body["stream"], sent.body["tools"]) == ("/api/chat", False, tools("f"))
+    assert outgoing("ollama-native", response_format={"type": "json_object"}).body["format"] == "json"
     assert sent.body["options"] == NEUTRAL | {"temperature": 0, "seed": 42, "num_predict": 5, "stop": ["x"]}
     assert sent.body["messages"] == [
         {"role": "user", "content": "What is this?", "images": ["cG5n"]},

@@ -112,7 +112,9 @@ async def test_a_continuation_is_checked_on_the_replica_that_gets_it(start, new_
     ids=["repeated", "longer", "diverged", "failed"],
 )
 async def test_usage_that_is_lost_after_the_finish_is_fetched_again(start_with, again, usage, stream):  # noqa: F811
-    proxy = await start_with([text("One two"), chunk(finish="stop"), drop], again, 500, 500)
+    proxy = await start_with(
+        [text("One two"), chunk(finish="stop"), drop], again, 500, 500, rules=[{"on_loop": "error"}]
+    )
     reply = await proxy.ask(stream=stream, **{"stream_options": {"include_usage": True}} if stream else {})
     record = proxy.record(reply)
     assert (reply.status, record.outcome, record.usage) == (200, "ok", usage)

@@ -129,7 +129,9 @@ async def test_a_completion_is_continued_and_a_stop_string_spans_the_seam(start_
     ],
 )
 async def test_what_cannot_be_continued_is_repeated(start_with, replicas, first, fields):
-    proxy = await start_with([*first, drop], [*first, text(" two", "stop"), DONE], main={"dialect": "vllm"})
+    proxy = await start_with(
+        [*first, drop], [*first, text(" two", "stop"), DONE], main={"dialect": "vllm"}, rules=[{"enforce": False}]
+    )
     assert (await proxy.ask(stream=True, **fields)).answer.content == "One two"
     assert replicas.asked[0] | {"replica": ""} == replicas.asked[1] | {"replica": ""}
 

@@ -41,7 +41,7 @@ def attempt(error, dialect="openai", fields=None, pipeline=None, given=(0, 0), r
 
 
 def after(attempt, delivered=0, recoveries=FOR_GENERATION):
-    return next_step(attempt, Situation(delivered, PACKS.common), recoveries)
+    return next_step(attempt, Situation(delivered, PACKS), recoveries)
 
 
 @pytest.mark.parametrize(

@@ -47,12 +47,19 @@ def float32_tensors(path):
         yield name, (high_halves << 16).view(numpy.float32).reshape(tensor["shape"])
 
 
+def is_smollm3(config):
+    return config.get("model_type") == "smollm3"
+
+
 def add_tokenizer(writer, tokenizer, config, template):
     ids = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
-    control = {token["id"] for token in tokenizer["added_tokens"]}
-    kinds = [gguf.TokenType.CONTROL if i in control else gguf.TokenType.NORMAL for i in range(len(ids))]
+    added = {
+        token["id"]: gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
+        for token in tokenizer["added_tokens"]
+    }
+    kinds = [added.get(number, gguf.TokenType.NORMAL) for number in range(len(ids))]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre("llama-bpe" if is_smollm3(config) else "smollm")
     writer.add_token_list(sorted(ids, key=ids.get))
     writer.add_token_types(kinds)
     writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
@@ -64,9 +71,9 @@ def add_tokenizer(writer, tokenizer, config, template):
 
 def write_gguf(source, config, target, template=TEMPLATE):
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    writer = gguf.GGUFWriter(target, "llama")
+    writer = gguf.GGUFWriter(target, "smollm3" if is_smollm3(config) else "llama", use_temp_file=True)
     writer.add_file_type(gguf.LlamaFileType.ALL_F32)
-    writer.add_context_length(CONTEXT)
+    writer.add_context_length(config["max_position_embeddings"] if is_smollm3(config) else CONTEXT)
     writer.add_vocab_size(config["vocab_size"])
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_embedding_length(config["hidden_size"])
@@ -78,13 +85,15 @@ def write_gguf(source, config, target, template=TEMPLATE):
     writer.add_rope_dimension_count(config["hidden_size"] // heads["q_proj"])
     add_tokenizer(writer, json.loads((source / "tokenizer.json").read_text()), config, template)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, weights in float32_tensors(source / "model.safetensors"):
+    for name, weights in (one for file in sorted(source.glob("*.safetensors")) for one in float32_tensors(file)):
         if name.startswith(("model.vision_model", "model.connector")):
             continue
         name = name.replace("text_model.", "")
         if count := heads.get(name.split(".")[-2]):
             # llama.cpp rotates neighbouring pairs where transformers rotates the two halves of a head.
             weights = weights.reshape(count, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
+        if is_smollm3(config) and weights.ndim > 1:  # in float32 it would take 12 GB
+            weights = weights.astype(numpy.float16)
         writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), weights)
     finish(writer)
 
@@ -120,8 +129,20 @@ def finish(writer):
     writer.close()
 
 
+def convert_smollm3(folder, repository):
+    """It keeps its own template and its context."""
+    shards = [f"model-0000{number}-of-00002.safetensors" for number in (1, 2)]
+    for name in ("config.json", "tokenizer.json", "chat_template.jinja", *shards):
+        source = Path(huggingface_hub.hf_hub_download(repository, name)).parent
+    folder.mkdir()
+    config = json.loads((source / "config.json").read_text())
+    write_gguf(source, config, folder / "smol-f16.gguf", (source / "chat_template.jinja").read_text())
+
+
 def main(folder, repository="HuggingFaceTB/SmolLM2-135M-Instruct"):
     source = folder / "smol"
+    if "SmolLM3" in repository:
+        return convert_smollm3(folder, repository)
     for name in FILES:  # by name, because not every mirror of the hub can list a repository
         huggingface_hub.hf_hub_download(repository, name, local_dir=source)
     config = update_json(source / "config.json", max_position_embeddings=CONTEXT, torch_dtype="float32")
@@ -134,6 +155,7 @@ def main(folder, repository="HuggingFaceTB/SmolLM2-135M-Instruct"):
     else:
         update_json(source / "tokenizer_config.json", chat_template=TEMPLATE)
         write_gguf(source, config, folder / "smol-f32.gguf")
+    return None
 
 
 if __name__ == "__main__":

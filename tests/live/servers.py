@@ -89,6 +89,45 @@ def quantized(kind):
     return once(f"model-{kind}", build) / "smol.gguf"
 
 
+def smollm3():
+    def build(folder):
+        whole = fetch_model("smollm3-f16", "HuggingFaceTB/SmolLM3-3B") / "smol-f16.gguf"
+        folder.mkdir()
+        run(
+            llama_server(0)[0][0].with_name("llama-quantize"),
+            "--pure",
+            whole,
+            folder / "q4.gguf",
+            "Q4_0",
+            capture_output=True,
+        )
+
+    return once("smollm3", build) / "q4.gguf"
+
+
+@contextlib.contextmanager
+def running_smollm3():
+    """llama-server from the xllamacpp wheel, which is ten times as fast as conda-forge's build."""
+    port = free_port()
+    program = f"""
+import signal, xllamacpp
+params = xllamacpp.CommonParams()
+params.model.path = {str(smollm3())!r}
+params.hostnames, params.port, params.n_ctx, params.n_parallel = ["127.0.0.1"], {port}, 8192, 1
+params.cpuparams.n_threads = params.cpuparams_batch.n_threads = 2
+server = xllamacpp.Server(params)
+signal.pause()"""
+    log = HOME / f"smollm3-{port}.log"
+    with log.open("w") as output:
+        python = xinference(0)[0][0].with_name("python")
+        process = subprocess.Popen([python, "-c", program], stdout=output, stderr=output, start_new_session=True)
+    try:
+        wait_until(lambda: call(f"http://127.0.0.1:{port}/health"), process, log)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        kill(process)
+
+
 def call(url, body=None):
     data = None if body is None else json.dumps(body).encode()
     request = urllib.request.Request(url, data, {"content-type": "application/json"})

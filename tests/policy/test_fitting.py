@@ -64,7 +64,7 @@ def test_fitting_keeps_every_word_in_order_and_twice_changes_nothing_more(messag
 @given(conversations(), offers)
 def test_what_the_template_takes_is_left_alone(messages, offer):
     result = fitted(TemplateSupport(), messages=messages, **offer)
-    assert (result.changes, result.plan.request.params["messages"]) == ([], messages)
+    assert (set(result.changes) - {"continue_last_turn"}, result.plan.request.params["messages"]) == (set(), messages)
 
 
 @given(conversations())

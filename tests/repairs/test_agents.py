@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from samestream.core.jsonio import arguments_value
 from tests.conformance.cases import CASES
 from tests.support.backend import DONE, chunk, says, sse, text
 from tests.support.offline import cut, however_cut, normalize, normalize_text, tools
@@ -78,7 +79,7 @@ def test_a_value_that_lacks_its_closing_tag_does_not_swallow_the_next_call():
 @pytest.mark.parametrize("write", [xml, glm])
 def test_a_whole_call_within_a_value_is_never_a_wrong_call(write):
     answer = however_cut(write(write("a")), tools=TOOLS)
-    assert answer.tool_calls in ([], [{"name": "f", "arguments": {"s": write("a")}}])
+    assert all(arguments_value(written) in (None, {"s": write("a")}) for _, written in answer.calls)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_a_whole_call_within_a_value_is_never_a_wrong_call(write):
         (xml("a").removesuffix("</tool_call>") + xml("b"), "ff"),
         (glm("a").removesuffix("</tool_call>"), "f"),
         (xml("use <tool_call> here") + "Done.", "f"),
-        ('<tool_call>{"name": "f", "arguments": {"s": "a"b"}}</tool_call>', ""),
+        ('<tool_call>{"name": "f", "arguments": {"s": "a"b"}}</tool_call>', "f"),
         (glm("a", end="") * 300, "f" * 300),
     ],
     ids=range(6),

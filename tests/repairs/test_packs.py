@@ -40,9 +40,11 @@ def test_each_familys_calls(model):
 
 
 @pytest.mark.parametrize("model", WRITTEN)
-def test_calls_to_tools_that_are_not_offered_stay_text(model):
-    answer = however_cut(WRITTEN[model] + "!", model=model, tools=tools("other"))
-    assert (answer.content, answer.calls) == (WRITTEN[model] + "!", [])
+def test_a_marked_call_to_a_tool_that_is_not_offered_is_a_call(model):
+    offered, other = (however_cut(WRITTEN[model], model=model, tools=one) for one in (TOOLS, tools("other")))
+    names = [name for name, _ in other.calls]
+    assert (other.content, names) == (offered.content, [name for name, _ in offered.calls]) or not names
+    assert names or not WRITTEN[model].lstrip().startswith("<")
 
 
 def test_glm4_has_no_marker():

@@ -114,9 +114,7 @@ def test_calls_written_as_text(written, content, calls):
     "written",
     [
         "Use the <tool_call> tag. \n",
-        '<tool_call>{"name": "f", "arguments": {"a": }}</tool_call> and on',
-        '<tool_call>{"name": "f", "arguments": [1]}</tool_call>',
-        '<tool_call>{"name": "f", "arguments": {"a": NaN}}</tool_call>',
+        '<tool_call>{"name": "f", "description": "A tool", "parameters": {}}</tool_call>',
         f"{CALL} is how you would call it",
         f"Like this: {CALL}",
         '{"name": "f"}',

@@ -75,10 +75,6 @@ class Encoder(ABC):
     def whole(self, choices: list[Delta], usage: Object | None) -> Object:
         """Builds the non-streaming response from gathered choices."""
 
-    def check(self, choices: list[Delta]) -> ApiError | None:
-        """An error if this protocol cannot represent the finished answer, otherwise None."""
-        return None
-
 
 @dataclass(slots=True)
 class Translation:

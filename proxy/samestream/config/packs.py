@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from samestream.config.fields import Count, Parameters, Regex, Section, Texts
+from samestream.core.errors import ApiError
+from samestream.core.repair import Lesson
 from samestream.core.request import INPUT
 
 # The packs that all others extend, and the defaults when no other pack applies.
@@ -72,8 +74,17 @@ class Render(Section):
     also: Parameters = Field(default_factory=dict)
     carries: Texts = Field(default_factory=list)
     decode: str = ""
+    decode_also: Parameters = Field(default_factory=dict)
     source: bool = False
     effort_in_kwargs: bool = False
+
+
+class Enforces(Section):
+    """The parts of an answer that a server keeps valid with a grammar."""
+
+    format: bool = False
+    arguments: bool = False
+    forced_arguments: bool = False  # only when `tool_choice` demands a call
 
 
 class Variant(Section):
@@ -84,6 +95,8 @@ class Variant(Section):
     ignores: Texts | None = None
     parameters: dict[str, Parameter] = Field(default_factory=dict)
     abort: bool = True
+    enforces: Enforces | None = None
+    max_schema_bound: Count | None = None
 
     def applies(self, kind: str, entry: dict[str, Any]) -> bool:
         """`entry` is from the server's model list. Case is ignored, because servers echo engine names as typed."""
@@ -135,6 +148,12 @@ class DialectPack(Section):
     streams_logprobs_with_tools: bool = True
     reserves_within: str = ""
     max_schema_bound: Count | None = None
+    refused_keywords: Texts = Field(default_factory=list)
+    enforces: Enforces = Field(default_factory=Enforces)
+    refusals: dict[Lesson, Regex] = Field(default_factory=dict)
+    prefill: Parameters = Field(default_factory=dict)
+    takes_suffix: bool = True
+    takes_negative_limit: bool = False
 
     @model_validator(mode="after")
     def _leaves_the_input(self) -> Self:
@@ -156,8 +175,21 @@ class DialectPack(Section):
     def varied(self, variant: Variant) -> Self:
         changes: dict[str, Any] = {"parameters": self.parameters | variant.parameters, "variants": []}
         changes["ignores"] = self.ignores if variant.ignores is None else variant.ignores
+        changes["enforces"] = self.enforces if variant.enforces is None else variant.enforces
+        changes["max_schema_bound"] = variant.max_schema_bound or self.max_schema_bound
         changes["abort"] = self.abort if variant.abort else None
         return self.model_validate({name: getattr(self, name) for name in type(self).model_fields} | changes)
+
+    @property
+    def renders_itself(self) -> bool:
+        """Whether probes show the server's own prompts, and not the proxy's rendering of a published template."""
+        return bool(self.render and not self.render.source)
+
+    def lessons_in(self, error: ApiError) -> list[Lesson]:
+        """What this error teaches, if it is the refusal of a feature."""
+        if error.status not in (400, 422, 500, 501, 502) or error.code == "context_length_exceeded":
+            return []
+        return [lesson for lesson, wording in self.refusals.items() if wording.search(error.message)]
 
     def cannot_truncate(self) -> str:
         needed = "route that counts a chat's tokens" if self.tokenizer.encode else "tokenizer route"
@@ -237,6 +269,8 @@ class ModelPack(Section):
     indexed_call_ids: bool = False
     reasoning: Reasoning = Field(default_factory=Reasoning)
     channels: bool = False
+    single_types: bool = False
+    fill_in: str = Field(default="", pattern=r"^([^{}]|\{prompt\}|\{suffix\})*$")
     sampling: Parameters = Field(default_factory=dict)
 
 

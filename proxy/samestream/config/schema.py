@@ -141,6 +141,7 @@ class Switches(Section):
     cut_stop: bool = True
     drop_resent_arguments: bool = True
     type_arguments: bool = True
+    mend_json: bool = True
 
 
 class Images(Section):
@@ -174,6 +175,7 @@ class Settings(Section):
     drop: Texts = Field(default_factory=list)
     stop: Texts = Field(default_factory=list)
     fit: bool = True
+    enforce: bool = True
     trim: bool = False
     on_loop: OnLoop = "flag"
     reasoning: ReasoningAs = "auto"

@@ -12,7 +12,7 @@ _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit
 # Retrying the same request would fail in the same way.
 _PERMANENT = (
     *("internal_error", "degenerate_output", "event_too_large", "answer_too_large"),
-    *("invalid_tool_arguments", "backend_redirect", "backend_paused", "resume_diverged"),
+    *("invalid_output", "backend_redirect", "backend_paused", "resume_diverged"),
 )
 # The same backend would stay as busy or as slow, but another one may answer.
 _ONLY_ELSEWHERE = ("queue_full", "quota_exceeded", "first_output_timeout")

@@ -4,7 +4,7 @@ import itertools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
@@ -179,6 +179,16 @@ class Deltas(Sequence[Delta]):
         return texts, times, rests
 
 
+class Defect(NamedTuple):
+    """Why a turn is of no use to the client, although its stream is well-formed."""
+
+    kind: Literal["format", "call", "dead"]  # a broken promise of JSON or of a call; or no answer after the thinking
+    reason: str
+    text: str = ""  # what the model wrote; for a dead turn, its thought
+    calls: Sequence[Call] = ()
+    withheld: bool = True  # the client has none of the faulty part
+
+
 @dataclass(slots=True)
 class Ending:
     """A finish for every choice, or an error."""
@@ -186,6 +196,7 @@ class Ending:
     finishes: list[Delta] = field(default_factory=list)
     usage: Object | None = None
     error: ApiError | None = None
+    defect: Defect | None = None  # it stands beside the finishes until the proxy has decided whether to ask again
 
 
 def usage_of(prompt: int, completion: int) -> Object:

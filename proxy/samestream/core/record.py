@@ -42,26 +42,38 @@ class Raw:
     starts: list[int] = field(default_factory=list)  # with several requests: each later answer's first piece
     # For each resumed attempt: its first piece, and how many characters and tokens of the answer its prompt held.
     resumes: list[list[int]] = field(default_factory=list)
+    # For each try after a faulty turn: its first piece, and 1 if its prompt left a thinking block open.
+    tries: list[list[int]] = field(default_factory=list)
 
     @classmethod
     def joined(cls, raws: list["Raw"]) -> "Raw":
         offsets = [0, *itertools.accumulate(len(raw.pieces) for raw in raws[:-1])]
         starts = [offset + at for offset, raw in zip(offsets, raws, strict=True) for at in (0, *raw.starts)][1:]
-        resumes = [
-            [offset + at, *given] for offset, raw in zip(offsets, raws, strict=True) for at, *given in raw.resumes
-        ]
-        pieces, times = [one for raw in raws for one in raw.pieces], [one for raw in raws for one in raw.times]
-        return replace(raws[-1], pieces=pieces, times=times, starts=starts, resumes=resumes)
+        placed = list(zip(offsets, raws, strict=True))
+        return replace(
+            raws[-1],
+            pieces=[piece for raw in raws for piece in raw.pieces],
+            times=[at for raw in raws for at in raw.times],
+            starts=starts,
+            resumes=[[offset + at, *rest] for offset, raw in placed for at, *rest in raw.resumes],
+            tries=[[offset + at, *rest] for offset, raw in placed for at, *rest in raw.tries],
+        )
 
     def split(self) -> list["Raw"]:
-        """One `Raw` per backend request. A resumed attempt keeps its entry in `resumes`."""
-        spans = [slice(*span) for span in itertools.pairwise([0, *self.starts, len(self.pieces)])]
-        whole = [Raw(200, self.content_type, self.pieces[span], self.times[span], True) for span in spans]
-        given = {at: rest for at, *rest in self.resumes}
-        for (earlier, later), span in zip(itertools.pairwise(whole), spans[1:], strict=True):
-            if span.start in given:
-                earlier.complete, later.resumes = False, [[0, *given[span.start]]]
-        return [*whole[:-1], replace(whole[-1], status=self.status, complete=self.complete)]
+        """One `Raw` per backend request. Each keeps its own entry in `resumes` or `tries`."""
+        raws = [
+            Raw(
+                200,
+                self.content_type,
+                self.pieces[start:end],
+                self.times[start:end],
+                complete=all(at != end for at, *_ in self.resumes),
+                resumes=[[0, *rest] for at, *rest in self.resumes if at == start],
+                tries=[[0, *rest] for at, *rest in self.tries if at == start],
+            )
+            for start, end in itertools.pairwise([0, *self.starts, len(self.pieces)])
+        ]
+        return [*raws[:-1], replace(raws[-1], status=self.status, complete=self.complete)]
 
     def to_json(self) -> Object:
         data = b"".join(self.pieces)
@@ -72,6 +84,7 @@ class Raw:
         head = {"status": self.status, "content_type": self.content_type, "complete": self.complete}
         body |= {"starts": self.starts} if self.starts else {}
         body |= {"resumes": self.resumes} if self.resumes else {}
+        body |= {"tries": self.tries} if self.tries else {}
         return head | body | {"sizes": list(map(len, self.pieces)), "times": self.times}
 
     @classmethod
@@ -83,8 +96,9 @@ class Raw:
         times = [int(at) for at in stored["times"]]
         starts = [int(at) for at in stored.get("starts", ())]
         resumes = [[int(at), int(characters), int(tokens)] for at, characters, tokens in stored.get("resumes", ())]
-        status, kind, complete = int(stored["status"]), str(stored["content_type"]), bool(stored["complete"])
-        return cls(status, kind, pieces, times, complete, starts, resumes)
+        tries = [[int(at), int(opened)] for at, opened in stored.get("tries", ())]
+        status = int(stored["status"])
+        return cls(status, str(stored["content_type"]), pieces, times, bool(stored["complete"]), starts, resumes, tries)
 
 
 @dataclass(slots=True)
@@ -130,6 +144,7 @@ class Record:
     answer_hash: str = ""  # "<hash of the backend and its revision>:<hash of the answer>"
     drifted_from: str = ""
     usage: Object | None = None
+    spent: Object | None = None  # the tokens of all tries, if the proxy asked more than once
     timings: dict[str, float] = field(default_factory=dict)  # seconds
     error: Object | None = None
     preview: str = ""
@@ -153,6 +168,11 @@ class Record:
     def asked(self) -> Any:
         """The request as a chat or a completion, which is the form that comparisons and replays use."""
         return self.resolved or self.request
+
+    @property
+    def work(self) -> Object | None:
+        """The tokens that the backend read and wrote. Limits, metrics and reports count these."""
+        return self.spent or self.usage
 
     @property
     def pin_key(self) -> str:

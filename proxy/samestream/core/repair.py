@@ -41,6 +41,17 @@ class Repair(StrEnum):
     trim = auto()
     cut_loop = auto()
     surface_error = auto()
+    drop_trailing_comma = auto()
+    escape_characters = auto()
+    convert_python = auto()
+    close_brace = auto()
+    fix_name_case = auto()
+    drop_extra_calls = auto()
+    wrap_arguments = auto()
+    unwrap_json = auto()
+    cut_white_space = auto()
+    ask_again = auto()
+    finish_thought = auto()
 
 
 class Flag(StrEnum):
@@ -50,6 +61,10 @@ class Flag(StrEnum):
     truncated_prompt = auto()
     drift = auto()
     resumed = auto()
+    unknown_tool = auto()
+    invalid_json = auto()
+    schema_mismatch = auto()
+    missing_call = auto()
 
 
 class Fit(StrEnum):
@@ -73,3 +88,21 @@ class Fit(StrEnum):
     add_first_turn = auto()
     split_choices = auto()
     lower_max_tokens = auto()
+    no_token_limit = auto()
+    describe_format = auto()
+    withhold_format = auto()
+    note_pictures = auto()
+    continue_last_turn = auto()
+    fill_in_middle = auto()
+
+
+class Lesson(StrEnum):
+    """What a backend has shown about itself, by a refusal or by an answer. Fitting acts on it."""
+
+    no_tools = auto()
+    no_tool_turns = auto()
+    no_tool_choice = auto()
+    no_pictures = auto()
+    plain_schemas = auto()
+    no_grammar = auto()  # even the plain form of this request's schema is refused
+    unenforced = auto()  # it broke a promise that its dialect says it keeps

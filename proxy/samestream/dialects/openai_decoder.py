@@ -13,6 +13,13 @@ _MOST_CHOICES = 1024  # beyond those asked for
 _NO_FINISH = ("null", "none", "None")
 
 
+def _with_cached_tokens(usage: Object, timings: object) -> Object:
+    """An older llama-server reports its cache only under `timings`."""
+    if type(timings) is not dict or type(timings.get("cache_n")) is not int or usage.get("prompt_tokens_details"):
+        return usage
+    return usage | {"prompt_tokens_details": {"cached_tokens": timings["cache_n"]}}
+
+
 class OpenAIDecoder(Decoder):
     plain_chunks = True
     _envelope: tuple[Any, ...] | None = None
@@ -29,7 +36,7 @@ class OpenAIDecoder(Decoder):
             self._check_envelope(envelope)
         choices, usage, error = take("choices", None), take("usage", None), take("error", None)
         if usage and type(usage) is dict:
-            self._count(usage)
+            self._count(_with_cached_tokens(usage, value.get("timings")))
             if choices and self._streamed:
                 self._repairs.add(Repair.move_usage)
         if value and value.get("system_fingerprint", "") is None:

@@ -8,11 +8,12 @@ from samestream.core.errors import as_api_error
 from samestream.core.events import Ending
 from samestream.core.jsonio import Object
 from samestream.core.record import Raw, Record
-from samestream.core.repair import Flag
+from samestream.core.repair import Flag, Repair
 from samestream.core.values import value
 from samestream.exchange.steps import Attempt, Target, Way
 from samestream.stream.overlap import DIVERGED
 from samestream.stream.prepare import Prepared, joined_ending
+from samestream.stream.tries import ending_of_tries, spent_in
 
 _COUNTED_AS_RETRIES = (Way.retry, Way.resume, Way.fallback, Way.moved)
 
@@ -40,6 +41,8 @@ class Answer:
     provenance: Provenance
     sent: Any = None
     raw: Raw | None = None
+    spent: Object | None = None
+    calls: Sequence[str] = ()  # the result of each tool call's check, in every try
     repairs: Sequence[str] = ()
     flags: Sequence[str] = ()
     attempts: Sequence[Object] = ()  # as the record lists them
@@ -95,19 +98,33 @@ def answer_of(attempts: list[Attempt], n: int, arrived: float) -> Answer:
     used = [attempt for request in requests for attempt in request]
     prepared = used[0].prepared or next((one.prepared for one in reversed(attempts) if _same_target(one, last)), None)
     provenance = provenance_of(last.step.target, prepared)
+    endings = [_ending_of(request) for request in requests]
+    repairs = {repair for attempt in used for repair in attempt.repairs}
     flags = {flag for attempt in used for flag in attempt.flags}
+    spent = None
+    faulty_tries = last.step.amendments.faulty_tries
+    if faulty_tries:
+        spent = spent_in(endings)
+        repairs |= {Repair.finish_thought if one.defect.kind == "dead" else Repair.ask_again for one in faulty_tries}
+        if _failed_to_finish(last):
+            endings.pop()
+        else:
+            flags = {flag for attempt in requests[-1] for flag in attempt.flags}
+    ending = ending_of_tries(endings) if faulty_tries or endings[-1].defect else joined_ending(endings, n)
     resumed = _resumed(used)
-    flawless = last.complete and not (flags or last.error or provenance.fallback_from or resumed == "continued")
+    flawless = last.complete and not (flags or ending.error or provenance.fallback_from or resumed == "continued")
     if provenance.truncated:
         flags.add(Flag.truncated_prompt)
     if resumed:
         flags.add(Flag.resumed)
     return Answer(
-        joined_ending([_ending_of(request) for request in requests], n),
+        ending,
         provenance,
         sent=prepared.outgoing.body if prepared else None,
         raw=_raw_of(requests),
-        repairs=sorted({repair for attempt in used for repair in attempt.repairs}),
+        spent=spent,
+        calls=[result for request in requests for result in request[-1].calls],
+        repairs=sorted(repairs),
         flags=sorted(flags),
         attempts=[_listed(attempt, arrived) for attempt in attempts] if len(attempts) > 1 else (),
         retries=sum([attempt.step.way in _COUNTED_AS_RETRIES for attempt in attempts]),
@@ -117,18 +134,25 @@ def answer_of(attempts: list[Attempt], n: int, arrived: float) -> Answer:
     )
 
 
+def _failed_to_finish(last: Attempt) -> bool:
+    """Whether the try after a dead turn failed without output. The client then gets the dead turn as it was."""
+    is_finishing = last.step.amendments.faulty_tries[-1].defect.kind == "dead"
+    return bool(is_finishing and last.error and not last.error.cancelled and last.output_end <= last.step.kept)
+
+
 def _same_target(one: Attempt, other: Attempt) -> bool:
     return bool(one.prepared) and one.step.target == other.step.target
 
 
 def _by_request(attempts: list[Attempt]) -> list[list[Attempt]]:
-    """The attempts whose output the answer consists of: for each choice's request, one and those that resumed it."""
+    """The attempts whose output the answer consists of: for each choice or try, one and those that resumed it."""
     requests: list[list[Attempt]] = []
     for attempt in attempts:
         if attempt.step.pipeline:
             requests[-1].append(attempt)
         else:
-            requests[attempt.step.amendments.choice :] = [[attempt]]
+            amendments = attempt.step.amendments
+            requests[amendments.choice + len(amendments.faulty_tries) :] = [[attempt]]
     return requests
 
 
@@ -161,7 +185,9 @@ def _passed_on_continuation(attempt: Attempt) -> bool:
 def _raw_of(requests: list[list[Attempt]]) -> Raw | None:
     raws = []
     for first, *resumes in requests:
-        if first.reply.raw:
+        if first.reply.raw and first.prepared and first.step.amendments.faulty_tries:
+            raws.append(replace(first.reply.raw, tries=[[0, int(first.prepared.plan.text.starts_in_reasoning)]]))
+        elif first.reply.raw:
             raws.append(first.reply.raw)
         for attempt in resumes:
             raw = attempt.reply.raw
@@ -177,6 +203,10 @@ def _listed(attempt: Attempt, arrived: float) -> Object:
     if attempt.step.pipeline:
         way = "continue" if attempt.continued else "repeat"
     listed = {"replica": attempt.reply.replica, "way": way, "ended": round(attempt.reply.ended - arrived, 6)}
+    if attempt.prepared and attempt.prepared.continues_thought:
+        listed["way"] = "continue"
     if error := attempt.error:
         listed["error"] = error.code or str(error.status)
+    elif defect := attempt.reply.ending.defect:
+        listed["defect"] = defect.reason
     return listed

@@ -23,11 +23,7 @@ def conclude(
 def _conclude(
     exchange: Exchange, generation: Generation, encoder: Encoder, output: Output, ending: Ending
 ) -> Conclusion:
-    joined = Deltas(output).joined()
-    choices = gather(joined + ending.finishes)
-    if ending.finishes and (unfit := encoder.check(choices)):
-        ending = Ending(usage=ending.usage, error=unfit)
-        choices = gather(joined)
+    choices = gather(Deltas(output).joined() + ending.finishes)
     error = ending.error
     deltas = Deltas(output + ending.finishes)
 

@@ -9,6 +9,7 @@ from samestream.core.repair import Repair
 from samestream.core.request import Request
 from samestream.core.tasks import offload
 from samestream.exchange.client import Incoming
+from samestream.exchange.steps import Step
 from samestream.policy.plan import Plan
 from samestream.stream.pipeline import Pipeline
 from samestream.stream.prepare import Prepared, encode
@@ -92,3 +93,33 @@ async def _renders_as_continuation(renderer: Renderer, request: Request, longer:
         return before is not None and await renderer.render(longer.params) == before + given
     except ApiError:
         return False
+
+
+async def thought_continued(
+    prepared: Prepared, step: Step, dead: Prepared, backend: Backend, replica: Replica, incoming: Incoming
+) -> Prepared:
+    """The request that closes a dead turn's thought and has the model go on. Without a way to, it stays as it is."""
+    dialect = dead.facts.dialect
+    request = dead.plan.request
+    fields = dialect.pack.continues.get("chat")
+    is_bound = request.constrained or request.params.get("tool_choice", "auto") not in ("auto", "none")
+    if fields is None or not dialect.pack.render or is_bound or request.input[-1]["role"] == "assistant":
+        return prepared
+    tags = dead.plan.text.pack.reasoning
+    thought = step.amendments.faulty_tries[-1].defect.text.strip()
+    turn = {"role": "assistant", "content": f"{tags.open}\n{thought}\n{tags.close}\n\n"}
+    limit = {"max_tokens": prepared.plan.request.params.get("max_tokens")}
+    longer = request.with_input([*request.input, turn]).with_params(fields | limit)
+    try:
+        prompt = await Renderer(backend, dialect, incoming.headers, request.model, replica=replica).render(
+            longer.params
+        )
+    except ApiError:
+        return prepared
+    # A template may drop the thought, or open another.
+    if not prompt or not "".join(prompt.split()).endswith("".join(f"{thought}{tags.close}".split())):
+        return prepared
+    text = replace(dead.plan.text, starts_in_reasoning=False, after_defect="dead")
+    plan = dead.plan._replace(request=longer, text=text)
+    outgoing = await offload(len(incoming.body), encode, plan, dialect)
+    return replace(dead, plan=plan, outgoing=outgoing, continues_thought=True)

@@ -86,7 +86,7 @@ async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> At
         message = f"tokens cannot be counted: the dialect `{dialect.name}` has no route for counting chat tokens"
         raise ApiError(400, message, "count_unsupported")
     template = await template_for(plan, backend, dialect, packs, incoming.headers)
-    fitted = await offload(size, fit, plan, dialect.pack, packs, template)
+    fitted = await offload(size, fit, plan, dialect.pack, packs, template, backend.learned.lessons(plan.request.model))
     sink.expect(Provenance(dialect=dialect.name, fitted=fitted.changes))
     tokenizer = RemoteTokenizer(backend, dialect, incoming.headers, plan.request.model, "count_tokens")
     response: Object = {"input_tokens": await tokenizer.count_chat(fitted.plan.request.params)}

@@ -175,6 +175,7 @@ def close_record(exchange: Exchange, answer: Answer, sink: Sink, end: Conclusion
         advice=NAN_ADVICE if Flag.nan_logits in answer.flags else "",
         answer_hash=digest,
         usage=answer.ending.usage,
+        spent=answer.spent,
         timings=_timings(incoming.arrived, answer.dispatched, sink.first_output),
         error=end.error.to_json() if end.error and outcome == "error" else None,
         preview=asked.preview,
@@ -219,13 +220,7 @@ async def finish(
     if exchange.asked.reported:
         _charge(gateway, record, len(sink.output))
         report(
-            gateway,
-            exchange.incoming,
-            record,
-            exchange.asked.backend_model,
-            exchange.asked.streamed,
-            end.error,
-            answer.resumed,
+            gateway, exchange.incoming, record, exchange.asked.backend_model, exchange.asked.streamed, end.error, answer
         )
     if exchange.span and (traces := gateway.traces):
         traces.end(exchange.span, record, storable(record, gateway.config.journal) if traces.with_content else None)
@@ -253,8 +248,8 @@ def _charge(gateway: Gateway, record: Record, chunks: int) -> None:
     quota = gateway.quotas.get(record.key_name)
     if not quota or record.source != "live":
         return
-    if record.usage:
-        quota.charge(record.usage["total_tokens"])
+    if work := record.work:
+        quota.charge(work["total_tokens"])
     elif chunks or (record.outcome == "cancelled" and "queued" in record.timings):
         quota.charge(sum(map(len, written_in(record.request))) // 4 + chunks)
 

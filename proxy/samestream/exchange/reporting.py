@@ -5,6 +5,7 @@ import logging
 from samestream.core.errors import ApiError
 from samestream.core.log import log
 from samestream.core.record import Record
+from samestream.exchange.answer import Answer
 from samestream.exchange.client import Incoming
 from samestream.exchange.gateway import Gateway
 
@@ -31,11 +32,11 @@ def report(
     model: str,
     streamed: bool,
     error: ApiError | None,
-    resumed: str,
+    answer: Answer,
 ) -> None:
     """Counts and logs an exchange that has ended.
 
-    `model` is the backend's name for it. `resumed` is the result of resuming a broken stream, if any.
+    `model` is the backend's name for it.
     """
     backend = gateway.backends.get(record.backend)
     backend_label = backend.name if backend else "none"
@@ -43,8 +44,10 @@ def report(
     if record.outcome == "cancelled":
         error = None
     gateway.metrics.observe(record, incoming.route or "passthrough", model_label, backend_label, streamed, error)
-    if resumed:
-        gateway.metrics.resumed(backend_label, resumed).inc()
+    if answer.resumed:
+        gateway.metrics.resumed(backend_label, answer.resumed).inc()
+    for result in answer.calls:
+        gateway.metrics.tool_calls(model_label, result).inc()
     if gateway.offline:
         gateway.metrics.looked_up(bool(record.recording))
     elif gateway.pins and record.is_generation:

@@ -8,16 +8,17 @@ from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from samestream.config.packs import Common
+from samestream.config.packs import Packs
 from samestream.core.errors import ApiError
 from samestream.core.events import Ending
 from samestream.core.record import Raw
-from samestream.core.repair import Fit
+from samestream.core.repair import Fit, Lesson
 from samestream.core.waiting import backoff, waking_pause
 from samestream.policy.fitting.ceiling import lower_ceiling
 from samestream.stream.overlap import DIVERGED
 from samestream.stream.pipeline import Pipeline
-from samestream.stream.prepare import Amendments, Facts, Prepared
+from samestream.stream.prepare import Amendments, Facts, Prepared, would_change
+from samestream.stream.tries import faulty_try, may_try_again
 from samestream.upstream.call import StaleConnection
 
 
@@ -27,6 +28,7 @@ class Way(StrEnum):
     wake = "wake"
     refit = "refit"
     next_choice = "next_choice"
+    ask_again = "ask_again"
     resume = "resume"
     repeat = "repeat"
     retry = "retry"
@@ -61,6 +63,7 @@ class Step(NamedTuple):
     waking_since: float | None = None
     pipeline: Pipeline | None = None  # of the broken answer that this step resumes
     may_continue: bool = True  # False once the server has failed to continue a text
+    dead_try: Prepared | None = None  # the request whose thought this step may continue
 
 
 class Reply(NamedTuple):
@@ -83,6 +86,7 @@ class Attempt(NamedTuple):
     pipeline: Pipeline | None = None  # set if the answer broke off and can be resumed
     repairs: frozenset[str] = frozenset()
     flags: frozenset[str] = frozenset()
+    calls: tuple[str, ...] = ()  # the result of each tool call's check
     complete: bool = False  # every choice that was asked for has come
     output_end: int = 0  # how many items of output there were afterwards
 
@@ -99,7 +103,7 @@ class Situation(NamedTuple):
     """What a recovery may know besides the attempt."""
 
     delivered: int  # the items of output that a client has received
-    common: Common
+    packs: Packs
     jitter: float = 0  # a random number from 0 to 1
 
 
@@ -109,7 +113,7 @@ Recovery = Callable[[Attempt, ApiError, Situation], Step | None]
 def next_step(attempt: Attempt, situation: Situation, recoveries: Sequence[Recovery]) -> Step | None:
     error = attempt.error
     if not error:
-        return next_choice(attempt)
+        return next_choice(attempt) or ask_again(attempt)
     if error.cancelled:
         return None
     for recovery in recoveries:
@@ -149,8 +153,28 @@ def next_choice(attempt: Attempt) -> Step | None:
     amendments = attempt.step.amendments
     if not attempt.prepared or amendments.choice + 1 >= attempt.prepared.requests:
         return None
-    following = Amendments(amendments.choice + 1, other_path=amendments.other_path)
+    following = Amendments(amendments.choice + 1, other_path=amendments.other_path, lessons=amendments.lessons)
     return _again(attempt, Way.next_choice, amendments=following, kept=attempt.output_end, pipeline=None)
+
+
+def ask_again(attempt: Attempt) -> Step | None:
+    """A turn that broke a promise, or that died in its thinking, gets another try."""
+    ending = attempt.reply.ending
+    if not ending.defect or not attempt.prepared:
+        return None
+    amendments = attempt.step.amendments
+    latest = faulty_try(ending, ending.defect)
+    if not may_try_again(attempt.prepared.plan.request, amendments.faulty_tries, latest):
+        return None
+    return _again(
+        attempt,
+        Way.ask_again,
+        amendments=Amendments(lessons=amendments.lessons, faulty_tries=(*amendments.faulty_tries, latest)),
+        facts=None,
+        kept=attempt.output_end,
+        pipeline=None,
+        dead_try=attempt.prepared if ending.defect.kind == "dead" else None,
+    )
 
 
 def reconnect(attempt: Attempt, error: ApiError, situation: Situation) -> Step | None:
@@ -176,7 +200,7 @@ def lower_max_tokens(attempt: Attempt, error: ApiError, situation: Situation) ->
     prepared = attempt.prepared
     if not prepared or not prepared.plan.settings.fit or attempt.reply.produced or attempt.continued:
         return None
-    changes = lower_ceiling(prepared.plan.request, error, situation.common)
+    changes = lower_ceiling(prepared.plan.request, error, situation.packs.common)
     if not changes:
         return None
     amendments = attempt.step.amendments
@@ -184,8 +208,27 @@ def lower_max_tokens(attempt: Attempt, error: ApiError, situation: Situation) ->
     return _amended(attempt, Way.refit, params={**amendments.params, **changes}, fitted=fitted)
 
 
+def learn_from_refusal(attempt: Attempt, error: ApiError, situation: Situation) -> Step | None:
+    """Asks again without a feature that the server refused, if fitting can supply it or do without it."""
+    prepared = attempt.prepared
+    if not prepared or not prepared.plan.settings.fit or attempt.reply.produced or attempt.step.pipeline:
+        return None
+    own = attempt.step.amendments.lessons
+    known = own | prepared.facts.lessons
+    taught = prepared.facts.dialect.pack.lessons_in(error)
+    if Lesson.plain_schemas in taught:
+        taught.append(Lesson.no_grammar)
+    for lesson in taught:
+        if lesson not in known and would_change(prepared, lesson, situation.packs):
+            amendments = attempt.step.amendments._replace(lessons=own | {lesson})
+            return _again(attempt, Way.refit, amendments=amendments, facts=None)
+    return None
+
+
 def repeat_instead(attempt: Attempt, error: ApiError, situation: Situation) -> Step | None:
     """A server that refuses to continue a text, or continues it wrongly, can still repeat the request."""
+    if attempt.prepared and attempt.prepared.continues_thought and attempt.output_end <= attempt.step.kept:
+        return _again(attempt, Way.ask_again, dead_try=None)
     if attempt.continued and attempt.pipeline and (error.code == DIVERGED or error.fault == "client"):
         return _again(attempt, Way.repeat, may_continue=False)
     return None
@@ -225,12 +268,22 @@ def retry_unless_acted_on(attempt: Attempt, error: ApiError, situation: Situatio
     return retry(attempt, error, situation) if error.code == "backend_unreachable" else None
 
 
+def lessons_of(last: Attempt) -> frozenset[Lesson]:
+    """What to remember of a turn. A refusal counts only if the request got through without the feature."""
+    if last.error:
+        return frozenset()
+    lessons = last.step.amendments.lessons - {Lesson.no_grammar}  # that one was about a single schema
+    defect = last.reply.ending.defect
+    return lessons | {Lesson.unenforced} if defect and not defect.withheld else lessons
+
+
 # The first function that has a step wins.
 FOR_GENERATION: tuple[Recovery, ...] = (
     reconnect,
     wait_for_waking,
     try_other_path,
     lower_max_tokens,
+    learn_from_refusal,
     repeat_instead,
     resume,
     retry,

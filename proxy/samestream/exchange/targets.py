@@ -57,12 +57,13 @@ async def facts_of(plan: Plan, backend: Backend, packs: Packs, client: Mapping[s
     entry = await backend.model_entry(request.model, dialect, client)
     dialect = dialect.variant(request.kind, entry)
     template = await template_for(plan, backend, dialect, packs, client)
+    lessons = backend.learned.lessons(request.model)
     if not plan.settings.truncate:
-        return Facts(dialect, entry, template)
-    fitted = await offload(size, fit, plan, dialect.pack, packs, template)
+        return Facts(dialect, entry, template, lessons)
+    fitted = await offload(size, fit, plan, dialect.pack, packs, template, lessons)
     tokenizer = RemoteTokenizer(backend, dialect, client, request.model, "`truncate`")
     cut_input, truncated = await Truncation(plan.settings.truncate, tokenizer).apply(fitted.plan.request)
-    return Facts(dialect, entry, template, cut_input, truncated)
+    return Facts(dialect, entry, template, lessons, cut_input, truncated)
 
 
 async def placement_of(incoming: Incoming, step: Step, backend: Backend, request: Request | None = None) -> Placement:

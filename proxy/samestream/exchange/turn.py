@@ -12,15 +12,27 @@ from samestream.core.events import Ending
 from samestream.core.tasks import offload
 from samestream.dialects.dialect import Outgoing
 from samestream.exchange.answer import Answer, answer_of, provenance_of
-from samestream.exchange.continuation import continued
+from samestream.exchange.continuation import continued, thought_continued
 from samestream.exchange.finish import Exchange
 from samestream.exchange.sending import Channel, send
 from samestream.exchange.sinks import Sink
-from samestream.exchange.steps import FOR_GENERATION, Attempt, Recovery, Reply, Situation, Step, Target, Way, next_step
+from samestream.exchange.steps import (
+    FOR_GENERATION,
+    Attempt,
+    Recovery,
+    Reply,
+    Situation,
+    Step,
+    Target,
+    Way,
+    lessons_of,
+    next_step,
+)
 from samestream.exchange.targets import facts_of, moved_target, placement_of, release
 from samestream.policy.plan import Plan
 from samestream.stream.pipeline import Pipeline
 from samestream.stream.prepare import Prepared, prepare
+from samestream.stream.tries import asked_again
 from samestream.upstream.call import Message
 
 
@@ -30,6 +42,8 @@ async def live(exchange: Exchange, plan: Plan, target: Target, sink: Sink) -> An
     last = attempts[-1]
     if last.pipeline:
         attempts[-1] = _given_up(last, last.pipeline, sink, exchange.incoming.arrived)
+    if lessons := lessons_of(last):
+        exchange.gateway.backends[last.step.target.backend].learned.remember(last.step.target.model, lessons)
     return answer_of(attempts, plan.request.n, exchange.incoming.arrived)
 
 
@@ -58,7 +72,7 @@ async def run_steps(
         except (Exception, asyncio.CancelledError) as error:
             attempt = Attempt(step, _unsent(error), pipeline=step.pipeline)
         attempts.append(attempt)
-        step = next_step(attempt, Situation(sink.delivered, exchange.gateway.common, random.random()), recoveries)
+        step = next_step(attempt, Situation(sink.delivered, exchange.gateway.setup.packs, random.random()), recoveries)
     return attempts
 
 
@@ -68,6 +82,8 @@ async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> At
     size = len(incoming.body)
     backend = gateway.backends[step.target.backend]
     plan = gateway.policy.for_model(plan, step.target.model)
+    if step.amendments.faulty_tries:
+        plan = asked_again(plan, step.amendments.faulty_tries)
     facts = step.facts or await facts_of(plan, backend, gateway.setup.packs, incoming.headers, size)
     prepared = await offload(size, prepare, plan, facts, gateway.setup.packs, step.amendments)
     try:
@@ -80,7 +96,9 @@ async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> At
     try:
         if not sink.delivered:
             incoming.check_access(incoming.model)
-        if step.pipeline and step.may_continue:
+        if step.dead_try:
+            prepared = await thought_continued(prepared, step, step.dead_try, backend, lease.replica, incoming)
+        elif step.pipeline and step.may_continue:
             prepared = await continued(prepared, step.pipeline, len(sink.output), backend, lease.replica, incoming)
         sink.expect(provenance_of(step.target, prepared))
         outgoing = prepared.outgoing
@@ -105,6 +123,7 @@ async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> At
         None if pipeline.closed else pipeline,
         frozenset(pipeline.notes.repairs),
         frozenset(pipeline.notes.flags),
+        tuple(pipeline.notes.calls),
         complete=len(reply.ending.finishes) >= outgoing.expected.choices or pipeline.decoder.done,
         output_end=len(sink.output),
     )

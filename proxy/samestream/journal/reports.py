@@ -10,6 +10,7 @@ from samestream.core.answer import stored_choices
 from samestream.core.events import Delta
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
+from samestream.core.repair import Flag
 from samestream.journal.selection import Selection
 from samestream.journal.store import Store
 
@@ -18,6 +19,8 @@ GROUPS: dict[str, Callable[[Record], str]] = {
     "model": lambda record: record.model,
     "day": lambda record: time.strftime("%Y-%m-%d", time.localtime(record.started)),
 }
+
+_FAULTY = frozenset(Flag) - {Flag.truncated_prompt, Flag.drift, Flag.resumed}
 
 
 @dataclass
@@ -43,9 +46,9 @@ def sum_usage(store: Store, selection: Selection, by: tuple[str, ...]) -> dict[t
             group.errors += 1
         if record.source == "journal":
             group.from_journal += 1
-        elif record.usage:
-            group.input_tokens += record.usage.get("prompt_tokens", 0)
-            group.output_tokens += record.usage.get("completion_tokens", 0)
+        elif work := record.work:
+            group.input_tokens += work.get("prompt_tokens", 0)
+            group.output_tokens += work.get("completion_tokens", 0)
         elif record.is_generation and (record.outcome != "error" or "first_output" in record.timings):
             group.uncounted += 1
     return dict(sorted(sums.items()))
@@ -54,9 +57,11 @@ def sum_usage(store: Store, selection: Selection, by: tuple[str, ...]) -> dict[t
 def chat_lines(record: Record) -> list[Object]:
     """One line for each choice, with that choice as the last turn.
 
-    Empty unless the record is a finished chat with its bodies.
+    Empty unless the record is a finished chat with its bodies, and with no fault that a model should not learn.
     """
     if not (record.is_generation and record.kind == "chat" and record.outcome == "ok" and record.asked):
+        return []
+    if _FAULTY.intersection(record.flags):
         return []
     tools = {"tools": record.asked["tools"]} if record.asked.get("tools") else {}
     finished = [choice for choice in stored_choices(record) if choice.finish not in ("length", "content_filter")]

@@ -88,6 +88,7 @@ def _text_rules(settings: Settings) -> Object:
     """The settings that change an answer's text, where they differ from the defaults."""
     rules: Object = {
         "trim": settings.trim,
+        "unenforced": not settings.enforce,
         "on_loop": settings.on_loop != "flag" and settings.on_loop,
         "reasoning": settings.reasoning != "auto" and settings.reasoning,
         "pack": settings.pack,

@@ -53,7 +53,7 @@ class Plan(NamedTuple):
 
     def text_settings(self) -> Object:
         return self.settings.model_dump(
-            include={"trim", "on_loop", "reasoning", "pack", "repairs"}, exclude_defaults=True
+            include={"trim", "on_loop", "reasoning", "pack", "repairs", "enforce"}, exclude_defaults=True
         )
 
 

@@ -2,6 +2,7 @@
 
 from samestream.config.packs import Reasoning
 from samestream.core.jsonio import Object
+from samestream.core.request import Request
 
 TOP_LEVEL_SWITCHES = ("enable_thinking", "thinking", "think")
 _FIELDS = {*TOP_LEVEL_SWITCHES, "chat_template_kwargs", "extra_body", "reasoning", "reasoning_effort"}
@@ -37,3 +38,12 @@ def thinks(params: Object, reasoning: Reasoning, stated: bool | None) -> bool:
         return False
     wanted = thinking_wanted(params, reasoning.switch, stated) if reasoning.switch else None
     return reasoning.on_by_default if wanted is None else wanted
+
+
+def without_thinking(request: Request, reasoning: Reasoning) -> Request:
+    """The request with every way to ask for thinking turned off."""
+    changes: Object = dict.fromkeys((*TOP_LEVEL_SWITCHES, "reasoning_effort"))
+    if type(options := request.params.get("chat_template_kwargs")) is dict:
+        switches = {"enable_thinking", "thinking", reasoning.switch} & options.keys()
+        changes["chat_template_kwargs"] = options | dict.fromkeys(switches, False)
+    return request.with_params(changes)._replace(thinking=False)

@@ -7,7 +7,15 @@ from collections.abc import Callable, Sequence
 from samestream.config.packs import CallFormat
 from samestream.core.events import Call
 from samestream.core.jsonio import well_formed
-from samestream.repairs.call_syntax import Tools, openings, parse_calls, whole_calls_before_cut
+from samestream.core.repair import Repair
+from samestream.repairs.call_syntax import (
+    Tools,
+    faulty_calls,
+    openings,
+    openings_of_any_name,
+    parse_calls,
+    whole_calls_before_cut,
+)
 from samestream.repairs.code_spans import CodeSpans
 from samestream.repairs.jsonscan import JsonScanner
 from samestream.repairs.markers import Markers, markers
@@ -39,10 +47,14 @@ class CallFinder:
         stops: Sequence[str],
         on_text: Callable[[str], None],
         on_calls: Callable[[list[Call], str], None],
+        repairs: set[Repair] | None = None,
     ) -> None:
-        """`on_calls` also gets the text that the calls were written as."""
-        self._formats, self._tools = formats, tools
-        self._on_text, self._on_calls = on_text, on_calls
+        """`on_calls` also gets the text that the calls were written as. With `repairs`, slips in JSON are mended."""
+        self._formats = formats
+        self._tools = tools
+        self._on_text = on_text
+        self._on_calls = on_calls
+        self._repairs = repairs
         self._stops = markers(*stops) if stops else None
         self._openers = markers(*dict.fromkeys(form.open for form in formats if form.open))
         self._starts: dict[str, list[tuple[str, CallFormat]]] = {}
@@ -134,13 +146,18 @@ class CallFinder:
         return start.removeprefix(stray)
 
     def _recognise(self, block: _Block, text: str) -> str:
-        """Releases the text as soon as it cannot be the start of a call to an offered tool."""
+        """Releases the text as soon as it cannot be the start of a call."""
         block.parts.append(text)
-        head = block.head = block.head + "".join(text.split())
+        head = block.head = block.head + "".join(text.split()).lower()
         block.starts = [(start, form) for start, form in block.starts if start[: len(head)] == head[: len(start)]]
+        forms = (form for form in self._formats if form.open == block.marker)
+        others = [(start, form) for form in forms for start in openings_of_any_name(form, head)]
+        others = [(start, form) for start, form in others if start[: len(head)] == head[: len(start)]]
         if begun := [(len(start), form) for start, form in block.starts if len(start) <= len(head)]:
             block.form = min(begun, key=lambda pair: pair[0])[1]
-        elif block.starts:
+        elif others and not block.starts and all(len(start) <= len(head) for start, _ in others):
+            block.form = max(others, key=lambda pair: len(pair[0]))[1]
+        elif block.starts or others:
             return ""
         else:
             self._block = None
@@ -174,7 +191,8 @@ class CallFinder:
         if form.is_json and not self._lift(form, body := "".join(block.parts), form.close):
             if form.close and form.open and form.open in body:  # a call without its closing marker, and then another
                 return self._end(form, body + form.close) + rest
-            self._emit(block.marker + body + form.close)
+            if not self._lift_faulty(form, body, form.close):
+                self._emit(block.marker + body + form.close)
         return rest
 
     def _ends_here(self, block: _Block, form: CallFormat) -> bool:
@@ -206,7 +224,7 @@ class CallFinder:
     def _end(self, form: CallFormat, body: str) -> str:
         """Resolves the calls whose end was ambiguous. Returns the text after them."""
         if not (form.open and form.close):
-            if not self._lift(form, body, strict=True):
+            if not (self._lift(form, body, strict=True) or self._lift_faulty(form, body, "")):
                 self._emit(form.open + body)
             return ""
         at, next_call = 0, re.compile(rf"\s*+{re.escape(form.open)}")
@@ -217,7 +235,7 @@ class CallFinder:
         if at:
             return form.open + body[at:]  # the remaining call may be in another format
         first, closed, rest = body.partition(form.close)
-        if closed and self._lift(form, first, closed):
+        if (closed and self._lift(form, first, closed)) or self._lift_faulty(form, first, closed):
             return rest
         # A call inside a JSON string would be escaped, so a call after broken JSON is a separate call.
         self._emit(form.open + (first + closed if form.is_json else body))
@@ -243,6 +261,13 @@ class CallFinder:
         calls = parse_calls(form, body if form.open else body + close, self._tools, strict)
         self._deliver(calls, form.open + body + close)
         self._stray = form.stray if calls else ""
+        return bool(calls)
+
+    def _lift_faulty(self, form: CallFormat, body: str, close: str) -> bool:
+        """An agent corrects a faulty call, but it takes the same call as text for the end of its task."""
+        closed = bool(close or not form.close)
+        calls = faulty_calls(form, body if form.open else body + close, self._tools, closed, self._repairs)
+        self._deliver(calls, form.open + body + close)
         return bool(calls)
 
     def _deliver(self, calls: list[tuple[str, str]], written: str) -> None:

@@ -10,8 +10,10 @@ from typing import Any
 
 from samestream.config.packs import CallFormat
 from samestream.core.jsonio import value_at, whole_value
+from samestream.core.repair import Repair
 from samestream.repairs.argument_syntax import as_object, from_bare_keys, from_json, from_tags
-from samestream.repairs.schemas import Schema, typed
+from samestream.repairs.json_mender import mended
+from samestream.repairs.schemas import Schema, tool_named, typed
 
 Tools = Mapping[str, Any]
 Parsed = Iterator[tuple[str, str]]  # a name, and the arguments as JSON
@@ -21,22 +23,44 @@ _BETWEEN_CALLS = re.compile(r"\s*[,;]?\s*")
 _MEMBER = re.compile(r'\s*("(?:[^"\\]|\\.)*")\s*:\s*')
 _JSON_STARTS = ('{"name":"{name}"', '{"arguments":', '{"parameters":', '{"type":"function"', '{"function":', '{"id":')
 _CALL_KEYS = {"name", "arguments", "parameters", "type", "id"}
+_NAME = re.compile(r"[A-Za-z_][\w.-]{0,127}")
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 _LONGEST_PYTHON = 1_000_000  # Python's parser needs about a hundred times the text's size in memory
 
 
-def openings(form: CallFormat, tools: Tools) -> list[str]:
-    """How a call in this format can begin, without any white space."""
+def _templates(form: CallFormat) -> list[str]:
     starts = form.starts or (
         ["[{name}("] if form.syntax == "python" else [*_JSON_STARTS, *("[" + start for start in _JSON_STARTS)]
     )
-    starts = [fence + start for fence in ("```", "```json") for start in starts] if form.fenced else starts
-    filled = (start.replace("{name}", name) for start in starts for name in (tools if "{name}" in start else [""]))
-    return ["".join(start.split()) for start in filled]
+    if form.fenced:
+        starts = [fence + start for fence in ("```", "```json") for start in starts]
+    return ["".join(start.split()).lower() for start in starts]
+
+
+def openings(form: CallFormat, tools: Tools) -> list[str]:
+    """How a call to an offered tool can begin in this format, in lower case and without any white space."""
+    names = ["".join(name.split()).lower() for name in tools]
+    return [
+        start.replace("{name}", name) for start in _templates(form) for name in (names if "{name}" in start else [""])
+    ]
+
+
+def openings_of_any_name(form: CallFormat, head: str) -> Iterator[str]:
+    """The same for the name that `head` has in its place. After a marker, a call is a call whatever it names."""
+    templates = _templates(form)
+    if form.syntax == "json":
+        templates += [template.replace('"', "'") for template in templates]
+    for template in templates if form.open else ():
+        before, has_name, after = template.partition("{name}")
+        name = _NAME.match(head, len(before))
+        if not has_name or not name:
+            yield before + ("x" if has_name else "")
+        else:
+            yield from (before + name[0] + end for end in ([after] if after else "<`"))
 
 
 def parse_calls(form: CallFormat, text: str, tools: Tools, strict: bool = False) -> list[tuple[str, str]]:
-    """Parses all of `text` as calls. Returns no calls if parsing fails or a call names a tool that is not offered.
+    """Parses all of `text` as calls. Returns none if that fails, or if an unmarked call names no offered tool.
 
     If `strict`, the last value has to have its closing tag.
     """
@@ -50,7 +74,49 @@ def parse_calls(form: CallFormat, text: str, tools: Tools, strict: bool = False)
             calls = list(_json_calls(form, fenced[1] if form.fenced and (fenced := _FENCED.fullmatch(text)) else text))
     except (ValueError, RecursionError):
         return []
-    return calls if all(name in tools for name, _ in calls) else []
+    are_calls = all(tool_named(name, tools) or (form.open and _NAME.fullmatch(name)) for name, _ in calls)
+    return calls if are_calls else []
+
+
+_WRITTEN_NAME = re.compile(rf"""["']name["']\s*:\s*["']({_NAME.pattern})["']""")
+_WRITTEN_ARGUMENTS = re.compile(r"""["'](?:arguments|parameters)["']\s*:\s*(.*)""", re.DOTALL)
+_PYTHON_CALL = re.compile(rf"\[?\s*(?P<name>{_NAME.pattern})\((?P<body>.*)", re.DOTALL)
+
+
+def faulty_calls(
+    form: CallFormat, text: str, tools: Tools, closed: bool, repairs: set[Repair] | None
+) -> list[tuple[str, str]]:
+    """For text that does not parse: the mended calls, or else one call with its arguments as they were written.
+
+    `closed` says that the closing marker has come. Without `repairs`, nothing is mended.
+    """
+    text = text.strip()
+    if form.syntax == "json":
+        whole = mended(text, closed, repairs) if repairs is not None else None
+        if whole and (calls := parse_calls(form, whole, tools)):
+            return calls
+        return _written_json_call(text) if form.open else []
+    found = (form.call or _PYTHON_CALL).match(text)
+    name = (found["name"] or "").strip() if found else ""
+    if not (form.open and found and _NAME.fullmatch(name)):
+        return []
+    body = (found["body"] or "").strip()
+    if not tool_named(name, tools) and not body.startswith(("{", "<")) and form.call:
+        return []  # words after a marker are no call
+    whole = mended(body, closed, repairs) if form.is_json and repairs is not None and found.end() == len(text) else None
+    return [(name, whole or body or text)]
+
+
+def _written_json_call(text: str) -> list[tuple[str, str]]:
+    name = _WRITTEN_NAME.search(text)
+    arguments = _WRITTEN_ARGUMENTS.search(text)
+    is_definition = '"description"' in text[: arguments.start() if arguments else None]
+    if not name or is_definition:
+        return []
+    if not arguments or arguments.start() < name.start():
+        return [(name[1], text)]
+    written = arguments[1].removesuffix("]").rstrip() if text.startswith("[") else arguments[1]
+    return [(name[1], written.removesuffix("}").rstrip() if written.count("}") > written.count("{") else written)]
 
 
 def _skip(gap: re.Pattern[str], text: str, at: int) -> int:
@@ -126,7 +192,7 @@ def _tiling(pattern: re.Pattern[str] | None, text: str) -> Iterator[re.Match[str
 
 def _pattern_call(form: CallFormat, call: re.Match[str], tools: Tools, strict: bool) -> tuple[str, str]:
     name, body = (call["name"] or "").strip(), call["body"] or ""
-    schema = Schema(tools.get(name))
+    schema = Schema(tools.get(tool_named(name, tools) or ""))
     if form.arguments == "bare_keys":
         return name, from_bare_keys(body, form.delimiter)
     if form.arguments == "tags":

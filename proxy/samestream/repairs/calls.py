@@ -14,6 +14,7 @@ from samestream.core.events import Call, merged
 from samestream.core.repair import Repair
 from samestream.repairs.jsonscan import JsonScanner
 from samestream.repairs.rules import TextRules
+from samestream.repairs.schemas import tool_named
 from samestream.repairs.stage import Bypass, Progress, Stage
 
 _MARKERS = re.compile(r"<[^<>]*>|\[[A-Z_/]+\]|:\d+$|\s+")
@@ -274,7 +275,10 @@ class CallIdentity(Stage):
         call.sent += len(unsent)
         if call.index is None:
             piece.index = call.index = len(self._ids)
-            piece.id, piece.name = self._unique_id(call.first, piece.legacy), call.name
+            piece.id = self._unique_id(call.first, piece.legacy)
+            piece.name = tool_named(call.name, self._rules.tools) or call.name
+            if piece.name != call.name:
+                self.repaired(Repair.fix_name_case)
             piece.lifted = call.first.lifted
         elif not (piece.arguments or piece.extra):
             return

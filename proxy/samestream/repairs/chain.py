@@ -1,13 +1,15 @@
 """Which stages a choice needs, and in which order."""
 
-from samestream.repairs.argument_types import ArgumentTypes
+from samestream.repairs.arguments import MendArguments
 from samestream.repairs.bare_channels import BareChannels
+from samestream.repairs.call_checks import CallCheck, ForcedCall
 from samestream.repairs.calls import CallIdentity
 from samestream.repairs.channels import Channels
 from samestream.repairs.doubled_calls import DoubledCalls
 from samestream.repairs.echo import Echo
+from samestream.repairs.json_answer import JsonAnswer
 from samestream.repairs.loops import LoopGuard
-from samestream.repairs.reasoning import DropReasoning, InlineReasoning, Thinking, UnmarkedAnswer
+from samestream.repairs.reasoning import DeadTurn, DropContent, DropReasoning, InlineReasoning, Thinking, UnmarkedAnswer
 from samestream.repairs.rules import TextRules
 from samestream.repairs.special_tokens import EndTokens, Wrappers
 from samestream.repairs.stage import Progress, Stage
@@ -18,20 +20,34 @@ from samestream.repairs.white_space import Spacing
 
 def build_chain(rules: TextRules, index: int, output: Stage, progress: Progress) -> Stage:
     """Builds the chain from last stage to first, so text flows from the bottom of this function to the top."""
-    settings, switches, pack = rules.settings, rules.settings.repairs, rules.pack
+    settings = rules.settings
+    switches = settings.repairs
+    pack = rules.pack
+    promise = rules.promise
     lifts_calls = bool(rules.tools) and switches.lift_tool_calls
-
     bare_calls = not (rules.constrained or pack.channels)  # otherwise, JSON without a marker is an ordinary answer
     formats = [form for form in pack.tool_calls if form.open or bare_calls] if lifts_calls else []
 
-    stage = DoubledCalls(output, progress) if lifts_calls else output
-    if rules.tools and switches.type_arguments:
-        stage = ArgumentTypes(stage, progress, rules.tools)
-    stage = CallIdentity(stage, progress, rules)
-    if settings.reasoning == "inline":
-        stage = InlineReasoning(stage, progress)
-    elif settings.reasoning == "drop":
+    stage = output
+    if settings.reasoning == "drop" or rules.after_defect:
         stage = DropReasoning(stage, progress)
+    elif settings.reasoning == "inline":
+        stage = InlineReasoning(stage, progress)
+    if rules.after_defect == "call":
+        stage = DropContent(stage, progress)
+    if rules.tools:
+        stage = CallCheck(stage, progress, rules)
+    if lifts_calls:
+        stage = DoubledCalls(stage, progress)
+    if rules.tools and (switches.type_arguments or switches.mend_json):
+        stage = MendArguments(stage, progress, rules)
+    stage = CallIdentity(stage, progress, rules)
+    if promise.needs_call:
+        stage = ForcedCall(stage, progress, promise)
+    elif promise.format is not None:
+        stage = JsonAnswer(stage, progress, promise, switches.mend_json)
+    if rules.chat and settings.enforce and rules.n == 1:
+        stage = DeadTurn(stage, progress)
     if lifts_calls or settings.trim:
         stage = Spacing(stage, progress, settings.trim)
     if rules.stops:
@@ -40,8 +56,8 @@ def build_chain(rules: TextRules, index: int, output: Stage, progress: Progress)
     if rules.chat and pack.wrappers and switches.drop_end_token:
         stage = Wrappers(stage, progress, pack.wrappers)
     if lifts_calls:
-        stage = TextCalls(stage, progress, formats, rules.tools, rules.stops)
-    if rules.starts_in_reasoning and switches.lift_reasoning:
+        stage = TextCalls(stage, progress, formats, rules)
+    if rules.starts_in_reasoning and not rules.opened_for_sure and switches.lift_reasoning:
         stage = UnmarkedAnswer(stage, progress, rules.streamed)
     if lifts_calls:
         stage = ReasoningCalls(stage, progress, formats, rules.tools)

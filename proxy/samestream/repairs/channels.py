@@ -5,11 +5,8 @@ Its output is messages of the form `<|start|>HEADER<|message|>TEXT<|end|>`; the 
 
 import re
 
-from samestream.config.packs import CallFormat
 from samestream.core.events import Call
-from samestream.core.jsonio import dumps
 from samestream.core.repair import Repair
-from samestream.repairs.call_syntax import parse_calls
 from samestream.repairs.jsonscan import JsonScanner
 from samestream.repairs.markers import Markers, markers
 from samestream.repairs.rules import TextRules
@@ -99,7 +96,8 @@ class Channels(Stage):
 
     def _kind(self) -> str:
         if recipient := _RECIPIENT.search(self._heading):
-            return "call" if recipient[1].removeprefix("functions.") in self._tools else "other"
+            is_function = recipient[1].startswith("functions.") or recipient[1] in self._tools
+            return "call" if self._tools and is_function else "other"
         if not self._switches.lift_reasoning:
             return "other"
         return "reasoning" if "<|channel|>analysis" in self._heading else "content"
@@ -118,9 +116,8 @@ class Channels(Stage):
             self.emit(marker)
         elif self._kind() == "call":
             name = _RECIPIENT.findall(self._heading)[0].removeprefix("functions.")
-            written = f'{{"name":{dumps(name).decode()},"arguments":{body}}}'
-            if complete and len(calls := parse_calls(CallFormat(), written, self._tools)) == 1:
+            if complete:
                 self.repaired(Repair.lift_tool_calls)
-                self.after.call(Call(name=name, arguments=calls[0][1], whole=True, lifted=True))
+                self.after.call(Call(name=name, arguments=body.strip(), whole=True, lifted=True))
             else:
                 self.emit(self._heading + _MESSAGE + body + marker)

@@ -36,6 +36,8 @@ class Choice:
             return None
         if delta.suspect or self._halves:
             self._join_characters(delta)
+        if delta.in_delta and delta.refusal:
+            progress.refused = True
         if delta.reasoning:
             self._chain.reasoning(delta.reasoning)
         for start in range(0, len(delta.content), _PIECE):
@@ -89,7 +91,8 @@ class Choice:
                 reason = "stop" if not call else "function_call" if call.legacy else "tool_calls"
             if said and said != reason and not self.progress.cut:
                 self._repaired(Repair.fix_tool_finish)
-        if not self._said_something:
+        defect = self.progress.defect
+        if not self._said_something and (not defect or defect.kind == "dead"):
             self.progress.notes.flags.add(Flag.empty)
         finish = self._spare or Delta(self._index)
         finish.finish, finish.stop, finish.in_delta = reason, self.progress.stop, None

@@ -40,6 +40,13 @@ class Repetition:
     def unit(self) -> str:
         return self._seen[-self._period :]
 
+    @property
+    def safe_room(self) -> int:
+        """How many more characters can come before a loop could be detected."""
+        if self._period or not self._seen:
+            return self.room - 1
+        return self.room - 1 + _LOOP[0] - _PROBE - 3 * _STEP
+
     def look(self) -> None:
         new = "".join(self.fresh)
         self.fresh.clear()
@@ -76,10 +83,14 @@ class LoopGuard(Stage):
         self._reasoning = Repetition()
 
     def allows(self, bypass: Bypass) -> bool:
-        if self._on_loop != "flag" and bypass.channel != "arguments":  # the answer may end at the next check
+        if self._cuts and bypass.channel != "arguments":
             watch = self._content if bypass.channel == "content" else self._reasoning
-            bypass.room = min(bypass.room, watch.room - 1)
+            bypass.room = min(bypass.room, watch.safe_room)
         return True
+
+    @property
+    def _cuts(self) -> bool:
+        return self._on_loop != "flag" or self.progress.thinking
 
     def content(self, text: str) -> None:
         self._examine(self._content, text)
@@ -110,7 +121,7 @@ class LoopGuard(Stage):
                 forwarded = at
                 if not self.progress.cut:
                     self._flag(watch)
-                    if self._on_loop != "flag":
+                    if self._cuts:
                         self._cut()
         if forwarded < len(text) and not self.progress.cut:
             forward(text[forwarded:])
@@ -128,6 +139,7 @@ class LoopGuard(Stage):
 
     def _cut(self) -> None:
         self.progress.finish = "length"
+        self.progress.looped = True
         self.after.close(False)
         self.progress.cut = self.progress.cut or "length"
         self.repaired(Repair.cut_loop)

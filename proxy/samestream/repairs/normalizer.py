@@ -56,7 +56,11 @@ class Normalizer:
         choices = [choice for _, choice in sorted(self.choices.items())]
         tails = [tail for choice in choices if (tail := choice.close(not error))]
         error = error or next(filter(None, (choice.progress.error for choice in choices)), None)
-        return tails, Ending(error=error) if error else Ending([choice.finish() for choice in choices])
+        if error:
+            return tails, Ending(error=error)
+        return tails, Ending(
+            [choice.finish() for choice in choices], defect=choices[0].progress.defect if choices else None
+        )
 
     def failure(self, done: bool, failure: ApiError | None, lost: ApiError | None) -> ApiError | None:
         if lost and lost.code == "internal_error":  # some of the answer may never have been written

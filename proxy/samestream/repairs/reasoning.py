@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from samestream.config.packs import Reasoning
-from samestream.core.events import Call
+from samestream.core.events import Call, Defect
 from samestream.core.repair import Repair
 from samestream.repairs.markers import markers
 from samestream.repairs.rules import TextRules
@@ -143,6 +143,43 @@ class UnmarkedAnswer(Stage):
             self.after.reasoning("".join(parts))
 
 
+class DeadTurn(Stage):
+    """Notices a turn that stops or loops in its thinking, with no content and no call."""
+
+    def __init__(self, after: Stage, progress: Progress) -> None:
+        super().__init__(after, progress)
+        self._thought: list[str] | None = []  # None once there is an answer
+
+    def allows(self, bypass: Bypass) -> bool:
+        return self._thought is None or (bypass.channel == "reasoning" and self.progress.thinking)
+
+    def reasoning(self, text: str) -> None:
+        if self._thought is not None:
+            self._thought.append(text)
+            self.progress.thinking |= not text.isspace()
+        self.after.reasoning(text)
+
+    def content(self, text: str) -> None:
+        if not text.isspace():
+            self._answered()
+        self.after.content(text)
+
+    def call(self, piece: Call) -> None:
+        self._answered()
+        self.after.call(piece)
+
+    def close(self, complete: bool) -> None:
+        progress = self.progress
+        if progress.thinking and not progress.refused and (progress.looped or progress.ended_by_model(complete)):
+            progress.defect = Defect("dead", "the model ended its turn without an answer", "".join(self._thought or ()))
+        self.after.close(complete)
+
+    def _answered(self) -> None:
+        self._thought = None
+        self.progress.thinking = False
+        self.step_aside()
+
+
 class InlineReasoning(Stage):
     """Writes reasoning into the content, between `<think>` tags."""
 
@@ -179,4 +216,9 @@ class InlineReasoning(Stage):
 
 class DropReasoning(Stage):
     def reasoning(self, text: str) -> None:
-        """The rule asked for the answer alone."""
+        """A rule asked for the answer alone, or the client has the reasoning of an earlier try."""
+
+
+class DropContent(Stage):
+    def content(self, text: str) -> None:
+        """The proxy is asking again only for a call. The client has the text of the first try."""

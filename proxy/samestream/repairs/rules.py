@@ -1,12 +1,29 @@
 """What the repairs need to know about a request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from samestream.config.packs import ModelPack
 from samestream.config.schema import Settings
 from samestream.repairs.markers import Markers, markers
+
+
+class Promise(NamedTuple):
+    """What a request was promised about its answer."""
+
+    format: Any = None  # the schema of the content; True for any JSON
+    strict: Set[str] = frozenset()  # the tools whose arguments have to fit their schema
+    needs_call: bool = False
+    named_tool: str = ""
+    one_call: bool = False
+    binding: bool = False  # a broken promise is a defect of the turn, and not only a flag
+    # No grammar keeps these parts right, so they are held back until they are valid.
+    holds_content: bool = False
+    holds_calls: bool = False
+
+
+NO_PROMISE = Promise()
 
 
 @dataclass(slots=True)
@@ -22,6 +39,9 @@ class TextRules:
     streamed: bool = True  # to the client
     n: int = 1
     echoed: Sequence[Any] = ()  # the prompts, if the answer repeats them
+    opened_for_sure: bool = False  # it is the prompt that shows `starts_in_reasoning`, and not a pack's guess
+    promise: Promise = NO_PROMISE
+    after_defect: str = ""  # the kind of defect for which the proxy is asking again
     end_tokens: Markers = field(init=False)
 
     def __post_init__(self) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from samestream.core.errors import ApiError
-from samestream.core.events import Call, Channel, merged
+from samestream.core.events import Call, Channel, Defect, merged
 from samestream.core.repair import Flag, Repair
 
 
@@ -13,6 +13,7 @@ class Notes:
 
     repairs: set[Repair] = field(default_factory=set)
     flags: set[Flag] = field(default_factory=set)
+    calls: list[str] = field(default_factory=list)  # for each finished tool call: `valid`, or its flag
 
 
 @dataclass(slots=True)
@@ -25,6 +26,14 @@ class Progress:
     stop: str | None = None  # the stop string that ended the choice
     error: ApiError | None = None
     unmarked: bool = False  # its text counts as reasoning, although the model has written no tag
+    thinking: bool = False  # there has been reasoning and nothing else, and a turn that ends so will be finished
+    looped: bool = False  # the choice was cut because it repeated itself
+    refused: bool = False  # it has output in another field, such as `refusal`
+    defect: Defect | None = None
+
+    def ended_by_model(self, complete: bool) -> bool:
+        """Only such an answer is judged. One that a limit or a failure has cut is passed on as it is."""
+        return complete and self.finish not in ("length", "content_filter")
 
 
 @dataclass(slots=True)

@@ -7,16 +7,16 @@ from samestream.core.events import Call
 from samestream.core.repair import Repair
 from samestream.repairs.call_finder import CallFinder
 from samestream.repairs.call_syntax import Tools
+from samestream.repairs.rules import TextRules
 from samestream.repairs.stage import Bypass, Progress, Stage
 
 
 class TextCalls(Stage):
-    def __init__(
-        self, after: Stage, progress: Progress, formats: Sequence[CallFormat], tools: Tools, stops: Sequence[str]
-    ) -> None:
+    def __init__(self, after: Stage, progress: Progress, formats: Sequence[CallFormat], rules: TextRules) -> None:
         super().__init__(after, progress)
         self._output = _Lifted(after, progress)
-        self._finder = CallFinder(formats, tools, stops, self._output.emit, self._output.lift)
+        repairs = progress.notes.repairs if rules.settings.repairs.mend_json else None
+        self._finder = CallFinder(formats, rules.tools, rules.stops, self._output.emit, self._output.lift, repairs)
 
     def trigger(self) -> str | None:
         return self._finder.trigger()

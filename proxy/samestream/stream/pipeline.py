@@ -58,6 +58,7 @@ class Pipeline:
         self.closed = False  # a resumable pipeline stays open after a failure, until `abandon`
         self.lacks_only_usage = False  # the connection broke after every choice had finished
         self._expects_usage = expected.stream and dialect.pack.stream_usage
+        self._pack = dialect.pack
         self._first_index = first_index
         self._new_decoder = functools.partial(dialect.decoder, repairs=self.notes.repairs, max_event=max_event)
         self._normalizer = Normalizer(rules, self.notes, dialect.finish_reasons, expected.choices, first_index)
@@ -124,8 +125,12 @@ class Pipeline:
         decoder, normalizer = self.decoder, self._normalizer
         deltas = [] if normalizer.error else self._normalize(self._placed(decoder.close(lost is not None)))
         usage = _as_if_unbroken(decoder.usage, self._given_tokens)
+        failure = decoder.failure
+        if failure and not self.producing and self._pack.lessons_in(failure):
+            # Some servers refuse with a 500, but no replica would do better and none is unhealthy.
+            failure = failure.replace(status=400, fault="client")
         if self.received:
-            error = normalizer.failure(decoder.done, decoder.failure, lost)
+            error = normalizer.failure(decoder.done, failure, lost)
             if not error and lost and self._lost_usage(lost):
                 self.lacks_only_usage = True
                 error = lost
@@ -134,7 +139,7 @@ class Pipeline:
             if error:
                 return [*_timed(deltas, at)], Ending(usage=usage, error=error)
         self.closed = True
-        tails, ending = normalizer.close(decoder.done, decoder.failure, lost)
+        tails, ending = normalizer.close(decoder.done, failure, lost)
         ending.usage = usage
         if decoder.spare and ending.finishes:
             last = ending.finishes[-1]

@@ -1,6 +1,6 @@
 """Turns a plan into the request that one backend gets, and joins the endings if that took several requests."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 from samestream.config.packs import Packs
 from samestream.core.events import Ending, usage_of
 from samestream.core.jsonio import Object
-from samestream.core.repair import Fit
+from samestream.core.repair import Fit, Lesson
 from samestream.core.values import value
 from samestream.dialects.dialect import AnswerRules, Dialect, Outgoing
 from samestream.policy.fitting import fit
-from samestream.policy.fitting.ceiling import ceiling_cuts_prompt
+from samestream.policy.fitting.ceiling import ceiling_cuts_prompt, without_limit
 from samestream.policy.fitting.choices import count_requests, single_choice
 from samestream.policy.fitting.template import ChatTemplate
 from samestream.policy.plan import Plan
+from samestream.stream.tries import FaultyTry
 
 
 @value
@@ -25,6 +26,7 @@ class Facts:
     dialect: Dialect
     entry: Object | None = None  # the model's entry in the backend's list
     template: ChatTemplate | None = None
+    lessons: Set[Lesson] = frozenset()  # from earlier requests
     cut_input: Any = None  # the fitted messages or prompt, after `truncate` has shortened them
     truncated: Object | None = None  # the token counts before and after that
 
@@ -36,6 +38,8 @@ class Amendments(NamedTuple):
     params: Mapping[str, Any] = MappingProxyType({})  # None removes a parameter
     fitted: tuple[str, ...] = ()  # the names of those changes
     other_path: bool = False
+    lessons: frozenset[Lesson] = frozenset()  # from this request's refusals
+    faulty_tries: tuple[FaultyTry, ...] = ()
 
 
 @value
@@ -48,18 +52,22 @@ class Prepared:
     template: Object | None  # what was known of the template, for the record
     requests: int  # how many requests the whole answer takes
     given: tuple[int, int] = (0, 0)  # the characters and tokens of the answer that a continuation's prompt holds
+    continues_thought: bool = False  # the prompt ends with the closed thought of a dead turn
 
 
 def prepare(plan: Plan, facts: Facts, packs: Packs, amendments: Amendments) -> Prepared:
-    """Raises ApiError if the backend cannot be asked for this."""
+    """Raises ApiError if the backend cannot be asked for this. `plan` already has any faulty tries' turns."""
     pack = facts.dialect.pack
-    plan, fitted, ignored, template = fit(plan, pack, packs, facts.template)
+    plan, fitted, ignored, template = fit(plan, pack, packs, facts.template, facts.lessons | amendments.lessons)
     if facts.truncated:
         plan = _with_cut_input(plan, facts.cut_input)
     request = plan.request
     requests = 1
     if plan.settings.fit:
         requests = count_requests(request, pack)
+        if unlimited := without_limit(request, pack):
+            request = request.with_params(unlimited)
+            fitted.append(Fit.no_token_limit)
         if ceiling_cuts_prompt(request, pack, facts.entry):
             request = request.with_params({"max_tokens": None})
             fitted.append(Fit.lower_max_tokens)
@@ -75,6 +83,14 @@ def prepare(plan: Plan, facts: Facts, packs: Packs, amendments: Amendments) -> P
     if amendments.other_path and outgoing.other_path:
         outgoing = replace(outgoing, path=outgoing.other_path, other_path=None)
     return Prepared(plan, facts, outgoing, fitted, outgoing.ignored + ignored, template, requests)
+
+
+def would_change(prepared: Prepared, lesson: Lesson, packs: Packs) -> bool:
+    """Whether a lesson would make a difference to a request. If not, the same refusal would come again."""
+    pack = prepared.facts.dialect.pack
+    template = prepared.facts.template
+    with_it = fit(prepared.plan, pack, packs, template, {lesson}).plan.request.params
+    return with_it != fit(prepared.plan, pack, packs, template).plan.request.params
 
 
 def _with_cut_input(plan: Plan, cut_input: object) -> Plan:

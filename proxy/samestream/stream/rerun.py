@@ -1,6 +1,5 @@
 """Running a recorded request, or a recorded raw answer, again."""
 
-import functools
 import itertools
 import re
 from collections.abc import Iterator
@@ -22,6 +21,7 @@ from samestream.policy.plan import Policy
 from samestream.policy.rulebook import KEY_NAME
 from samestream.stream.pipeline import Pipeline
 from samestream.stream.prepare import joined_ending
+from samestream.stream.tries import ending_of_tries
 
 _EVENT = re.compile(rb".*?(?:\n\n|\r\n\r\n|\n(?=\{)|\Z)", re.DOTALL)
 
@@ -75,9 +75,9 @@ class Rerun:
         known = record.template or {}
         if known.get("source") == "backend" and not plan.settings.pack:
             pack = setup.packs.models.get(str(known.get("pack")), text.pack)
-            text = read_with(text, pack, str(known.get("opens", "")), setup.packs)
+            text = read_with(text, pack, str(known.get("opens", "")), dialect.pack.renders_itself, setup.packs)
         chat = asked.kind == "chat"
-        was_split = len(raw.starts) > len(raw.resumes)
+        was_split = len(raw.starts) > len(raw.resumes) + len(raw.tries)
         choices = 1 if was_split else asked.n * (1 if chat else len(asked.prompts))
         usages_per_prompt = asked.n if dialect.pack.usage_per_choice and choices > 1 else 0
         self._expected = Expected(
@@ -89,7 +89,11 @@ class Rerun:
             sent,
             usages_per_prompt,
         )
-        self._new_pipeline = functools.partial(Pipeline, dialect, self._expected, text, setup.config.limits.event)
+        if raw.tries:  # the proxy asks again only for what it has held back
+            text = replace(text, promise=text.promise._replace(holds_content=True, holds_calls=True))
+        self._text = text
+        self._dialect = dialect
+        self._longest_event = setup.config.limits.event
         self._n = asked.n
         api = openai.BY_KIND[record.kind]
         self.encoder = api.encoder(asked._replace(model=record.model), record.id, int(record.started), body)
@@ -107,7 +111,7 @@ class Rerun:
         endings: list[Ending] = []
         for raw, following in itertools.zip_longest(raws, raws[1:]):
             if not raw.resumes:
-                pipeline = self._new_pipeline(len(endings), bool(self._raw.resumes))
+                pipeline = self._new_pipeline(raw, endings)
             else:
                 pipeline.resume(self._expected, *raw.resumes[0][1:])
             *steps, last = self._steps(pipeline, raw)
@@ -118,13 +122,28 @@ class Rerun:
                 continue
             held, whole = ([], None) if pipeline.closed else pipeline.abandon(0)
             endings.append(whole or last.ending)
-            is_last = not following or following.resumes or endings[-1].error
-            ending = joined_ending(endings, self._n) if is_last else None
-            yield replace(
-                last, deltas=last.deltas + as_deltas(held), ending=ending, flags=frozenset(pipeline.notes.flags)
+            is_last = (
+                not following or following.resumes or endings[-1].error or (following.tries and not endings[-1].defect)
             )
+            ending = self._joined(endings) if is_last else None
+            flags = frozenset(pipeline.notes.flags if is_last or not following.tries else ())
+            yield replace(last, deltas=last.deltas + as_deltas(held), ending=ending, flags=flags)
             if is_last:
                 return
+
+    def _new_pipeline(self, raw: Raw, earlier: list[Ending]) -> Pipeline:
+        text = self._text
+        first_index = len(earlier)
+        if raw.tries and (defect := earlier[-1].defect):
+            text = replace(text, starts_in_reasoning=bool(raw.tries[0][1]), after_defect=defect.kind)
+            first_index = 0
+        return Pipeline(self._dialect, self._expected, text, self._longest_event, first_index, bool(self._raw.resumes))
+
+    def _joined(self, endings: list[Ending]) -> Ending:
+        if not (self._raw.tries or endings[-1].defect):
+            return joined_ending(endings, self._n)
+        failed_to_finish = endings[-1].error and self._record.outcome == "ok" and len(endings) > 1
+        return ending_of_tries(endings[:-1] if failed_to_finish else endings)
 
     def _steps(self, pipeline: Pipeline, raw: Raw) -> Iterator[EventStep]:
         repairs = pipeline.notes.repairs

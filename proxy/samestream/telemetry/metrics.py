@@ -26,7 +26,7 @@ _PER_TOKEN = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1.0
 _QUEUE_WAIT = (0.001, 0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _LOOP_LAG = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
 _LAG_SAMPLE_SECONDS = 0.25
-_DEGENERATE = (Flag.loop, Flag.empty)
+_DEGENERATE = (Flag.loop, Flag.empty, Flag.unknown_tool, Flag.invalid_json, Flag.schema_mismatch, Flag.missing_call)
 
 Series = Mapping[tuple[str, ...], float]  # by the values of their labels
 
@@ -63,7 +63,7 @@ class Metrics:
         self._injected = counter("injected_defaults", "Requests that were given this parameter.", "parameter")
         # Most requests get the same ten defaults, so each set is tallied and added at the next scrape.
         self._injections: collections.Counter[tuple[str, ...]] = collections.Counter()
-        self._degenerate = counter("degenerate_outputs", "Answers that looped or were empty.", "kind")
+        self._degenerate = counter("degenerate_outputs", "Answers that looped, were empty or were not valid.", "kind")
         self._lookups = counter("journal_lookups", "Requests in pin or offline mode.", "result")
         self._callers = counter("key_requests", "Requests, by the name of their key.", "key")
         self._key_tokens = counter("key_tokens", "Tokens, by the name of their key.", "key", "type")
@@ -71,6 +71,7 @@ class Metrics:
         self._retries = counter("retries", "Further tries, fallbacks included.", "backend")
         self._reloads = counter("config_reloads", "Reloads of the configuration.", "result")
         self.resumed = counter("resumed_streams", "Answers that broke off and were tried again.", "backend", "result")
+        self.tool_calls = counter("tool_calls", "Tool calls that models made, by their check.", "model", "result")
         self.shadow_compared = counter("shadow_comparisons", "Shadow copies, by verdict.", "backend", "verdict")
         self.shadow_skipped = counter("shadow_skipped", "Copies left out because the backend was busy.", "backend")
         self.drift = counter("drift", "Answers that differ from the last to the same request.")()
@@ -162,11 +163,11 @@ class Metrics:
         for flag in record.flags:
             if flag in _DEGENERATE:
                 self._degenerate(flag).inc()
-        if record.usage and record.source == "live":
+        if (work := record.work) and record.source == "live":
             for kind, field in (("input", "prompt_tokens"), ("output", "completion_tokens")):
-                self._tokens(model, backend, kind).inc(record.usage[field])
+                self._tokens(model, backend, kind).inc(work[field])
                 if record.key_name:
-                    self._key_tokens(record.key_name, kind).inc(record.usage[field])
+                    self._key_tokens(record.key_name, kind).inc(work[field])
         if record.is_generation and record.source == "live":
             self._observe_generation(record, model, backend, streamed)
 

@@ -1,4 +1,4 @@
-"""What probes have found out about a backend. Each finding is kept until the backend may have changed."""
+"""What probes and refusals have found out about a backend. Each finding is kept until the backend may have changed."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
@@ -9,12 +9,14 @@ from cachetools import LRUCache
 
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
+from samestream.core.repair import Lesson
 from samestream.core.tasks import Tasks
 
 Value = TypeVar("Value")
 _RENEW_SECONDS = 300  # probes repeat in the background, in case a restart went unnoticed
 _CALM_SECONDS = 60  # the shortest time between two suspected restarts
 _RETRY_SECONDS = 5  # after a failure that may be temporary
+_NO_LESSONS: frozenset[Lesson] = frozenset()
 
 
 @dataclass(slots=True)
@@ -30,14 +32,22 @@ class Learned:
     def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks
         self._findings: LRUCache[Hashable, _Finding] = LRUCache(1000)
+        self._lessons: LRUCache[str, frozenset[Lesson]] = LRUCache(1000)
         self._hang_ups = 0
         self._calm_until = 0.0
 
     def invalidate(self) -> None:
         """Makes the next request wait for new probes. The old results are kept, in case the probes take too long."""
+        self._lessons.clear()
         for finding in self._findings.values():
             finding.trusted = False
             finding.renew_at = 0
+
+    def lessons(self, model: str) -> frozenset[Lesson]:
+        return self._lessons.get(model, _NO_LESSONS)
+
+    def remember(self, model: str, lessons: frozenset[Lesson]) -> None:
+        self._lessons[model] = self.lessons(model) | lessons
 
     def notice_hang_ups(self, total: int) -> None:
         """Probes again if the server closed an idle connection, which may mean a restart.

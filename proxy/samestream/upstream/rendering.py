@@ -89,7 +89,9 @@ class Renderer:
             body[name] = body.get(name, {}) | value if type(value) is dict else value
         prompt = await self._ask(route.path, body, route.answer)
         if route.decode and type(prompt) is list:
-            prompt = await self._ask(route.decode, {"model": self._model, "tokens": prompt}, "prompt", "text")
+            prompt = await self._ask(
+                route.decode, {"model": self._model, "tokens": prompt} | route.decode_also, "prompt", "text"
+            )
         return prompt if type(prompt) is str else None
 
     async def _from_source(self, requests: Sequence[Object]) -> list[str | None]:

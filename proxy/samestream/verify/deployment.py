@@ -21,8 +21,13 @@ from samestream.upstream.replica import Replica
 
 DIRECT = {"x-doctor": "direct"}  # with this header, a request gets what a client without the proxy would get
 UNFITTED = {"x-verify": "unfitted"}
-UNFITTED_RULE = Rule.model_validate({"match": {"header": UNFITTED}, "fit": False})
-_UNREPAIRED = {"sampling": "untouched", "repairs": dict.fromkeys(Switches.model_fields, False), "fit": False}
+UNFITTED_RULE = Rule.model_validate({"match": {"header": UNFITTED}, "fit": False, "enforce": False})
+_UNREPAIRED = {
+    "sampling": "untouched",
+    "repairs": dict.fromkeys(Switches.model_fields, False),
+    "fit": False,
+    "enforce": False,
+}
 _RULES = [
     Rule(backend=OWN),
     UNFITTED_RULE,

@@ -155,9 +155,10 @@ class _Survey:
 def _form_of_calls(record: Record) -> Form:
     said, function = first_choice(record), record.request["tools"][0]["function"]
     if error := record.error:
-        forms: dict[str, Form] = {"context_length_exceeded": "absent", "invalid_tool_arguments": "invalid"}
         # llama-server answers 500 when the model writes something that its parser cannot read.
-        return forms.get(error["code"], "absent" if "parse input" in error["message"] else "refused")
+        return (
+            "absent" if error["code"] == "context_length_exceeded" or "parse input" in error["message"] else "refused"
+        )
     if Repair.lift_tool_calls in record.repairs:
         return "text"
     if not said.calls:

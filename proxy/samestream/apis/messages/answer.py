@@ -2,11 +2,10 @@
 
 from samestream.apis.base import named_event
 from samestream.apis.blocks import Block, BlockEncoder, Blocks
-from samestream.core import jsonio
+from samestream.apis.messages.tool_input import INVALID, StreamedInput, whole_input
 from samestream.core.errors import ApiError
-from samestream.core.events import Delta, Ending
+from samestream.core.events import Delta, Ending, TokenKind
 from samestream.core.jsonio import Object
-from samestream.core.text import one_line
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -37,10 +36,6 @@ def error_body(error: ApiError) -> Object:
     return body | {"partial": error.partial} if error.partial else body
 
 
-def _input(arguments: str) -> Object | None:
-    return value if type(value := jsonio.arguments_value(arguments)) is dict else None
-
-
 def _usage(usage: Object | None) -> Object:
     """The protocol has no way to say that a total is unknown. Its `input_tokens` leaves out the cached ones."""
     counts = usage or {}
@@ -65,26 +60,28 @@ def _content(block: Block, text: str, arguments: Object | None) -> Object:
 class MessagesEncoder(BlockEncoder):
     id_prefix = "msg_"
 
-    def check(self, choices: list[Delta]) -> ApiError | None:
-        calls = choices[0].calls or []
-        for call in calls[:-1] if choices[0].finish in _CUT_SHORT else calls:
-            if _input(call.arguments) is None:
-                shown = f"`{one_line(call.name or '')}`: {one_line(call.arguments)}"
-                message = f"the model's arguments are not a JSON object, for {shown}"
-                return ApiError(502, message, "invalid_tool_arguments", fault="client")
-        return None
+    def _prepare(self) -> None:
+        super()._prepare()
+        self._input = StreamedInput()  # of the open block
+        self._cut_short = False
 
     def whole(self, choices: list[Delta], usage: Object | None) -> Object:
         blocks = Blocks(choices)
-        content = [
-            _content(block, block.text, _input(block.text) if block.kind == "call" else None)
-            for block in blocks.at_least_one()
-        ]
+        last = blocks.at_least_one()[-1]
+        content = []
+        for block in blocks.at_least_one():
+            arguments = whole_input(block.text) if block.kind == "call" else None
+            is_cut = block is last and choices[0].finish in (None, *_CUT_SHORT) and INVALID in (arguments or ())
+            content.append(_content(block, block.text, None if is_cut else arguments))
         return self._message(content, usage) | self._stop(choices[0], blocks)
 
     def end(self, ending: Ending) -> bytes:
+        self._cut_short = bool(ending.error) or ending.finishes[0].finish in _CUT_SHORT
         if ending.error:
-            return self._advance(ended=True) + self.failure(ending.error)
+            events = self._advance(ended=True)
+            if self._blocks.calls and (last := self._blocks.all[-1]).kind == "call":
+                events += self._delta_event(last, self._input.end(last.text, cut_short=True))
+            return events + self.failure(ending.error)
         stop = self._stop(ending.finishes[0], self._blocks)
         closing = named_event("message_delta", {"delta": stop | _NO_DETAILS, "usage": _usage(ending.usage)})
         return self._close_all(whole=True) + closing + named_event("message_stop", {})
@@ -118,12 +115,23 @@ class MessagesEncoder(BlockEncoder):
     def _start(self) -> bytes:
         return named_event("message_start", {"message": self._message([], None)})
 
+    def _marked_event(self, kind: TokenKind) -> bytes:
+        return b"" if kind.channel == "arguments" else super()._marked_event(kind)  # `StreamedInput` has to see them
+
     def _open(self, block: Block) -> bytes:
+        self._input = StreamedInput()
         return named_event("content_block_start", {"index": block.position, "content_block": _content(block, "", {})})
 
     def _grow(self, block: Block, text: str) -> bytes:
+        return self._delta_event(block, self._input.feed(text) if block.kind == "call" else text)
+
+    def _delta_event(self, block: Block, text: str) -> bytes:
+        if not text:
+            return b""
         kind, name = _DELTAS.get(block.kind, _TEXT_DELTA)
         return named_event("content_block_delta", {"index": block.position, "delta": {"type": kind, name: text}})
 
     def _close(self, block: Block, whole: bool) -> bytes:
-        return named_event("content_block_stop", {"index": block.position})
+        is_cut = self._cut_short and block is self._blocks.all[-1]
+        rest = self._input.end(block.text, is_cut) if block.kind == "call" else ""
+        return self._delta_event(block, rest) + named_event("content_block_stop", {"index": block.position})

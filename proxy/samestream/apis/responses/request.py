@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from samestream.apis.base import Translation, built_in_client_tool, only_hosted_tools
 from samestream.apis.body import Fields
 from samestream.apis.responses.history import History, is_reference
-from samestream.apis.responses.tools import Toolbox, custom_arguments, function_name
+from samestream.apis.responses.tools import Toolbox, custom_arguments, declared_tools, function_name
 from samestream.apis.transcript import Transcript, text_part
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
@@ -68,6 +68,10 @@ def _item(item: Fields, transcript: Transcript, result: Translation) -> None:
     kind = item.get("type", str) or "message"
     if kind == "message":
         _message(item, transcript)
+    elif kind == "agent_message":
+        transcript.say("user", _agent_message(item))
+    elif kind == "additional_tools":
+        return  # `Toolbox` offers them
     elif kind == "reasoning":
         texts = (part.need("text", str) for part in item.each("content" if item.given("content") else "summary"))
         transcript.think("\n".join(texts))
@@ -99,6 +103,16 @@ def _message(item: Fields, transcript: Transcript) -> None:
         transcript.answer("".join(part["text"] for part in parts), anew=True)
 
 
+def _agent_message(item: Fields) -> list[Object]:
+    """A message from another of Codex's agents. Only OpenAI's own servers encrypt its text."""
+    parts = [
+        text_part(part.need("encrypted_content", str)) if part.value.get("type") == "encrypted_content" else _part(part)
+        for part in item.parts("content")
+    ]
+    author = item.get("author", str)
+    return [text_part(f"Message from {author}:"), *parts] if author else parts
+
+
 def _part(part: Fields) -> Object:
     kind = part.need("type", str)
     if kind in _TEXTS:
@@ -118,7 +132,7 @@ def _part(part: Fields) -> Object:
 def _tools(request: Fields, result: Translation) -> None:
     toolbox, choice = Toolbox(request), request.value.get("tool_choice")
     functions = toolbox.functions
-    for tool in request.each("tools"):
+    for tool in declared_tools(request):
         if tool.value["type"] in _RUN_BY_CLIENT:
             raise built_in_client_tool(tool.place, tool.value["type"])
     result.ignore(*toolbox.hosted)

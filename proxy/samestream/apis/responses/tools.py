@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from samestream.apis.body import Fields
@@ -36,12 +37,21 @@ def custom_input(arguments: str) -> str:
     return value if type(value) is str else arguments
 
 
+def declared_tools(request: Fields) -> Iterator[Fields]:
+    """The request's tools, and those that Codex sends as items of the input."""
+    yield from request.each("tools")
+    if type(request.value.get("input")) is list:
+        for item in request.each("input"):
+            if item.value.get("type") == "additional_tools":
+                yield from item.each("tools")
+
+
 class Toolbox:
     def __init__(self, request: Fields) -> None:
         self.functions: dict[str, Object] = {}
         self.hosted: list[str] = []  # the types of tools that only OpenAI can run
         self._tools: dict[str, Tool] = {}
-        for tool in request.each("tools"):
+        for tool in declared_tools(request):
             if tool.need("type", str) == "namespace":
                 for inner in tool.each("tools"):
                     self._add(inner, tool.need("name", str), tool.get("description", str))

@@ -1,20 +1,22 @@
 """Reshapes a request so that all of it reaches the model. Each rule returns whether it applied."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import NamedTuple
 
-from samestream.config.packs import DialectPack, Packs
+from samestream.config.packs import DialectPack, Packs, TemplateSupport
 from samestream.core.jsonio import Object
-from samestream.core.repair import Fit
+from samestream.core.repair import Fit, Lesson
+from samestream.policy.fitting.completions import filled_in
 from samestream.policy.fitting.draft import Draft
 from samestream.policy.fitting.offered_tools import describe_tools, narrow_tools
+from samestream.policy.fitting.pictures import note_pictures
 from samestream.policy.fitting.reading import text_rules_for
 from samestream.policy.fitting.reasoning import move_past_reasoning, nearest_effort, set_thinking_switch
-from samestream.policy.fitting.schemas import simplify_schemas
+from samestream.policy.fitting.schemas import describe_format, simplify_schemas, withhold_format
 from samestream.policy.fitting.system_messages import join_systems, move_late_system, rename_developer, system_to_user
 from samestream.policy.fitting.template import ChatTemplate, model_pack
 from samestream.policy.fitting.tool_turns import fix_past_arguments, map_call_ids, name_tool_results, tool_turns_as_text
-from samestream.policy.fitting.turn_order import add_assistant_turn, add_first_turn, join_turns
+from samestream.policy.fitting.turn_order import add_assistant_turn, add_first_turn, continue_last_turn, join_turns
 from samestream.policy.plan import Plan
 from samestream.repairs.rules import TextRules
 
@@ -23,6 +25,9 @@ RULES: dict[Fit, Callable[[Draft], bool]] = {
     Fit.set_thinking_switch: set_thinking_switch,
     Fit.nearest_effort: nearest_effort,
     Fit.narrow_tools: narrow_tools,
+    Fit.describe_format: describe_format,
+    Fit.withhold_format: withhold_format,
+    Fit.note_pictures: note_pictures,
     Fit.simplify_schemas: simplify_schemas,
     Fit.move_past_reasoning: move_past_reasoning,
     Fit.fix_past_arguments: fix_past_arguments,
@@ -37,6 +42,7 @@ RULES: dict[Fit, Callable[[Draft], bool]] = {
     Fit.add_assistant_turn: add_assistant_turn,
     Fit.join_turns: join_turns,
     Fit.add_first_turn: add_first_turn,
+    Fit.continue_last_turn: continue_last_turn,
 }
 
 
@@ -47,20 +53,33 @@ class Fitted(NamedTuple):
     template: Object | None  # what was known of the template, for the record
 
 
-def draft_of(plan: Plan, dialect: DialectPack, packs: Packs, template: ChatTemplate | None) -> Draft:
+def draft_of(
+    plan: Plan, dialect: DialectPack, packs: Packs, template: ChatTemplate | None, lessons: Set[Lesson] = frozenset()
+) -> Draft:
     pack = plan.text.pack if plan.settings.pack else model_pack(plan.text.pack, template, packs)
     supports = template.supports if template else pack.template
     if template and plan.settings.pack:  # values set in a rule's pack override the probed values
         supports = supports.model_copy(update=pack.template.model_dump(exclude_unset=True))
-    return Draft(plan.request, pack, dialect, supports, template)
+    if Lesson.no_tools in lessons or (Lesson.no_grammar in lessons and "response_format" not in plan.request.params):
+        supports = TemplateSupport(**supports.model_dump() | {"tools": False, "tool_turns": False})
+    elif Lesson.no_tool_turns in lessons:
+        supports = TemplateSupport(**supports.model_dump() | {"tool_turns": False})
+    return Draft(plan.request, pack, dialect, supports, template, lessons)
 
 
-def fit(plan: Plan, dialect: DialectPack, packs: Packs, template: ChatTemplate | None = None) -> Fitted:
+def fit(
+    plan: Plan,
+    dialect: DialectPack,
+    packs: Packs,
+    template: ChatTemplate | None = None,
+    lessons: Set[Lesson] = frozenset(),
+) -> Fitted:
     """`template` holds the results of probing the backend. If it is None, the model's pack decides."""
     request = plan.request
     if request.kind != "chat":
-        return Fitted(plan, [], [], None)
-    draft = draft_of(plan, dialect, packs, template)
+        filled = filled_in(plan, dialect) if plan.settings.fit else None
+        return Fitted(filled, [Fit.fill_in_middle], [], None) if filled else Fitted(plan, [], [], None)
+    draft = draft_of(plan, dialect, packs, template, lessons)
     changes = [Fit.drop_nonce.value] if plan.had_nonce else []
     if plan.settings.fit:
         changes += [name.value for name, rule in RULES.items() if rule(draft)]

@@ -32,3 +32,11 @@ def ceiling_cuts_prompt(request: Request, dialect: DialectPack, entry: Object | 
         return False
     context = entry.get(dialect.reserves_within)
     return type(context) is int and request.prompt_bytes() // _BYTES_A_TOKEN + request.params["max_tokens"] >= context
+
+
+def without_limit(request: Request, dialect: DialectPack) -> Object | None:
+    """The change for a negative `max_tokens`, which means no limit to llama.cpp and Ollama. Other servers refuse it."""
+    if request.params.get("max_tokens", 0) >= 0 or dialect.takes_negative_limit:
+        return None
+    # A completion's default is 16, so it asks for more than any context, and is then lowered to what fits.
+    return {"max_tokens": None if request.kind == "chat" else 10_000_000}

@@ -1,11 +1,12 @@
 """A chat request while it is being fitted. Other requests share its values, so rules must not mutate them."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from typing import Any
 
 from samestream.config.packs import DialectPack, ModelPack, TemplateSupport
 from samestream.core.jsonio import Object
+from samestream.core.repair import Lesson
 from samestream.core.request import Request
 from samestream.policy.fitting.template import ChatTemplate
 
@@ -20,7 +21,9 @@ class Draft:
         dialect: DialectPack,
         supports: TemplateSupport,
         template: ChatTemplate | None,
+        lessons: Set[Lesson],
     ) -> None:
+        self.lessons = lessons
         self.params = dict(request.params)
         self.thinking = request.thinking
         self.pack = pack
@@ -46,6 +49,16 @@ class Draft:
     def withhold_tools(self) -> None:
         for name in ("tools", "tool_choice", "parallel_tool_calls"):
             self.params.pop(name, None)
+
+    def tell(self, instruction: str) -> bool:
+        """Adds to the system message, unless the conversation already says this."""
+        messages = self.messages
+        if any(instruction in text for one in messages if one["role"] != "assistant" for text in texts_of(one)):
+            return False
+        count = self.leading_systems
+        system = messages[count - 1] if count else {"role": "system"}
+        system = system | {"content": joined_content(system.get("content"), instruction)}
+        return self.replace_messages([*messages[: max(count - 1, 0)], system, *messages[count:]])
 
     @property
     def leading_systems(self) -> int:

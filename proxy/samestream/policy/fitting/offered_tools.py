@@ -2,25 +2,32 @@
 
 import json
 
-from samestream.policy.fitting.draft import Draft, has_function, joined_content, texts_of
+from samestream.core.repair import Lesson
+from samestream.policy.fitting.draft import Draft, has_function
 
 
 def narrow_tools(draft: Draft) -> bool:
     """Emulates `tool_choice` on a server that ignores it, by offering only the chosen tools."""
-    params, ignores = draft.params, "tool_choice" in draft.dialect.ignores
+    params = draft.params
     if "tools" not in params or not (choice := params.get("tool_choice")):
         return False
+    is_refused = Lesson.no_tool_choice in draft.lessons
+    ignores = is_refused or "tool_choice" in draft.dialect.ignores
+    if is_refused:
+        del params["tool_choice"]
     if choice == "none" and (ignores or not draft.supports.tools):
         draft.withhold_tools()
         return True
     if type(choice) is not dict or (draft.dialect.named_tool_choice and not ignores):
-        return False
+        return is_refused
     allowed = choice.get("allowed_tools") if choice.get("type") == "allowed_tools" else {"tools": [choice]}
     if type(allowed) is not dict or type(listed := allowed.get("tools")) is not list:
         return False
     names = [one["function"].get("name") for one in listed if type(one) is dict and has_function(one)]
     if chosen := [tool for tool in params["tools"] if has_function(tool) and tool["function"].get("name") in names]:
-        params["tools"], params["tool_choice"] = chosen, allowed.get("mode", "required")
+        params["tools"] = chosen
+        if not is_refused:
+            params["tool_choice"] = allowed.get("mode", "required")
     return bool(chosen)
 
 
@@ -36,11 +43,10 @@ def describe_tools(draft: Draft) -> bool:
     if draft.supports.tools or not (tools := draft.params.get("tools")):
         return False
     listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools if has_function(tool))
-    description, messages, count = _BEFORE + listed + _AFTER, draft.messages, draft.leading_systems
-    if any(description in text for message in messages if message["role"] != "assistant" for text in texts_of(message)):
-        return False
-    if draft.params.get("tool_choice", "auto") == "auto":  # a forced call needs `tools` for the server's grammar
+    # A forced call needs `tools` for the server's grammar.
+    is_refused = draft.lessons & {Lesson.no_tools, Lesson.no_grammar}
+    described = draft.tell(_BEFORE + listed + _AFTER)
+    if is_refused or (described and draft.params.get("tool_choice", "auto") == "auto"):
         draft.withhold_tools()
-    system = messages[count - 1] if count else {"role": "system"}
-    system = system | {"content": joined_content(system.get("content"), description)}
-    return draft.replace_messages([*messages[: max(count - 1, 0)], system, *messages[count:]])
+        return True
+    return described

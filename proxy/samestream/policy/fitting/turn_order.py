@@ -1,7 +1,7 @@
 """The fitting rules for templates that accept turns only in a certain order."""
 
 from samestream.core.jsonio import Object
-from samestream.policy.fitting.draft import Draft, calls_of, joined
+from samestream.policy.fitting.draft import Draft, calls_of, joined, texts_of
 
 
 def add_assistant_turn(draft: Draft) -> bool:
@@ -37,3 +37,15 @@ def add_first_turn(draft: Draft) -> bool:
     if draft.supports.assistant_first or draft.roles[(at := draft.leading_systems) : at + 1] != ["assistant"]:
         return False
     return draft.replace_messages([*draft.messages[:at], {"role": "user", "content": "Hello."}, *draft.messages[at:]])
+
+
+def continue_last_turn(draft: Draft) -> bool:
+    """Has the server go on with a last assistant turn. Without these fields it would begin a new turn."""
+    fields = draft.dialect.prefill
+    if not fields or draft.roles[-1] != "assistant" or fields.keys() & draft.params.keys():
+        return False
+    last = draft.messages[-1]
+    if calls_of(last) or not "".join(texts_of(last)).strip():
+        return False
+    draft.params |= fields
+    return True

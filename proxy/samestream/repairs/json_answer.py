@@ -1,0 +1,153 @@
+"""Under a `response_format`: takes the JSON out of what surrounds it, and checks it."""
+
+import contextlib
+import re
+
+from samestream.core.events import Call, Defect
+from samestream.core.jsonio import value_at, whole_value
+from samestream.core.repair import Flag, Repair
+from samestream.repairs.rules import Promise
+from samestream.repairs.schemas import Schema
+from samestream.repairs.stage import Progress, Stage
+from samestream.repairs.validity import mismatch
+
+_FLOOD = 512  # characters of white space in a row
+_MOST_CANDIDATES = 50
+_TOKEN = re.compile(r'\s+|["{}\[\]]|[^\s"{}\[\]]+')
+_IN_STRING = re.compile(r'[^"\\]+|.', re.DOTALL)
+_FENCED = re.compile(r"```\w*\s(.*)```", re.DOTALL)
+_OPENER = re.compile(r"[{\[]")
+_BROKEN_OBJECT = re.compile(r"""\[?\s*\{\s*["']""")
+
+
+def json_in(text: str, lists: bool) -> str | None:
+    """The one JSON value that the text holds: all of it, in a fence, or amid sentences. None if that is unclear."""
+    fenced = _FENCED.fullmatch(text.strip())
+    for whole in (text, fenced[1].strip()) if fenced else (text,):
+        with contextlib.suppress(ValueError, RecursionError):
+            whole_value(whole)
+            return whole
+    found: list[str] = []
+    at = 0
+    for _ in range(_MOST_CANDIDATES):
+        opener = _OPENER.search(text, at)
+        if not opener:
+            return found[0] if len(found) == 1 else None
+        try:
+            value, at = value_at(text, opener.start())
+        except (ValueError, RecursionError):
+            if _BROKEN_OBJECT.match(text, opener.start()):  # a part of it must not pass for the answer
+                return None
+            at = opener.end()
+        else:
+            if lists or isinstance(value, dict):
+                found.append(text[opener.start() : at])
+    return None
+
+
+class JsonAnswer(Stage):
+    """JSON streams if a grammar keeps it right. Any other text is held until the answer has ended."""
+
+    def __init__(self, after: Stage, progress: Progress, promise: Promise, mends: bool) -> None:
+        super().__init__(after, progress)
+        self._promise = promise
+        self._mends = mends
+        self._streams: bool | None = None  # None until the first character that is not white space
+        self._sent: list[str] = []
+        self._held: list[str] = []
+        self._spaces = 0  # at the end of the text, outside a string
+        self._depth = 0
+        self._in_string = False
+        self._escaped = False
+        self._ended = False  # a call or a flood has ended this stage's work
+
+    def trigger(self) -> str | None:
+        if self._ended:
+            return None if self.progress.cut else ""
+        return r'["\\]' if self._is_streaming and self._in_string and not self._escaped else None
+
+    @property
+    def _is_streaming(self) -> bool:
+        return bool(self._streams and self._depth)
+
+    def content(self, text: str) -> None:
+        if self._ended:
+            self.emit("" if self.progress.cut else text)
+            return
+        ready = len(self._sent)
+        at = 0
+        while at < len(text) and self._spaces < _FLOOD:
+            found = (_IN_STRING if self._in_string else _TOKEN).match(text, at)
+            assert found
+            at = found.end()
+            self._take(found[0])
+        self.emit("".join(self._sent[ready:]))
+        if self._spaces >= _FLOOD:
+            self.repaired(Repair.cut_white_space)
+            self.close(True)
+            self._ended = True
+            self.progress.cut = "stop"
+
+    def _take(self, token: str) -> None:
+        self._held.append(token)
+        if not self._in_string and token.isspace():
+            self._spaces += len(token)
+            return
+        self._spaces = 0
+        is_first = self._streams is None
+        if is_first:
+            self._streams = token in ("{", "[") and not self._promise.holds_content
+        was_streaming = self._is_streaming or (is_first and self._streams)
+        if self._in_string:
+            self._in_string = self._escaped or token != '"'
+            self._escaped = token == "\\" and not self._escaped
+        elif token == '"':
+            self._in_string = True
+        elif was_streaming:
+            self._depth += (token in ("{", "[")) - (token in ("}", "]"))
+        if was_streaming:
+            self._sent += self._held
+            self._held.clear()
+
+    def call(self, piece: Call) -> None:
+        """The format binds only a final answer."""
+        if not self._ended:
+            self._ended = True
+            self.emit("".join(self._held))
+        self.after.call(piece)
+
+    def close(self, complete: bool) -> None:
+        if not self._ended:
+            self.emit(self._rest(complete))
+        self.after.close(complete)
+
+    def _rest(self, complete: bool) -> str:
+        """Judges the answer, and returns what the client has yet to get of it."""
+        progress = self.progress
+        sent = "".join(self._sent)
+        held = "".join(self._held)
+        if self._spaces >= _FLOOD:
+            held = held.rstrip()
+        elif progress.defect or progress.refused or not progress.ended_by_model(complete):
+            return held
+        schema = self._promise.format
+        found = json_in(sent or held, lists="array" in Schema(schema).types)
+        if found is not None and found.strip() != (sent + held).strip():
+            if self._mends:
+                self.repaired(Repair.unwrap_json)
+                held = "" if sent else found
+            else:
+                found = None
+        if found is None:
+            flag, reason = Flag.invalid_json, "the answer is not valid JSON"
+        elif problem := mismatch(whole_value(found), schema):
+            flag, reason = Flag.schema_mismatch, f"the answer does not fit the JSON schema: {problem}"
+        else:
+            if self._spaces >= _FLOOD:
+                progress.finish = "stop"
+            return held
+        progress.notes.flags.add(flag)
+        if not self._promise.binding:
+            return held
+        progress.defect = Defect("format", reason, sent + held, withheld=not sent)
+        return ""
