@@ -102,6 +102,8 @@ async def test_commands(words, start, backend, spawn, journal, tmp_path, monkeyp
         words = [word.replace("shadow-next", "shadow-main") for word in words]
     (tmp_path / "prompts.txt").write_text("Why is the sea salty?")
     shutil.copy(BASELINE, tmp_path / "baseline.json")
+    if words[0] == "launch":  # no agent is installed
+        words = [*words, "--print", "--context", "65536", *(() if "--upstream" in words else ("--url", "http://x"))]
     if words[0] == "verify":
         Model().serve(backend)
     monkeypatch.setenv("SAMESTREAM_JOURNAL", journal)

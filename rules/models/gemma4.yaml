@@ -5,7 +5,7 @@ detect: <|turn>
 template: {second_system: true, late_system: true, two_users: true, two_assistants: true, assistant_first: true}
 end_tokens: <|tool_response>
 reasoning:
-  {open: <|channel>thought, close: <channel|>, thinks: true, opened_after_tool: true, switch: enable_thinking,
+  {shown_again: true, open: <|channel>thought, close: <channel|>, thinks: true, opened_after_tool: true, switch: enable_thinking,
    on_by_default: false}
 tool_calls:
   - open: <|tool_call>

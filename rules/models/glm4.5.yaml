@@ -4,4 +4,4 @@ match: ["*glm-4.[56]*", "*glm4.[56]*"]
 detect: ["[gMASK]", <arg_key>]
 end_tokens: [<|user|>, <|observation|>]
 stop: "<|user|>\n"
-reasoning: {thinks: true, switch: enable_thinking}
+reasoning: {shown_again: true, thinks: true, switch: enable_thinking}

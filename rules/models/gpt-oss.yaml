@@ -4,4 +4,4 @@ detect: [<|start|>, <|message|>]
 template: {second_system: false, late_system: false}
 end_tokens: [<|return|>, <|call|>]
 channels: true
-reasoning: {thinks: true, efforts: [low, medium, high]}
+reasoning: {shown_again: true, thinks: true, efforts: [low, medium, high]}

@@ -2,7 +2,7 @@ pack: kimi-k3
 match: "*kimi-k3*"
 detect: [<|open|>, <|sep|>]
 wrappers: [<|open|>response<|sep|>, <|close|>response<|sep|>, <|close|>message<|sep|>]
-reasoning: {open: <|open|>think<|sep|>, close: <|close|>think<|sep|>, opened_by_template: true, switch: thinking}
+reasoning: {shown_again: true, open: <|open|>think<|sep|>, close: <|close|>think<|sep|>, opened_by_template: true, switch: thinking}
 tool_calls:
   - open: <|open|>tools<|sep|>
     close: <|close|>tools<|sep|>

@@ -3,7 +3,7 @@ match: "*minimax-m2*"
 detect: <minimax:tool_call>
 end_tokens: "[e~["
 template: {second_system: false, late_system: false}
-reasoning: {opened_by_template: true}
+reasoning: {shown_again: true, opened_by_template: true}
 tool_calls:
   - open: <minimax:tool_call>
     close: </minimax:tool_call>

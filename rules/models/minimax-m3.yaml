@@ -2,7 +2,7 @@ pack: minimax-m3
 match: "*minimax-m3*"
 detect: "]<]minimax[>["
 end_tokens: "[e~["
-reasoning: {open: <mm:think>, close: </mm:think>, thinks: true}
+reasoning: {shown_again: true, open: <mm:think>, close: </mm:think>, thinks: true}
 tool_calls:
   - open: "]<]minimax[>[<tool_call>"
     close: "]<]minimax[>[</tool_call>"

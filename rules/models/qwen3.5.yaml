@@ -3,4 +3,4 @@ pack: qwen3.5
 extends: qwen3
 match: ["*qwen3.[5-9]*", "*qwen3_[5-9]*"]
 template: {second_system: false, late_system: false}
-reasoning: {opened_by_template: true}
+reasoning: {shown_again: true, opened_by_template: true}

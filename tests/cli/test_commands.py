@@ -48,7 +48,7 @@ async def test_log_list_show_and_export(proxy, backend):
     backend.plays(*says(nasty))
     first, second = [await proxy.ask(model=nasty, messages=[{"role": "user", "content": nasty}]) for _ in range(2)]
     where = ("--journal", proxy.journal)
-    listed, shown = command("log", "list", *where).stdout, command("log", "show", first.id[:10], *where).stdout
+    listed, shown = command("log", "list", *where).stdout, command("log", "show", first.id[:10], "--all", *where).stdout
     assert listed.index(first.id[:12]) < listed.index(second.id[:12])
     assert all(title in shown for title in ("Request as sent", "Raw answer", "Normalized answer", "[bold]"))
     exported = command("log", "export", *where).stdout

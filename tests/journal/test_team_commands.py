@@ -33,12 +33,12 @@ async def test_usage(start, backend, log):
     await proxy.call("POST", "/v1/embeddings", json={"model": "e"}, headers=B)
 
     async def sums(*words):
-        return [tuple(row.values()) for row in json.loads((await log("usage", "--json", *words)).stdout)]
+        return [tuple(row.values())[:-1] for row in json.loads((await log("usage", "--json", *words)).stdout)]
 
     assert await sums() == [("a", 3, 0, 1, 6, 4, 0), ("b", 2, 0, 0, 13, 2, 0)]
     assert await sums("--by", "model", "--key", "b") == [("e", 1, 0, 0, 10, 0, 0), ("m", 1, 0, 0, 3, 2, 0)]
     assert await sums("--by", "day") == [(time.strftime("%Y-%m-%d"), 5, 0, 1, 19, 6, 0)]
-    assert (await log("usage")).stdout.splitlines()[1].split() == ["a", "3", "0", "1", "6", "4", "0"]
+    assert (await log("usage")).stdout.splitlines()[1].split() == ["a", "3", "0", "1", "6", "4", "0", "0"]
     backend.plays(*says("No counts")[:2], DONE)
     await proxy.ask(B, model="u")
     assert await sums("--model", "u") == [("b", 1, 0, 0, 0, 0, 1)]

@@ -106,13 +106,14 @@ def smollm3():
 
 
 @contextlib.contextmanager
-def running_smollm3():
+def running_smollm3(template=""):
     """llama-server from the xllamacpp wheel, which is ten times as fast as conda-forge's build."""
     port = free_port()
     program = f"""
 import signal, xllamacpp
 params = xllamacpp.CommonParams()
 params.model.path = {str(smollm3())!r}
+params.chat_template = {template!r}
 params.hostnames, params.port, params.n_ctx, params.n_parallel = ["127.0.0.1"], {port}, 8192, 1
 params.cpuparams.n_threads = params.cpuparams_batch.n_threads = 2
 server = xllamacpp.Server(params)

@@ -18,13 +18,20 @@ def language_models(entries: Iterable[Object]) -> list[str]:
     return [entry["id"] for entry in entries if entry.get("model_type") in (None, "LLM")]
 
 
+def context_of(entry: Object) -> int | None:
+    """The context size in tokens, as vLLM, SGLang, Xinference or llama-server list it."""
+    meta = entry.get("meta")
+    sizes = [entry.get("max_model_len"), entry.get("context_length"), meta.get("n_ctx") if type(meta) is dict else None]
+    return next((size for size in sizes if type(size) is int and size > 0), None)
+
+
 def for_client(entry: Object, headers: Mapping[str, str]) -> Object:
     """Adds Anthropic's fields for clients that send the `anthropic-version` header."""
     if "anthropic-version" not in headers:
         return entry
     created = entry["created"] if type(entry["created"]) is int and 0 <= entry["created"] < 2**32 else 0
     own = {"display_name": entry["id"], "created_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(created))}
-    limits = {"max_input_tokens": entry.get("max_model_len"), "max_tokens": None, "capabilities": None}
+    limits = {"max_input_tokens": context_of(entry), "max_tokens": None, "capabilities": None}
     return entry | {"type": "model"} | own | limits
 
 

@@ -11,9 +11,10 @@ import click
 
 from samestream.cli.journal_options import Journal, as_json, with_journal, with_selection
 from samestream.cli.output import print_json, progress
-from samestream.cli.records import LIST_HEADING, list_line, show_record, table
+from samestream.cli.records import LIST_HEADING, list_line, session_row, show_record, table
 from samestream.config import units
 from samestream.core.errors import UsageError
+from samestream.core.jsonio import Object
 from samestream.core.record import Record
 from samestream.core.text import json_text, printable
 from samestream.journal.database import Unavailable
@@ -21,8 +22,9 @@ from samestream.journal.deleting import Retention, erase, to_erase
 from samestream.journal.exports import read_export
 from samestream.journal.opening import import_records
 from samestream.journal.privacy import storable
-from samestream.journal.reports import GROUPS, chat_lines, sum_usage
+from samestream.journal.reports import GROUPS, chat_lines, sum_usage, whole_conversations
 from samestream.journal.selection import Selection
+from samestream.journal.sessions import mooncake_trace, sum_sessions
 from samestream.journal.store import Store
 
 _FOLLOW_SECONDS = 0.2
@@ -91,15 +93,16 @@ def _follow(store: Store, selection: Selection, records: Iterable[Record], seen:
 @command.command()
 @click.argument("exchange_id", metavar="ID")
 @with_journal
+@click.option("--all", "everything", is_flag=True, help="Also show the history, the whole requests and the raw answer.")
 @as_json
-def show(journal: Journal, exchange_id: str, as_json: bool) -> None:
-    """Show one exchange. ID is an x-samestream-id, or its first characters."""
+def show(journal: Journal, exchange_id: str, everything: bool, as_json: bool) -> None:
+    """Show one exchange: its new messages and its answer. ID is an x-samestream-id, or its first characters."""
     with journal.opened() as store:
         record = store.find(exchange_id)
     if as_json:
         print_json(record.to_json())
     else:
-        show_record(record)
+        show_record(record, everything)
 
 
 @command.command()
@@ -108,24 +111,48 @@ def show(journal: Journal, exchange_id: str, as_json: bool) -> None:
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["exchange", "chat"]),
+    type=click.Choice(["exchange", "chat", "mooncake"]),
     default="exchange",
     show_default=True,
-    help='`exchange` writes whole records. `chat` writes {"messages": [...]} for fine-tuning and evaluation tools.',
+    help='`exchange` writes whole records. `chat` writes each conversation once, as {"messages": [...]}. '
+    "`mooncake` writes a trace that load generators replay.",
 )
 def export(journal: Journal, selection: Selection, form: str) -> None:
     """Print exchanges as JSON Lines, the oldest first."""
-    skipped = 0
     with journal.opened() as store:
-        for record in store.select(selection, bodies=True, upto=store.last_seq()):
-            if form == "exchange":
-                print_json(record.to_json(), indent=False)
-            elif not record.replay_of or selection.run:
-                for line in (lines := chat_lines(record)):
-                    print_json(line, indent=False)
-                skipped += bool(record.is_generation and not lines)
-    if skipped:
-        click.echo(f"Left out {skipped} that are not finished chats with their bodies.", err=True)
+        records = store.select(selection, bodies=form == "exchange", upto=store.last_seq())
+        if form == "exchange":
+            lines: Iterable[Object] = (record.to_json() for record in records)
+        elif form == "mooncake":
+            lines = mooncake_trace(
+                record.without_bodies() for record in records if selection.run or not record.replay_of
+            )
+        else:
+            seqs, unusable = whole_conversations(store, selection)
+            lines = (line for seq in seqs if (record := store.load(seq, bodies=True)) for line in chat_lines(record))
+            if unusable:
+                click.echo(
+                    f"Left out {unusable} that are not finished chats with their bodies, or are flagged.", err=True
+                )
+        for line in lines:
+            print_json(line, indent=False)
+
+
+@command.command()
+@with_journal
+@with_selection()
+@click.option(
+    "-n", "--limit", type=click.IntRange(0), default=50, show_default=True, help="How many to list; 0 lists all."
+)
+@as_json
+def sessions(journal: Journal, selection: Selection, limit: int, as_json: bool) -> None:
+    """List the latest sessions, the newest last. `log list --session NAME` lists a session's turns."""
+    with journal.opened() as store:
+        found = sum_sessions(store.select(selection, bodies=False, upto=store.last_seq()))[-limit:]
+    if as_json:
+        print_json(list(map(asdict, found)))
+    else:
+        click.echo(table(list(map(session_row, found))) if found else "No session matches.", err=not found)
 
 
 @command.command()

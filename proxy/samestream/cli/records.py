@@ -5,16 +5,18 @@ import time
 
 import click
 
+from samestream.console.messages import shown_answer, shown_request
 from samestream.core.jsonio import Object
 from samestream.core.record import Raw, Record
 from samestream.core.text import json_text, one_line, printable, shortened_json
+from samestream.journal.sessions import Session
 
 LIST_HEADING = f"{'ID':12}  {'TIME':19}  {'OUTCOME':9}  {'MODEL':20}  {'SECONDS':>7}  {'TOKENS':>6}  PROMPT"
 _COLOURS = {"ok": "green", "error": "red", "cancelled": "yellow"}
 
 
-def _when(record: Record) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.started))
+def _when(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
 
 
 def list_line(record: Record) -> str:
@@ -24,17 +26,35 @@ def list_line(record: Record) -> str:
         click.style(f"[{one_line(flag)}] ", fg="yellow") for flag in record.flags + ["pinned"] * record.pinned
     )
     return (
-        f"{one_line(record.id[:12]):12}  {_when(record)}  {outcome}  {one_line(record.model, 19):20}  "
+        f"{one_line(record.id[:12]):12}  {_when(record.started)}  {outcome}  {one_line(record.model, 19):20}  "
         f"{record.timings.get('total', 0):7.2f}  {tokens!s:>6}  {flags}{one_line(record.preview or record.path, 48)}"
     )
 
 
-def show_record(record: Record) -> None:
-    facts = record.summary() | {"started": _when(record), "preview": None}
+def session_row(session: Session) -> Object:
+    cached = f"{session.cached_tokens / session.input_tokens:.0%}" if session.input_tokens else "-"
+    return {
+        "session": session.session,
+        "started": _when(session.started),
+        "turns": session.turns,
+        "input": session.input_tokens,
+        "cached": cached,
+        "output": session.output_tokens,
+        "breaks": session.cache_breaks,
+        "problems": session.problems,
+        "title": session.title,
+    }
+
+
+def show_record(record: Record, everything: bool) -> None:
+    facts = record.summary() | {"started": _when(record.started), "preview": None}
     for name, value in facts.items():
         if value:
             shown = ", ".join(map(str, value)) if isinstance(value, list) and name != "attempts" else value
             click.echo(f"{name:12} {one_line(shown, 4000) if isinstance(shown, str) else json_text(shown)}")
+    if not everything and record.is_generation and record.asked:
+        _show_turn(record)
+        return
     sections = {
         "Request": record.request and shortened_json(record.request),
         "Request as understood": record.resolved and shortened_json(record.resolved),
@@ -46,6 +66,19 @@ def show_record(record: Record) -> None:
         if text:
             click.secho(f"\n{title}", bold=True)
             click.echo(text)
+
+
+def _show_turn(record: Record) -> None:
+    history, new = shown_request(record)
+    if history:
+        click.echo(f"\n({len(history)} earlier messages; --all shows everything)")
+    for message in [*new, *shown_answer(record)]:
+        click.secho(f"\n{one_line(message.heading)}{' (error)' if message.failed else ''}", bold=True)
+        if message.thought:
+            click.secho(printable(message.thought), dim=True)
+        for part in message.parts:
+            text = part.get("text") or part.get("call") or part.get("caption") or shortened_json(part.get("other", ""))
+            click.echo(printable(text))
 
 
 def _raw_text(raw: Raw) -> str:

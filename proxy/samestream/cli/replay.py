@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import itertools
 import sys
 import time
@@ -24,9 +25,11 @@ from samestream.core.request import Sampling
 from samestream.core.text import one_line
 from samestream.diff.comparison import comparable
 from samestream.exchange.local import local_proxy
-from samestream.journal.opening import is_export
+from samestream.journal.opening import is_export, open_store
+from samestream.journal.reader import Reader
 from samestream.journal.selection import Selection
 from samestream.journal.store import Store
+from samestream.journal.thoughts import Thoughts
 from samestream.policy.plan import Policy
 from samestream.server.lifecycle import interrupted
 from samestream.tools.replay import Replay, Report, renormalized
@@ -161,7 +164,11 @@ async def _replay(
     ]
     label = label or f"replay-{time.strftime('%Y%m%d-%H%M%S')}-{new_id()[-4:]}"
     report = Report(f"Replay on {name}", label if where else None)
-    async with local_proxy(setup, {name: own}, rules, where) as gateway:
+    async with local_proxy(setup, {name: own}, rules, where) as gateway, contextlib.AsyncExitStack() as stack:
+        if not where:  # an export takes no new records, but it has the thoughts that the originals were given
+            reader = Reader(open_store(journal.where))
+            stack.push_async_callback(reader.close)
+            gateway.thoughts = Thoughts(reader)
         backend, replay = gateway.backends[name], Replay(gateway, setup, label, new_model, sampling, repeat)
         try:
             await backend.identify({})

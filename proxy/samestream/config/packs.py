@@ -231,6 +231,7 @@ class Reasoning(Section):
     opened_after_tool: bool = False
     switch: str = ""
     on_by_default: bool = True
+    shown_again: bool = False
     efforts: Texts = Field(default_factory=list)
 
 

@@ -2,62 +2,62 @@
 
 import contextlib
 import itertools
-import re
 import shlex
 
 from samestream.config.load import Setup
+from samestream.config.schema import SHADOW_RUN
 from samestream.console.chunks import chunk_rows
+from samestream.console.messages import shown_answer, shown_request
 from samestream.core.errors import ApiError
 from samestream.core.hosts import host_of, is_loopback
-from samestream.core.jsonio import Object
-from samestream.core.pictures import url_of
+from samestream.core.jsonio import Object, listed
 from samestream.core.record import Record
 from samestream.core.text import json_text
-from samestream.diff.answers import choice_texts
 from samestream.diff.comparison import comparable
-from samestream.diff.pictures import picture_at
+from samestream.journal.selection import Selection
 from samestream.journal.store import Store
+from samestream.policy.fitting.draft import has_function
 from samestream.stream.recorded import whole_response
 
-# Only what a browser draws as pixels: SVG can hold links and scripts.
-_RASTER = re.compile(r"data:image/(png|jpe?g|gif|webp|bmp);base64,[A-Za-z0-9+/=\s]*")
+_COPIES_SEARCHED = 200  # a copy is written soon after its original
 
 
 def exchange_page(store: Store, record: Record, setup: Setup) -> Object:
     page: Object = {
         "record": record,
-        "choices": choice_texts(record),
+        "answer": shown_answer(record) if record.is_generation else [],
         "timeline": _timeline(record),
         "response": record.response,
     }
     page["curl"] = _curl(record, setup) if record.request else None
+    if record.is_generation:
+        page |= _neighbours(store, record)
     if comparable(record):
         # An answer from the journal has the chunks of the recording that it repeats.
         played = store.exchange(record.recording, requests=False) if record.recording else None
-        page["messages"], page["chunks"] = messages_of(record), chunk_rows(record, played, setup)
+        page["history"], page["new"] = shown_request(record)
+        page["tools"] = [tool["function"] for tool in listed(record.asked.get("tools"), dict) if has_function(tool)]
+        page["chunks"] = chunk_rows(record, played, setup)
         if record.outcome == "ok" and record.resolved and record.response and not record.replay_of:
             with contextlib.suppress(ApiError):
                 page["response"] = whole_response(record, played)
     return page
 
 
-def messages_of(record: Record) -> list[Object]:
-    if "messages" not in record.asked:
-        prompt = record.asked["prompt"]
-        return [{"role": "prompt", "parts": [{"text": prompt} if isinstance(prompt, str) else {"other": prompt}]}]
-    return list(map(_message, record.asked["messages"]))
-
-
-def _message(message: Object) -> Object:
-    content = message.get("content") or []
-    parts: list[Object] = []
-    for part in [{"text": content}] if isinstance(content, str) else content:
-        if (url := url_of(part)) is not None:
-            parts.append({"caption": str(picture_at(url)), "image": url if _RASTER.fullmatch(url) else None})
-        else:
-            parts.append({"text": part["text"]} if isinstance(part.get("text"), str) else {"other": part})
-    parts += [{"other": call.get("function", call)} for call in message.get("tool_calls") or ()]
-    return {"role": message["role"], "parts": parts}
+def _neighbours(store: Store, record: Record) -> Object:
+    """The turns before and after it in its session, and its shadow copy."""
+    seq = store.seq_of(record.id)
+    session = Selection(session=record.session)
+    soon = (
+        one
+        for run in store.runs(SHADOW_RUN)
+        for one in itertools.islice(store.select(Selection(run=run), False, after=seq), _COPIES_SEARCHED)
+    )
+    return {
+        "previous": next(store.select(session, False, newest_first=True, upto=seq - 1), None),
+        "following": next(store.select(session, False, after=seq), None),
+        "copy": next((one for one in soon if one.replay_of == record.id), None),
+    }
 
 
 def _curl(record: Record, setup: Setup) -> str:

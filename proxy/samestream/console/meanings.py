@@ -86,5 +86,8 @@ MEANINGS: dict[str, str] = {
     Fit.withhold_format: "The `response_format` was not sent, because its grammar rules out calls or was refused.",
     Fit.note_pictures: "The model cannot see, so earlier pictures and those in tool results became a note.",
     Fit.continue_last_turn: "The server was told to go on with the last assistant turn.",
+    Fit.restore_thoughts: "The reasoning that the client dropped from earlier turns was put back.",
+    Fit.keep_thoughts: "The template's switch that keeps old thoughts was set.",
+    Fit.join_notes: "An agent's note joined the tool result before it, so that the tool loop goes on.",
     Fit.fill_in_middle: "The `suffix` was written into the prompt with the model's fill-in tokens.",
 }

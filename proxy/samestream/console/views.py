@@ -9,8 +9,10 @@ from multidict import MultiMapping
 from samestream.config.load import Setup
 from samestream.config.schema import SHADOW_RUN
 from samestream.config.units import moment
-from samestream.console.exchange import exchange_page, messages_of
+from samestream.console.exchange import exchange_page
+from samestream.console.messages import shown_request
 from samestream.console.pages import render
+from samestream.console.sessions import session_page, sessions_page
 from samestream.core.errors import UsageError
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
@@ -36,6 +38,13 @@ class Views:
             return render("list" if path == "/" else "rows", **_list(store, query))
         if path.startswith("/exchange/"):
             return render("exchange", **exchange_page(store, store.find(path.removeprefix("/exchange/")), self._setup))
+        if path == "/sessions":
+            return render("sessions", **sessions_page(store))
+        if path == "/session":
+            start = query.get("start", "")
+            return render(
+                "session", **session_page(store, query.get("name", ""), int(start[:9]) if start.isdecimal() else 0)
+            )
         if path == "/diff":
             return render("diff", **self._diff(store, query))
         if path == "/shadow":
@@ -61,7 +70,10 @@ class Views:
                 earlier, later = runs_to_compare(store, chosen)
                 return page | {"paired": compare_runs(earlier, later, packs)}
             a, b = exchanges_to_compare(store, chosen)
-            return page | {"comparison": compare(a, b, packs), "asked": [messages_of(a), messages_of(b)]}
+            return page | {
+                "comparison": compare(a, b, packs),
+                "asked": [list(itertools.chain(*shown_request(one))) for one in (a, b)],
+            }
         except UsageError as error:
             return page | {"problem": str(error)}
 

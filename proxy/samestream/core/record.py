@@ -115,13 +115,17 @@ class Record:
     recording: str = ""  # the exchange whose answer was repeated
     replay_of: str = ""
     pinned: bool = False
-    caller: str = ""  # a keyed hash of the credential; set when access to the answer depends on the caller
+    caller: str = ""  # a keyed hash of the credential; set for chats, and in pin mode
     key_name: str = ""  # the name of the caller's key in `auth.keys`
     request_id: str = ""
     address: str = ""  # the proxy's address, as the client wrote it
     run: str = ""
+    session: str = ""  # from a header; otherwise the journal gives it the parent's session, or its own id
+    parent: str = ""  # the exchange whose answer is this request's last assistant turn
+    cache_break: Object | None = None  # why the prompt does not extend the parent's
     model: str = ""
     backend: str = ""
+    replica: str = ""
     fallback_from: str = ""
     retries: int = 0
     attempts: list[Object] = field(default_factory=list)  # set if there was more than one
@@ -170,6 +174,17 @@ class Record:
         return self.resolved or self.request
 
     @property
+    def owner(self) -> str:
+        return self.key_name or self.caller
+
+    @property
+    def cached_tokens(self) -> int | None:
+        """How many of the prompt's tokens the backend had in its cache, if it said so."""
+        details = (self.usage or {}).get("prompt_tokens_details")
+        cached = details.get("cached_tokens") if isinstance(details, dict) else None
+        return cached if type(cached) is int and 0 <= cached <= (self.usage or {}).get("prompt_tokens", 0) else None
+
+    @property
     def work(self) -> Object | None:
         """The tokens that the backend read and wrote. Limits, metrics and reports count these."""
         return self.spent or self.usage
@@ -204,6 +219,8 @@ class Record:
     @classmethod
     def from_json(cls, stored: Object) -> Self:
         record = cls(**{name: stored[name] for name in (*_SUMMARY, *REQUESTS, "response") if name in stored})
+        if record.is_generation and not record.session:
+            record.session = record.id
         if stored.get("raw"):
             record.raw = Raw.from_json(stored["raw"])
         if stored.get("deltas") is not None:

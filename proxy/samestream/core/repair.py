@@ -94,6 +94,9 @@ class Fit(StrEnum):
     note_pictures = auto()
     continue_last_turn = auto()
     fill_in_middle = auto()
+    restore_thoughts = auto()
+    keep_thoughts = auto()
+    join_notes = auto()
 
 
 class Lesson(StrEnum):

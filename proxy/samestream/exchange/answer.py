@@ -46,6 +46,7 @@ class Answer:
     repairs: Sequence[str] = ()
     flags: Sequence[str] = ()
     attempts: Sequence[Object] = ()  # as the record lists them
+    replica: str = ""
     retries: int = 0
     resumed: str = ""  # the result of resuming a broken stream, such as `continued`
     dispatched: float | None = None  # when a replica took the request, on the monotonic clock
@@ -128,6 +129,7 @@ def answer_of(attempts: list[Attempt], n: int, arrived: float) -> Answer:
         flags=sorted(flags),
         attempts=[_listed(attempt, arrived) for attempt in attempts] if len(attempts) > 1 else (),
         retries=sum([attempt.step.way in _COUNTED_AS_RETRIES for attempt in attempts]),
+        replica=last.reply.replica,
         resumed=resumed,
         dispatched=used[0].reply.dispatched,
         flawless=flawless,

@@ -6,6 +6,9 @@ from typing import Protocol
 
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
+from samestream.core.record import Record
+
+_SESSION_HEADERS = ("x-samestream-session", "x-claude-code-session-id", "session-id", "x-session-id")
 
 
 @dataclass(slots=True)
@@ -20,10 +23,17 @@ class Incoming:
     key_name: str = ""
     model: str = ""
     route: str = ""  # for metrics; empty unless the path is one of the proxy's own routes
-    replay_of: str = ""  # the recorded exchange that a tool is sending again
+    original: Record | None = None  # the recorded exchange that a tool is sending again
     # Raises ApiError if a reload has taken away the caller's access to this model. Called after each wait.
     check_access: Callable[[str], None] = lambda model: None
     arrived: float = field(default_factory=monotonic)
+
+    @property
+    def session(self) -> str:
+        for name in _SESSION_HEADERS:
+            if named := self.headers.get(name):
+                return named[:200]
+        return ""
 
 
 class Responder(Protocol):

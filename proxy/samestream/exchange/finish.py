@@ -9,9 +9,10 @@ from urllib.parse import quote
 from samestream.apis import responses
 from samestream.config.schema import Settings
 from samestream.core.clock import monotonic
+from samestream.core.conversation import title_of
 from samestream.core.errors import ApiError
 from samestream.core.events import Delta
-from samestream.core.jsonio import Object
+from samestream.core.jsonio import Object, listed
 from samestream.core.record import Outcome, Record, new_id
 from samestream.core.repair import Flag
 from samestream.core.tasks import LARGE, offload
@@ -28,6 +29,7 @@ from samestream.repairs.loops import NAN_ADVICE
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
+_PREVIEW = 80
 _RECORD_OVERHEAD = 4096  # bytes of memory, roughly
 
 
@@ -43,7 +45,6 @@ class Asked:
     resolved: Any = None
     sent: Any = None
     caller: str = ""
-    preview: str = ""
     sampling: str = ""
     thinking: bool | None = None
     ruled: Object | None = None
@@ -145,14 +146,16 @@ def close_record(exchange: Exchange, answer: Answer, sink: Sink, end: Conclusion
         status=status,
         source=provenance.source,
         recording=provenance.recording,
-        replay_of=incoming.replay_of,
+        replay_of=incoming.original.id if incoming.original else "",
         pinned=answer.pinned and not end.error,
         caller=exchange.caller,
         key_name=incoming.key_name,
         request_id=incoming.request_id,
         address=incoming.address,
         run=incoming.headers.get("x-samestream-run", "")[:200],
+        session=incoming.session,
         model=asked.model,
+        replica=answer.replica,
         backend=provenance.backend,
         fallback_from=provenance.fallback_from,
         retries=answer.retries,
@@ -178,7 +181,7 @@ def close_record(exchange: Exchange, answer: Answer, sink: Sink, end: Conclusion
         spent=answer.spent,
         timings=_timings(incoming.arrived, answer.dispatched, sink.first_output),
         error=end.error.to_json() if end.error and outcome == "error" else None,
-        preview=asked.preview,
+        preview=_preview(asked, end.response) if asked.sampling else "",
         request=asked.body,
         resolved=asked.resolved,
         sent=asked.sent if answer.sent is None else answer.sent,
@@ -186,6 +189,15 @@ def close_record(exchange: Exchange, answer: Answer, sink: Sink, end: Conclusion
         deltas=end.deltas if is_live else None,  # otherwise the recording has them
         response=end.response,
     )
+
+
+def _preview(asked: Asked, response: Object | None) -> str:
+    body = asked.resolved or asked.body
+    if "prompt" in body and "messages" not in body:
+        prompt = body["prompt"][0] if isinstance(body["prompt"], list) else body["prompt"]
+        return prompt[:_PREVIEW] if isinstance(prompt, str) else ""
+    answer = response["choices"][0].get("message", {}) if response else {}
+    return title_of(listed(body.get("messages"), dict), answer)[:_PREVIEW]
 
 
 def _outcome(end: Conclusion, begun: bool) -> tuple[Outcome, int]:
@@ -263,6 +275,7 @@ async def _submit(
         # A large record is packed here, so that it does not hold up other answers' commits.
         packed = await offload(size, gateway.writer.pack, record, size) if size >= 16 * LARGE else None
         return gateway.writer.submit(record, size, settled, packed)
+    gateway.thoughts.remember(record)
     if gateway.history and record.path == responses.API.path:
         gateway.history.remember(record)
     return None

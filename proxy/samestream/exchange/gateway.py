@@ -20,6 +20,7 @@ from samestream.journal.migrations import update_fingerprints
 from samestream.journal.offline import Offline
 from samestream.journal.opening import is_export, open_store
 from samestream.journal.reader import Pins, Reader
+from samestream.journal.thoughts import Thoughts
 from samestream.journal.writer import Writer
 from samestream.policy.plan import Plan, Policy
 from samestream.policy.rulebook import KEY_NAME
@@ -54,6 +55,7 @@ class Gateway:
         self._configure(setup)
         if setup.config.journal.url:
             self._open_journal(setup.config.journal.url)
+        self.thoughts = Thoughts(self._reader)
 
     def _configure(self, setup: Setup) -> None:
         self.setup = setup
@@ -108,7 +110,7 @@ class Gateway:
         else:
             self._reader = Reader(open_store(where, create=mode != "offline"))
             self.pins = Pins(self._reader, config) if mode == "pin" else None
-            self.writer = writer = Writer(store, config, metrics.journal_dropped.inc, metrics.drift.inc)
+            self.writer = writer = Writer(store, config, metrics.journal_dropped.inc, metrics.committed)
             metrics.watch("journal_healthy", "Whether commits succeed in time.", lambda: writer.healthy)
             metrics.watch("journal_backlog_bytes", "What waits to be written.", lambda: writer.backlog)
             metrics.watch("journal_lag_seconds", "The age of the oldest exchange that waits.", lambda: writer.lag)

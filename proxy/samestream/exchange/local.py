@@ -40,7 +40,7 @@ async def ask(
     api = BY_KIND[kind]
     incoming = Incoming("POST", api.path, jsonio.dumps(body), dict(headers), route=api.path)
     if replay_of:  # the key name lets `log delete --key` find the replay after the original is gone
-        incoming.replay_of = replay_of.id
+        incoming.original = replay_of
         incoming.key_name = replay_of.key_name
     gateway.require_journal()
     return await generate(api, gateway, incoming, Discarding())

@@ -17,8 +17,6 @@ from samestream.policy.fingerprint import fingerprints_of
 from samestream.policy.plan import Plan
 from samestream.policy.sampling import random_seed
 
-_PREVIEW = 80
-
 
 @value
 class Generation:
@@ -39,7 +37,7 @@ async def read_generation(gateway: Gateway, api: Api, incoming: Incoming) -> Gen
     headers = incoming.headers
     size = len(incoming.body)
     body = await offload(size, read_body, incoming.body, gateway.config.limits)
-    caller = gateway.caller(headers) if api.refers_to else ""
+    caller = gateway.caller(headers) if api.kind == "chat" else ""
     translation = Translation(body)
     if api.translate:
         referred = {}
@@ -60,7 +58,6 @@ async def read_generation(gateway: Gateway, api: Api, incoming: Incoming) -> Gen
         plan.settings,
         resolved=None if chat is body else chat,
         caller=caller,
-        preview=_preview(request),
         sampling=plan.request.decided.sampling,
         thinking=translation.thinking,
         ruled=plan.ruled_values() if plan.rules else None,
@@ -86,10 +83,3 @@ async def identified(exchange: Exchange, plan: Plan) -> tuple[Exchange, Plan]:
 def is_repeatable(request: Request) -> bool:
     """Whether the same request should get the same answer, so that the answer may be pinned."""
     return not (request.decided.draws_seed or names_outside_media(request.params.get("messages", ())))
-
-
-def _preview(request: Request) -> str:
-    last = request.params["messages"][-1].get("content") if request.kind == "chat" else request.prompts[0]
-    if isinstance(last, list):
-        last = next((part["text"] for part in last if isinstance(part, dict) and "text" in part), "")
-    return last[:_PREVIEW] if isinstance(last, str) else ""

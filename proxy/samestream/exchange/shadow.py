@@ -41,7 +41,7 @@ def offer_copy(original: Exchange, generation: Generation, record: Record, rule:
 
 async def _compare(original: Exchange, generation: Generation, record: Record, rule: Shadow, backend: Backend) -> None:
     try:
-        copy = await _ask_shadow(original, generation, rule)
+        copy = await _ask_shadow(original, generation, record, rule)
     finally:
         del backend.copies[record.id]
     size = sum(map(len, copy.raw.pieces)) if copy.raw else 0
@@ -49,7 +49,7 @@ async def _compare(original: Exchange, generation: Generation, record: Record, r
     original.gateway.metrics.shadow_compared(backend.name, difference.verdict).inc()
 
 
-async def _ask_shadow(original: Exchange, generation: Generation, rule: Shadow) -> Record:
+async def _ask_shadow(original: Exchange, generation: Generation, record: Record, rule: Shadow) -> Record:
     """The copy has the original's rules and seed.
 
     It has no fingerprint, so it never becomes a pin, an offline recording or a cause of drift.
@@ -58,7 +58,7 @@ async def _ask_shadow(original: Exchange, generation: Generation, rule: Shadow) 
     headers = {"x-samestream-run": SHADOW_RUN + rule.backend}
     first = original.incoming
     incoming = Incoming(
-        "POST", first.path, first.body, headers, first.request_id, key_name=first.key_name, replay_of=original.id
+        "POST", first.path, first.body, headers, first.request_id, key_name=first.key_name, original=record
     )
     asked = replace(
         original.asked,
@@ -77,6 +77,6 @@ async def _ask_shadow(original: Exchange, generation: Generation, rule: Shadow) 
     encoder = plain.encoder(exchange, plain.api)
     end = await offload(sink.size, conclude, exchange, plain, encoder, sink.output, answer.ending)
     end = replace(end, answer_hash="")
-    record = close_record(exchange, answer, sink, end)
-    await finish(exchange, record, answer, sink, end)
-    return record
+    copy = close_record(exchange, answer, sink, end)
+    await finish(exchange, copy, answer, sink, end)
+    return copy

@@ -2,10 +2,10 @@
 
 import contextlib
 import itertools
-from collections.abc import Mapping
+from dataclasses import replace
 
-from samestream.config.packs import Packs
 from samestream.core import jsonio
+from samestream.core.conversation import assistant_turns
 from samestream.core.errors import ApiError
 from samestream.core.request import Request
 from samestream.core.tasks import offload
@@ -13,7 +13,9 @@ from samestream.dialects.dialect import Outgoing
 from samestream.exchange.client import Incoming
 from samestream.exchange.finish import Exchange
 from samestream.exchange.steps import Step, Target, Way
+from samestream.journal.turns import model_of
 from samestream.policy.fitting import fit
+from samestream.policy.fitting.thoughts import shows_thoughts
 from samestream.policy.plan import Plan
 from samestream.stream.prepare import Facts
 from samestream.upstream.backend import Backend
@@ -48,9 +50,11 @@ def _target(backend: Backend, model: str, fallback: Target | None = None, may_mo
     return Target(backend.name, model, backend.retries, backend.hosting.wake_timeout, resumes, fallback, may_move)
 
 
-async def facts_of(plan: Plan, backend: Backend, packs: Packs, client: Mapping[str, str], size: int) -> Facts:
-    """Asks the backend for whatever it has not said before. `size` is that of the request in bytes."""
+async def facts_of(exchange: Exchange, plan: Plan, backend: Backend) -> Facts:
+    """Asks the backend for what it has not said before, and the journal for thoughts that the client dropped."""
     request = plan.request
+    packs = exchange.gateway.setup.packs
+    client = exchange.incoming.headers
     dialect = await backend.identify(client)
     dialect = await backend.surveyed(dialect, backend.credentials.headers(client))
     backend.hosting.check_model(request.model)
@@ -58,12 +62,30 @@ async def facts_of(plan: Plan, backend: Backend, packs: Packs, client: Mapping[s
     dialect = dialect.variant(request.kind, entry)
     template = await template_for(plan, backend, dialect, packs, client)
     lessons = backend.learned.lessons(request.model)
+    is_fitted_chat = request.kind == "chat" and plan.settings.fit
+    thoughts = (
+        await _dropped_thoughts(exchange, plan) if is_fitted_chat and shows_thoughts(plan.text.pack, template) else {}
+    )
+    facts = Facts(dialect, entry, template, lessons, thoughts)
     if not plan.settings.truncate:
-        return Facts(dialect, entry, template, lessons)
-    fitted = await offload(size, fit, plan, dialect.pack, packs, template, lessons)
+        return facts
+    fitted = await offload(len(exchange.incoming.body), fit, plan, dialect.pack, packs, template, lessons, thoughts)
     tokenizer = RemoteTokenizer(backend, dialect, client, request.model, "`truncate`")
     cut_input, truncated = await Truncation(plan.settings.truncate, tokenizer).apply(fitted.plan.request)
-    return Facts(dialect, entry, template, lessons, cut_input, truncated)
+    return replace(facts, cut_input=cut_input, truncated=truncated)
+
+
+async def _dropped_thoughts(exchange: Exchange, plan: Plan) -> dict[int, str]:
+    """A replay or a shadow copy gets the thoughts that its original got."""
+    incoming = exchange.incoming
+    if original := incoming.original:
+        owner, session, model = original.owner, original.session, model_of(original)
+    else:
+        owner, session, model = incoming.key_name or exchange.caller, incoming.session, plan.request.model
+    # Keys are made from the messages as the client sent them. Fitting counts the assistant turns instead.
+    messages = (exchange.asked.resolved or exchange.asked.body)["messages"]
+    found = await exchange.gateway.thoughts.dropped_from(messages, owner, session, model, len(incoming.body))
+    return {number: found[at] for number, at in enumerate(assistant_turns(messages)) if at in found} if found else {}
 
 
 async def placement_of(incoming: Incoming, step: Step, backend: Backend, request: Request | None = None) -> Placement:

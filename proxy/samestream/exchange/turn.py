@@ -84,7 +84,7 @@ async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> At
     plan = gateway.policy.for_model(plan, step.target.model)
     if step.amendments.faulty_tries:
         plan = asked_again(plan, step.amendments.faulty_tries)
-    facts = step.facts or await facts_of(plan, backend, gateway.setup.packs, incoming.headers, size)
+    facts = step.facts or await facts_of(exchange, plan, backend)
     prepared = await offload(size, prepare, plan, facts, gateway.setup.packs, step.amendments)
     try:
         lease = await backend.pool.acquire(await placement_of(incoming, step, backend, prepared.plan.request))

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 FORMAT = 2
@@ -34,6 +34,13 @@ CHANGES = {
         "ALTER TABLE exchanges ADD COLUMN outdated INTEGER NOT NULL DEFAULT 0",
         "CREATE INDEX exchanges_of_format_1 ON exchanges (seq) WHERE format = 1",
         "CREATE INDEX exchanges_outdated ON exchanges (seq) WHERE outdated = 1",
+        "ALTER TABLE exchanges ADD COLUMN session TEXT NOT NULL DEFAULT ''",
+        "CREATE INDEX exchanges_by_session ON exchanges (session) WHERE session <> ''",
+        # One row for each choice of a chat's answer, by which a later request finds it.
+        """CREATE TABLE turns (
+            seq BIGINT NOT NULL, choice INTEGER NOT NULL, key TEXT NOT NULL, model TEXT NOT NULL, thought {blob},
+            prompt {blob}, PRIMARY KEY (seq, choice)) {clustered}""",
+        "CREATE INDEX turns_by_key ON turns (key, seq)",
     ),
 }
 SCHEMA = (*TABLES, *itertools.chain.from_iterable(CHANGES.values()))
@@ -66,6 +73,7 @@ class Database(ABC):
     """One connection, for one thread at a time."""
 
     where: str  # the location without credentials, so safe to show
+    types: Mapping[str, str]  # what stands for the placeholders in `SCHEMA`
     like_in_any_case: str  # the SQL operator; `lower()` would double the time of a scan
     file_changes = 0  # how often `follow` has opened another file
 

@@ -31,7 +31,7 @@ def migrate(database: Database) -> None:
                 found = database.format()  # another process may have been quicker
                 for number in range(found + 1, FORMAT + 1):
                     for statement in CHANGES[number]:
-                        database.run(statement)
+                        database.run(statement.format(**database.types))
                 database.set_format(FORMAT)
                 _upgrade_rows(Store(database))
             return

@@ -14,6 +14,7 @@ from samestream.core.jsonio import Object
 from samestream.core.record import BODIES, REQUESTS, Record
 from samestream.journal.dictionary import DICTIONARY
 from samestream.journal.parts import Cutter, joined
+from samestream.journal.turns import Links
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -34,6 +35,7 @@ class Packed:
     body: bytes | None
     parts: dict[bytes, bytes]  # by hash, in the order of their numbers
     imported: bool = False
+    links: Links | None = None
 
 
 class Packer:
@@ -99,6 +101,12 @@ class Packer:
             for name in stored.keys() & REQUESTS:
                 stored[name] = None if parts is None else jsonio.loads(joined(stored[name], expanded))
         return Record.from_json(stored)
+
+    def pack_text(self, text: str) -> bytes | None:
+        return self.compress(jsonio.dumps(text)) if text else None
+
+    def unpack_text(self, packed: bytes | None) -> str:
+        return str(jsonio.loads(self.expand(packed))) if packed else ""
 
     def pack_ids(self, ids: list[int]) -> bytes:
         """Stores the differences between ids, which are small because a chat's parts are stored in sequence."""

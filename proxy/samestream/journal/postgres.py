@@ -15,7 +15,12 @@ from samestream.core.errors import UsageError
 from samestream.journal.database import FORMAT, SCHEMA, Database, Unavailable, describe
 from samestream.journal.migrations import migrate
 
-_TYPES = {"serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "key": "BIGINT PRIMARY KEY", "blob": "BYTEA"}
+_TYPES = {
+    "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+    "key": "BIGINT PRIMARY KEY",
+    "blob": "BYTEA",
+    "clustered": "",
+}
 _READERS_SECONDS = 3  # how long `rewrite` waits for older transactions to end
 _OLDER_TRANSACTIONS = (
     "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() "
@@ -31,11 +36,12 @@ _PATIENCE = {
 }
 # A pooler may give each transaction another session. So there are no session settings and no prepared statements.
 _TIMEOUTS = "SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '30s'"
-_TABLE = re.compile(r"\b(FROM|JOIN|INTO|UPDATE|TABLE|ON) (meta|exchanges|details|parts|part_data|pins)\b(?!\.)")
+_TABLE = re.compile(r"\b(FROM|JOIN|INTO|UPDATE|TABLE|ON) (meta|exchanges|details|parts|part_data|pins|turns)\b(?!\.)")
 _ROW_OVERHEAD = 400  # bytes for headers and index entries, roughly
 
 
 class Postgres(Database):
+    types = _TYPES
     like_in_any_case = "ILIKE"
 
     def __init__(self, url: str, create: bool) -> None:
@@ -121,14 +127,17 @@ class Postgres(Database):
         """
         exchanges = f"SELECT COALESCE(SUM(size + {_ROW_OVERHEAD}), 0) FROM exchanges"
         parts = f"SELECT COALESCE(SUM(octet_length(data) + {_ROW_OVERHEAD // 2}), 0) FROM part_data"
-        return int(self.run(f"SELECT ({exchanges}) + ({parts})")[0][0])
+        turns = (
+            "SELECT COALESCE(SUM(COALESCE(octet_length(thought), 0) + COALESCE(octet_length(prompt), 0)), 0) FROM turns"
+        )
+        return int(self.run(f"SELECT ({exchanges}) + ({parts}) + ({turns})")[0][0])
 
     def reclaim(self) -> None:
         """Does nothing, because autovacuum reclaims the space."""
 
     def rewrite(self) -> None:
         """Also runs ANALYZE, because the planner's statistics hold samples of the deleted rows."""
-        tables = [f"samestream.{name}" for name in ("exchanges", "details", "part_data")]
+        tables = [f"samestream.{name}" for name in ("exchanges", "details", "part_data", "turns")]
         files = f"SELECT {', '.join(f'pg_relation_filenode({table!r})' for table in tables)}"
         # VACUUM copies the deleted rows that an older transaction can still see.
         newest, deadline = self.run("SELECT xid(pg_current_xact_id())::text")[0][0], monotonic() + _READERS_SECONDS

@@ -20,7 +20,7 @@ GROUPS: dict[str, Callable[[Record], str]] = {
     "day": lambda record: time.strftime("%Y-%m-%d", time.localtime(record.started)),
 }
 
-_FAULTY = frozenset(Flag) - {Flag.truncated_prompt, Flag.drift, Flag.resumed}
+FAULTY = frozenset(Flag) - {Flag.truncated_prompt, Flag.drift, Flag.resumed}
 
 
 @dataclass
@@ -31,6 +31,7 @@ class Usage:
     input_tokens: int = 0
     output_tokens: int = 0
     uncounted: int = 0  # answers that the backend gave no counts for, as when a client hangs up
+    cached_tokens: int = 0  # of the input
 
 
 def sum_usage(store: Store, selection: Selection, by: tuple[str, ...]) -> dict[tuple[str, ...], Usage]:
@@ -48,6 +49,7 @@ def sum_usage(store: Store, selection: Selection, by: tuple[str, ...]) -> dict[t
             group.from_journal += 1
         elif work := record.work:
             group.input_tokens += work.get("prompt_tokens", 0)
+            group.cached_tokens += record.cached_tokens or 0
             group.output_tokens += work.get("completion_tokens", 0)
         elif record.is_generation and (record.outcome != "error" or "first_output" in record.timings):
             group.uncounted += 1
@@ -61,11 +63,30 @@ def chat_lines(record: Record) -> list[Object]:
     """
     if not (record.is_generation and record.kind == "chat" and record.outcome == "ok" and record.asked):
         return []
-    if _FAULTY.intersection(record.flags):
+    if FAULTY.intersection(record.flags):
         return []
     tools = {"tools": record.asked["tools"]} if record.asked.get("tools") else {}
     finished = [choice for choice in stored_choices(record) if choice.finish not in ("length", "content_filter")]
     return [{"messages": [*record.asked["messages"], _turn(choice)]} | tools for choice in finished]
+
+
+def whole_conversations(store: Store, selection: Selection) -> tuple[list[int], int]:
+    """The `seq` of each chat that no later one repeats in full, and how many exchanges are not usable chats."""
+    repeated: set[str] = set()
+    chosen = []
+    unusable = 0
+    for seq, record in store.numbered(selection, bodies=False, newest_first=True, upto=store.last_seq()):
+        if not record.is_generation or (record.replay_of and not selection.run):
+            continue
+        if record.id not in repeated:
+            whole = store.load(seq, bodies=True)
+            if not (whole and chat_lines(whole)):
+                unusable += 1
+                continue
+            chosen.append(seq)
+        if (record.cache_break or {}).get("reason") != "history":  # as after a compaction
+            repeated.add(record.parent)
+    return chosen[::-1], unusable
 
 
 def _turn(choice: Delta) -> Object:

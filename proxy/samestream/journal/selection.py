@@ -8,8 +8,6 @@ from samestream.core.jsonio import listed, well_formed
 from samestream.core.record import Record
 from samestream.core.text import written_in
 
-OUTDATED = "outdated"
-
 
 def column_text(text: str) -> str:
     """Replaces the characters that databases refuse. This loses data, so use it only for search columns."""
@@ -17,10 +15,7 @@ def column_text(text: str) -> str:
 
 
 def tags_of(record: Record) -> str:
-    tags = record.flags + record.repairs
-    if record.outdated:
-        tags.append(OUTDATED)
-    return f" {' '.join(tags)} "
+    return f" {' '.join(record.flags + record.repairs)} "
 
 
 def _like(glob: str) -> str:
@@ -39,6 +34,7 @@ class Selection:
     key: str | None = None  # the key's name
     pinned: bool = False
     text: str | None = None  # searched for in the request's and the answer's text, in any letter case
+    session: str | None = None
 
     def has_key_and_text(self, record: Record) -> bool:
         """Applies the key and text filters. SQL cannot do that, because both are stored compressed."""
@@ -63,4 +59,9 @@ class Selection:
             *(("tags LIKE ? ESCAPE '!'", _like(f"* {tag} *")) for tag in self.tags),
         ]
         used = [(test, value) for test, value in tests if value is not None]
-        return " AND ".join(["1 = 1", *(test for test, _ in used)]), [value for _, value in used]
+        conditions = ["1 = 1", *(test for test, _ in used)]
+        values = [value for _, value in used]
+        if self.session is not None:  # the column is empty for the exchange that gives a session its name
+            conditions.append("((session <> '' AND session = ?) OR (session = '' AND id = ?))")
+            values += [column_text(self.session)] * 2
+        return " AND ".join(conditions), values

@@ -16,11 +16,17 @@ from samestream.journal.migrations import migrate
 
 MEMORY = ":memory:"
 _APPLICATION_ID = int.from_bytes(b"same")
-_TYPES = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "key": "INTEGER PRIMARY KEY", "blob": "BLOB"}
+_TYPES = {
+    "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
+    "key": "INTEGER PRIMARY KEY",
+    "blob": "BLOB",
+    "clustered": "WITHOUT ROWID",
+}
 _FOLLOWING = threading.Lock()  # one connection must not remove the log that another has just begun
 
 
 class Sqlite(Database):
+    types = _TYPES
     like_in_any_case = "LIKE"
 
     def __init__(self, where: str, create: bool) -> None:

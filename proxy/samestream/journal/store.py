@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from samestream.core.errors import UsageError
@@ -13,6 +13,7 @@ from samestream.core.text import one_line
 from samestream.journal.database import FORMAT, Database, Unavailable, batches, rows_of
 from samestream.journal.packing import Packed, Packer
 from samestream.journal.selection import Selection, column_text, tags_of
+from samestream.journal.turns import Turn, cache_break, find_turns
 
 _PAGE = 200
 _ROWS = 32  # per statement; SQLite keeps a prepared statement for each row count
@@ -32,6 +33,7 @@ def _columns(packed: Packed) -> tuple[Any, ...]:
         len(packed.summary) + len(packed.body or b""),
         FORMAT,
         int(record.outdated),
+        "" if record.session == record.id else column_text(record.session),
     )
 
 
@@ -69,12 +71,13 @@ class Store:
         if not (batch := self._without_orphans(batch)):
             return 0
         self._mark_drift([packed for packed in batch if packed.record.answer_hash and not packed.imported])
+        self._link([packed for packed in batch if not packed.imported])
         seqs = dict(
             self._run(
                 "INSERT INTO exchanges"
                 " (id, started, fingerprint, outcome, source, model, run, tags, answer, imported, size,"
-                " format, outdated)"
-                f" VALUES {rows_of(13, len(batch))} ON CONFLICT (id) DO NOTHING RETURNING id, seq",
+                " format, outdated, session)"
+                f" VALUES {rows_of(14, len(batch))} ON CONFLICT (id) DO NOTHING RETURNING id, seq",
                 list(itertools.chain.from_iterable(map(_columns, batch))),
             )
         )
@@ -92,7 +95,30 @@ class Store:
                 )
         if fresh:
             self._run(f"INSERT INTO details VALUES {rows_of(4, len(fresh))}", details)
+            self._add_turns(fresh)
         return len(fresh)
+
+    def _link(self, batch: list[Packed]) -> None:
+        """Gives each later turn its parent, its session, and the reason for any cache break."""
+        later = [(packed, packed.links) for packed in batch if packed.links and packed.links.parent_key]
+        parents = find_turns(self.database, {links.parent_key for _, links in later}) if later else {}
+        for packed, links in later:
+            if parent := parents.get(links.parent_key):
+                record = packed.record
+                record.parent = parent.id
+                record.session = record.session or parent.session or parent.id
+                record.cache_break = cache_break(links, parent.prompt or b"")
+                packed.summary = self.packer.summary(record)
+
+    def _add_turns(self, fresh: list[tuple[int, Packed]]) -> None:
+        rows = [
+            (seq, choice, turn.key, column_text(turn.model), self.packer.pack_text(turn.thought), packed.links.prompt)
+            for seq, packed in fresh
+            if packed.links
+            for choice, turn in enumerate(packed.links.turns)
+        ]
+        for _, some in batches(rows, _ROWS):
+            self._run(f"INSERT INTO turns VALUES {rows_of(6, len(some))}", [value for row in some for value in row])
 
     def _without_orphans(self, batch: list[Packed]) -> list[Packed]:
         """Leaves out each shadow copy or replay whose original was erased meanwhile, because it holds the same text."""
@@ -144,6 +170,7 @@ class Store:
         run = self._run
         marks = ",".join("?" * len(seqs))
         run(f"DELETE FROM pins WHERE seq IN ({marks})", seqs)
+        run(f"DELETE FROM turns WHERE seq IN ({marks})", seqs)
         run(f"DELETE FROM exchanges WHERE seq IN ({marks})", seqs)
         self._release(run(f"DELETE FROM details WHERE seq IN ({marks}) RETURNING parts", seqs))
 
@@ -243,6 +270,10 @@ class Store:
             return self.load(seq, bodies=True) if requests else self.packer.unpack(summary, False, body)
         return None
 
+    def seq_of(self, exchange_id: str) -> int:
+        rows = self._run("SELECT seq FROM exchanges WHERE id = ?", (column_text(exchange_id),))
+        return int(rows[0][0]) if rows else 0
+
     def pinned(self, key: str, expired: float) -> tuple[bytes, bytes] | None:
         """The summary and the body of the pinned exchange, still packed."""
         query = "SELECT summary, body FROM pins JOIN details USING (seq) WHERE key = ? AND created >= ?"
@@ -260,6 +291,10 @@ class Store:
         query = "SELECT seq FROM exchanges WHERE fingerprint = ? AND source = ? AND outcome"
         rows = self._run(f"{query} <> 'cancelled' ORDER BY seq", (fingerprint, "live"))
         return [seq for (seq,) in rows or self._run(f"{query} = 'ok' ORDER BY seq LIMIT 1", (fingerprint, "journal"))]
+
+    def turns(self, keys: Collection[str]) -> dict[str, Turn]:
+        found = find_turns(self.database, keys)
+        return {wanted: Turn(one.key, one.model, self.packer.unpack_text(one.thought)) for wanted, one in found.items()}
 
     def models(self) -> list[str]:
         return [name for (name,) in self._run("SELECT DISTINCT model FROM exchanges WHERE outcome = 'ok'") if name]

@@ -19,6 +19,7 @@ from samestream.journal.deleting import Retention
 from samestream.journal.packing import Packed, Packer, own_packer
 from samestream.journal.privacy import storable
 from samestream.journal.store import Store
+from samestream.journal.turns import links_of
 
 _GATHER_SECONDS = 0.01
 _RETRY_SECONDS = 0.25
@@ -42,7 +43,9 @@ class _Entry:
 class Writer:
     """The thread commits one group while the next group collects. All other state belongs to the event loop."""
 
-    def __init__(self, store: Store, config: Config, dropped: Callable[[], None], drifted: Callable[[], None]) -> None:
+    def __init__(
+        self, store: Store, config: Config, dropped: Callable[[], None], committed: Callable[[Record], None]
+    ) -> None:
         self.healthy = True
         self.backlog = 0  # bytes
         self.stored = 0  # bytes, as of the last pruning; set by the thread
@@ -50,7 +53,7 @@ class Writer:
         self._store = store
         self.secret = store.secret()  # the thread renews it when the file is replaced
         self.configure(config)
-        self._drifted = drifted
+        self._committed = committed
         self._dropped = dropped
         self._loop = asyncio.get_running_loop()
         self._waiting: list[_Entry] = []  # the oldest first, including the group that the thread has
@@ -83,7 +86,10 @@ class Writer:
         return None
 
     def _pack(self, record: Record, size: int, packer: Packer) -> Packed:
-        return packer.pack(storable(record, self._config), large=size > LARGE)
+        stored = storable(record, self._config)
+        packed = packer.pack(stored, large=size > LARGE)
+        packed.links = links_of(record, stored)
+        return packed
 
     def submit(
         self,
@@ -172,9 +178,10 @@ class Writer:
         if entry.problem:
             self._dropped()
             log(logging.ERROR, "an exchange was not written to the journal", id=entry.record.id, reason=entry.problem)
-        elif entry.packed and (earlier := entry.packed.record.drifted_from):
-            self._drifted()
-            log(logging.WARNING, "the same request got another answer", id=entry.record.id, drifted_from=earlier)
+        elif entry.packed:
+            self._committed(entry.packed.record)
+            if earlier := entry.packed.record.drifted_from:
+                log(logging.WARNING, "the same request got another answer", id=entry.record.id, drifted_from=earlier)
         if entry.settled:
             entry.settled()
 

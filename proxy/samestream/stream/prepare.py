@@ -1,7 +1,7 @@
 """Turns a plan into the request that one backend gets, and joins the endings if that took several requests."""
 
 from collections.abc import Mapping, Set
-from dataclasses import replace
+from dataclasses import field, replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ class Facts:
     entry: Object | None = None  # the model's entry in the backend's list
     template: ChatTemplate | None = None
     lessons: Set[Lesson] = frozenset()  # from earlier requests
+    thoughts: Mapping[int, str] = field(default_factory=dict)  # that the client dropped, by assistant turn
     cut_input: Any = None  # the fitted messages or prompt, after `truncate` has shortened them
     truncated: Object | None = None  # the token counts before and after that
 
@@ -58,7 +59,9 @@ class Prepared:
 def prepare(plan: Plan, facts: Facts, packs: Packs, amendments: Amendments) -> Prepared:
     """Raises ApiError if the backend cannot be asked for this. `plan` already has any faulty tries' turns."""
     pack = facts.dialect.pack
-    plan, fitted, ignored, template = fit(plan, pack, packs, facts.template, facts.lessons | amendments.lessons)
+    plan, fitted, ignored, template = fit(
+        plan, pack, packs, facts.template, facts.lessons | amendments.lessons, facts.thoughts
+    )
     if facts.truncated:
         plan = _with_cut_input(plan, facts.cut_input)
     request = plan.request

@@ -74,7 +74,9 @@ class Metrics:
         self.tool_calls = counter("tool_calls", "Tool calls that models made, by their check.", "model", "result")
         self.shadow_compared = counter("shadow_comparisons", "Shadow copies, by verdict.", "backend", "verdict")
         self.shadow_skipped = counter("shadow_skipped", "Copies left out because the backend was busy.", "backend")
-        self.drift = counter("drift", "Answers that differ from the last to the same request.")()
+        self._drift = counter("drift", "Answers that differ from the last to the same request.")()
+        self._cached = counter("cached_prompt_tokens", "Prompt tokens that a backend had in its cache.", *each)
+        self._cache_breaks = counter("cache_breaks", "Turns that do not extend their parent's prompt.", "reason")
         self.journal_dropped = counter("journal_dropped", "Exchanges that were never written.")()
         self._duration = histogram("request_duration", "From arrival to the answer's end.", _DURATION, *each)
         self._first = histogram("time_to_first_token", "From arrival to a stream's first output.", _FIRST_TOKEN, *each)
@@ -87,6 +89,7 @@ class Metrics:
             (self._repairs, tuple(Repair)),
             (self._fitted, tuple(Fit)),
             (self._degenerate, _DEGENERATE),
+            (self._cache_breaks, ("model", "tools", "system", "history", "thoughts", "replica")),
             (self._reloads, ("ok", "error")),
             (self._lookups, ("hit", "miss")),
         ):
@@ -125,6 +128,13 @@ class Metrics:
             self.resumed(backend, result)
         for verdict in typing.get_args(Verdict) if shadow else ():
             self.shadow_compared(backend, verdict)
+
+    def committed(self, record: Record) -> None:
+        """Counts what only the journal can tell, by comparing an exchange with earlier ones."""
+        if record.drifted_from:
+            self._drift.inc()
+        if record.cache_break:
+            self._cache_breaks(record.cache_break["reason"]).inc()
 
     def reloaded(self, whole: bool) -> None:
         self._reloads("ok" if whole else "error").inc()
@@ -185,6 +195,8 @@ class Metrics:
         if streamed and "first_output" in timings:
             self._first(model, backend).observe(timings["first_output"])
         if record.usage:
+            if cached := record.cached_tokens:
+                self._cached(model, backend).inc(cached)
             count = record.usage["completion_tokens"]
             if count > 1 and record.sent.get("stream") and "first_output" in timings:
                 self._per_token(model, backend).observe((timings["total"] - timings["first_output"]) / (count - 1))

@@ -10,7 +10,15 @@ from samestream.core.jsonio import Object
 from samestream.dialects.dialect import Dialect
 from samestream.policy.fitting import draft_of
 from samestream.policy.fitting.reasoning import alternatives, set_thinking_switch, switches_in
-from samestream.policy.fitting.template import PROBES, ChatTemplate, Opening, opened_tag, shows
+from samestream.policy.fitting.template import (
+    PROBES,
+    THOUGHT_PROBES,
+    ChatTemplate,
+    Opening,
+    PastThoughts,
+    opened_tag,
+    shows,
+)
 from samestream.policy.plan import Plan
 from samestream.upstream.backend import Backend
 from samestream.upstream.rendering import Renderer
@@ -54,7 +62,13 @@ async def _survey(renderer: Renderer, packs: Packs) -> ChatTemplate | None:
         if not prompts and not shows(PROBES["plain"], prompt):
             return None
         prompts.append(prompt)
-    return ChatTemplate.read(dict(zip(PROBES, prompts, strict=True)), packs)
+    rendered = dict(zip(PROBES, prompts, strict=True))
+    template = ChatTemplate.read(rendered, packs)
+    if not shows(PROBES["tool_turns"], rendered["tool_turns"]):
+        kept = "PROBEthought" in (await renderer.render(PLAIN_THOUGHT) or "")
+        return replace(template, thoughts=PastThoughts(shown=kept, kept=kept))
+    prompts = [prompt async for prompt in renderer.render_each(list(THOUGHT_PROBES.values()))]
+    return replace(template, thoughts=PastThoughts.read(dict(zip(THOUGHT_PROBES, prompts, strict=True))))
 
 
 async def _opening(renderer: Renderer, probe: str, switches: Object, packs: Packs) -> Opening | None:

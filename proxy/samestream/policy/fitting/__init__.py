@@ -1,6 +1,6 @@
 """Reshapes a request so that all of it reaches the model. Each rule returns whether it applied."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Mapping, Set
 from typing import NamedTuple
 
 from samestream.config.packs import DialectPack, Packs, TemplateSupport
@@ -15,6 +15,13 @@ from samestream.policy.fitting.reasoning import move_past_reasoning, nearest_eff
 from samestream.policy.fitting.schemas import describe_format, simplify_schemas, withhold_format
 from samestream.policy.fitting.system_messages import join_systems, move_late_system, rename_developer, system_to_user
 from samestream.policy.fitting.template import ChatTemplate, model_pack
+from samestream.policy.fitting.thoughts import (
+    join_notes,
+    keep_thoughts,
+    keeps_old_thoughts,
+    restore_thoughts,
+    shows_thoughts,
+)
 from samestream.policy.fitting.tool_turns import fix_past_arguments, map_call_ids, name_tool_results, tool_turns_as_text
 from samestream.policy.fitting.turn_order import add_assistant_turn, add_first_turn, continue_last_turn, join_turns
 from samestream.policy.plan import Plan
@@ -24,6 +31,8 @@ from samestream.repairs.rules import TextRules
 RULES: dict[Fit, Callable[[Draft], bool]] = {
     Fit.set_thinking_switch: set_thinking_switch,
     Fit.nearest_effort: nearest_effort,
+    Fit.keep_thoughts: keep_thoughts,
+    Fit.join_notes: join_notes,
     Fit.narrow_tools: narrow_tools,
     Fit.describe_format: describe_format,
     Fit.withhold_format: withhold_format,
@@ -73,6 +82,7 @@ def fit(
     packs: Packs,
     template: ChatTemplate | None = None,
     lessons: Set[Lesson] = frozenset(),
+    thoughts: Mapping[int, str] | None = None,
 ) -> Fitted:
     """`template` holds the results of probing the backend. If it is None, the model's pack decides."""
     request = plan.request
@@ -81,6 +91,8 @@ def fit(
         return Fitted(filled, [Fit.fill_in_middle], [], None) if filled else Fitted(plan, [], [], None)
     draft = draft_of(plan, dialect, packs, template, lessons)
     changes = [Fit.drop_nonce.value] if plan.had_nonce else []
+    if thoughts and restore_thoughts(draft, thoughts):
+        changes.append(Fit.restore_thoughts.value)
     if plan.settings.fit:
         changes += [name.value for name, rule in RULES.items() if rule(draft)]
     if draft.params | {"messages": None} == request.params | {"messages": None}:
@@ -89,13 +101,16 @@ def fit(
         request = request._replace(params=draft.params, memo=None)
     text, thinks = text_rules_for(plan, draft, packs)
     fitted = plan._replace(request=request, text=text, thinks=thinks)
-    return Fitted(fitted, changes, draft.ignored, _described(template, text))
+    return Fitted(fitted, changes, draft.ignored, _described(draft, text))
 
 
-def _described(template: ChatTemplate | None, text: TextRules) -> Object:
+def _described(draft: Draft, text: TextRules) -> Object:
+    template = draft.template
     known: Object = {"source": "backend" if template else "pack", "pack": text.pack.pack}
     if text.starts_in_reasoning:
         known["opens"] = text.pack.reasoning.open
     if template:
         known["refuses"] = template.supports.refused
+    if shows_thoughts(draft.pack, template):
+        known["thoughts"] = "all" if keeps_old_thoughts(draft) else "current"
     return known

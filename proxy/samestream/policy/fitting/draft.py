@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Set
 from typing import Any
 
 from samestream.config.packs import DialectPack, ModelPack, TemplateSupport
+from samestream.core.conversation import texts_of
 from samestream.core.jsonio import Object
 from samestream.core.repair import Lesson
 from samestream.core.request import Request
@@ -88,10 +89,6 @@ def with_answered_calls(messages: list[Object]) -> Iterator[tuple[Object, Object
 
 def _parts(content: Any) -> list[Object]:
     return [{"type": "text", "text": content}] if type(content) is str and content else content or []
-
-
-def texts_of(message: Object) -> list[str]:
-    return [part["text"] for part in _parts(message.get("content")) if type(part.get("text")) is str]
 
 
 def joined_content(*contents: Any, separator: str = "\n\n") -> str | list[Object]:

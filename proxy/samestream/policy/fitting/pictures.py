@@ -1,8 +1,9 @@
 """The fitting rule for a model that cannot see."""
 
+from samestream.core.conversation import texts_of
 from samestream.core.jsonio import Object
 from samestream.core.repair import Lesson
-from samestream.policy.fitting.draft import Draft, joined_content, texts_of
+from samestream.policy.fitting.draft import Draft, joined_content
 
 _NOTE = {"type": "text", "text": "[A picture was here. You cannot see pictures.]"}
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from samestream.core.conversation import thought_in
 from samestream.core.jsonio import Object
 from samestream.policy.fitting.draft import Draft
 from samestream.policy.fitting.template import SWITCHES
@@ -107,8 +108,8 @@ def nearest_effort(draft: Draft) -> bool:
 
 
 def _moved(message: Object, fields: list[str]) -> Object:
-    thought = message.get("reasoning_content") or message.get("reasoning")
-    return message | dict.fromkeys(fields, thought) if thought and type(thought) is str else message
+    thought = thought_in(message)
+    return message | dict.fromkeys(fields, thought) if thought else message
 
 
 def move_past_reasoning(draft: Draft) -> bool:

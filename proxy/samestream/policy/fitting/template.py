@@ -9,6 +9,9 @@ from samestream.config.packs import PLAIN_MODEL, ModelPack, Packs, TemplateSuppo
 from samestream.core.jsonio import Object, dumps
 
 SWITCHES = ("enable_thinking", "thinking")
+KEEP_SWITCHES = {"preserve_thinking": True, "clear_thinking": False}  # and the value that keeps old thoughts
+_NOTE_ROLES = ("system", "developer")
+_THOUGHT = dict.fromkeys(("reasoning_content", "reasoning"), "PROBEthought")
 _MARK = re.compile(r"PROBE[a-z]+")
 _FUNCTION = {
     "name": "look_up",
@@ -31,12 +34,36 @@ class Opening:
 
 
 @dataclass(frozen=True)
+class PastThoughts:
+    """What a template does with the reasoning of earlier assistant turns."""
+
+    shown: bool = False  # within the current tool loop
+    kept: bool = False  # after the next user turn too
+    switch: str = ""  # the one that makes it keep them
+    note_harms: bool = False  # a system message after a tool result hides the thought, or moves to the top
+
+    @classmethod
+    def read(cls, prompts: Mapping[str, str | None]) -> Self:
+        def has_thought(probe: str) -> bool:
+            return "PROBEthought" in (prompts[probe] or "")
+
+        notes = [prompt for role in _NOTE_ROLES if (prompt := prompts[f"{role} note"]) and "PROBEnote" in prompt]
+        moves_note = any(prompt.find("PROBEnote") < prompt.find("PROBEquestion") for prompt in notes)
+        if not has_thought("thought"):
+            return cls(note_harms=moves_note)
+        kept = has_thought("old_thought")
+        switch = "" if kept else next(filter(has_thought, KEEP_SWITCHES), "")
+        return cls(True, kept, switch, moves_note or any("PROBEthought" not in prompt for prompt in notes))
+
+
+@dataclass(frozen=True)
 class ChatTemplate:
     supports: TemplateSupport
     family: str | None  # the pack whose markers appear in the rendered prompts
     switch: str
     thinks_by_default: bool
     opening: Opening | None = None
+    thoughts: PastThoughts = PastThoughts()
 
     @classmethod
     def read(cls, prompts: Mapping[str, str | None], packs: Packs) -> Self:
@@ -72,6 +99,14 @@ def _tool_loop(call_id: str = "abcDEF123") -> list[Object]:
     ]
 
 
+def _with_thought(*more: Object, **switches: bool) -> Object:
+    """Some templates show thoughts only while thinking is on."""
+    question, turn, result = _tool_loop()
+    turn |= _THOUGHT
+    options = dict.fromkeys(SWITCHES, True) | switches
+    return {"messages": [question, turn, result, *more], "tools": _TOOLS, "chat_template_kwargs": options}
+
+
 PROBES: dict[str, Object] = {
     "plain": {"messages": _chat("user")},
     "system": {"messages": _chat("system", "user")},
@@ -93,6 +128,15 @@ PROBES: dict[str, Object] = {
         for value in (True, False)
     },
 }
+# These matter only for a template that shows a tool loop.
+THOUGHT_PROBES: dict[str, Object] = {
+    "thought": _with_thought(),
+    **{f"{role} note": _with_thought({"role": role, "content": "PROBEnote"}) for role in _NOTE_ROLES},
+    "old_thought": _with_thought(*_chat("assistant", "user")),
+    **{name: _with_thought(*_chat("assistant", "user"), **{name: keeps}) for name, keeps in KEEP_SWITCHES.items()},
+}
+# For any other template.
+PLAIN_THOUGHT = {"messages": [*_chat("user"), {"role": "assistant", "content": "PROBEanswer"} | _THOUGHT, *_chat("user")]}
 
 
 def shows(probe: Object, prompt: str | None) -> bool:

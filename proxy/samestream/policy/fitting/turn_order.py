@@ -1,7 +1,8 @@
 """The fitting rules for templates that accept turns only in a certain order."""
 
+from samestream.core.conversation import texts_of
 from samestream.core.jsonio import Object
-from samestream.policy.fitting.draft import Draft, calls_of, joined, texts_of
+from samestream.policy.fitting.draft import Draft, calls_of, joined
 
 
 def add_assistant_turn(draft: Draft) -> bool:

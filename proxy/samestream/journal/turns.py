@@ -1,0 +1,135 @@
+"""Links exchanges into sessions. This runs where records are packed and written, so it costs a request nothing."""
+
+import itertools
+import zlib
+from collections.abc import Collection
+from typing import NamedTuple
+
+from samestream.core import jsonio
+from samestream.core.conversation import PART, history_length, thought_in, turn_key
+from samestream.core.jsonio import Object, listed
+from samestream.core.record import Record
+from samestream.journal.database import Database, batches, rows_of
+from samestream.journal.privacy import REDACTED
+
+_CHECKSUM = 4  # bytes
+
+
+class Turn(NamedTuple):
+    """One choice of an answer, as a later request can find it."""
+
+    key: str
+    model: str
+    thought: str
+
+
+class Links(NamedTuple):
+    """What the store needs to link one chat."""
+
+    turns: list[Turn]
+    parent_key: str  # empty for a first turn
+    prompt: bytes  # checksums of what was sent: the replica, the model, the tools, and each message
+    leading_systems: int = 0
+    dropped_thought: int | None = None  # the first message whose thought the template has stopped showing
+
+
+class Found(NamedTuple):
+    key: str
+    id: str
+    session: str
+    model: str
+    thought: bytes | None
+    prompt: bytes | None
+
+
+def model_of(record: Record) -> str:
+    """The model that answered, under the backend's name for it."""
+    return "" if record.fallback_from else str(record.ruled.get("model") or (record.asked or {}).get("model", ""))
+
+
+def turns_of(record: Record, stored: Record) -> list[Turn]:
+    """`stored` is the record as it may be kept. If any of it was left out or redacted, its thoughts are not kept."""
+    if record.outcome != "ok" or not record.response:
+        return []
+    messages = record.asked["messages"]
+    is_whole = stored is record or (stored.request, stored.response) == (record.request, record.response)
+    turns = []
+    for choice in listed(record.response.get("choices"), dict):
+        message = choice.get("message") or {}
+        key = turn_key(record.owner, record.session, messages, len(messages), message)
+        thought = thought_in(message) if is_whole else ""
+        turns.append(Turn(key, model_of(record), "" if REDACTED in thought else thought))
+    return turns
+
+
+def is_linkable(record: Record) -> bool:
+    """Replays and shadow copies stand outside the sessions that they repeat."""
+    is_chat = record.is_generation and record.kind == "chat"
+    return bool(is_chat and not record.replay_of and record.asked and record.asked.get("messages"))
+
+
+def links_of(record: Record, stored: Record) -> Links | None:
+    if not is_linkable(record):
+        return None
+    messages = record.asked["messages"]
+    last = history_length(messages) - 1
+    parent_key = turn_key(record.owner, record.session, messages, last, messages[last]) if last >= 0 else ""
+    sent = listed((record.sent or {}).get("messages"), dict) if record.source == "live" else []
+    if not sent:
+        return Links(turns_of(record, stored), parent_key, b"")
+    parts = [record.replica, (record.backend, record.sent.get("model")), record.sent.get("tools"), *sent]
+    prompt = b"".join([zlib.crc32(jsonio.dumps(part)).to_bytes(_CHECKSUM) for part in parts])
+    systems = next((at for at, one in enumerate(sent) if one.get("role") not in ("system", "developer")), len(sent))
+    dropped = _dropped_thought(sent) if (record.template or {}).get("thoughts") == "current" else None
+    return Links(turns_of(record, stored), parent_key, prompt, systems, dropped)
+
+
+def _dropped_thought(sent: list[Object]) -> int | None:
+    """For a template that shows only the thoughts since the last user turn. A new user turn then drops some."""
+    last = history_length(sent) - 1
+    if last < 0 or all(message["role"] != "user" for message in sent[last:]):
+        return None
+    loop = itertools.takewhile(lambda at: sent[at]["role"] != "user", range(last - 1, -1, -1))
+    return min((at for at in loop if thought_in(sent[at]) or sent[at].get("thinking")), default=None)
+
+
+def cache_break(links: Links, earlier: bytes) -> Object | None:
+    """Why a prompt does not extend its parent's, whose checksums are `earlier`. Messages count from 0, as sent."""
+    if not links.prompt or not earlier:
+        return None
+    replica, model, tools, *messages = (
+        links.prompt[at : at + _CHECKSUM] != earlier[at : at + _CHECKSUM] for at in range(0, len(earlier), _CHECKSUM)
+    )
+    if model:
+        return {"reason": "model"}
+    if tools:
+        return {"reason": "tools"}
+    if any(messages):
+        number = messages.index(True)
+        return {"reason": "system" if number < links.leading_systems else "history", "message": number}
+    if links.dropped_thought is not None:
+        return {"reason": "thoughts", "message": links.dropped_thought}
+    return {"reason": "replica"} if replica else None
+
+
+def find_turns(database: Database, keys: Collection[str]) -> dict[str, Found]:
+    """For each key, the newest turn that shares most of it, and at least its first part. One indexed read."""
+    newest = (
+        "(SELECT seq FROM turns WHERE key BETWEEN {0} || '{1}' AND {0} || '{2}' ORDER BY key DESC, seq DESC LIMIT 1)"
+    )
+    matches = [
+        newest.format(f"substr(wanted, 1, {parts * PART})", "0" * (3 - parts) * PART, "f" * (3 - parts) * PART)
+        for parts in (3, 2, 1)
+    ]
+    found: dict[str, Found] = {}
+    for _, some in batches(keys, 400):
+        rows = database.run(
+            f"WITH asked (wanted) AS (VALUES {rows_of(1, len(some))})"
+            " SELECT wanted, key, id, session, turns.model, thought, prompt FROM asked"
+            f" JOIN turns ON turns.seq = COALESCE({', '.join(matches)})"
+            f" AND substr(key, 1, {PART}) = substr(wanted, 1, {PART})"
+            " JOIN exchanges ON exchanges.seq = turns.seq",
+            some,
+        )
+        found |= {wanted: Found(*rest) for wanted, *rest in rows}
+    return found

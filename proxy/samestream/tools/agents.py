@@ -1,0 +1,81 @@
+"""The settings with which each coding agent works on a self-hosted model. None of them is written to a file."""
+
+import json
+from collections.abc import Callable
+from typing import NamedTuple
+
+KEY_VARIABLE = "SAMESTREAM_API_KEY"
+
+
+class Endpoint(NamedTuple):
+    url: str  # the proxy's, without /v1
+    model: str
+    context: int
+
+    @property
+    def output(self) -> int:
+        """The longest answer. Agents keep this much of the context free."""
+        return min(self.context // 8, 32_000)
+
+
+class Launch(NamedTuple):
+    """In a variable's value, `KEY` stands for the proxy's key."""
+
+    words: list[str]
+    variables: dict[str, str]
+
+
+KEY = f"${{{KEY_VARIABLE}:-none}}"
+
+
+def _claude(endpoint: Endpoint) -> Launch:
+    roles = ("MODEL", "DEFAULT_OPUS_MODEL", "DEFAULT_SONNET_MODEL", "DEFAULT_HAIKU_MODEL")
+    return Launch(
+        ["claude"],
+        {
+            "ANTHROPIC_BASE_URL": endpoint.url,
+            "ANTHROPIC_AUTH_TOKEN": KEY,
+            "ANTHROPIC_API_KEY": "",  # the user's key for Anthropic must not go to another server
+            **{f"ANTHROPIC_{role}": endpoint.model for role in roles},
+            "CLAUDE_CODE_SUBAGENT_MODEL": endpoint.model,
+            "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(endpoint.context),
+            "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(endpoint.output),
+            "ENABLE_TOOL_SEARCH": "false",  # it adds tools in mid-session, which breaks the prompt cache
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        },
+    )
+
+
+def _codex(endpoint: Endpoint) -> Launch:
+    settings = {
+        "model": endpoint.model,
+        "review_model": endpoint.model,
+        "model_provider": "samestream",
+        "model_providers.samestream.name": "samestream",
+        "model_providers.samestream.base_url": f"{endpoint.url}/v1",
+        "model_providers.samestream.env_key": KEY_VARIABLE,
+        "model_context_window": endpoint.context,
+        "model_auto_compact_token_limit": endpoint.context - 2 * endpoint.output,
+        "web_search": "disabled",  # only OpenAI can run it
+    }
+    options = [
+        word for name, one in settings.items() for word in ("-c", f"{name}={json.dumps(one, ensure_ascii=False)}")
+    ]
+    return Launch(["codex", *options], {KEY_VARIABLE: KEY})
+
+
+def _opencode(endpoint: Endpoint) -> Launch:
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": f"{endpoint.url}/v1", "apiKey": f"{{env:{KEY_VARIABLE}}}"},
+        "models": {
+            endpoint.model: {"tool_call": True, "limit": {"context": endpoint.context, "output": endpoint.output}}
+        },
+    }
+    model = f"samestream/{endpoint.model}"
+    config = {"provider": {"samestream": provider}, "model": model, "small_model": model}
+    return Launch(["opencode"], {"OPENCODE_CONFIG_CONTENT": json.dumps(config), KEY_VARIABLE: KEY})
+
+
+AGENTS: dict[str, Callable[[Endpoint], Launch]] = {"claude": _claude, "codex": _codex, "opencode": _opencode}
+PACKAGES = {"claude": "@anthropic-ai/claude-code", "codex": "@openai/codex", "opencode": "opencode-ai"}

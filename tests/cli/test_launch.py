@@ -1,0 +1,45 @@
+import json
+import os
+
+import pytest
+
+from tests.support.proxy import command_beside
+
+
+@pytest.fixture
+def agents(tmp_path, backend):
+    """Stand-ins that print what they were given."""
+    backend.pages["/v1/models"]["data"][0]["max_model_len"] = 65536
+    for name in ("claude", "codex", "opencode"):
+        (tmp_path / name).write_text('#!/bin/sh\necho "$@"; env; exit 3\n')
+        (tmp_path / name).chmod(0o755)
+    return {"PATH": f"{tmp_path}:{os.environ['PATH']}", "HOME": str(tmp_path), "ANTHROPIC_API_KEY": "private"}
+
+
+async def test_claude_code_gets_the_model_for_every_role(agents, backend):
+    ran = await command_beside("launch", "claude", "--upstream", backend.url, "--", "-p", "Hi", env=agents)
+    words, *lines = ran.stdout.splitlines()
+    given = dict(line.split("=", 1) for line in lines)
+    assert (ran.returncode, words, given["CLAUDE_CODE_MAX_CONTEXT_TOKENS"]) == (3, "-p Hi", "65536")
+    assert {given[f"ANTHROPIC_DEFAULT_{role}_MODEL"] for role in ("OPUS", "SONNET", "HAIKU")} == {"m"}
+    assert "private" not in ran.stdout
+
+
+async def test_printed_settings_hold_no_key(agents, proxy):
+    environment = agents | {"SAMESTREAM_API_KEY": "secret-key"}
+    codex, opencode = [
+        (await command_beside("launch", name, "--url", f"{proxy.url}/v1", "--print", env=environment)).stdout
+        for name in ("codex", "opencode")
+    ]
+    assert "model_context_window=65536" in codex and json.dumps(f"{proxy.url}/v1") in opencode
+    assert "secret-key" not in codex + opencode
+
+
+@pytest.mark.parametrize(
+    ("models", "problem"),
+    [(["a", "b"], "name the model with --model; the listed ones are: a, b"), (["a"], "give it with --context")],
+)
+async def test_what_is_not_known_is_asked_for(proxy, backend, models, problem):
+    backend.pages["/v1/models"]["data"] = [{"id": name} for name in models]
+    ran = await command_beside("launch", "codex", "--url", proxy.url, "--print")
+    assert ran.returncode == 2 and problem in ran.stderr

@@ -1,0 +1,197 @@
+"""A model keeps its thoughts and its prompt cache through a session, and the journal follows it."""
+
+import json
+import sqlite3
+
+import pytest
+
+from samestream.core.conversation import title_of
+from tests.support.offline import tools
+from tests.support.proxy import command_beside
+from tests.support.sessions import Agent, thinking_model, thoughts_sent
+from tests.upstream.test_templates import serve
+
+# It shows thoughts since the last user turn, or all of them with its switch.
+TEMPLATE = (
+    "{{ tools or '' }}{% set last = namespace(user=0) %}"
+    "{% for one in messages %}{% if one.role == 'user' %}{% set last.user = loop.index %}{% endif %}{% endfor %}"
+    "{% for one in messages %}[{{ one.role }}]"
+    "{% if loop.index > last.user or SWITCH %}{{ one.reasoning_content }}{% endif %}"
+    "{{ one.content }}{{ one.tool_calls or '' }}{% endfor %}"
+)
+
+
+@pytest.fixture(autouse=True)
+def model(backend):
+    thinking_model(backend)
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def anywhere(request, journal):
+    return journal if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+
+
+async def log(proxy, *words):
+    return (await command_beside("log", *words, "--journal", proxy.journal)).stdout
+
+
+async def test_thoughts_come_back_through_another_proxy(start, backend, anywhere):
+    agent = Agent(await start(journal={"url": anywhere}))
+    first = await agent.step()
+    agent.proxy = await start(journal={"url": anywhere})
+    second, third = await agent.step(), await agent.step()
+    assert thoughts_sent(backend) == ["Thought 1", "Thought 2"]
+    records = agent.proxy.records()
+    assert [(one.session, one.parent, one.cache_break) for one in records] == [
+        (first.id, parent, None) for parent in ("", first.id, second.id)
+    ]
+    assert "restore_thoughts" in third.headers["x-samestream-fitted"] and "Thought" not in json.dumps(
+        records[2].request
+    )
+    assert await agent.proxy.metric("cached_prompt_tokens_total") == 1800 + 3000
+
+
+async def test_thoughts_come_back_without_a_journal(start, backend):
+    agent = Agent(await start(journal={"url": "off"}))
+    for result in ("Answer", "", ""):
+        await agent.step(result)
+    assert thoughts_sent(backend) == ["Thought 1", "Thought 2"]
+
+
+@pytest.mark.parametrize(
+    "change", ["caller", "model", "edited", "erased", "redacted", "no bodies", "other chat", "no template"]
+)
+async def test_when_a_thought_stays_away(start, backend, change):
+    kept = {"redacted": {"redact": ["trip"]}, "no bodies": {"bodies": False}}.get(change, {})
+    agent = Agent(await start(journal=kept), {"authorization": "Bearer one"}, "Answer: plan a trip")
+    fields = {"model": "mistral"} if change == "no template" else {}
+    first = await agent.step(**fields)
+    if change == "caller":
+        agent.headers = {"authorization": "Bearer two"}
+    elif change == "model":
+        fields = {"model": "qwen3-other"}
+    elif change == "edited":
+        agent.messages[2]["content"] = "Done!"
+    elif change == "other chat":
+        agent.messages[1] = {"role": "user", "content": "Answer: something else"}
+    elif change == "erased":
+        await log(agent.proxy, "delete", first.id, "--yes")
+    assert (await agent.step(**fields)).status == 200 and thoughts_sent(backend) == []
+
+
+async def test_requests_go_on_while_the_journal_fails(start, backend, journal):
+    agent = Agent(await start(journal={"commit_timeout": 0.1}))
+    await agent.step()
+    database = sqlite3.connect(journal, isolation_level=None)
+    database.execute("ALTER TABLE turns RENAME TO away")
+    assert (await agent.step()).status == 200 and thoughts_sent(backend) == []
+    database.execute("ALTER TABLE away RENAME TO turns")
+    database.close()
+
+
+@pytest.mark.parametrize("exported", [False, True])
+async def test_a_replay_gets_the_same_thoughts(proxy, backend, tmp_path, exported):
+    agent = Agent(proxy, {"authorization": "Bearer one"})
+    await agent.step()
+    await agent.step()
+    (tmp_path / "all.jsonl").write_text(await log(proxy, "export"))
+    where = tmp_path / "all.jsonl" if exported else proxy.journal
+    await command_beside("replay", "--text", "Sunny", "--upstream", backend.url, "--journal", where)
+    assert (len(backend.posts), thoughts_sent(backend)) == (3, ["Thought 1"])
+
+
+async def test_sessions_with_equal_words_stay_apart(proxy, backend):
+    agents = [Agent(proxy, {name: name}, "Answer") for name in ("x-claude-code-session-id", "session-id")]
+    firsts = [await agent.step() for agent in agents]
+    for number, (agent, first) in enumerate(zip(agents, firsts, strict=True), 1):
+        record = proxy.record(await agent.step())
+        assert (record.session, record.parent) == (*agent.headers, first.id)
+        assert thoughts_sent(backend) == [f"Thought {number}"]
+
+
+@pytest.mark.parametrize(
+    ("change", "found"),
+    [
+        ("model", {"reason": "model"}),
+        ("tools", {"reason": "tools"}),
+        (0, {"reason": "system", "message": 0}),
+        (3, {"reason": "history", "message": 3}),
+        ("user turn", {"reason": "thoughts", "message": 2}),
+    ],
+)
+async def test_a_cache_break_has_its_reason(proxy, change, found):
+    agent = Agent(proxy)
+    await agent.step()
+    await agent.step()
+    if type(change) is int:
+        agent.messages[change] = agent.messages[change] | {"content": "Changed"}
+    elif change == "user turn":
+        agent.messages.append({"role": "user", "content": "Faster!"})
+    fields = {"model": {"model": "qwen3-other"}, "tools": {"tools": tools("look", "more")}}.get(change, {})
+    assert proxy.record(await agent.step(**fields)).cache_break == found
+    assert (
+        await proxy.metric("cache_breaks_total", reason=found["reason"])
+        == await proxy.metric("cache_breaks_total")
+        == 1
+    )
+
+
+async def test_another_replica_is_a_cache_break(start, backend, new_backend):
+    thinking_model(other := await new_backend())
+    agent = Agent(await start())
+    await agent.step()
+    agent.proxy = await start(main={"url": other.url})
+    assert agent.proxy.record(await agent.step()).cache_break == {"reason": "replica"}
+
+
+@pytest.mark.parametrize("switch", ["preserve_thinking", "false"])
+async def test_a_note_or_a_user_turn_does_not_cost_the_thoughts(start, backend, switch):
+    serve(backend, TEMPLATE.replace("SWITCH", switch))
+    agent = Agent(await start(main={"dialect": "llamacpp"}))
+    await agent.step(model="unnamed")
+    note = "<system-reminder>Be quick.</system-reminder>"
+    agent.messages.append({"role": "user", "content": f"{note}\nAlso Rome."})
+    await agent.step(model="unnamed")
+    sent = backend.posts[-1].json
+    ending = [message["content"] for message in sent["messages"][-2:]]
+    if switch == "false":
+        assert ending == [f"Sunny\n\n{note}", "Also Rome."]
+    else:
+        assert (ending, sent["chat_template_kwargs"]) == (["Sunny", f"{note}\nAlso Rome."], {"preserve_thinking": True})
+        await agent.step(model="unnamed", chat_template_kwargs={"preserve_thinking": False})
+        assert backend.posts[-1].json["chat_template_kwargs"] == {"preserve_thinking": False}
+
+
+def test_a_title_is_what_a_person_asked_or_the_tool_called():
+    preamble = [{"type": "text", "text": "<system-reminder>Rules</system-reminder>\nFix it"}]
+    asked = [
+        {"role": "user", "content": preamble},
+        {"role": "user", "content": "<environment_context>x</environment_context>"},
+    ]
+    loop = [*asked, {"role": "assistant"}, {"role": "tool", "content": "raw output"}]
+    call = {"tool_calls": [{"function": {"name": "read", "arguments": '{"a": "\\u5317"}'}}]}
+    assert [title_of(asked, call), title_of(loop, call), title_of(loop, {})] == ["Fix it", 'read {"a": "北"}', "Fix it"]
+
+
+async def test_the_commands_know_sessions(proxy, anywhere, start):
+    proxy = await start(journal={"url": anywhere})
+    agents = [Agent(proxy), Agent(proxy, {"x-samestream-session": "named"})]
+    replies = [await agent.step(result) for result in ("Sunny", "Answer", "") for agent in agents]
+    sessions = json.loads(await log(proxy, "sessions", "--json"))
+    assert [(one["session"], one["turns"], one["title"], one["cached_tokens"]) for one in sessions] == [
+        (name, 3, "Plan a trip", 5400) for name in (replies[0].id, "named")
+    ]
+    listed = json.loads(await log(proxy, "list", "--json", "--session", replies[0].id))
+    assert [one["id"] for one in listed] == [reply.id for reply in replies[::2]]
+    chats = [json.loads(line) for line in (await log(proxy, "export", "--format", "chat")).splitlines()]
+    assert [len(chat["messages"]) for chat in chats] == [7, 7]
+    trace = [
+        json.loads(line)
+        for line in (await log(proxy, "export", "--format", "mooncake", "--session", "named")).splitlines()
+    ]
+    assert [(one["input_length"], one["hash_ids"][:5]) for one in trace[:2]] == [
+        (1200, [0, 1, 2]),
+        (2400, [0, 1, 3, 4, 5]),
+    ]
+    shown = await log(proxy, "show", replies[2].id)
+    assert 'result of look({"city": "北京"})' in shown and "Thought 3" in shown and "Help." not in shown

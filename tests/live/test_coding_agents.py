@@ -1,0 +1,126 @@
+"""Real Claude Code, Codex and opencode, started by `launch`, against a scripted model."""
+
+import asyncio
+import itertools
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.live import servers
+from tests.support.backend import DONE, chunk, says
+from tests.support.proxy import COMMAND
+
+CONTEXT = 65536
+# Each agent's shell tool with its arguments for a command, and its words for a headless run.
+AGENTS = {
+    "claude": ("Bash", {"command": "%s"}, ["--allowedTools", "Bash", "-p"]),
+    "codex": ("exec_command", {"cmd": "%s"}, ["exec", "--skip-git-repo-check", "--sandbox", "danger-full-access"]),
+    "opencode": ("bash", {"command": "%s", "description": "A step"}, ["run"]),
+}
+QUIET = {
+    "codex": ["-c", "analytics.enabled=false", "-c", "check_for_update_on_startup=false", "--disable", "plugins"],
+    "DISABLE_AUTOUPDATER": "1",
+    "OPENCODE_DISABLE_AUTOUPDATE": "1",
+    "OPENCODE_DISABLE_MODELS_FETCH": "1",
+    "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
+}
+
+
+@pytest.fixture(scope="session")
+def programs():
+    node = servers.conda_environment("node", "nodejs=22") / "bin"
+    path = f"{node}:{os.environ['PATH']}"
+
+    def install(folder):
+        shutil.copytree(Path(__file__).parent / "node", folder)
+        subprocess.run(["npm", "install", "--silent"], cwd=folder, env=os.environ | {"PATH": path}, check=True)
+
+    return f"{servers.once('coding-agents', install)}/node_modules/.bin:{path}"
+
+
+@pytest.fixture
+def launch(programs, proxy, backend, tmp_path):
+    backend.pages["/v1/models"]["data"][0]["max_model_len"] = CONTEXT
+    (tmp_path / "home").mkdir()
+    (tmp_path / "work").mkdir()
+    variables = {name: value for name, value in QUIET.items() if name.isupper()}
+    environment = variables | {"PATH": programs, "HOME": str(tmp_path / "home")}
+
+    async def run(agent):
+        words = [
+            *COMMAND,
+            "launch",
+            agent,
+            "--url",
+            proxy.url,
+            "--",
+            *QUIET.get(agent, ()),
+            *AGENTS[agent][2],
+            "Do the task",
+        ]
+        options = {"capture_output": True, "text": True, "timeout": 240, "stdin": subprocess.DEVNULL}
+        ran = await asyncio.to_thread(subprocess.run, words, cwd=tmp_path / "work", env=environment, **options)
+        assert "All done" in ran.stdout, ran.stdout[-2000:] + ran.stderr[-2000:]
+        return sorted(file.name for file in (tmp_path / "work").iterdir())
+
+    return run
+
+
+def called(name, arguments):
+    call = {"index": 0, "function": {"name": name, "arguments": arguments}}
+    return [chunk({"tool_calls": [call]}), chunk(finish="tool_calls")]
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+async def test_a_task_survives_every_kind_of_mistake(launch, backend, proxy, agent):
+    tool, shape, _ = AGENTS[agent]
+    arguments = json.dumps(shape)
+
+    def written(name, body):
+        return says(f'<tool_call>{{"name": "{name}", "arguments": {body}</tool_call>')[:-1]
+
+    steps = [
+        written(tool.swapcase(), arguments % "touch case" + "}"),
+        written("no_such_tool", "{}}"),
+        written(tool, arguments % "touch brace"),
+        called(tool, (arguments % "touch comma")[:-1] + ",}"),
+        called(tool, (arguments % "touch cut")[:-2]),
+        [chunk({"reasoning_content": "I should go on."}), chunk(finish="stop")],
+        called(tool, arguments % "touch thought"),
+    ]
+    backend.script = lambda request: request.stream(
+        *([*steps.pop(0), DONE] if steps and request.json.get("tools") else says("All done"))
+    )
+    assert await launch(agent) == ["brace", "case", "comma", "thought"]
+    turns = [record for record in proxy.records() if record.is_generation and record.asked.get("tools")]
+    assert [record.flags for record in turns] == [[], ["unknown_tool"], [], [], ["invalid_json"], [], []]
+    assert len({record.session for record in turns}) == 1
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+async def test_a_task_that_overflows_the_context_is_compacted(launch, backend, agent):
+    tool, shape, _ = AGENTS[agent]
+    sizes = []
+
+    async def script(request):
+        tokens = len(request.body) // 4
+        if tokens > CONTEXT:
+            return await request.reply(
+                {"error": {"message": f"This model's maximum context length is {CONTEXT} tokens"}}, 400
+            )
+        usage = chunk() | {"choices": [], "usage": {"prompt_tokens": tokens, "completion_tokens": 9}}
+        messages = request.json["messages"]
+        wants_summary = len(messages) > 6 and messages[-1]["role"] != "tool" and "summar" in json.dumps(messages[-2:])
+        if wants_summary or not request.json.get("tools"):
+            return await request.stream(*says("<summary>NOTES: go on.</summary>")[:-2], usage, DONE)
+        sizes.append(tokens)
+        step = called(tool, json.dumps(shape) % f"seq {len(sizes)}000000 {len(sizes)}002500")
+        return await request.stream(*(step if len(sizes) < 24 else says("All done")[:-2]), usage, DONE)
+
+    backend.script = script
+    await launch(agent)
+    assert any(later < earlier - 10_000 for earlier, later in itertools.pairwise(sizes)), sizes
