@@ -279,3 +279,15 @@ async def test_codexs_newer_items(proxy, backend):
     reply = await responses(proxy, input=[{"type": "additional_tools", "role": "developer", "tools": [space]}, note])
     assert (reply.json["output"][0]["namespace"], reply.json["output"][0]["name"]) == ("shell", "run")
     assert backend.posts[0].json["messages"][0]["content"][1]["text"] == "Go"
+
+
+@pytest.mark.parametrize("journal_config", [{"bodies": False}, {"redact": ["Secret"]}])
+async def test_a_defects_reason_is_as_private_as_the_answer(turns, journal_config):
+    proxy = await turns(says('{"n": "Secret"}'), says('{"n": 1}'), journal=journal_config)
+    assert "Secret" not in json.dumps(proxy.record(await proxy.ask(response_format=FORMAT)).to_json())
+
+
+def test_a_channel_call_that_the_token_limit_cut_stays_text():
+    written = '<|channel|>commentary to=functions.f<|message|>{"a": "b'
+    answer = however_cut(written, finish="length", model="gpt-oss", tools=tools("f"))
+    assert (answer.content, answer.calls) == (written, [])

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from samestream.core.jsonio import Object, arguments_value, dumps, listed
 
-_LONGEST_ARGUMENTS = 2000  # that a title reads
+_LONGEST_TITLE = 2000
+_LONGEST_PREAMBLE = 200_000
 # Agents wrap their own additions to a user turn in tags.
 _AGENTS_TEXT = re.compile(
     r"\s*(?:# AGENTS\.md instructions.*|<(system-reminder|[a-z]+[_-][\w-]+)>.*?</\1>\s*)", re.DOTALL
@@ -39,21 +40,21 @@ def history_length(messages: Sequence[Object]) -> int:
 
 
 def asked_in(messages: Sequence[Object]) -> str:
-    """The last thing that a person wrote."""
+    """The start of the last thing that a person wrote."""
     for message in reversed(messages):
         for text in reversed(texts_of(message)) if message["role"] == "user" else ():
             start = 0
-            while added := _AGENTS_TEXT.match(text, start):
+            while added := _AGENTS_TEXT.match(text, start, _LONGEST_PREAMBLE):
                 start = added.end()
-            if text[start:].strip():
-                return text[start:]
+            if (asked := text[start : start + _LONGEST_TITLE]).strip():
+                return asked
     return ""
 
 
 def title_of(messages: Sequence[Object], answer: Object) -> str:
     """What the person asked in this turn. In a tool loop, it is the tool that the model called."""
     functions = [call["function"] for call in answer.get("tool_calls") or ()]
-    called = ", ".join(f"{one['name']} {readable_json(one['arguments'][:_LONGEST_ARGUMENTS])}" for one in functions[:5])
+    called = ", ".join(f"{one['name']} {readable_json(one['arguments'][:_LONGEST_TITLE])}" for one in functions[:5])
     return asked_in(messages[history_length(messages) :]) or called or asked_in(messages)
 
 

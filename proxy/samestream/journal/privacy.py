@@ -22,10 +22,13 @@ def storable(record: Record, config: "JournalConfig") -> Record:
 
 
 def _figures_only(record: Record) -> Record:
-    # A backend's error message may quote the prompt, and a rule may inject any text.
+    # A backend's error message may quote the prompt, a defect may quote the answer, and a rule may inject any text.
     error = record.error and record.error | {"message": ""}
     figures = {name: value if isinstance(value, int | float) else None for name, value in record.injected.items()}
-    return replace(record.without_bodies(), preview="", error=error, injected=figures, ruled={}, pinned=False)
+    attempts = [{name: value for name, value in one.items() if name != "defect"} for one in record.attempts]
+    return replace(
+        record.without_bodies(), preview="", error=error, injected=figures, ruled={}, attempts=attempts, pinned=False
+    )
 
 
 def _redacted(record: Record, patterns: list[re.Pattern[str]]) -> Record:
@@ -35,7 +38,8 @@ def _redacted(record: Record, patterns: list[re.Pattern[str]]) -> Record:
         return text
 
     texts = {
-        name: map_strings(getattr(record, name), hide) for name in (*REQUESTS, "error", "injected", "ruled", "run")
+        name: map_strings(getattr(record, name), hide)
+        for name in (*REQUESTS, "error", "injected", "ruled", "run", "attempts")
     }
     # In the raw bytes, chunks and escapes can split a secret so that no pattern matches.
     stored = replace(record, raw=None, **texts)

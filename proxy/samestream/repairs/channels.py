@@ -6,6 +6,7 @@ Its output is messages of the form `<|start|>HEADER<|message|>TEXT<|end|>`; the 
 import re
 
 from samestream.core.events import Call
+from samestream.core.jsonio import arguments_value
 from samestream.core.repair import Repair
 from samestream.repairs.jsonscan import JsonScanner
 from samestream.repairs.markers import Markers, markers
@@ -116,7 +117,8 @@ class Channels(Stage):
             self.emit(marker)
         elif self._kind() == "call":
             name = _RECIPIENT.findall(self._heading)[0].removeprefix("functions.")
-            if complete:
+            is_cut = not marker and self.progress.finish == "length" and arguments_value(body) is None
+            if complete and not is_cut:
                 self.repaired(Repair.lift_tool_calls)
                 self.after.call(Call(name=name, arguments=body.strip(), whole=True, lifted=True))
             else:

@@ -11,6 +11,7 @@ from samestream.dialects.dialect import Dialect
 from samestream.policy.fitting import draft_of
 from samestream.policy.fitting.reasoning import alternatives, set_thinking_switch, switches_in
 from samestream.policy.fitting.template import (
+    PLAIN_THOUGHT,
     PROBES,
     THOUGHT_PROBES,
     ChatTemplate,

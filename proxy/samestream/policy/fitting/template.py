@@ -136,7 +136,9 @@ THOUGHT_PROBES: dict[str, Object] = {
     **{name: _with_thought(*_chat("assistant", "user"), **{name: keeps}) for name, keeps in KEEP_SWITCHES.items()},
 }
 # For any other template.
-PLAIN_THOUGHT = {"messages": [*_chat("user"), {"role": "assistant", "content": "PROBEanswer"} | _THOUGHT, *_chat("user")]}
+PLAIN_THOUGHT = {
+    "messages": [*_chat("user"), {"role": "assistant", "content": "PROBEanswer"} | _THOUGHT, *_chat("user")]
+}
 
 
 def shows(probe: Object, prompt: str | None) -> bool:
