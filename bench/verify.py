@@ -1,7 +1,7 @@
 """Plants changes on real servers, and prints what `samestream verify` makes of each as a Markdown table.
 
-`python -m bench.verify [GROUP…]`, where a group is `honest`, `planted`, `vllm` or `bfloat16`. All of them take about
-half an hour on two cores. It exits with 1 if a row names another layer than the planted one.
+`python -m bench.verify [GROUP…]`, where a group is `honest`, `planted`, `subtle`, `unforeseen`, `vllm` or `bfloat16`.
+All of them take about an hour on two cores. It exits with 1 if a row names another layer than the planted one.
 """
 
 import contextlib
@@ -112,6 +112,48 @@ def planted(table):
     table.plant("a quarter of the context", ["context"], ["-c", "512"])
 
 
+def subtle(table):
+    """Changes that a short chat with greedy decoding hardly shows."""
+    results = templated(
+        table, "results", "{% if message['content'] %}", "{% if message['content'] and message['role'] != 'tool' %}"
+    )
+    table.plant("the template drops tool results", ["template"], results)
+    table.plant(
+        "the template trims white space",
+        ["template"],
+        templated(table, "trim", "{{ message['content'] }}", "{{ message['content'] | trim }}"),
+    )
+    table.plant("the end token is ignored", ["defaults"], ["--ignore-eos"])
+    table.plant("a hidden limit of 64 tokens", ["defaults"], ["-n", "64"])
+    table.plant("other sampling values", ["defaults"], ["--temp", "1.5", "--top-k", "5"])
+    table.plant("an 8-bit KV cache", ["weights"], ["-ctk", "q8_0", "-ctv", "q8_0", "-fa", "on"])
+    table.plant("RoPE base 90,000 for 100,000", ["weights"], ["--rope-freq-base", "90000"])
+    table.plant("RoPE scale 0.98", ["weights"], ["--rope-freq-scale", "0.98"])
+
+
+def unforeseen(table):
+    """These were first planted after the checks had been written."""
+    table.plant("a bias against one token", ["defaults"], ["--logit-bias", "28-3"])
+    table.plant("DRY sampling on by default", ["defaults"], ["--dry-multiplier", "0.8"])
+    epsilon = ["--override-kv", "llama.attention.layer_norm_rms_epsilon=float:0.0001"]
+    table.plant("a ten times larger norm epsilon", ["weights"], epsilon)
+    table.plant(
+        "the template keeps only 20 turns",
+        ["template"],
+        templated(table, "turns", "in messages %}", "in messages[-20:] %}"),
+    )
+    first = templated(table, "first", "in message['tool_calls'] %}", "in message['tool_calls'][:1] %}")
+    table.plant("the template shows only the first of parallel calls", ["template"], first)
+
+
+def templated(table, name, old, new):
+    """The options for the model's own template with one change."""
+    template = json.loads((servers.MODELS / "smol/tokenizer_config.json").read_text())["chat_template"]
+    assert old in template
+    (changed := table.folder / f"{name}.jinja").write_text(template.replace(old, new))
+    return ["--chat-template-file", changed]
+
+
 def vllm(table):
     table.plant("the same 32-bit weights on vLLM", [], server="vllm")
     table.plant("vLLM without its tool parser", ["parsing"], ["--no-enable-auto-tool-choice"], "vllm")
@@ -129,7 +171,7 @@ def bfloat16(table):
 
 
 def main(names):
-    groups = {group.__name__: group for group in (honest, planted, vllm, bfloat16)}
+    groups = {group.__name__: group for group in (honest, planted, subtle, unforeseen, vllm, bfloat16)}
     with tempfile.TemporaryDirectory() as folder:
         table = Table(Path(folder))
         for name in names or groups:

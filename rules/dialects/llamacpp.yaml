@@ -35,3 +35,4 @@ max_schema_bound: 500  # its grammar spells out each repetition, up to 2,000 in 
 continues: {chat: {}, completion: {}}
 takes_suffix: false
 takes_negative_limit: true
+shows_defaults: [/props, default_generation_settings.params]

@@ -9,10 +9,14 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from samestream.config.load import load_setup
 from samestream.core.errors import UsageError
 from samestream.journal.exports import read_export
 from samestream.journal.opening import open_store
 from samestream.journal.selection import Selection
+from samestream.policy.plan import Policy
+from samestream.testing.recordings import read_recordings
+from samestream.verify.baseline import read_baseline
 from tests.policy.test_fingerprint import of
 from tests.support.proxy import command
 
@@ -142,3 +146,27 @@ def test_the_team_commands_on_format_1(journal):
         assert [json.loads(line)["request"] for line in log("export").splitlines()] == [
             line["request"] for line in LINES[2:]
         ]
+
+
+@pytest.mark.parametrize("name", ["store-2.sqlite", "export-2.jsonl"])
+def test_format_2_opens_whole(name, tmp_path):
+    lines = [json.loads(line) for line in (HERE / "export-2.jsonl").read_text().splitlines()]
+    with contextlib.closing(open_store(str(shutil.copy(HERE / name, tmp_path)))) as store:
+        found = [json.loads(json.dumps(record.to_json())) for record in store.select(Selection(), bodies=True)]
+    assert [{name: record[name] for name in line} for record, line in zip(found, lines, strict=True)] == lines
+    assert [record["parent"] for record in found] == ["", lines[0]["id"], lines[1]["id"]]
+
+
+def test_a_baseline_of_format_2_opens_whole():
+    baseline = read_baseline(HERE / "baseline-2.json")
+    assert (len(baseline.shapes), len(baseline.reserve), baseline.sampling.shown["top_k"]) == (2, 1, 40)
+
+
+def test_a_pytest_recording_with_the_old_thinking_marker_opens(tmp_path):
+    request = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
+    response = {"choices": [{"message": {"content": "Hello"}, "finish_reason": "stop"}]}
+    (file := tmp_path / "test.jsonl").write_text(
+        json.dumps({"request": request | {"samestream_thinking": True}, "response": response})
+    )
+    (recording,) = read_recordings(file, Policy(load_setup({})))
+    assert (recording.request, recording.thinking) == (request, True)

@@ -27,6 +27,11 @@ class Model:
     renders: bool = True
     spelling: dict = field(default_factory=dict)
     generated: int = 0
+    drops_results: bool = False
+    trims: bool = False
+    ends: bool = True
+    limit: int = 400
+    letters: str = LETTERS  # those that it samples from by default
     chance: random.Random = field(default_factory=lambda: random.Random(1))
 
     def serve(self, backend, name="m", owner="vllm"):
@@ -44,7 +49,10 @@ class Model:
 
     def _content(self, message):
         parts = content if isinstance(content := message.get("content") or "", list) else [{"text": content}]
-        return "".join(part.get("text", "#" * self.picture) for part in parts) + str(message.get("tool_calls", ""))
+        text = "".join(part.get("text", "#" * self.picture) for part in parts) + str(message.get("tool_calls", ""))
+        if self.drops_results and message["role"] == "tool":
+            return ""
+        return text.strip() if self.trims else text
 
     def scores(self, tokens):
         true, other = random.Random(seed := zlib.crc32(array.array("I", tokens))), random.Random(seed + 1)
@@ -58,7 +66,7 @@ class Model:
 
     def _pick(self, body, tokens, scores):
         if body.get("temperature", 1):
-            return self.chance.choice(LETTERS)
+            return (random.Random(body["seed"] + len(tokens)) if "seed" in body else self.chance).choice(self.letters)
         cost = 10 * (body.get("repetition_penalty", self.penalty) - 1)
         return max(scores, key=lambda letter: scores[letter] - cost * (ord(letter) in tokens[-5:]))
 
@@ -76,12 +84,14 @@ class Model:
         tokens = tokens[-self.context :]
         count = len(tokens)
         steps = [(chr(one), self.scores(tokens[:at])) for at, one in enumerate(tokens)] if body.get("echo") else []
-        for _ in range(min(body["max_tokens"], 30)):
+        is_short = self.ends and "one word" in str(body.get("messages"))
+        for _ in range(3 if is_short else min(body["max_tokens"], 30) if "max_tokens" in body else self.limit):
             steps.append((letter := self._pick(body, tokens, scores := self.scores(tokens)), scores))
             tokens = [*tokens, ord(letter)]
             self.generated += 1
         usage = {"prompt_tokens": count, "completion_tokens": len(tokens) - count, "total_tokens": len(tokens)}
-        return await request.reply({"choices": [self._choice(body, steps)], "usage": usage})
+        choice = self._choice(body, steps) | ({"finish_reason": "stop"} if is_short else {})
+        return await request.reply({"choices": [choice], "usage": usage})
 
     def _choice(self, body, steps):
         text = "".join(letter for letter, _ in steps)

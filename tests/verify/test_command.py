@@ -4,10 +4,13 @@ from pathlib import Path
 
 import pytest
 
+from samestream.verify.prompt_file import read_prompts
+from samestream.verify.prompts import PROMPTS
 from tests.live.servers import free_port
 from tests.support.model import Model
 from tests.support.proxy import command_beside
 
+UNSEEN = "A change that moves log-probabilities by less than 0.006 could not be seen."
 LAYERS = ["template", "weights", "defaults", "parsing", "context", "images"]
 
 
@@ -41,6 +44,13 @@ def against(backend, new_backend):
         ({"start": "^"}, {}, ["template"]),
         ({}, {"start": "^"}, ["template"]),
         ({"system": "Be brief.", "renders": False}, {"renders": False}, ["template"]),
+        ({"error": 0.027}, {}, ["weights"]),
+        ({"drops_results": True}, {}, ["template"]),
+        ({"drops_results": True, "renders": False}, {"renders": False}, ["template"]),
+        ({"trims": True}, {}, ["template"]),
+        ({"ends": False}, {}, ["defaults"]),
+        ({"limit": 64}, {}, ["defaults"]),
+        ({"letters": "abc"}, {}, ["defaults"]),
         ({"penalty": 1.2}, {}, ["defaults"]),
         ({"parser": "off"}, {}, ["parsing"]),
         ({"parser": "refuses"}, {}, ["parsing"]),
@@ -61,7 +71,8 @@ async def test_a_change_names_its_layer_and_no_other(against, candidate, referen
 
 async def test_what_cannot_be_examined_is_never_called_equal(against):
     report = await against({"system": "Be brief.", "renders": False, "error": 1}, {"renders": False})
-    assert report["not_examined"] == ["weights", "images"]
+    assert (report["layers"], report["not_examined"]) == (["template", "weights"], ["images"])
+    assert {one["name"][:3] for one in report["evidence"]["weights"]["prompts"]} == {"raw"}
 
 
 async def test_texts_alone_are_called_weaker(against):
@@ -74,8 +85,32 @@ async def test_a_16_bit_reference_says_what_it_cannot_tell(against):
 
 
 async def test_a_difference_near_the_threshold_is_inconclusive(against):
-    report = await against({"error": 0.027})
+    report = await against({"error": 0.0082})
     assert (report["verdict"], report["layers"], report["status"]) == ("inconclusive", [], 1)
+    assert len(report["evidence"]["weights"]["prompts"]) > len(PROMPTS) and "To decide" in report["summary"]
+
+
+async def test_an_unseen_date_is_not_taken_for_other_weights(backend, tmp_path):
+    model = Model(system="Today is 10 Nov 2026.", renders=False).serve(backend)
+    await verify(backend.url, "--save", file := tmp_path / "baseline.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"measured": 0}))
+    model.system = "Today is 30 Dec 2026."
+    assert (await verify(backend.url, "--baseline", file))["evidence"]["weights"]["status"] == "same"
+    model.error = 1
+    assert "weights" in (await verify(backend.url, "--baseline", file))["layers"]
+
+
+async def test_a_limit_that_no_prompt_tested_is_only_stated(against):
+    report = await against({"context": 4_096_000}, {"context": 4_096_000})
+    assert report["evidence"]["context"]["summary"] == "Each states a limit of 4,096,000 tokens, which was not tested."
+
+
+def test_prompts_can_be_a_json_array(tmp_path):
+    (file := tmp_path / "prompts.json").write_text(json.dumps(["Hi", {"prompt": "Once"}], indent=1), "utf-8-sig")
+    assert read_prompts(file) == {
+        "item 1": {"messages": [{"role": "user", "content": "Hi"}]},
+        "item 2": {"prompt": "Once"},
+    }
 
 
 async def test_a_server_that_scores_text_is_compared_at_every_position(against):
@@ -115,7 +150,7 @@ async def test_a_baseline_is_cheap_and_holds_no_credential(backend, tmp_path):
     assert backend.posts[0].headers["authorization"] == "Bearer sk-secret-1" and model.generated < 2000
     assert "secret-1" not in file.read_text() and "password-1" not in file.read_text()
     result = await command_beside("verify", "--upstream", backend.url, "--baseline", file)
-    sentence = f"m at {backend.url} is the same model as the reference (not examined: images)."
+    sentence = f"m at {backend.url} is the same model as the reference (not examined: images). " + UNSEEN
     assert (result.returncode, result.stdout.splitlines()[0]) == (0, sentence)
 
 
@@ -148,7 +183,7 @@ async def test_clear_errors(backend, tmp_path):
         (whole[:999], "is damaged: it is not JSON"),
         (whole.replace('"positions":[[', '"positions":[[1,', 1), "is damaged at samples.0.answer.positions.0"),
         (whole.replace('"messages":[', '"messages":[1,', 1), "is damaged at samples.0.request"),
-        (whole.replace('"baseline_format":1', '"baseline_format":2'), "needs a newer samestream"),
+        (whole.replace('"baseline_format":2', '"baseline_format":3'), "needs a newer samestream"),
         ("[]", "is not a baseline"),
     ):
         file.write_text(text)
@@ -183,7 +218,7 @@ async def test_the_report_in_a_browser(against, page, tmp_path):
     await page.goto((tmp_path / "report.html").as_uri())
     assert await page.locator("#template ins").all_inner_texts() == [f"+{hostile}"]
     assert await page.locator("#template del").all_inner_texts() == ["-Be kind."]
-    assert [await page.locator(f"#weights circle.{kind}").count() for kind in ("bad", "noise")] == [16, 16]
+    assert [await page.locator(f"#weights circle.{kind}").count() for kind in ("bad", "noise")] == [22, 22]
 
 
 @pytest.mark.parametrize(("failing", "status"), [(range(2), 0), (range(4, 8), 2), (range(18, 999), 2)], ids=str)

@@ -161,7 +161,9 @@ def _prompt_of(body: Object) -> Object:
 def _save(path: Path, reference: Measurement, as_json: bool) -> None:
     write_baseline(path, reference)
     repeats = [sample.model_copy(update={"answer": sample.again}) for sample in reference.samples]
-    weights = compare_deployments(reference, reference.model_copy(update={"samples": repeats})).evidence["weights"]
+    weights = compare_deployments(reference, reference.model_copy(update={"samples": repeats, "reserve": []})).evidence[
+        "weights"
+    ]
     if as_json:
         named = reference.model_dump(include={"url", "dialect", "model"})
         return print_json({"saved": str(path), "prompts": len(repeats), "against_itself": weights.summary} | named)

@@ -152,6 +152,7 @@ class DialectPack(Section):
     enforces: Enforces = Field(default_factory=Enforces)
     refusals: dict[Lesson, Regex] = Field(default_factory=dict)
     prefill: Parameters = Field(default_factory=dict)
+    shows_defaults: tuple[str, str] | None = None  # the path and the field where it publishes its default values
     takes_suffix: bool = True
     takes_negative_limit: bool = False
 

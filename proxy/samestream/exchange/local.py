@@ -10,7 +10,7 @@ from samestream.config.schema import Auth, BackendConfig, Pin, Rule
 from samestream.core import jsonio
 from samestream.core.record import Record
 from samestream.core.request import Kind
-from samestream.exchange.client import Discarding, Incoming
+from samestream.exchange.client import Discarding, Incoming, Responder
 from samestream.exchange.exchange import generate
 from samestream.exchange.gateway import Gateway
 
@@ -34,7 +34,12 @@ async def local_proxy(
 
 
 async def ask(
-    gateway: Gateway, kind: Kind, body: jsonio.Object, headers: Mapping[str, str], replay_of: Record | None = None
+    gateway: Gateway,
+    kind: Kind,
+    body: jsonio.Object,
+    headers: Mapping[str, str],
+    replay_of: Record | None = None,
+    client: Responder | None = None,
 ) -> Record:
     """Raises ApiError only for a request that is too malformed to become an exchange."""
     api = BY_KIND[kind]
@@ -43,4 +48,4 @@ async def ask(
         incoming.original = replay_of
         incoming.key_name = replay_of.key_name
     gateway.require_journal()
-    return await generate(api, gateway, incoming, Discarding())
+    return await generate(api, gateway, incoming, client or Discarding())

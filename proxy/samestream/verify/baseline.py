@@ -14,7 +14,7 @@ from samestream.core import jsonio
 from samestream.core.errors import ApiError, UsageError
 from samestream.core.validation import check_messages
 
-FORMAT = 1
+FORMAT = 2
 # A generated token, and the highest log-probabilities at its position, in descending order.
 Position = tuple[str, list[float]]
 # How a server returned a tool call or reasoning. `absent` means that the model wrote none.
@@ -38,6 +38,7 @@ class Sample(Section):
     prompt_tokens: int | None = None
     answer: Answer | None = None  # for a candidate: the answer to the reference's exact prompt, where possible
     again: Answer | None = None  # for a reference: a second answer, generated in a batch
+    may_hide_date: bool = False  # for a candidate: a date that nobody can see may make its prompt another
 
     @field_validator("request")
     @classmethod
@@ -58,6 +59,22 @@ class Context(Section):
     least: int
     most: int | None = None
     cuts: bool = False
+    tested: bool = True  # False if the limit is only what the model list states
+
+
+class Sampling(Section):
+    """How a server samples when the client sets nothing."""
+
+    shown: dict[str, float] = Field(default_factory=dict)  # the values, if the server publishes them
+    seeded: list[str] = Field(default_factory=list)  # its answers for some seeds, if a seed repeats an answer
+
+
+class Ends(Section):
+    """How answers end when the client sets no limit."""
+
+    by_itself: bool  # a short answer ends without a limit
+    limit: int | None = None  # the number of tokens at which a long answer was cut
+    wrote: int = 0  # a long answer reached at least this many tokens
 
 
 class Measurement(Section):
@@ -69,6 +86,12 @@ class Measurement(Section):
     parsing: dict[str, Form] = Field(default_factory=dict)
     context: Context | None = None
     picture_tokens: int | None = None  # 0 if the model accepts no pictures
+    # Format 1 has none of these.
+    measured: float | None = None  # seconds since 1970
+    shapes: list[Sample] = Field(default_factory=list)  # conversations that are rendered, but not answered
+    reserve: list[Sample] = Field(default_factory=list)  # more prompts, for when the weights are undecided
+    sampling: Sampling | None = None
+    ends: Ends | None = None
 
 
 def write_baseline(path: Path, reference: Measurement) -> None:

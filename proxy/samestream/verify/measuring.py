@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable
 
+from samestream.apis.models import context_of
 from samestream.config.load import Setup
 from samestream.config.schema import BackendConfig
 from samestream.core import jsonio
@@ -14,17 +16,19 @@ from samestream.core.repair import Repair
 from samestream.core.text import one_line
 from samestream.diff.answers import first_choice
 from samestream.verify.baseline import Context, Form, Measurement, Sample
+from samestream.verify.defaults import measure_ends, measure_sampling
 from samestream.verify.deployment import Deployment, examining
 from samestream.verify.examination import Examination
-from samestream.verify.prompts import PARSING, about_picture, chat
+from samestream.verify.layers import judge_weights, usable_pairs
+from samestream.verify.prompts import PARSING, RESERVE, SHAPES, about_picture, chat
 from samestream.verify.sampler import Sampler
 
 _TOKENS = 24
 _BATCH = 4
-_OTHER_STEPS = 4
+_OTHER_STEPS = 8
+_RESERVE_TOKENS = 12
 _FIRST_SIZE, _LAST_SIZE = 384, 24_576  # prompt sizes for finding a context limit that is not stated
 _LONGEST_PROBE = 1_100_000
-_STATED_LIMITS = ("max_model_len", "context_length", "n_ctx")
 
 
 def steps(prompts: int, is_reference: bool) -> int:
@@ -36,7 +40,10 @@ async def measure_reference(
 ) -> Measurement:
     async with examining(setup, own, model) as target:
         survey = _Survey(target, advance)
-        return await survey.measure(await survey.reference_samples(prompts))
+        samples = await survey.reference_samples(prompts)
+        spare = Sampler(target, _RESERVE_TOKENS)
+        reserve = [await spare.sample(name, request) for name, request in RESERVE.items()]
+        return await survey.measure(samples, reserve, SHAPES)
 
 
 async def measure_candidate(
@@ -55,7 +62,12 @@ async def measure_candidate(
                 f"`{one_line(target.model)}`; to compare the two anyway, name the served model with --model"
             )
         survey = _Survey(target, advance)
-        return await survey.measure(await survey.candidate_samples(reference))
+        samples = await survey.candidate_samples(reference)
+        reserve = []
+        if judge_weights(usable_pairs(reference.samples, samples), reference.measured).status == "inconclusive":
+            spare = Sampler(target, _RESERVE_TOKENS)
+            reserve = [await spare.sample_like(sample) for sample in reference.reserve]
+        return await survey.measure(samples, reserve, {shape.name: shape.request for shape in reference.shapes})
 
 
 class _Survey:
@@ -88,11 +100,17 @@ class _Survey:
             self._advance()
         return samples
 
-    async def measure(self, samples: list[Sample]) -> Measurement:
-        target, found = self._target, {}
+    async def measure(self, samples: list[Sample], reserve: list[Sample], shapes: dict[str, Object]) -> Measurement:
+        target = self._target
+        found: Object = {"reserve": reserve, "measured": time.time()}
+        self._advance()
         if all(sample.refusal for sample in samples):
             raise UsageError(f"{target.url} answered none of the prompts: {samples[0].refusal}")
-        layers = {
+        found["shapes"] = [await self._sampler.shape(name, request) for name, request in shapes.items()]
+        self._advance()
+        layers: dict[str, Callable[[], Awaitable[object]]] = {
+            "sampling": lambda: measure_sampling(target),
+            "ends": lambda: measure_ends(target),
             "defaults": self._defaults,
             "parsing": self._parsing,
             "context": self._context,
@@ -123,9 +141,8 @@ class _Survey:
         A stated limit is tested only with a longer prompt, because a prompt that fills the context can starve other
         requests.
         """
-        entry, took = self._target.entry, 0
-        described = entry | (entry["meta"] if isinstance(entry.get("meta"), dict) else {})
-        stated = next((size for name in _STATED_LIMITS if type(size := described.get(name)) is int and size > 0), 0)
+        took = 0
+        stated = context_of(self._target.entry) or 0
         size = stated + 64 if stated else _FIRST_SIZE
         while size <= (_LONGEST_PROBE if stated else _LAST_SIZE):
             record = await self._sampler.ask(chat("a " * size) | {"max_tokens": 1})
@@ -139,7 +156,7 @@ class _Survey:
                 stated = stated if counted > 0.9 * stated else 0  # the server may cut far below its stated limit
                 return Context(least=stated or max(took, counted), most=stated or size + 64, cuts=True)
             took, size, stated = counted, size * 2, 0
-        return Context(least=stated, most=stated) if stated else Context(least=took)
+        return Context(least=stated, most=stated, tested=False) if stated else Context(least=took)
 
     async def _picture_tokens(self) -> int | None:
         with contextlib.suppress(ApiError):  # some servers drop the connection for a picture

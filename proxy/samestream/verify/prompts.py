@@ -4,10 +4,12 @@ The other requests must stay as they are, because a baseline holds only their re
 """
 
 import base64
+import json
 import struct
 import zlib
 
 from samestream.core.jsonio import Object, dumps
+from samestream.policy.fitting.template import PLAIN_THOUGHT, PROBES, THOUGHT_PROBES
 
 
 def chat(*turns: str, system: str = "") -> Object:
@@ -40,11 +42,16 @@ def _forecasts(*cities: str) -> Object:
 
 
 _GOODS = ("lamps", "ropes", "kettles", "ladders", "blankets", "shovels", "lanterns")
-_LEDGER = "\n".join(
-    f"On day {day}, the shop sold {day * 37 % 23 + 2} {_GOODS[day * 3 % 7]} and ordered {day * 11 % 9 + 2} "
-    f"{_GOODS[day * 5 % 7]}."
-    for day in range(1, 37)
-)
+
+
+def _ledger(days: int) -> Object:
+    entries = (
+        f"On day {day}, the shop sold {day * 37 % 23 + 2} {_GOODS[day * 3 % 7]} and ordered {day * 11 % 9 + 2} "
+        f"{_GOODS[day * 5 % 7]}.\n"
+        for day in range(1, days + 1)
+    )
+    return chat(f"{''.join(entries)}\nSummarize this ledger.")
+
 
 # The proxy's own checks use the shortest twelve.
 PROMPTS: dict[str, Object] = {
@@ -63,8 +70,57 @@ PROMPTS: dict[str, Object] = {
     "raw prose": {"prompt": "The old ferry had not crossed the river for years, because"},
     "raw code": {"prompt": "import os\nimport sys\n\n\ndef main():\n"},
     "tools": chat("Which tools do you have, and what are they good for?") | _TOOLS,
-    "long": chat(f"{_LEDGER}\n\nSummarize this ledger."),
+    # A raw prompt passes no template, so these show the weights even where the prompts cannot be seen.
+    "raw letter": {"prompt": "Dear Ms Okafor, thank you for your letter about"},
+    "raw recipe": {"prompt": "To make a clear vegetable broth, first"},
+    "raw science": {"prompt": "Glaciers move downhill because"},
+    "raw french": {"prompt": "Le petit village au bord de la mer était"},
+    "raw talk": {"prompt": '"Where did you put the map?" she asked. He'},
+    "raw history": {"prompt": "The first railways changed the life of towns, since"},
+    # Changes to the position encoding or to the cache show most in long prompts. A server may refuse these.
+    "long": _ledger(70),
+    "longer": _ledger(300),
 }
+
+_TOPICS = ("volcanoes", "chess", "tides", "honey", "bridges", "sleep", "glass", "comets")
+RESERVE: dict[str, Object] = {
+    **{f"about {topic}": chat(f"Tell me something surprising about {topic}.") for topic in _TOPICS},
+    **{f"raw {topic}": {"prompt": f"What few people know about {topic} is that"} for topic in _TOPICS},
+}
+
+
+def _say(role: str, content: object, **fields: object) -> Object:
+    return {"role": role, "content": content} | fields
+
+
+def _calls(*cities: str, content: str = "") -> list[Object]:
+    """An assistant turn that calls the tool for each city, and the results."""
+    functions = [{"name": _FORECAST["name"], "arguments": json.dumps({"city": city})} for city in cities]
+    calls = [{"id": f"forecast{at}", "type": "function", "function": one} for at, one in enumerate(functions)]
+    results = [_say("tool", f"Sunny in {city}.", tool_call_id=f"forecast{at}") for at, city in enumerate(cities)]
+    return [_say("assistant", content, tool_calls=calls), *results]
+
+
+_ASK = _say("user", "How is the weather?")
+# Everything that fitting asks of a template, and more. These are only rendered, which costs no tokens.
+SHAPES: dict[str, Object] = {
+    **{name.replace("_", " "): probe for name, probe in (PROBES | THOUGHT_PROBES).items()},
+    "thought without tools": PLAIN_THOUGHT,
+    "parallel calls": {"messages": [_ASK, *_calls("Oslo", "Lima")]} | _TOOLS,
+    "text beside a call": {"messages": [_ASK, *_calls("Oslo", content="Let me look.")]} | _TOOLS,
+    "thought as text": {"messages": [_ASK, _say("assistant", "<think>\nHm.\n</think>\n\nFine."), _ASK]},
+    "white space": {
+        "messages": [_say(role, f"  \t{role} \n\n  says\n ") for role in ("system", "user", "assistant", "user")]
+    },
+    "other characters": chat('é 北京 😀 <b>&amp;</b> "quoted" \\n {{ braces }}'),
+    "long turn": chat("word " * 600),
+    "many turns": chat(*(f"Turn {number}." for number in range(41))),
+    **{f"effort {effort}": chat("Hi") | {"reasoning_effort": effort} for effort in ("low", "high")},
+}
+
+SHORT_ANSWER = chat("What is the capital of France? Answer with one word.")
+LONG_ANSWER = chat("Write a long essay about the history of bridges, with ten sections.")
+OPEN_QUESTION = chat("Invent a strange story.")
 
 PARSING: dict[str, Object] = {
     "tool calls": _forecasts("Oslo", "Lima", "Cairo", "Paris") | {"max_tokens": 200},

@@ -14,9 +14,9 @@ from samestream.upstream.backend import Backend
 from samestream.upstream.replica import Replica
 from samestream.verify.baseline import Measurement
 from samestream.verify.deployment import UNFITTED_RULE, Deployment
-from samestream.verify.layers import Layer, compare_templates
+from samestream.verify.layers import Layer, compare_templates, judge_weights, shape_pairs
 from samestream.verify.sampler import Sampler
-from samestream.verify.weights import Weights, compare_weights
+from samestream.verify.weights import Weights
 
 _PROMPTS, _TOKENS = 12, 8
 _LOOK_SECONDS = 0.25
@@ -84,12 +84,16 @@ async def _examine(
         for reference in references:
             async with backend.pool.spare(replica):
                 pairs.append((reference, await sampler.sample_like(reference)))
+        shapes = []
+        for shape in baseline.shapes:
+            async with backend.pool.spare(replica):
+                shapes.append(await sampler.shape(shape.name, shape.request))
     if pairs and all(other.refusal for _, other in pairs):  # a failing replica reveals nothing about its model
         return None, pairs[0][1].refusal
     pairs = [pair for pair in pairs if not pair[1].too_long]
     layers: dict[str, Layer | Weights] = {
-        "template": compare_templates(pairs),
-        "weights": (weights := compare_weights(pairs)),
+        "template": compare_templates(pairs + shape_pairs(baseline, shapes, dialect.name)),
+        "weights": (weights := judge_weights(pairs, baseline.measured)),
     }
     if differing := [f"{name}: {one.summary}" for name, one in layers.items() if one.status == "different"]:
         return False, " ".join(differing)

@@ -5,6 +5,7 @@ whether a server reports its log-probabilities before or after temperature and p
 """
 
 import contextlib
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,11 +19,12 @@ from samestream.upstream.rendering import Renderer
 from samestream.upstream.tokenizer import RemoteTokenizer
 from samestream.verify.baseline import Answer, Position, Sample
 from samestream.verify.deployment import UNFITTED, Deployment
-from samestream.verify.layers import equal_prompts
+from samestream.verify.layers import equal_prompts, hides_date
 from samestream.verify.prompts import chat
 from samestream.verify.weights import shared_positions
 
 # Fitting would hide what a template does with a request.
+_START_TOKEN = re.compile(r"<[^<>\s]+>|\[[A-Za-z]+\]")
 _TOP = 5  # the most that TGI and OpenAI's completions route give
 _REFUSALS = (400, 413, 422, 500, 501)  # a template's own exception is a 500 on several servers
 
@@ -90,15 +92,30 @@ class Sampler:
         own = await self.sample(reference.name, reference.request)
         if not reference.answer or own.too_long:
             return own
-        answer, ids = own.answer, own.token_ids
+        answer = own.answer
+        ids = own.token_ids
+        may_hide_date = "messages" in reference.request and hides_date(reference, own)
         if own.refusal or not equal_prompts(reference, own):
-            answer, ids = await self._answer_to_raw(reference), reference.token_ids
+            answer = await self._answer_to_raw(reference)
+            ids = reference.token_ids
+            may_hide_date = False
         if answer and len(shared := shared_positions(reference.answer, answer)) < len(answer.positions):
             scored = await self._score(reference, ids)
             if len(scored) > len(shared):
                 kept = [(one[0], other[1]) for one, other in shared]
                 answer = Answer(text=answer.text, positions=kept + scored[len(kept) : self._tokens])
-        return own.model_copy(update={"answer": answer})
+        return own.model_copy(update={"answer": answer, "may_hide_date": may_hide_date})
+
+    async def shape(self, name: str, request: Object) -> Sample:
+        """What the template makes of a conversation. Only a server that cannot show its prompts generates a token."""
+        if prompt := await self._rendered(request):
+            ids = await self._token_ids(request)
+            return Sample(name=name, request=request, prompt=prompt, prompt_tokens=len(ids) if ids else None)
+        record = await self.ask(request | {"max_tokens": 1})
+        if record.error:
+            too_long = record.error["code"] == "context_length_exceeded"
+            return Sample(name=name, request=request, refusal=one_line(record.error["message"]), too_long=too_long)
+        return Sample(name=name, request=request, prompt_tokens=record.usage["prompt_tokens"] if record.usage else None)
 
     def answer_in(self, record: Record) -> Answer | None:
         said = first_choice(record)
@@ -127,11 +144,21 @@ class Sampler:
 
     async def _answer_to_raw(self, reference: Sample) -> Answer | None:
         takes_ids = self._dialect.pack.tokenizer.takes_ids
-        if not (prompt := reference.token_ids if takes_ids and reference.token_ids else reference.prompt):
+        if not (prompt := reference.token_ids if takes_ids and reference.token_ids else await self._as_text(reference)):
             return None
         record = await self.generate({"prompt": prompt})
         counted = record.usage and record.usage["prompt_tokens"]
         return self.answer_in(record) if counted and counted == reference.prompt_tokens else None
+
+    async def _as_text(self, reference: Sample) -> str | None:
+        """The rendered prompt for a route that takes text. Its start token is left out if the route adds one."""
+        prompt = reference.prompt
+        start = _START_TOKEN.match(prompt or "")
+        if prompt and start and reference.prompt_tokens:
+            with contextlib.suppress(ApiError):
+                if len(await self._tokenizer.encode(prompt)) == reference.prompt_tokens + 1:
+                    return prompt[start.end() :]
+        return prompt
 
     async def _score(self, reference: Sample, prompt_ids: list[int] | None) -> list[Position]:
         """The positions of the reference's whole answer, if this server can score given text."""
@@ -141,7 +168,7 @@ class Sampler:
         text = "".join(token for token, _ in reference.answer.positions)
         with contextlib.suppress(ApiError):
             if route := pack.tokenizer.score:
-                scored = await self._tokenizer.ask(route, {route.field: f"{reference.prompt}{text}"})
+                scored = await self._tokenizer.ask(route, {route.field: f"{await self._as_text(reference)}{text}"})
                 return _ending_in(text, listed(scored, dict), len(prompt_ids))
             if pack.scores_prompts and pack.tokenizer.takes_ids:
                 start = len(await self._tokenizer.encode(""))

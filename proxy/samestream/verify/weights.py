@@ -11,8 +11,12 @@ from samestream.verify.baseline import Answer, Position, Sample
 Status = Literal["same", "different", "inconclusive", "not examined"]
 
 FALSE_ALARM_RATE = 0.01
-FEWEST_PROMPTS = 7  # with fewer, no outcome of a sign test is as rare as the false-alarm rate
-_FLOOR = 0.02  # the minimum threshold, because a deterministic server shows no noise at all
+_RATE_OF_A_LOOK = FALSE_ALARM_RATE / 2  # an undecided test is made once more, with more prompts
+FEWEST_PROMPTS = 8  # with fewer, no outcome of a sign test is that rare
+# The smallest threshold, because a deterministic server shows no noise at all. It is three times the largest distance
+# that restarts, other batch sizes, load or another engine have caused.
+_FLOOR = 0.006
+_EIGHT_BITS = 0.04  # above this threshold, the distance that Q8_0 causes is no longer surely seen
 _NOISE_MARGIN = 3
 _ROUNDING_MARGIN = 1.5  # in steps of a 16-bit logit
 _OUTLIER = 10  # times the threshold
@@ -107,14 +111,16 @@ def _by_logprobs(prompts: list[PromptDistance], step: float) -> Weights:
         f"{above} of {count} prompts are above the threshold of {threshold:.2g}."
     )
     status: Status = "inconclusive"
-    if p_value < FALSE_ALARM_RATE:
+    if p_value < _RATE_OF_A_LOOK:
         status = "different"
     elif outliers:
         summary += f" Some are far above it: {', '.join(outliers[:5])}."
-    elif _tail(count - above, count, 0.5) < FALSE_ALARM_RATE:
+    elif _tail(count - above, count, 0.5) < _RATE_OF_A_LOOK:
         status = "same"
     cause = "rounds its logits to 16 bits" if threshold == _ROUNDING_MARGIN * step else "is noisy"
-    caveat = f"The reference {cause}, so 8-bit quantization may go unseen." * (threshold > 2 * _FLOOR)
+    caveat = f"A change that moves log-probabilities by less than {threshold:.2g} could not be seen."
+    if threshold > _EIGHT_BITS:
+        caveat += f" The reference {cause}, so 8-bit quantization may go unseen."
     return Weights(status, summary, "logprobs", p_value, distance, noise, threshold, tuple(prompts), caveat)
 
 
@@ -129,7 +135,7 @@ def _by_text(pairs: list[tuple[Sample, Sample]]) -> Weights:
     own = sum(_forks(one.answer, one.again) for one, _ in pairs)
     p_value = _tail(forks, count, min(_HONEST_FORK_RATE + own / count, 0.99))
     status: Status = "inconclusive"
-    if p_value < FALSE_ALARM_RATE:
+    if p_value < _RATE_OF_A_LOOK:
         status = "different"
     elif forks <= count / 8:
         status = "same"

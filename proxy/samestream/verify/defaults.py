@@ -1,0 +1,118 @@
+"""Measures what a server does with what a client leaves unset: how it samples, and where an answer ends."""
+
+import asyncio
+
+from samestream.core.errors import ApiError
+from samestream.core.jsonio import Object
+from samestream.diff.answers import first_choice
+from samestream.exchange.client import Discarding
+from samestream.exchange.local import OWN, ask
+from samestream.verify.baseline import Ends, Sampling
+from samestream.verify.deployment import DIRECT, Deployment
+from samestream.verify.prompts import LONG_ANSWER, OPEN_QUESTION, SHORT_ANSWER
+
+_SEEDS = 6
+_SEEDED_TOKENS = 10
+_SHORT = 80  # tokens within which a one-word answer should end
+_LONG = 260  # tokens of a long answer that are awaited; the usual small limits lie below
+# Not values that change an answer, or ones that each request sets.
+_NOT_DEFAULTS = ("seed", "stream", "n_probs", "timings_per_token", "post_sampling_probs")
+
+
+async def measure_sampling(deployment: Deployment) -> Sampling:
+    """With equal weights, two servers of one kind answer a seed alike only if they sample alike."""
+
+    async def answer(seed: int) -> str:
+        record = await deployment.ask(OPEN_QUESTION | {"seed": seed, "max_tokens": _SEEDED_TOKENS}, DIRECT)
+        choice = first_choice(record)
+        return choice.reasoning + choice.content
+
+    if shown := await _shown_defaults(deployment):
+        return Sampling(shown=shown)
+    seeded = [await answer(seed) for seed in range(1, _SEEDS + 1)]
+    repeats = all(seeded) and [await answer(seed) for seed in (1, 2)] == seeded[:2]
+    return Sampling(seeded=seeded if repeats else [])
+
+
+async def _shown_defaults(deployment: Deployment) -> dict[str, float]:
+    if not deployment.dialect.pack.shows_defaults:
+        return {}
+    path, field = deployment.dialect.pack.shows_defaults
+    try:
+        answer, _ = await deployment.gateway.backends[OWN].get(path, {})
+    except ApiError:
+        return {}
+    values = answer.json()
+    for key in field.split("."):
+        values = values.get(key) if isinstance(values, dict) else None
+    numbers = values.items() if isinstance(values, dict) else ()
+    return {name: round(one, 4) for name, one in numbers if isinstance(one, int | float) and name not in _NOT_DEFAULTS}
+
+
+class _Counting(Discarding):
+    """A client that says when it has had enough. Each chunk holds at least one token."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.enough = asyncio.Event()
+        self._chunks = 0
+
+    def write(self, data: bytes) -> bool:
+        self._chunks += data.count(b"\n\n")
+        if self._chunks >= _LONG:
+            self.enough.set()
+        return True
+
+
+async def measure_ends(deployment: Deployment) -> Ends | None:
+    quickly: Object = {"temperature": 0, "chat_template_kwargs": {"enable_thinking": False}}
+    short = await deployment.ask(SHORT_ANSWER | quickly | {"max_tokens": _SHORT}, DIRECT)
+    if short.error:
+        return None
+    if first_choice(short).finish == "length":  # without a limit, it would write until the context is full
+        return Ends(by_itself=False)
+
+    client = _Counting()
+    body = {"model": deployment.model, "temperature": 0, "stream": True} | LONG_ANSWER
+    asking = asyncio.create_task(ask(deployment.gateway, "chat", body, DIRECT, client=client))
+    waiting = asyncio.create_task(client.enough.wait())
+    try:
+        await asyncio.wait([asking, waiting], return_when=asyncio.FIRST_COMPLETED)
+        record = asking.result() if asking.done() else None
+    finally:
+        asking.cancel()
+        waiting.cancel()
+        await asyncio.wait([asking, waiting])
+    if not record:
+        return Ends(by_itself=True, wrote=_LONG)
+    tokens = record.usage["completion_tokens"] if record.usage else 0
+    is_cut = first_choice(record).finish == "length"
+    return Ends(by_itself=True, limit=tokens if is_cut and tokens else None, wrote=tokens)
+
+
+def differences_in_sampling(reference: Sampling, candidate: Sampling, same_model: bool) -> list[str] | None:
+    """None if the two cannot be compared. `same_model` is needed to compare answers."""
+    if reference.shown and candidate.shown:
+        return [
+            f"The candidate's `{name}` is {candidate.shown[name]:g}, and the reference's {value:g}."
+            for name, value in reference.shown.items()
+            if candidate.shown.get(name, value) != value
+        ]
+    if not (same_model and reference.seeded and candidate.seeded):
+        return None
+    others = sum(one != other for one, other in zip(reference.seeded, candidate.seeded, strict=False))
+    if others > len(reference.seeded) / 2:
+        return [f"{others} of {len(reference.seeded)} seeds give another answer, so the sampling values differ."]
+    return [] if others <= 1 else None
+
+
+def differences_in_ends(reference: Ends, candidate: Ends) -> list[str]:
+    if reference.by_itself != candidate.by_itself:
+        endless, other = ("candidate", "reference") if reference.by_itself else ("reference", "candidate")
+        return [f"A one-word answer ends on the {other}, but on the {endless} it goes on to the token limit."]
+    sides = (("candidate", candidate, reference), ("reference", reference, candidate))
+    return [
+        f"With no limit set, the {name} cuts an answer after {one.limit} tokens, and the other wrote {other.wrote}."
+        for name, one, other in sides
+        if one.limit and other.wrote > one.limit + 1  # servers differ in whether they count the end token
+    ]
