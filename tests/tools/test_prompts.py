@@ -31,7 +31,7 @@ def test_however_it_was_saved(tmp_path, encoding, end):
         (b"\n \n", "holds no prompt"),
         (b'{"prompt": "a"}\n{"prompt": "b"', ":2: not JSON"),
         (b'{"text": "a"}', ":1: each line must be a whole JSON object with `messages` or `prompt`"),
-        (b'[\n{"prompt": "a"}\n]', ":1: not JSON"),
+        (b'[\n{"prompt": "a"}\n', ":1: not JSON"),
         (b'{"messages": "a"}', ":1: `messages`"),
         (b'{"prompt": "a"}\n{"prompt": "sp\xe4t"}', ":2: this is not UTF-8"),
     ],
