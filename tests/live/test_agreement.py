@@ -59,12 +59,13 @@ def test_stop_strings(live, stream, stop, text):
     assert ask(live.url, "What is the capital of France?", stream, stop=stop) == text
 
 
-def test_sampling_is_real_and_repeats_unless_varied(live):
-    prompt, varied = PROMPTS[6], {"extra_headers": {"x-samestream-sampling": "varied"}}
-    assert ask(live.url, prompt, **varied) != ask(live.url, prompt, **varied)
+def test_sampling_is_real_and_a_seed_repeats_it(live):
+    prompt = PROMPTS[6]
+    for asked in ({"extra_headers": {"x-samestream-sampling": "varied"}}, {"temperature": 1}):
+        assert len({ask(live.url, prompt, **asked) for _ in range(3)}) > 1
     if live.name not in ("xinference", "gradio"):  # they take no seed
-        first = ask(live.url, prompt, temperature=1)
-        assert first == ask(live.url, prompt, temperature=1) != json.loads(REFERENCE.read_text())[prompt]
+        first = ask(live.url, prompt, temperature=1, seed=42)
+        assert first == ask(live.url, prompt, temperature=1, seed=42) != json.loads(REFERENCE.read_text())[prompt]
 
 
 def test_the_whole_sampler_set_is_accepted_and_a_penalty_works(live):
