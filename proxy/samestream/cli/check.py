@@ -86,7 +86,7 @@ async def _survey(setup: Setup, name: str) -> str:
         try:
             async with asyncio.timeout(setup.config.timeouts.connect):
                 backend = gateway.backends[name]
-                dialect = await backend.surveyed(await backend.identify({}), backend.credentials.headers({}))
+                dialect = await backend.surveyed(await backend.identify({}), {})
         except (ApiError, TimeoutError) as error:
             return f"The backend could not be examined: {str(error) or 'it is too slow'}"
     try:

@@ -41,7 +41,7 @@ async def count_tokens(api: Api, gateway: Gateway, incoming: Incoming, client: R
         incoming.check_access(incoming.model)
         form_of = functools.partial(_form_of, exchange)
         form = await offload(len(incoming.body), form_of, asked.resolved)
-        exchange = replace(exchange, fingerprint=fingerprint(form))
+        exchange = exchange._replace(fingerprint=fingerprint(form))
         if gateway.offline:
             query = RecordingQuery(
                 incoming.path,

@@ -33,7 +33,7 @@ async def generate(api: Api, gateway: Gateway, incoming: Incoming, client: Respo
         incoming.check_access(incoming.model)
         exchange, plan = await identified(exchange, plan)
         if gateway.pins and is_repeatable(plan.request):
-            exchange = replace(exchange, caller=gateway.caller(incoming.headers))
+            exchange = exchange._replace(caller=gateway.caller(incoming.headers))
         if generation.request.stream:
             keep_alive = (gateway.config.timeouts.keep_alive, encoder.keep_alive)
             sink = ClientStream(client, functools.partial(begin_events, exchange), encoder.encode, keep_alive)

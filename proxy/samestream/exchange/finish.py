@@ -3,7 +3,7 @@
 import asyncio
 import zlib
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 from samestream.apis import responses
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
 _PREVIEW = 80
+_LONGEST_HEADER = 2000
 _RECORD_OVERHEAD = 4096  # bytes of memory, roughly
 
 
@@ -55,8 +56,7 @@ class Asked:
     reported: bool = True  # the request appears in the metrics and in the request log
 
 
-@value
-class Exchange:
+class Exchange(NamedTuple):
     gateway: Gateway
     incoming: Incoming
     client: Responder
@@ -100,24 +100,33 @@ def headers_of(exchange: Exchange, provenance: Provenance) -> dict[str, str]:
     if not exchange.asked.recorded:
         return {}
     headers = {"x-samestream-id": exchange.id, "x-samestream-source": provenance.source}
-    values = {
-        "x-samestream-fingerprint": exchange.fingerprint,
-        "x-samestream-recording": provenance.recording,
-        "x-samestream-backend": provenance.backend,
-        "x-samestream-fallback": provenance.fallback_from and provenance.backend,
-        "x-samestream-dialect": provenance.dialect,
-        "x-samestream-injected": ",".join(provenance.injected),
-        "x-samestream-fitted": ",".join(provenance.fitted),
-        "x-samestream-ignored": ",".join(_ignored(exchange, provenance)),
-    }
+    if exchange.fingerprint:
+        headers["x-samestream-fingerprint"] = exchange.fingerprint
+    if provenance.recording:
+        headers["x-samestream-recording"] = _header_safe(provenance.recording)
+    if provenance.backend:
+        headers["x-samestream-backend"] = _header_safe(provenance.backend)
+    if provenance.fallback_from:
+        headers["x-samestream-fallback"] = _header_safe(provenance.backend)
+    if provenance.dialect:
+        headers["x-samestream-dialect"] = _header_safe(provenance.dialect)
+    if provenance.injected:
+        headers["x-samestream-injected"] = _header_safe(",".join(provenance.injected))
+    if provenance.fitted:
+        headers["x-samestream-fitted"] = _header_safe(",".join(provenance.fitted))
+    if ignored := _ignored(exchange, provenance):
+        headers["x-samestream-ignored"] = _header_safe(",".join(ignored))
     if provenance.truncated:
-        values["x-samestream-truncated"] = ",".join(f"{key}={one}" for key, one in provenance.truncated.items())
-    for name, text in values.items():
-        if text:
-            # Clients choose some of these names, so they are made safe for a header.
-            is_safe = text.isascii() and text.isprintable() and len(text) < 2000
-            headers[name] = text if is_safe else quote(text, ",")[:2000]
+        counts = ",".join(f"{key}={one}" for key, one in provenance.truncated.items())
+        headers["x-samestream-truncated"] = _header_safe(counts)
     return headers
+
+
+def _header_safe(text: str) -> str:
+    """Clients and imported recordings choose some of the names that headers carry."""
+    if text.isascii() and text.isprintable() and len(text) < _LONGEST_HEADER:
+        return text
+    return quote(text, ",")[:_LONGEST_HEADER]
 
 
 def _ignored(exchange: Exchange, provenance: Provenance) -> list[str]:

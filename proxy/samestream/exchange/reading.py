@@ -1,7 +1,5 @@
 """Reads a generation request: its protocol, the exchanges that it refers to, the rules, and its fingerprint."""
 
-from dataclasses import replace
-
 from samestream.apis import openai, responses
 from samestream.apis.base import Api, Encoder, Translation
 from samestream.apis.body import read_body
@@ -77,7 +75,7 @@ async def identified(exchange: Exchange, plan: Plan) -> tuple[Exchange, Plan]:
     if plan.request.decided.draws_seed and not gateway.offline:
         seed = random_seed()
         plan = plan.with_seed(seed)
-    return replace(exchange, fingerprint=digest, unmasked=unmasked, seed=seed), plan
+    return exchange._replace(fingerprint=digest, unmasked=unmasked, seed=seed), plan
 
 
 def is_repeatable(request: Request) -> bool:

@@ -68,7 +68,7 @@ async def relay(gateway: Gateway, incoming: Incoming, client: Responder) -> None
         form_of = functools.partial(_form_of, message.path, gateway.common, asked.settings)
         if asked.recorded:
             digest = await offload(len(incoming.body), lambda: fingerprint(form_of(asked.sent)))
-            exchange = replace(exchange, fingerprint=digest)
+            exchange = exchange._replace(fingerprint=digest)
         if gateway.offline:
             answer = await _from_recording(exchange, form_of, sink)
         else:

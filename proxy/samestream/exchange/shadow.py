@@ -69,7 +69,7 @@ async def _ask_shadow(original: Exchange, generation: Generation, record: Record
         streamed=False,
         reported=False,
     )
-    exchange = replace(open_exchange(original.gateway, incoming, Discarding(), asked), seed=original.seed)
+    exchange = open_exchange(original.gateway, incoming, Discarding(), asked)._replace(seed=original.seed)
     sink = Sink()
     answer = await live(exchange, generation.plan, await first_target(exchange), sink)
 

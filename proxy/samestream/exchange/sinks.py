@@ -11,6 +11,7 @@ from samestream.exchange.answer import Answer, Provenance
 from samestream.exchange.client import Responder
 
 _SLICE = 256  # items of output that are written before other streams get their turn
+_UNKNOWN = Provenance()
 
 
 class Flow(Protocol):
@@ -28,7 +29,7 @@ class Sink:
         self.output: list[Any] = []
         self.size = 0  # of the output in bytes, as the backend sent it
         self.first_output: float | None = None
-        self.provenance = Provenance()
+        self.provenance = _UNKNOWN
         self.flow: Flow | None = None
 
     @property

@@ -56,7 +56,7 @@ async def facts_of(exchange: Exchange, plan: Plan, backend: Backend) -> Facts:
     packs = exchange.gateway.setup.packs
     client = exchange.incoming.headers
     dialect = await backend.identify(client)
-    dialect = await backend.surveyed(dialect, backend.credentials.headers(client))
+    dialect = await backend.surveyed(dialect, client)
     backend.hosting.check_model(request.model)
     entry = await backend.model_entry(request.model, dialect, client)
     dialect = dialect.variant(request.kind, entry)

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -12,7 +11,6 @@ from samestream.journal.database import describe
 from samestream.journal.exports import read_export
 from samestream.journal.sqlite import MEMORY, Sqlite
 from samestream.journal.store import Store
-from samestream.journal.turns import links_of
 
 _IMPORT_GROUP = 200
 
@@ -54,7 +52,7 @@ def open_store(where: str, create: bool = False) -> Store:
 def import_records(store: Store, records: Iterable[Record]) -> tuple[int, int]:
     """Returns how many were new, and how many were there already."""
     new = known = 0
-    packed = (replace(store.packer.pack(record, imported=True), links=links_of(record, record)) for record in records)
+    packed = (store.packer.pack(record, imported=True, linked=record) for record in records)
     while group := list(itertools.islice(packed, _IMPORT_GROUP)):
         written = store.write(group)
         new, known = new + written, known + len(group) - written

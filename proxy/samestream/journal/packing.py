@@ -14,7 +14,7 @@ from samestream.core.jsonio import Object
 from samestream.core.record import BODIES, REQUESTS, Record
 from samestream.journal.dictionary import DICTIONARY
 from samestream.journal.parts import Cutter, joined
-from samestream.journal.turns import Links
+from samestream.journal.turns import Links, links_of
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -34,8 +34,8 @@ class Packed:
     summary: bytes
     body: bytes | None
     parts: dict[bytes, bytes]  # by hash, in the order of their numbers
-    imported: bool = False
-    links: Links | None = None
+    imported: bool
+    links: Links | None
 
 
 class Packer:
@@ -67,12 +67,16 @@ class Packer:
         kept.pop("pinned", None)
         return self.compress(jsonio.dumps(kept))
 
-    def pack(self, record: Record, imported: bool = False, large: bool = False) -> Packed:
-        """`large` says that the requests are too long to store whole, which saves measuring them."""
-        if record.request is None and all(getattr(record, name) is None for name in BODIES):
-            return Packed(record, self.summary(record), None, {}, imported)
-        stored = _in_columns(record)
+    def pack(self, record: Record, imported: bool = False, large: bool = False, linked: Record | None = None) -> Packed:
+        """`large` says that the requests are too long to store whole, which saves measuring them.
+
+        `linked` is the record to link into a session. It still has the text that `record` may have lost to redaction.
+        """
         cutter = Cutter()
+        links = links_of(linked, record, cutter) if linked else None
+        if record.request is None and all(getattr(record, name) is None for name in BODIES):
+            return Packed(record, self.summary(record), None, {}, imported, links)
+        stored = _in_columns(record)
         for name in REQUESTS:
             if (request := getattr(record, name)) is None:
                 continue
@@ -88,7 +92,7 @@ class Packer:
         # The store would compress only the new parts, but would delay other commits meanwhile.
         if sum(map(len, parts.values())) >= _SLOW_TO_COMPRESS:
             parts = {digest: self.compress(part) for digest, part in parts.items()}
-        return Packed(record, self.summary(record), body, parts, imported)
+        return Packed(record, self.summary(record), body, parts, imported, links)
 
     def unpack(
         self, summary: bytes, pinned: bool, body: bytes | None = None, parts: Sequence[bytes] | None = None

@@ -85,6 +85,10 @@ class Cutter:
             return self._object(message, "content", lambda content: _with_commas([self._part(one)] for one in content))
         return [self._part(message)]
 
+    def digest(self, message: Object) -> bytes:
+        """The hash that a message has as a part. Each message is hashed only once."""
+        return self._part(message)[0]
+
     def _part(self, value: Any, data: bytes | None = None) -> Part:
         if not (part := self._by_identity.get(id(value))):
             data = bytes(memoryview(data or dumps(value)))  # a copy, because orjson's result holds spare memory

@@ -36,24 +36,38 @@ class Reader:
         self._thread.shutdown()
 
 
-_PAUSE_SECONDS = 1  # after a failed look-up, so that a dead database does not delay every request
+class OptionalReads:
+    """Look-ups that a request can do without. After a failure they pause, so that a dead database delays no one."""
+
+    def __init__(self, reader: Reader, consequence: str, pause: float) -> None:
+        self._reader = reader
+        self._consequence = consequence
+        self._pause = pause
+        self._paused_until = 0.0
+
+    async def read(self, look: Callable[[Store], Found], patience: float) -> Found | None:
+        if monotonic() < self._paused_until:
+            return None
+        try:
+            async with asyncio.timeout(patience):
+                return await self._reader.read(look)
+        except (Unavailable, TimeoutError) as error:
+            self._paused_until = monotonic() + self._pause
+            log(logging.ERROR, self._consequence, reason=str(error) or "timeout")
+            return None
 
 
 class Pins:
     def __init__(self, reader: Reader, config: Config) -> None:
-        self._reader = reader
+        self._reads = OptionalReads(reader, "pins cannot be read, so the backend answers", pause=1)
         self.config = config
-        self._paused_until = 0.0
 
     async def find(self, key: str) -> Record | None:
         """The pinned exchange, with its answer but not its request."""
-        expired, row = self.config.pin.expired(), None
-        if monotonic() >= self._paused_until:
-            try:
-                async with asyncio.timeout(self.config.timeouts.connect):
-                    row = await self._reader.read(lambda store: store.pinned(key, expired))
-            except (Unavailable, TimeoutError) as error:
-                self._paused_until = monotonic() + _PAUSE_SECONDS
-                log(logging.ERROR, "pins cannot be read, so the backend answers", reason=str(error) or "timeout")
+        expired = self.config.pin.expired()
+        row = await self._reads.read(lambda store: store.pinned(key, expired), self.config.timeouts.connect)
+        if not row:
+            return None
+        summary, body = row
         # Not on the reader's thread, where a long answer would hold up every other look-up.
-        return await offload(expanded_size(row[1]), lambda: own_packer().unpack(row[0], True, row[1])) if row else None
+        return await offload(expanded_size(body), lambda: own_packer().unpack(summary, True, body))

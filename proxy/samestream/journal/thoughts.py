@@ -1,35 +1,28 @@
 """Finds the reasoning that a client has dropped from its assistant turns."""
 
-import asyncio
-import logging
-
 from cachetools import LRUCache
 
-from samestream.core.clock import monotonic
 from samestream.core.conversation import PART, assistant_turns, thought_in, turn_key
 from samestream.core.jsonio import Object
-from samestream.core.log import log
 from samestream.core.record import Record
 from samestream.core.tasks import offload
-from samestream.journal.database import Unavailable
-from samestream.journal.reader import Reader
+from samestream.journal.reader import OptionalReads, Reader
 from samestream.journal.turns import Turn, is_linkable, turns_of
 
 _REMEMBERED_CHARACTERS = 16 << 20
 _PATIENCE_SECONDS = 1
-_PAUSE_SECONDS = 5  # after a failed look-up, so that a dead database does not delay every request
+_UNREADABLE = "the journal cannot be read, so no thoughts are restored"
 
 
 class Thoughts:
     """Reads from the journal. Without one, it keeps the latest thoughts in memory."""
 
     def __init__(self, reader: Reader | None) -> None:
-        self._reader = reader
-        self._paused_until = 0.0
+        self._reads = OptionalReads(reader, _UNREADABLE, pause=5) if reader else None
         self._remembered: LRUCache[str, Turn] = LRUCache(_REMEMBERED_CHARACTERS, lambda turn: len(turn.thought) + 200)
 
     def remember(self, record: Record) -> None:
-        if self._reader or not is_linkable(record):
+        if self._reads or not (is_linkable(record) and _has_thought(record)):
             return
         for turn in turns_of(record, record):
             if 0 < len(turn.thought) < _REMEMBERED_CHARACTERS // 16:
@@ -59,17 +52,12 @@ class Thoughts:
         return thoughts
 
     async def _find(self, keys: set[str]) -> dict[str, Turn]:
-        if not self._reader:
+        if not self._reads:
             matches = ((key, self._remembered.get(key[: parts * PART])) for parts in (1, 2, 3) for key in keys)
             return {key: turn for key, turn in matches if turn}
-        if monotonic() < self._paused_until:
-            return {}
-        try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                return await self._reader.read(lambda store: store.turns(keys))
-        except (Unavailable, TimeoutError) as error:
-            self._paused_until = monotonic() + _PAUSE_SECONDS
-            log(
-                logging.ERROR, "the journal cannot be read, so no thoughts are restored", reason=str(error) or "timeout"
-            )
-            return {}
+        return await self._reads.read(lambda store: store.turns(keys), _PATIENCE_SECONDS) or {}
+
+
+def _has_thought(record: Record) -> bool:
+    choices = record.response["choices"] if record.response else ()
+    return any(thought_in(choice["message"]) for choice in choices)

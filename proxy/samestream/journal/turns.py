@@ -10,6 +10,7 @@ from samestream.core.conversation import PART, history_length, thought_in, turn_
 from samestream.core.jsonio import Object, listed
 from samestream.core.record import Record
 from samestream.journal.database import Database, batches, rows_of
+from samestream.journal.parts import Cutter
 from samestream.journal.privacy import REDACTED
 
 _CHECKSUM = 4  # bytes
@@ -68,7 +69,7 @@ def is_linkable(record: Record) -> bool:
     return bool(is_chat and not record.replay_of and record.asked and record.asked.get("messages"))
 
 
-def links_of(record: Record, stored: Record) -> Links | None:
+def links_of(record: Record, stored: Record, cutter: Cutter) -> Links | None:
     if not is_linkable(record):
         return None
     messages = record.asked["messages"]
@@ -77,8 +78,9 @@ def links_of(record: Record, stored: Record) -> Links | None:
     sent = listed((record.sent or {}).get("messages"), dict) if record.source == "live" else []
     if not sent:
         return Links(turns_of(record, stored), parent_key, b"")
-    parts = [record.replica, (record.backend, record.sent.get("model")), record.sent.get("tools"), *sent]
-    prompt = b"".join([zlib.crc32(jsonio.dumps(part)).to_bytes(_CHECKSUM) for part in parts])
+    settings = (record.replica, (record.backend, record.sent.get("model")), record.sent.get("tools"))
+    checksums = [zlib.crc32(jsonio.dumps(one)).to_bytes(_CHECKSUM) for one in settings]
+    prompt = b"".join(checksums + [cutter.digest(message)[:_CHECKSUM] for message in sent])
     systems = next((at for at, one in enumerate(sent) if one.get("role") not in ("system", "developer")), len(sent))
     dropped = _dropped_thought(sent) if (record.template or {}).get("thoughts") == "current" else None
     return Links(turns_of(record, stored), parent_key, prompt, systems, dropped)

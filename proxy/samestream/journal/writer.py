@@ -19,7 +19,6 @@ from samestream.journal.deleting import Retention
 from samestream.journal.packing import Packed, Packer, own_packer
 from samestream.journal.privacy import storable
 from samestream.journal.store import Store
-from samestream.journal.turns import links_of
 
 _GATHER_SECONDS = 0.01
 _RETRY_SECONDS = 0.25
@@ -86,10 +85,7 @@ class Writer:
         return None
 
     def _pack(self, record: Record, size: int, packer: Packer) -> Packed:
-        stored = storable(record, self._config)
-        packed = packer.pack(stored, large=size > LARGE)
-        packed.links = links_of(record, stored)
-        return packed
+        return packer.pack(storable(record, self._config), large=size > LARGE, linked=record)
 
     def submit(
         self,

@@ -191,10 +191,10 @@ class Backend:
         self._detecting = self.tasks.start(self._detect(client))
         return await asyncio.shield(self._detecting)
 
-    async def surveyed(self, dialect: Dialect, headers: dict[str, str]) -> Dialect:
+    async def surveyed(self, dialect: Dialect, client: Mapping[str, str]) -> Dialect:
         """The dialect for what the server offers right now. A Gradio app may be replaced at any time."""
         script = dialect.survey(self.config.mapping)
-        return await self.run(script, headers) if script else dialect
+        return await self.run(script, self.credentials.headers(client)) if script else dialect
 
     async def list_models(self, client: Mapping[str, str], probing: bool = False) -> list[Object]:
         """With `probing`, the proxy wants the list for itself and only borrows the client's key."""
