@@ -40,6 +40,11 @@ neutral:
 bookkeeping:
   [user, metadata, store, prompt_cache_key, prompt_cache_retention, safety_identifier, client_metadata, request_id]
 
+# With the names above and those in the dialects, these are the parameters that a rule never adds to embeddings or rerank.
+generation_only:
+  [stop, stop_token_ids, min_tokens, ignore_eos, top_logprobs, parallel_tool_calls, reasoning_effort, think,
+   enable_thinking, chat_template_kwargs, stream, stream_options, options, generation_config, truncate, keep_alive]
+
 # Servers' words for a finish, and OpenAI's. Any other word means `stop`, unless it speaks of a failure.
 finish_reasons:
   stop: stop
@@ -70,7 +75,8 @@ errors:
     |context (length|size|window).{0,30}exceeded|the model takes at most|longer than the maximum model length\
     |`inputs` must have less than|`inputs` tokens \\+ `max_new_tokens` must be|(prompt|input) is too long\
     |context length is only|exceeds the maximum allowed length|context shift is disabled|maximum input length of\
-    |input (length|tokens).{0,40}exceeds?|exceeds? the (model's )?(token|max\\w*) (limit|length|seq)|too many (input|prompt) tokens"
+    |input (length|tokens).{0,40}exceeds?|exceeds? the (model's )?(token|max\\w*) (limit|length|seq)|too many (input|prompt) tokens\
+    |input .{0,20}is too large to process"
   model_not_found: "(?i)model_not_found|model not found|no such model|unknown model|server is pinned to\
     |model [`'\"]?[^ ]{1,200} (does not exist|not found|was not found)"
   overloaded: "(?i)model is overloaded"

@@ -3,6 +3,11 @@ dialect: llamacpp
 detect:
   owned_by: llamacpp
   probes: {/props: total_slots}
+routes:
+  inference:
+    [POST /infill, POST /completion, POST /completions, POST /embedding, POST /embeddings, POST /reranking,
+     POST /v1/reranking]
+  status: [GET /props, GET /health, GET /v1/health, GET /models, GET /lora-adapters]  # /slots shows callers' prompts
 parameters:
   max_tokens: {}
   top_k: {neutral: 0}

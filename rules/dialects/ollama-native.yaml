@@ -4,6 +4,9 @@ protocol: ollama
 detect:
   owned_by: library
   probes: {/api/version: version}
+routes:
+  inference: [POST /api/chat, POST /api/generate, POST /api/embed, POST /api/embeddings]
+  status: [GET /api/version, GET /api/tags, GET /api/ps, POST /api/show]
 parameters:
   temperature: {send_as: options.temperature}
   seed: {send_as: options.seed}

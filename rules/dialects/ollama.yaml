@@ -1,6 +1,9 @@
 # Ollama's /v1 routes. They cannot switch off the Modelfile's top_k and repetition penalty,
 # so `auto` prefers ollama-native.
 dialect: ollama
+routes:
+  inference: [POST /api/chat, POST /api/generate, POST /api/embed, POST /api/embeddings]
+  status: [GET /api/version, GET /api/tags, GET /api/ps, POST /api/show]
 parameters:
   max_tokens: {}
 ignores:

@@ -3,6 +3,12 @@ extends: vllm
 detect:
   owned_by: sglang
   probes: {/get_model_info: model_path}  # not /health, which generates a token
+routes:
+  inference:
+    [POST /generate, PUT /generate, POST /encode, PUT /encode, POST /classify, PUT /classify, POST /v1/classify,
+     POST /v1/score, POST /invocations, POST /parse_function_call, POST /separate_reasoning]
+  # /server_info shows the server's keys, and /abort_request can end every caller's requests.
+  status: [GET /health, GET /health_generate, GET /ready, GET /ping, GET /model_info, GET /get_model_info]
 abort: {id_field: rid, path: /abort_request}
 max_stops: null
 roles: {developer: system}

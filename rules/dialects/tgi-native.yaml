@@ -2,6 +2,9 @@
 dialect: tgi-native
 protocol: tgi
 own_model: [/info, model_id]
+routes:
+  inference: [POST /, POST /generate, POST /generate_stream, POST /invocations, POST /vertex]
+  status: [GET /info, GET /health, GET /ping]
 parameters:
   temperature: {send_as: parameters.temperature, omit_when_greedy: true}
   seed: {send_as: parameters.seed}

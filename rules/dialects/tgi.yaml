@@ -2,6 +2,9 @@
 dialect: tgi
 detect:
   probes: {/info: [router, max_total_tokens]}
+routes:
+  inference: [POST /, POST /generate, POST /generate_stream, POST /invocations, POST /vertex]
+  status: [GET /info, GET /health, GET /ping]
 parameters:
   max_tokens: {}
   top_p: {neutral: omit, min: 0.00001, omit_when_greedy: true}  # 1 is refused; any value switches sampling on

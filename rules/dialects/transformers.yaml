@@ -2,6 +2,8 @@
 dialect: transformers
 detect:
   owned_by: local
+routes:
+  status: GET /health
 parameters:
   max_tokens: {}
   # It reads frequency_penalty f as a repetition penalty of 1 + f.

@@ -2,6 +2,11 @@
 dialect: vllm
 detect:
   owned_by: vllm
+routes:
+  inference:
+    [POST /score, POST /v1/score, POST /pooling, POST /classify, POST /v2/embed, POST /invocations,
+     POST /generative_scoring, POST /inference/v1/generate, POST /v1/chat/completions/batch, POST /cohere/v2/chat]
+  status: [GET /health, GET /ping, POST /ping, GET /version, GET /load]
 parameters:
   max_tokens: {}
   top_p: {neutral: 1, min: 0.00001}  # 0 is refused

@@ -2,6 +2,18 @@ dialect: xinference
 detect:
   owned_by: xinference
   probes: {/v1/cluster/version: full-revisionid}
+routes:
+  inference: [POST /anthropic/v1/messages, POST /anthropic/v1/messages/count_tokens]
+  media:
+    [POST /v1/video/generations, POST /v1/video/generations/image, POST /v1/video/generations/flf,
+     POST /v1/worlds/generations, POST /v1/flexible/infers, POST /v1/audio/embeddings, POST /v1/images/docanalyze,
+     POST /sdapi/v1/txt2img, POST /sdapi/v1/img2img, POST /controlnet/detect]
+  status:
+    - POST /v1/models/{model}/requests/{id}/abort
+    - GET /v1/requests/{id}/progress
+    - GET /anthropic/v1/models
+    - GET /anthropic/v1/models/{model}
+    - GET /v1/cluster/version
 parameters:
   max_tokens: {}  # old releases ignore max_completion_tokens
   top_k: {neutral: 0, omit_when_greedy: true}  # -1 gets a 500
@@ -36,6 +48,8 @@ single_prompt: true
 stops_in_streams: false  # it streams the start of a stop string before it cuts
 scores_prompts: false
 abort: {id_field: request_id, path: "/v1/models/{model}/requests/{id}/abort"}
+tokenizer:
+  count_messages: {path: /anthropic/v1/messages/count_tokens, answer: input_tokens}
 thinking: chat_template_kwargs
 reasoning_fields: reasoning_content
 render: {path: "/v1/model_registrations/LLM/{name}", answer: chat_template, source: true}

@@ -21,12 +21,6 @@ def saying(content):
     return [{"role": "user", "content": content}]
 
 
-@pytest.fixture
-async def visit(console, page):
-    await page.goto(console.address)
-    return lambda path: page.goto(console.url + path)
-
-
 def to_client(page):
     return page.locator("[data-label='To the client'] div").all_inner_texts()
 

@@ -21,14 +21,14 @@ def parts():
 def build(tmp_path):
     shutil.copytree(ROOT / "k8s/components", tmp_path / "components")
 
-    def built(parts, *components, tool=("kustomize", "build"), **more):
+    def built(parts, *components, tool=("kustomize", "build"), also=(), **more):
         (tmp_path / "workload.yaml").write_text(yaml.safe_dump_all(parts))
         listed = [f"components/{name}" for name in components or ["beside-model"]]
         kustomization = {"resources": ["workload.yaml"], "components": listed} | more
         (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
         done = attempt(*tool, tmp_path)
         found = {(one["kind"], one["metadata"]["name"]): one for one in yaml.safe_load_all(done.stdout)}
-        return [found[one["kind"], one["metadata"]["name"]] for one in parts] if found else done.stderr
+        return [found[one["kind"], one["metadata"]["name"]] for one in (*parts, *also)] if found else done.stderr
 
     return built
 
@@ -47,6 +47,7 @@ def test_only_what_must_change_changes(parts, build, tool, kubeconfig):
         "valueFrom": {"secretKeyRef": {"name": "samestream-journal", "key": "url"}},
     } in pod["initContainers"].pop(0)["env"]
     assert pod["containers"][0]["lifecycle"].pop("preStop") == HOOK
+    assert pod["containers"][1].pop("lifecycle") == {"preStop": HOOK}
     assert model["metadata"].pop("labels") == {"samestream": "sidecar"}
     del model["spec"]["template"]["metadata"]["annotations"]["samestream/metrics-port"]
     pod["volumes"] = [volume for volume in pod["volumes"] if not volume["name"].startswith("samestream")]
@@ -70,7 +71,50 @@ def test_a_bare_pod_gets_the_hook_and_the_annotations(parts, build):
 
 def test_a_containers_own_hook_stays(parts, build):
     pod_of(parts[0])["containers"][0]["lifecycle"]["preStop"] = {"exec": {"command": ["sleep", "300"]}}
-    assert pod_of(build(parts)[0])["containers"] == pod_of(parts[0])["containers"]
+    assert pod_of(build(parts)[0])["containers"][0] == pod_of(parts[0])["containers"][0]
+
+
+@pytest.mark.parametrize("count", [2, 8, 9])
+def test_the_model_waits_wherever_it_is_in_the_list(parts, build, count):
+    containers = pod_of(parts[0])["containers"]
+    containers[:] = [{"name": f"c{at}", "image": "i", "lifecycle": None} for at in range(count - 1)] + containers[:1]
+    if count > 8:
+        assert "a pod may have at most eight containers" in build(parts)
+    else:
+        hooks = [(one["name"], one["lifecycle"]["preStop"]) for one in pod_of(build(parts)[0])["containers"]]
+        assert hooks == [(one["name"], HOOK) for one in containers]
+
+
+@pytest.mark.parametrize("component", ["beside-app", "beside-model"])
+@pytest.mark.parametrize("renamed", [False, True])
+@pytest.mark.parametrize(("own", "given"), [("models", None), ("models", "other"), (None, "other"), (None, None)])
+def test_the_pod_finds_its_config_map(parts, build, component, renamed, own, given):
+    for part in parts:
+        part["metadata"] |= {"namespace": own} if own else {}
+    rename = {"target": {"kind": "ConfigMap"}, "patch": "- {op: replace, path: /metadata/name, value: mine}"}
+    generator = {"name": "samestream", "literals": ["config.yaml={}"], "options": {"disableNameSuffixHash": True}}
+    wanted = {"kind": "ConfigMap", "metadata": {"name": "mine" if renamed else "samestream"}}
+    model, *_, config = build(
+        parts, component, configMapGenerator=[generator], patches=[rename] * renamed, namespace=given, also=[wanted]
+    )
+    assert config["metadata"] == wanted["metadata"] | ({"namespace": given or own} if given or own else {})
+    assert config.keys() == {"apiVersion", "kind", "metadata", "data"}
+    assert model["metadata"].get("namespace") == (given or own)
+    assert {"name": "samestream-config", "configMap": wanted["metadata"]} in pod_of(model)["volumes"]
+
+
+def test_the_proxy_is_never_bypassed_without_a_word(parts, build):
+    second = parts[1] | {"metadata": parts[1]["metadata"] | {"name": "second"}}
+    assert [one["spec"]["ports"][1]["targetPort"] for one in build([*parts, second])[1::2]] == [7263, 7263]
+    del parts[1]["metadata"]["labels"]
+    assert "label-the-model's-Service-with-samestream=sidecar" in build(parts)
+    assert build(parts, "beside-app")[1] == parts[1]
+    parts[0]["metadata"]["labels"] = {"samestream/service": "elsewhere"}
+    assert build(parts)[1] == parts[1]
+
+
+def test_a_labelled_service_needs_a_labelled_workload(parts, build):
+    assert "label-exactly-one-Deployment-or-StatefulSet-with-samestream=sidecar" in build(parts[1:])
 
 
 def test_a_workload_that_kustomize_labels_later(parts, build):

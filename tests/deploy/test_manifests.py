@@ -8,6 +8,7 @@ import subprocess
 import pytest
 import yaml
 
+from samestream.config.load import load_setup
 from tests.deploy.tools import EXAMPLES, RENDERINGS, ROOT, attempt, by_kind, program, proxy_container, rendered, run
 
 
@@ -149,3 +150,16 @@ def test_the_lines_in_the_docs(component, tmp_path):
     (folder / "kustomization.yaml").write_text("resources: [model.yaml]\n" + lines.replace("beside-app", component))
     pod = by_kind(run("kustomize", "build", folder))["StatefulSet"]["spec"]["template"]["spec"]
     assert proxy_container(pod)["image"] == "registry.example.com/samestream:0.1.0"
+
+
+def test_a_callers_limits_join_its_key(tmp_path, monkeypatch):
+    text = by_kind(rendered("chart-gateway"))["ConfigMap"]["data"]["config.yaml"]
+    (tmp_path / "config.yaml").write_text(text.replace("/etc/samestream-keys", str(tmp_path)))
+    for name in ("chat-app", "evaluations"):
+        (tmp_path / name).write_text(f"{name}-key\n")
+    monkeypatch.setenv("VLLM_API_KEY", "a")
+    keys = load_setup({"config": str(tmp_path / "config.yaml")}).config.auth.keys
+    assert {name: (team.key, team.max_concurrency, team.tokens_per_minute) for name, team in keys.items()} == {
+        "chat-app": (["chat-app-key"], None, None),
+        "evaluations": (["evaluations-key"], 4, 2000000),
+    }

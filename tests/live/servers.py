@@ -275,7 +275,7 @@ def wait_until(ready, process, log):
 
 
 @contextlib.contextmanager
-def running(name, port=None, options=()):
+def running(name, port=None, options=(), chats=True):
     """Yields the URL of a server that is ready to answer. Its `options` come last, so they beat the usual ones."""
     fetch_model()
     port = port or free_port()
@@ -301,7 +301,7 @@ def running(name, port=None, options=()):
             create_on_ollama(environment)
         hello = {"model": "smol", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
         probe = (f"{url}/config",) if name == "gradio" else (f"{url}/v1/chat/completions", hello)
-        wait_until(lambda: call(*probe), process, log)
+        wait_until(lambda: call(*probe) if chats else call(f"{url}/v1/models"), process, log)
         PROCESSES[url] = process
         yield url
         log.unlink()

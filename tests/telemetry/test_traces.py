@@ -47,6 +47,8 @@ async def test_a_span_lies_between_the_caller_and_the_backend(traced, collector,
     ]
     assert values["gen_ai.response.finish_reasons"].values[0].string_value == "stop"
     assert values["samestream.id"] == reply.id
+    assert (values["server.address"], values["server.port"]) == ("127.0.0.1", backend.port)
+    assert values["gen_ai.request.choice.count"] == 1
     assert b"private" not in collector.posts[0].body and b"Hello" not in collector.posts[0].body
 
 

@@ -1,9 +1,9 @@
 # The proxy in a model's pod, for everyone who calls the model's Service. ../sidecar explains `saved`.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
-components: [../sidecar]
+components: [../sidecar, containers]
 patches:
-  - target: &labelled {kind: Deployment|StatefulSet, labelSelector: samestream=sidecar}
+  - target: {kind: Deployment|StatefulSet, labelSelector: samestream=sidecar}
     patch: |
       apiVersion: apps/v1
       kind: Deployment
@@ -19,32 +19,22 @@ patches:
                 ports: [{name: ss-proxy, containerPort: 7263}]
                 resources: {requests: {cpu: "1"}}  # equal to its limit, so that a Guaranteed pod stays Guaranteed
 
-  # A native sidecar gets SIGTERM only after the model has stopped, so the model has to wait for it.
-  # The five seconds let the Service stop sending. A container that has a preStop hook keeps its own.
-  - target: *labelled
+  # Without a labelled Service, all traffic would bypass the proxy. `transformers` below looks for this former name.
+  - target: &exposed {kind: Service|Deployment|StatefulSet, labelSelector: samestream=sidecar}
     patch: |
-      - {op: move, from: /metadata/labels, path: /saved}
-      - {op: copy, from: /spec/template/spec/containers/0, path: /metadata/labels}
-      - {op: add, path: /metadata/labels/samestream, value: sidecar}
-  - target: {kind: Deployment|StatefulSet, labelSelector: "samestream=sidecar,!lifecycle"}
+      - {op: copy, from: /metadata/name, path: /saved}
+  - target: &services {kind: Service, labelSelector: samestream=sidecar}
+    patch: &mark |
+      - {op: replace, path: /metadata/name, value: label-the-model's-Service-with-samestream=sidecar}
+  - target: {kind: Deployment|StatefulSet, labelSelector: "samestream=sidecar,samestream/service=elsewhere"}
+    patch: *mark
+  - target: *exposed
     patch: |
-      - {op: add, path: /spec/template/spec/containers/0/lifecycle, value: {}}
-  - target: *labelled
-    patch: |
-      - {op: copy, from: /spec/template/spec/containers/0/lifecycle, path: /metadata/labels}
-      - {op: add, path: /metadata/labels/samestream, value: sidecar}
-  - target: {kind: Deployment|StatefulSet, labelSelector: "samestream=sidecar,!preStop"}
-    patch: |
-      - op: add
-        path: /spec/template/spec/containers/0/lifecycle/preStop
-        value: {httpGet: {path: "/idle?after=5s", port: 7264}}
-  - target: *labelled
-    patch: |
-      - {op: move, from: /saved, path: /metadata/labels}
+      - {op: move, from: /saved, path: /metadata/name}
 
   # The Service's port `http` goes to the proxy. Without one, its first port does, if that is clearly the API.
   # Three fillers make sure that there are four ports to ask about.
-  - target: &services {kind: Service, labelSelector: samestream=sidecar}
+  - target: *services
     patch: |
       - {op: move, from: /metadata/labels, path: /saved}
       - {op: add, path: /spec/ports/-, value: {name: filler}}
@@ -85,3 +75,12 @@ patches:
       - {op: remove, path: /spec/ports/-1}
       - {op: remove, path: /spec/ports/-1}
       - {op: move, from: /saved, path: /metadata/labels}
+
+# This changes nothing. It is the only built-in transformer that fails without a match and allows several.
+transformers:
+  - |
+    apiVersion: builtin
+    kind: ReplicaCountTransformer
+    metadata: {name: needs-a-service}
+    replica: {name: label-the-model's-Service-with-samestream=sidecar}
+    fieldSpecs: [{path: unused}]

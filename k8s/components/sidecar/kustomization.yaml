@@ -4,25 +4,21 @@
 # `saved`, copy the part that they ask about into `labels`, and put the real labels back at the end.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
+components: [workload]
 patches:
-  # A label on the pod template alone counts too.
-  - target: &workloads {group: apps, kind: Deployment|StatefulSet}
-    patch: |
-      apiVersion: apps/v1
-      kind: Deployment
-      metadata: {name: any}
-      spec: {template: {metadata: {labels: {}}}}  # a kustomization may add them only later
-  - target: *workloads
-    patch: |
-      - {op: copy, from: /metadata, path: /saved}
-      - {op: copy, from: /spec/template/metadata/labels, path: /metadata/labels}
   - target: &labelled {kind: Deployment|StatefulSet, labelSelector: samestream=sidecar}
     patch: |
-      apiVersion: apps/v1
-      kind: Deployment
-      metadata: {name: any}
-      saved: {labels: {samestream: sidecar}}
-  - target: *workloads
+      - {op: remove, path: /saved}
+
+  # A pod can mount only a ConfigMap of its own namespace.
+  - target: &config {kind: ConfigMap, name: samestream}
+    patch: |
+      - {op: copy, from: /metadata, path: /saved}
+      - {op: move, from: /workload, path: /metadata/labels}
+  - target: {kind: ConfigMap, name: samestream, labelSelector: namespace}
+    patch: |
+      - {op: copy, from: /metadata/labels/namespace, path: /saved/namespace}
+  - target: *config
     patch: |
       - {op: move, from: /saved, path: /metadata}
 

@@ -1,51 +1,52 @@
-"""What the proxy reads or changes in relayed answers, without parsing them."""
+"""Finds the token counts in a relayed answer, without parsing it."""
 
-import base64
 import re
-import struct
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from samestream.core import jsonio
 from samestream.core.events import usage_of
-from samestream.core.record import Raw
+from samestream.core.jsonio import Object
 
-_VECTOR = re.compile(rb'("embedding"\s*+:\s*+)(\[[-+.,\deE\s]*+\])')
-# Matches a possibly incomplete vector at the end of a read.
-_BEGUN = re.compile(rb'"embedding"\s*+(?::\s*+(?:\[[-+.,\deE\s]*+)?)?\Z')
-_KEY = b'"embedding"'
+_EDGE = 2048  # bytes; the counts are before or after the results, which may be very long
 
 
-def _packed(vector: re.Match[bytes]) -> bytes:
-    try:
-        numbers = jsonio.loads(vector[2])
-        return b'%b"%b"' % (vector[1], base64.b64encode(struct.pack(f"<{len(numbers)}f", *numbers)))
-    except (ValueError, OverflowError):
-        return vector[0]
+def _count(*names: str) -> re.Pattern[bytes]:
+    return re.compile(rb'(?<!\\)"(?:%b)"\s*+:\s*+(\d{1,12})\b' % "|".join(names).encode())
 
 
-class Base64Vectors:
-    """Converts embeddings to base64. It works incrementally, so that a large answer is never fully in memory."""
-
-    def __init__(self) -> None:
-        self.held = b""
-
-    def encode(self, pieces: list[bytes]) -> bytes:
-        data = b"".join([self.held, *pieces])
-        if begun := _BEGUN.match(data, max(data.rfind(_KEY), 0)):
-            end = begun.start()
-        else:
-            end = len(data) - next((size for size in range(len(_KEY), 0, -1) if data.endswith(_KEY[:size])), 0)
-        self.held = data[end:]
-        return _VECTOR.sub(_packed, data[:end])
-
-
-_COUNT = re.compile(rb'"(?:prompt|input|total)_tokens"\s*+:\s*+(\d{1,12})\b')
-_EDGE = 2048  # bytes; the count is before or after the results, which may be very long
+# Each server's names for the input tokens and the output tokens.
+_NAMES = (
+    ("prompt_tokens", "completion_tokens"),  # OpenAI's API and SGLang
+    ("input_tokens", "output_tokens"),  # Anthropic's API
+    ("tokens_evaluated", "tokens_predicted"),  # llama-server
+    ("prompt_n", "predicted_n"),
+    ("input_length", "generated_tokens"),  # TGI
+    ("x-prompt-tokens", "x-generated-tokens"),
+    ("prompt_eval_count", "eval_count"),  # Ollama
+)
+_INPUT = _count(*(name for name, _ in _NAMES))
+_OUTPUT = _count(*(name for _, name in _NAMES))
+_TOTAL = _count("total_tokens")
+_NUMBERED_TOKEN = re.compile(rb'\{"index":(\d{1,12}),"token":')  # TGI's stream has no other count by default
 
 
-def usage_in(path: str, raw: Raw) -> jsonio.Object | None:
-    if not (path.endswith(("/embeddings", "/rerank")) and raw.status == 200):
-        return None
-    start = b"".join(piece[:_EDGE] for piece in raw.pieces[:8])[:_EDGE]
-    end = b"".join(piece[-_EDGE:] for piece in raw.pieces[-8:])[-_EDGE:]
-    count = max(map(int, _COUNT.findall(end) or _COUNT.findall(start)), default=0)
-    return usage_of(count, 0) if count else None
+class Edges(NamedTuple):
+    """The start and the end of an answer."""
+
+    start: bytes = b""
+    end: bytes = b""
+
+    def extended(self, pieces: Iterable[bytes]) -> "Edges":
+        start, end = self
+        for piece in pieces:
+            start += piece[: _EDGE - len(start)]
+            end = (end + piece[-_EDGE:])[-_EDGE:]
+        return Edges(start, end)
+
+    def usage(self) -> Object | None:
+        output = self._largest(_OUTPUT) or self._largest(_NUMBERED_TOKEN)
+        prompt = max(self._largest(_INPUT), self._largest(_TOTAL) - output)
+        return usage_of(prompt, output) if prompt or output else None
+
+    def _largest(self, count: re.Pattern[bytes]) -> int:
+        return max(map(int, count.findall(self.end) + count.findall(self.start)), default=0)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from samestream.config.fields import Count, Parameters, Regex, Section, Texts
+from samestream.config.routes import ServerRoutes
 from samestream.core.errors import ApiError
 from samestream.core.repair import Lesson
 from samestream.core.request import INPUT
@@ -22,6 +23,7 @@ class Common(Section):
     aliases: dict[str, str]
     neutral: dict[str, list[Any]]
     bookkeeping: frozenset[str]
+    generation_only: frozenset[str]
     finish_reasons: dict[str, str]
     overflow: dict[Literal["limit", "prompt"], Regex]
     errors: dict[Literal["context_length_exceeded", "model_not_found", "overloaded", "backend_paused"], Regex]
@@ -63,6 +65,7 @@ class TokenizerRoutes(Section):
     decode: TokenizerRoute | None = None
     chat: TokenizerRoute | None = None
     score: TokenizerRoute | None = None
+    count_messages: TokenizerRoute | None = None  # counts a request in Anthropic's form
     takes_ids: bool = False
 
 
@@ -108,6 +111,7 @@ class DialectPack(Section):
     dialect: str = Field(pattern=r"^[\w.-]+$")
     protocol: str
     detect: Detect = Field(default_factory=Detect)
+    routes: ServerRoutes = Field(default_factory=ServerRoutes)
     parameters: dict[str, Parameter] = Field(default_factory=dict)
     ignores: Texts = Field(default_factory=list)
     hidden_defaults: Parameters = Field(default_factory=dict)
@@ -282,6 +286,13 @@ class Packs:
     dialects: dict[str, DialectPack]
     models: dict[str, ModelPack]
     own: frozenset[str]  # the names of the user's model packs
+
+    @functools.cached_property
+    def generation_parameters(self) -> frozenset[str]:
+        """The names that mean nothing to an embedding or a rerank model."""
+        common = self.common
+        of_dialects = (pack.parameters for pack in self.dialects.values())
+        return common.generation_only.union(common.neutral, common.aliases, *of_dialects)
 
     def for_model(self, name: str) -> ModelPack | None:
         """A user's pack beats a bundled pack. After that, the longest matching pattern wins."""

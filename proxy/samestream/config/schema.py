@@ -36,6 +36,10 @@ from samestream.config.flags import default_journal, journal_location
 from samestream.core.request import Sampling
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
+_NEVER_FORWARDED = (
+    *("host", "cookie", "proxy-authorization", "x-forwarded-for", "upgrade", "expect", "te", "keep-alive"),
+    *("content-type", "content-encoding", "accept-encoding"),
+)
 SPACES = "hf://spaces/"
 DNS = "dns+http://"
 SHADOW_RUN = "shadow-"  # a shadow run's name is this prefix and the backend's name
@@ -72,6 +76,15 @@ def _header_name(name: str) -> str:
     return name.lower()
 
 
+def _forwarded_header(name: str) -> str:
+    name = _header_name(name)
+    if name in ("authorization", "x-api-key"):
+        raise ValueError("a caller's key is forwarded by `forward_auth`")
+    if name in _NEVER_FORWARDED:
+        raise ValueError("this header belongs to the client's own connection, so it cannot be forwarded")
+    return name
+
+
 class Fallback(Section):
     backend: str
     model: str | None = None
@@ -100,6 +113,9 @@ class BackendConfig(Section):
     dialect: str = "auto"
     api_key: Secret = Field("", repr=False)
     forward_auth: bool | None = None
+    forward_headers: Annotated[list[Annotated[str, AfterValidator(_forwarded_header)]], OneOrMore] = Field(
+        default_factory=list
+    )
     max_concurrency: Count | None = None
     revision: Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)] = ""
     max_queue: Annotated[int, Field(ge=0)] = 1000

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import shlex
+from typing import NamedTuple
 
 from samestream.config.load import Setup
 from samestream.config.schema import SHADOW_RUN
@@ -14,6 +15,7 @@ from samestream.core.jsonio import Object, listed
 from samestream.core.record import Record
 from samestream.core.text import json_text
 from samestream.diff.comparison import comparable
+from samestream.journal.privacy import REDACTED
 from samestream.journal.selection import Selection
 from samestream.journal.store import Store
 from samestream.policy.fitting.draft import has_function
@@ -29,7 +31,7 @@ def exchange_page(store: Store, record: Record, setup: Setup) -> Object:
         "timeline": _timeline(record),
         "response": record.response,
     }
-    page["curl"] = _curl(record, setup) if record.request else None
+    page["curl"] = _curl(record, store) if record.request else None
     if record.is_generation:
         page |= _neighbours(store, record)
     if comparable(record):
@@ -60,20 +62,36 @@ def _neighbours(store: Store, record: Record) -> Object:
     }
 
 
-def _curl(record: Record, setup: Setup) -> str:
+class Curl(NamedTuple):
+    command: str
+    notes: list[str]
+
+
+def _curl(record: Record, store: Store) -> Curl:
     """A curl command that repeats the request. Keys are never stored, so the command reads the key from $API_KEY."""
-    address, has_key = record.address or f"http://127.0.0.1:{setup.config.port}", bool(record.key_name or record.caller)
-    host, url = host_of(address.partition("//")[2]), shlex.quote(address + record.path)
-    if has_key and not is_loopback(host):  # the client chose that address, so the user's key must not go there
+    notes = []
+    # No client sent a shadow copy or a replay, so only the original knows a proxy's address.
+    sent = (store.exchange(record.replay_of, requests=False) if record.replay_of else None) or record
+    if record.replay_of:
+        notes.append("It sends the request to the proxy, whose rules may choose another backend.")
+    has_key = bool(sent.key_name or sent.caller)
+    url = shlex.quote(sent.address + record.path)
+    # The client chose the address, so the user's key must not go there.
+    if not sent.address or (has_key and not is_loopback(host_of(sent.address.partition("//")[2]))):
         url = f'"${{SAMESTREAM_URL:?}}"{shlex.quote(record.path)}'
+        notes.append("Set SAMESTREAM_URL to the proxy's address first.")
+    body = json_text(record.request)
+    if REDACTED in body:
+        notes.append(f"The journal hides parts of this request. Replace each {REDACTED} first.")
     headers = {
         "content-type": "application/json",
         "x-samestream-sampling": record.sampling,
-        "x-samestream-run": record.run,
+        "x-samestream-run": "" if record.replay_of else record.run,
     }
     options = [f"-H {shlex.quote(f'{name}: {value}')}" for name, value in headers.items() if value]
-    options += ['-H "authorization: Bearer $API_KEY"'] * has_key
-    return f"curl -gN {url} {' '.join(options)} --data-binary @- <<'JSON'\n{json_text(record.request)}\nJSON"
+    if has_key:
+        options.append('-H "authorization: Bearer $API_KEY"')
+    return Curl(f"curl -gN {url} {' '.join(options)} --data-binary @- <<'JSON'\n{body}\nJSON", notes)
 
 
 def _timeline(record: Record) -> Object | None:

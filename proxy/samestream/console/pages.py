@@ -9,8 +9,10 @@ from typing import Any
 import jinja2
 
 from samestream.console.meanings import MEANINGS
+from samestream.core.repair import ROUTINE_REPAIRS
 from samestream.core.text import json_text, printable, shortened_json
 from samestream.diff.comparison import verdict_counts
+from samestream.diff.marks import changed_spans, marked_pieces
 
 STATIC = Path(__file__).with_name("static")
 
@@ -46,6 +48,8 @@ def _environment() -> jinja2.Environment:
         "on_log_scale": _on_log_scale,
         "verdicts": verdict_counts,
     }
+    environment.globals |= {"changed_spans": changed_spans, "marked_pieces": marked_pieces}
+    environment.tests["routine"] = ROUTINE_REPAIRS.__contains__
     environment.filters["when"] = lambda seconds: time.strftime("%b %d %H:%M:%S", time.localtime(seconds))
     return environment
 

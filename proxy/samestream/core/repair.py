@@ -54,6 +54,25 @@ class Repair(StrEnum):
     finish_thought = auto()
 
 
+# Healthy servers need these on most answers, and they leave the model's output as it is.
+ROUTINE_REPAIRS = frozenset(
+    {
+        Repair.fix_framing,
+        Repair.fix_envelope,
+        Repair.fix_role,
+        Repair.fix_logprobs,
+        Repair.convert_form,
+        Repair.drop_empty_delta,
+        Repair.split_finish,
+        Repair.map_finish_reason,
+        Repair.drop_repeated_finish,
+        Repair.add_done,
+        Repair.move_usage,
+        Repair.rename_reasoning,
+    }
+)
+
+
 class Flag(StrEnum):
     loop = auto()
     nan_logits = auto()

@@ -4,6 +4,7 @@ from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from samestream.config.routes import ServerRoute
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
 from samestream.core.record import Record
@@ -22,7 +23,8 @@ class Incoming:
     address: str = ""  # the proxy's address, as the client called it
     key_name: str = ""
     model: str = ""
-    route: str = ""  # for metrics; empty unless the path is one of the proxy's own routes
+    route: str = ""  # for metrics; empty unless the proxy or a dialect lists the route
+    server_route: ServerRoute | None = None  # set if only some dialects have this route
     original: Record | None = None  # the recorded exchange that a tool is sending again
     # Raises ApiError if a reload has taken away the caller's access to this model. Called after each wait.
     check_access: Callable[[str], None] = lambda model: None

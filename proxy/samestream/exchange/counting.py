@@ -5,7 +5,7 @@ import functools
 from dataclasses import replace
 from typing import Any
 
-from samestream.apis import responses
+from samestream.apis import messages, responses
 from samestream.apis.base import Api
 from samestream.core import jsonio
 from samestream.core.clock import monotonic
@@ -82,14 +82,20 @@ async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> At
     backend = exchange.gateway.backends[step.target.backend]
     dialect = await backend.identify(incoming.headers)
     sink.expect(Provenance(dialect=dialect.name))
-    if not dialect.pack.tokenizer.chat:
+    tokenizer = RemoteTokenizer(backend, dialect, incoming.headers, plan.request.model, "count_tokens")
+    own_route = dialect.pack.tokenizer.count_messages if incoming.path == messages.COUNT_PATH else None
+    if own_route:
+        count = await tokenizer.ask(own_route, exchange.asked.body | {"model": plan.request.model}, int)
+    elif dialect.pack.tokenizer.chat:
+        template = await template_for(plan, backend, dialect, packs, incoming.headers)
+        lessons = backend.learned.lessons(plan.request.model)
+        fitted = await offload(size, fit, plan, dialect.pack, packs, template, lessons)
+        sink.expect(Provenance(dialect=dialect.name, fitted=fitted.changes))
+        count = await tokenizer.count_chat(fitted.plan.request.params)
+    else:
         message = f"tokens cannot be counted: the dialect `{dialect.name}` has no route for counting chat tokens"
         raise ApiError(400, message, "count_unsupported")
-    template = await template_for(plan, backend, dialect, packs, incoming.headers)
-    fitted = await offload(size, fit, plan, dialect.pack, packs, template, backend.learned.lessons(plan.request.model))
-    sink.expect(Provenance(dialect=dialect.name, fitted=fitted.changes))
-    tokenizer = RemoteTokenizer(backend, dialect, incoming.headers, plan.request.model, "count_tokens")
-    response: Object = {"input_tokens": await tokenizer.count_chat(fitted.plan.request.params)}
+    response: Object = {"input_tokens": count}
     if incoming.path == responses.COUNT_PATH:
         response = {"object": "response.input_tokens"} | response
     sink.take([response], monotonic(), 0)

@@ -80,6 +80,7 @@ class Gateway:
                 backend.stop_checks()
         for name in config.auth.keys.keys() - self.quotas.keys():
             self.quotas[name] = Quota(name)
+            self.metrics.expect_key(name)
         for name, quota in self.quotas.items():
             quota.configure(config.auth.keys.get(name))
         if self.writer:

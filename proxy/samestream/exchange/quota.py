@@ -53,7 +53,7 @@ class Quota:
         """Waits for a concurrency slot, or raises a 429. Adds OpenAI's rate limit headers to `headers`."""
         if len(self._waiting) >= _MOST_WAITING:
             raise self._refusal(f"has {_MOST_WAITING} requests waiting for its max_concurrency", 1)
-        self._admit(headers, 1)
+        self.admit(headers)
         if self._has_place():
             self._running += 1
             return
@@ -61,7 +61,7 @@ class Quota:
         self._waiting[placed] = None
         try:
             await placed.wait()
-            self._admit(headers, 0)  # earlier requests may have spent the tokens meanwhile
+            self.admit(headers, requests=0)  # earlier requests may have spent the tokens meanwhile
         except BaseException:
             self._waiting.pop(placed, None)
             if placed.is_set():
@@ -86,7 +86,8 @@ class Quota:
             self._running += 1
             first.set()
 
-    def _admit(self, headers: dict[str, str], requests: int) -> None:
+    def admit(self, headers: dict[str, str], requests: int = 1) -> None:
+        """Counts a request against the rates, or raises a 429."""
         needs = {"requests": requests, "tokens": 1}
         spent = {unit: bucket for unit, bucket in self._buckets.items() if bucket.take(0) < needs[unit]}
         for unit, bucket in self._buckets.items():

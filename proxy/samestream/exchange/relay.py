@@ -1,19 +1,13 @@
-"""Routes whose answers pass through as they are: embeddings, rerank, audio, images and tokenizers."""
+"""Routes whose answers pass through: embeddings, rerank, audio, images, tokenizers and a server's own."""
 
 import asyncio
-import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
-from urllib.parse import quote
 
-from aiohttp import BodyPartReader, MultipartReader, StreamReader
-from aiohttp.base_protocol import BaseProtocol
-from aiohttp.http import HttpProcessingError
-
-from samestream.apis.body import read_body
-from samestream.apis.relayed import Base64Vectors, usage_in
+from samestream.apis.embeddings import EMBEDDINGS, Rewriter, rewriter_for
+from samestream.apis.relayed import Edges
 from samestream.config.packs import Common
 from samestream.config.schema import Settings
 from samestream.core import jsonio
@@ -21,16 +15,18 @@ from samestream.core.errors import ApiError
 from samestream.core.events import Ending
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
-from samestream.core.tasks import LARGE, offload
+from samestream.core.tasks import offload
 from samestream.dialects.errors import read_http_error
 from samestream.exchange.answer import Answer, Provenance, answer_of, failure, provenance_of
 from samestream.exchange.client import Incoming, Responder
-from samestream.exchange.finish import Asked, Conclusion, Exchange, close_record, finish, headers_of, open_exchange
+from samestream.exchange.finish import Conclusion, Exchange, close_record, finish, headers_of, open_exchange
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.playing import from_recording
+from samestream.exchange.relayed_request import read_relayed
 from samestream.exchange.sending import Channel, send
+from samestream.exchange.server_routes import backend_name_for, require_route
 from samestream.exchange.sinks import ClientStream, Sink, delivered
-from samestream.exchange.steps import FOR_RELAY, Attempt, Step, Way
+from samestream.exchange.steps import FOR_RELAY, FOR_SIZED_EMBEDDINGS, Attempt, Step, Way
 from samestream.exchange.targets import first_target, placement_of
 from samestream.exchange.turn import run_steps
 from samestream.journal.offline import RecordingQuery
@@ -39,30 +35,32 @@ from samestream.upstream.call import Message
 
 _TOKENIZERS = ["tokenize", "detokenize", "v1/tokenize", "v1/detokenize", "chat_tokenize", "apply-template"]
 _TOKENIZERS += ["extras/tokenize", "extras/tokenize/count", "extras/detokenize", "v1/convert_ids_to_tokens"]
-_RECORDED = {("POST", f"/{path}") for path in ("v1/embeddings", "v1/rerank", "v2/rerank", "rerank", *_TOKENIZERS)}
-_RECORDED.add(("GET", "/tokenizer_info"))
+_FREE = {("POST", f"/{path}") for path in _TOKENIZERS} | {("GET", "/tokenizer_info")}  # no model runs for them
+_RECORDED = _FREE | {("POST", path) for path in (EMBEDDINGS, "/v1/rerank", "/v2/rerank", "/rerank")}
 _MEDIA = [f"/v1/audio/{name}" for name in ("speech", "transcriptions", "translations")]
 _MEDIA += [f"/v1/images/{name}" for name in ("generations", "edits", "variations", "inpainting", "ocr")]
-RELAYED = sorted(_RECORDED | {("POST", path) for path in _MEDIA})
+RELAYED = sorted(_RECORDED | {("POST", path) for path in _MEDIA})  # for every backend
 
-_RETURNED = ("content-disposition", "retry-after")
+_PASSED_ON = ("anthropic-version", "anthropic-beta")
+_COUNTING_HEADERS = ("x-prompt-tokens", "x-generated-tokens")  # TGI's
+_RETURNED = ("content-disposition", "retry-after", *_COUNTING_HEADERS)
 _LONGEST_ERROR = 1 << 20
-_LONGEST_MODEL = 1024
 
 
 async def relay(gateway: Gateway, incoming: Incoming, client: Responder) -> None:
     """The output is the backend's raw bytes."""
-    asked, message = await _read(gateway, incoming)
+    route = incoming.server_route
+    recorded = route.kind == "inference" if route else (incoming.method, incoming.path) in _RECORDED
+    asked, message = await read_relayed(gateway, incoming, recorded)
     exchange = open_exchange(gateway, incoming, client, asked)
-    wants_base64 = incoming.path == "/v1/embeddings" and asked.body and asked.body.get("encoding_format") == "base64"
-    vectors = Base64Vectors() if wants_base64 else None
+    rewriter = rewriter_for(incoming.path, asked.sent)
     reader = _Passthrough(gateway.common)
 
     async def begin(provenance: Provenance) -> None:
         client.headers |= headers_of(exchange, provenance) | reader.returned_headers
         await client.begin(reader.status, reader.content_type)
 
-    sink = ClientStream(client, begin, vectors.encode if vectors else b"".join, keeps_output=False)
+    sink = ClientStream(client, begin, rewriter.encode, keeps_output=False)
     try:
         incoming.check_access(incoming.model)
         form_of = functools.partial(_form_of, message.path, gateway.common, asked.settings)
@@ -70,53 +68,39 @@ async def relay(gateway: Gateway, incoming: Incoming, client: Responder) -> None
             digest = await offload(len(incoming.body), lambda: fingerprint(form_of(asked.sent)))
             exchange = exchange._replace(fingerprint=digest)
         if gateway.offline:
-            answer = await _from_recording(exchange, form_of, sink)
+            answer = await _from_recording(exchange, form_of, reader, sink)
         else:
-            attempt = functools.partial(_attempt, exchange, message, reader, sink)
-            attempts = await run_steps(exchange, await first_target(exchange), attempt, FOR_RELAY, sink)
-            answer = answer_of(attempts, 1, incoming.arrived)
+            answer = await _live(exchange, message, reader, sink)
     except (Exception, asyncio.CancelledError) as error:
         answer = failure(error, sink.provenance)
     answer = await delivered(answer, sink)
-    end = Conclusion(answer.ending.error, vectors.held if vectors and not answer.ending.error else b"")
+    end = await offload(sink.size, _conclude, answer, rewriter)
     await finish(exchange, close_record(exchange, answer, sink, end), answer, sink, end, begin)
 
 
-async def _read(gateway: Gateway, incoming: Incoming) -> tuple[Asked, Message]:
-    """Finds the model name in the body, and replaces it with the backend's name for that model."""
-    recorded = (incoming.method, incoming.path) in _RECORDED
-    kind = incoming.headers.get("content-type", "application/json")
-    data = incoming.body
-    body = None
-    model = ""
-    span = None
-    if kind.lower().startswith("multipart/"):
-        if span := await _model_field(data, kind):
-            model = data[span].decode(errors="replace")
-    elif data and (recorded or ("json" in kind.lower() and data.lstrip()[:1] == b"{")):
-        body = await offload(len(data), read_body, data, gateway.config.limits)
-        kind = "application/json"
-        model = body["model"][:_LONGEST_MODEL] if isinstance(body.get("model"), str) else ""
+async def _live(exchange: Exchange, message: Message, reader: "_Passthrough", sink: Sink) -> Answer:
+    incoming = exchange.incoming
+    asked = exchange.asked
+    named = await backend_name_for(exchange.gateway, incoming, asked.settings, asked.model)
+    target = await first_target(exchange, named=named)
+    is_sized = incoming.path == EMBEDDINGS and asked.sent and "dimensions" in asked.sent
+    attempt = functools.partial(_attempt, exchange, message, reader, sink)
+    attempts = await run_steps(exchange, target, attempt, FOR_SIZED_EMBEDDINGS if is_sized else FOR_RELAY, sink)
+    return answer_of(attempts, 1, incoming.arrived)
 
-    rules = gateway.policy.rulebook.matching(model, incoming.path, incoming.headers)
-    settings = gateway.policy.rulebook.settings(rules)
-    backend_model = model and (settings.model or model)
-    sent = body
-    if backend_model != model and span:
-        data = b"".join([data[: span.start], backend_model.encode(), data[span.stop :]])
-    elif backend_model != model and body:
-        sent = body | {"model": backend_model}
-        data = await offload(len(data), jsonio.dumps, sent)
-    path = f"{quote(incoming.path)}?{incoming.query}" if incoming.query else quote(incoming.path)
-    asked = Asked(body, model, backend_model, rules, settings, sent=sent, streamed=True, recorded=recorded)
-    return asked, Message(incoming.method, path, {}, data, kind)
+
+def _conclude(answer: Answer, rewriter: Rewriter) -> Conclusion:
+    error = answer.ending.error
+    return Conclusion(error, b"" if error else rewriter.end())
 
 
 def _form_of(path: str, common: Common, settings: Settings, sent: Object | None) -> Object:
     return masked(relay_form(path, sent, common), settings.ignore)
 
 
-async def _from_recording(exchange: Exchange, form_of: Callable[[Object | None], Object], sink: Sink) -> Answer:
+async def _from_recording(
+    exchange: Exchange, form_of: Callable[[Object | None], Object], reader: "_Passthrough", sink: Sink
+) -> Answer:
     incoming = exchange.incoming
     if not exchange.asked.recorded:
         miss = ApiError(404, f"{incoming.path} is never recorded, so it cannot be answered offline", "replay_miss")
@@ -128,19 +112,25 @@ async def _from_recording(exchange: Exchange, form_of: Callable[[Object | None],
         lambda recorded: (form_of(recorded.sent), False),
         key_name=incoming.key_name,
     )
-    return await from_recording(exchange, query, _recorded_bytes, sink)
+    return await from_recording(exchange, query, functools.partial(_recorded_bytes, reader), sink)
 
 
-def _recorded_bytes(recording: Record) -> tuple[list[Any], Ending]:
+def _recorded_bytes(reader: "_Passthrough", recording: Record) -> tuple[list[Any], Ending]:
     if recording.error or not recording.raw:
         return [], Ending(error=recording.failure())
+    reader.begin(200, {"content-type": recording.raw.content_type or "application/json"})
     return recording.raw.pieces, Ending()
 
 
 async def _attempt(exchange: Exchange, message: Message, reader: "_Passthrough", sink: Sink, step: Step) -> Attempt:
     incoming = exchange.incoming
     backend = exchange.gateway.backends[step.target.backend]
-    headers = backend.credentials.headers(incoming.headers) | {"accept": incoming.headers.get("accept", "*/*")}
+    await require_route(backend, incoming)
+    if changes := step.amendments.params:
+        kept = {name: value for name, value in (exchange.asked.sent | changes).items() if value is not None}
+        message = replace(message, body=await offload(len(message.body), jsonio.dumps, kept))
+    headers = {name: incoming.headers[name] for name in _PASSED_ON if name in incoming.headers}
+    headers |= backend.credentials.headers(incoming.headers) | {"accept": incoming.headers.get("accept", "*/*")}
     # If a reused connection closes, nobody can tell whether the server acted on the request. A new one leaves no doubt.
     is_single_use = message.method not in ("GET", "HEAD")
     if is_single_use:
@@ -154,26 +144,9 @@ async def _attempt(exchange: Exchange, message: Message, reader: "_Passthrough",
         reply = await send(replace(message, headers=headers), channel, is_single_use or step.way is Way.reconnect)
     finally:
         lease.release()
-    if reply.raw and not reply.ending.error:
-        reply = reply._replace(ending=Ending(usage=usage_in(incoming.path, reply.raw)))
+    if reader.status < 300 and (incoming.method, incoming.path) not in _FREE:
+        reply = reply._replace(ending=Ending(usage=reader.edges.usage(), error=reply.ending.error))
     return Attempt(step, reply)
-
-
-async def _model_field(body: bytes, content_type: str) -> slice | None:
-    """The position of the `model` value in a multipart form. A malformed form is left for the backend to refuse."""
-    stream = StreamReader(BaseProtocol(asyncio.get_running_loop()), len(body) + 1)
-    stream.feed_data(body)
-    stream.feed_eof()
-    with contextlib.suppress(ValueError, AssertionError, RuntimeError, HttpProcessingError):
-        reader, position = MultipartReader({"Content-Type": content_type}, stream), 0
-        while isinstance(part := await reader.next(), BodyPartReader):
-            start = position = body.index(b"\r\n\r\n", position) + 4  # behind the part's headers
-            while not part.at_eof():
-                position += len(await part.read_chunk(LARGE))
-                await asyncio.sleep(0)
-            if part.name == "model" and position - start <= _LONGEST_MODEL:
-                return slice(start, position)
-    return None
 
 
 class _Passthrough:
@@ -192,16 +165,20 @@ class _Passthrough:
         self.producing = False
         self.satisfied = False
         self.ended = False
+        self.edges = Edges()
         self._error = bytearray()
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
         self.status = status
         self.content_type = headers.get("content-type") or "application/octet-stream"
         self.returned_headers = {name: headers[name] for name in _RETURNED if name in headers}
+        counts = (f'"{name}": {headers[name]} '.encode() for name in _COUNTING_HEADERS if name in headers)
+        self.edges = self.edges.extended(counts)
 
     def feed(self, data: bytes, at: int) -> list[bytes]:
         self.producing = True
         if self.status < 300:
+            self.edges = self.edges.extended([data])
             return [data]
         self._error += data
         self.ended = len(self._error) > _LONGEST_ERROR

@@ -268,6 +268,14 @@ def retry_unless_acted_on(attempt: Attempt, error: ApiError, situation: Situatio
     return retry(attempt, error, situation) if error.code == "backend_unreachable" else None
 
 
+def drop_dimensions(attempt: Attempt, error: ApiError, situation: Situation) -> Step | None:
+    """vLLM refuses `dimensions` for most models, even their own width. The answer's width is checked anyway."""
+    is_refused = not situation.delivered and "dimensions" in error.message.lower()
+    if not is_refused or attempt.step.amendments.params:
+        return None
+    return _amended(attempt, Way.refit, params={"dimensions": None})
+
+
 def lessons_of(last: Attempt) -> frozenset[Lesson]:
     """What to remember of a turn. A refusal counts only if the request got through without the feature."""
     if last.error:
@@ -291,4 +299,5 @@ FOR_GENERATION: tuple[Recovery, ...] = (
     follow_moved_model,
 )
 FOR_RELAY: tuple[Recovery, ...] = (reconnect, wait_for_waking, retry_unless_acted_on, follow_moved_model)
+FOR_SIZED_EMBEDDINGS: tuple[Recovery, ...] = (drop_dimensions, *FOR_RELAY)
 FOR_COUNTING: tuple[Recovery, ...] = (retry, follow_moved_model)

@@ -26,9 +26,10 @@ from samestream.upstream.tokenizer import RemoteTokenizer
 from samestream.upstream.truncation import Truncation
 
 
-async def first_target(exchange: Exchange, falls_back: bool = False) -> Target:
+async def first_target(exchange: Exchange, falls_back: bool = False, named: str | None = None) -> Target:
+    """`named` is the backend, if something other than a rule has chosen it."""
     gateway = exchange.gateway
-    named = exchange.asked.settings.backend
+    named = named or exchange.asked.settings.backend
     model = exchange.asked.backend_model
     backend = await gateway.router.backend_for(named, model, exchange.incoming.headers)
     fallback = None

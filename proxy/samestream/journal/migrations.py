@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from samestream.apis import openai
-from samestream.apis.relayed import usage_in
+from samestream.apis.relayed import Edges
 from samestream.config.packs import Common
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError, UsageError
@@ -91,7 +91,9 @@ def _needs_bodies(record: Record) -> bool:
 def from_format_1(record: Record) -> Record:
     """Format 1 had no fields for the wish to think or for a drawn seed, and at first no usage for relayed routes."""
     if not record.is_generation:
-        usage = record.usage or (usage_in(record.path, record.raw) if record.raw else None)
+        usage = record.usage
+        if not usage and record.raw and record.raw.status == 200 and record.path.endswith(("/embeddings", "/rerank")):
+            usage = Edges().extended(record.raw.pieces).usage()
         return replace(record, usage=usage, resolved=_without_marker(record.resolved))
     thinking = _thinking_in(record.path, record.request or {})
     seed = record.injected.get("seed") if record.sampling == "varied" else record.seed

@@ -4,10 +4,10 @@ import hashlib
 import hmac
 import logging
 import posixpath
-import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
+from samestream.config.routes import AMBIGUOUS_IN_PATH
 from samestream.config.schema import Config
 from samestream.core.errors import ApiError, UsageError
 from samestream.core.hosts import host_of, is_loopback
@@ -61,13 +61,16 @@ class Access:
             )
         return names[0]
 
-    def passes_through(self, method: str, path: str) -> str | None:
-        """The normalized path, if `passthrough` lists it. That path, not the client's, is what the backend gets."""
-        # Servers disagree about these characters, and some decode a path twice.
-        if not self._passthrough or re.search(r"[\\%;?#\x00-\x1f]", path):
+    def passes_through(self, method: str, path: str, within: str = "") -> str | None:
+        """The normalized path, if `passthrough` lists it. That path, not the client's, is what the backend gets.
+
+        Only the patterns that begin with `within` count.
+        """
+        if not self._passthrough or AMBIGUOUS_IN_PATH.search(path):
             return None
         path = posixpath.normpath("/" + path.lstrip("/"))
-        return path if any(method == known and fnmatchcase(path, glob) for known, glob in self._passthrough) else None
+        globs = (glob for known, glob in self._passthrough if known == method and glob.startswith(within))
+        return path if any(fnmatchcase(path, glob) for glob in globs) else None
 
     def admit(self, headers: Mapping[str, str], answer: dict[str, str]) -> None:
         """Raises ApiError, or adds the CORS headers that a listed origin needs to `answer`."""

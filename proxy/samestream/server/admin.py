@@ -82,8 +82,8 @@ async def _send_status(client: HttpResponder, state: str) -> None:
     await client.send_json({"status": state}, 200 if state == "ok" else 503)
 
 
-async def relay_status(gateway: Gateway, incoming: Incoming, client: HttpResponder) -> None:
-    """Relays a status route.
+async def relay_probe(gateway: Gateway, incoming: Incoming, client: HttpResponder) -> None:
+    """Relays one of the `status_routes`.
 
     The route needs no key, so the backend's configured key is never sent. The request skips the queue, and is neither
     recorded nor counted.

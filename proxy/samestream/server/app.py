@@ -22,9 +22,10 @@ from samestream.exchange.models import describe_model, list_models
 from samestream.exchange.relay import RELAYED, relay
 from samestream.exchange.reporting import report_refusal
 from samestream.exchange.responses import PAST_RESPONSE, delete_response, read_response
+from samestream.exchange.server_routes import find_route, relay_status
 from samestream.policy.rulebook import KEY_NAME
 from samestream.server.access import Access
-from samestream.server.admin import Admin, Route, relay_status
+from samestream.server.admin import Admin, Route, relay_probe
 from samestream.server.bodies import Bodies
 from samestream.server.listener import Traffic
 from samestream.server.responder import HttpResponder
@@ -91,13 +92,15 @@ class App:
         try:
             self._access.admit(incoming.headers, client.headers)
             if key[1] in self.gateway.config.status_routes and key[0] in ("GET", "HEAD"):
-                await relay_status(self.gateway, incoming, client)
+                await relay_probe(self.gateway, incoming, client)
             elif route := self._open_routes.get(key):
                 await route(incoming, client)
             elif request.method == "OPTIONS" and "access-control-allow-methods" in client.headers:
                 await client.send(204, "application/json", b"")
             else:
-                route = self._route(key, incoming, client)
+                self._admit(incoming, client)
+                fixed = self._routes.get((request.method, incoming.path))
+                route = fixed or await self._other_route(key, incoming, client)
                 incoming.body = await self._bodies.read(request, self.gateway.config)
                 incoming.arrived = monotonic()  # a slow upload must not count as the backend's latency
                 await route(incoming, client)
@@ -111,8 +114,8 @@ class App:
             self.traffic.leave(request.protocol)
         return client.response
 
-    def _route(self, key: tuple[str, str], incoming: Incoming, client: HttpResponder) -> Route:
-        """Returns the route. Raises ApiError unless this caller may use the route now."""
+    def _admit(self, incoming: Incoming, client: HttpResponder) -> None:
+        """Raises ApiError unless this caller may use the proxy now."""
         limits = self.gateway.config.limits
         if name := self._access.key_name(incoming.headers):
             incoming.key_name = incoming.headers[KEY_NAME] = name
@@ -120,18 +123,30 @@ class App:
         if "websocket" in incoming.headers.get("upgrade", "").lower():  # on this status, Codex falls back to HTTP
             client.headers["upgrade"] = "HTTP/1.1"
             raise ApiError(426, "samestream does not speak WebSocket; send a plain HTTP request", "upgrade_required")
-        if not (route := self._routes.get(key)):
-            path = self._access.passes_through(incoming.method, incoming.path)
-            # Passthrough must not bypass the rules and the journal.
-            if not path or (incoming.method, path) in self._routes:
-                raise self._no_route(*key, client)
-            route, incoming.path = self._relay, path
         if self.traffic.closed:
             raise unavailable("samestream is shutting down", "shutting_down")
         if len(self.traffic.busy) > limits.requests_in_flight:
             message = f"more requests are under way than limits.requests_in_flight ({limits.requests_in_flight})"
             raise unavailable(message, "too_many_requests_in_flight")
-        return route
+
+    async def _other_route(self, key: tuple[str, str], incoming: Incoming, client: HttpResponder) -> Route:
+        """For a path that is not one of the proxy's fixed ones. `key` has the start of a path that ends in an id."""
+        with_id = self._routes.get(key)
+        # A wide pattern, such as `/v1/*`, must not take over the proxy's own routes.
+        path = self._access.passes_through(incoming.method, incoming.path, within=key[1] if with_id else "")
+        if path and (incoming.method, path) not in self._routes:  # or it would bypass the rules and the journal
+            incoming.path = path
+            incoming.route = ""
+            return self._relay
+        if with_id:
+            return with_id
+        if not (route := await find_route(self.gateway, incoming)):
+            raise self._no_route(*key, client)
+        incoming.server_route = route
+        incoming.route = route.pattern
+        if route.kind != "status":
+            return self._relay
+        return lambda incoming, client: relay_status(self.gateway, incoming, client)
 
     def _check_access(self, headers: Mapping[str, str], model: str) -> None:
         if name := self._access.key_name(headers):
@@ -186,10 +201,15 @@ async def _model(gateway: Gateway, incoming: Incoming) -> Object:
 
 
 def _accept(request: web.BaseRequest, traffic: Traffic) -> tuple[Incoming, HttpResponder]:
-    path, headers = request.path.rstrip("/"), request.headers.copy()
+    path = request.path.rstrip("/")
+    headers = request.headers.copy()
     headers[PEER] = request.remote or ""
-    client = HttpResponder(request, traffic, (messages.API if messages.API.path in path else openai.CHAT).error_body)
+    api = messages.API if messages.API.path in path else openai.CHAT
+    client = HttpResponder(request, traffic, api.error_body)
     given = headers.get("x-request-id")
-    request_id = client.headers["x-request-id"] = given if given and _SANE_ID.fullmatch(given) else new_id()
-    address = f"{request.scheme}://{host}" if _SANE_HOST.fullmatch(host := headers.get("host", "")) else ""
+    request_id = given if given and _SANE_ID.fullmatch(given) else new_id()
+    headers["x-request-id"] = request_id
+    client.headers["x-request-id"] = request_id
+    host = headers.get("host", "")
+    address = f"{request.scheme}://{host}" if _SANE_HOST.fullmatch(host) else ""
     return Incoming(request.method, path, b"", headers, request_id, request.rel_url.raw_query_string, address), client

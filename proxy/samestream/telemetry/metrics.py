@@ -15,7 +15,7 @@ from samestream import __version__
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
 from samestream.core.record import Record
-from samestream.core.repair import Fit, Flag, Repair
+from samestream.core.repair import ROUTINE_REPAIRS, Fit, Flag, Repair
 from samestream.diff.answers import Verdict
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -59,6 +59,7 @@ class Metrics:
         self._rejections = counter("queue_rejections", "Requests refused by a full queue.", "backend")
         self._tokens = counter("tokens", "Tokens, as backends counted them.", *each, "type")
         self._repairs = counter("repairs", "Answers that needed a repair.", "repair")
+        self._model_repairs = counter("model_repairs", "The same by model, without routine ones.", "model", "repair")
         self._fitted = counter("fitted_requests", "Requests that this fitting rule changed.", "rule")
         self._injected = counter("injected_defaults", "Requests that were given this parameter.", "parameter")
         # Most requests get the same ten defaults, so each set is tallied and added at the next scrape.
@@ -68,6 +69,7 @@ class Metrics:
         self._callers = counter("key_requests", "Requests, by the name of their key.", "key")
         self._key_tokens = counter("key_tokens", "Tokens, by the name of their key.", "key", "type")
         self._limited = counter("key_rate_limited", "Requests refused by their key's limits.", "key")
+        self._key_rejections = counter("key_queue_rejections", "Requests refused by a full queue.", "key")
         self._retries = counter("retries", "Further tries, fallbacks included.", "backend")
         self._reloads = counter("config_reloads", "Reloads of the configuration.", "result")
         self.resumed = counter("resumed_streams", "Answers that broke off and were tried again.", "backend", "result")
@@ -82,6 +84,9 @@ class Metrics:
         self._first = histogram("time_to_first_token", "From arrival to a stream's first output.", _FIRST_TOKEN, *each)
         self._per_token = histogram("time_per_output_token", "Mean time of each later token.", _PER_TOKEN, *each)
         self._wait = histogram("queue_wait", "From arrival until a replica took it.", _QUEUE_WAIT, "backend")
+        self._key_wait = histogram("key_queue_wait", "The queue wait, by the name of the key.", _QUEUE_WAIT, "key")
+        self._key_first = histogram("key_time_to_first_output", "From arrival to the first output.", _DURATION, "key")
+        self._models: set[str] = set()  # those whose series exist
         self._loop_lag = histogram("event_loop_lag", "How late a timer fired.", _LOOP_LAG)
         self.watch_each("build_info", "The running version.", ["version"], lambda: {(__version__,): 1})
         # A series that appears only with its first event hides that event from rate().
@@ -122,12 +127,25 @@ class Metrics:
             self._loop_lag().observe(max(monotonic() - due, 0))
 
     def expect(self, backend: str, shadow: bool) -> None:
-        for series in (self._broken, self._rejections, self._retries, *[self.shadow_skipped] * shadow):
+        for series in (self._broken, self._rejections, self._retries):
             series(backend)
         for result in ("continued", "repeated", "diverged", "failed", "cancelled"):
             self.resumed(backend, result)
-        for verdict in typing.get_args(Verdict) if shadow else ():
-            self.shadow_compared(backend, verdict)
+        if shadow:
+            self.shadow_skipped(backend)
+            for verdict in typing.get_args(Verdict):
+                self.shadow_compared(backend, verdict)
+
+    def expect_key(self, name: str) -> None:
+        for series in (self._callers, self._limited, self._key_rejections, self._key_wait, self._key_first):
+            series(name)
+
+    def _expect_model(self, model: str) -> None:
+        self._models.add(model)
+        for result in ("valid", Flag.unknown_tool, Flag.invalid_json, Flag.schema_mismatch):
+            self.tool_calls(model, result)
+        for repair in set(Repair) - ROUTINE_REPAIRS:
+            self._model_repairs(model, repair)
 
     def committed(self, record: Record) -> None:
         """Counts what only the journal can tell, by comparing an exchange with earlier ones."""
@@ -166,6 +184,8 @@ class Metrics:
             self._retries(backend).inc(record.retries)
         if error:
             self._failed(backend, error)
+            if error.code == "queue_full" and record.key_name:
+                self._key_rejections(record.key_name).inc()
             if record.status == 200:
                 self._broken(backend).inc()
         for repair in record.repairs:
@@ -183,11 +203,20 @@ class Metrics:
 
     def _observe_generation(self, record: Record, model: str, backend: str, streamed: bool) -> None:
         timings = record.timings
+        if model not in self._models:
+            self._expect_model(model)
+        for repair in record.repairs:
+            if repair not in ROUTINE_REPAIRS:
+                self._model_repairs(model, repair).inc()
         for name in record.fitted:
             self._fitted(name).inc()
         self._injections[tuple(record.injected)] += 1
         if "queued" in timings:
             self._wait(backend).observe(timings["queued"])
+        if record.key_name and "queued" in timings:
+            self._key_wait(record.key_name).observe(timings["queued"])
+        if record.key_name and "first_output" in timings:
+            self._key_first(record.key_name).observe(timings["first_output"])
         if record.outcome != "cancelled":
             self._duration(model, backend).observe(timings["total"])
         if record.outcome != "ok":
@@ -195,7 +224,7 @@ class Metrics:
         if streamed and "first_output" in timings:
             self._first(model, backend).observe(timings["first_output"])
         if record.usage:
-            if cached := record.cached_tokens:
+            if (cached := record.cached_tokens) is not None:
                 self._cached(model, backend).inc(cached)
             count = record.usage["completion_tokens"]
             if count > 1 and record.sent.get("stream") and "first_output" in timings:

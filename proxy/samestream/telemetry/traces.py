@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 from opentelemetry import propagate
 from opentelemetry.context import Context
@@ -24,6 +25,7 @@ from samestream.diff.answers import ChoiceText, choice_texts
 
 _FLUSH_SECONDS = 2
 _PROTOCOLS = {"grpc": "grpc", "http/protobuf": "http"}
+_USUAL_PORTS = {"http": 80, "https": 443}
 _PARAMETERS = ("temperature", "top_p", "top_k", "max_tokens", "seed", "frequency_penalty", "presence_penalty")
 
 
@@ -83,7 +85,11 @@ def _attributes(record: Record) -> Object:
     asked["max_tokens"] = asked.get("max_completion_tokens") or asked.get("max_tokens")
     numbers = {name: asked[name] for name in _PARAMETERS if type(asked.get(name)) in (int, float)}
     usage, choices = record.usage or {}, choice_texts(record) if record.is_generation else []
+    server = urlsplit(record.replica)
     return {
+        "server.address": server.hostname,
+        "server.port": server.port or _USUAL_PORTS.get(server.scheme),
+        "gen_ai.request.choice.count": _choice_count(asked) if record.is_generation else None,
         "gen_ai.operation.name": operation if record.is_generation else record.path.rpartition("/")[2][:50],
         "gen_ai.provider.name": record.dialect or record.backend,
         "gen_ai.request.model": well_formed(record.model),
@@ -101,6 +107,11 @@ def _attributes(record: Record) -> Object:
         "samestream.source": record.source,
         "samestream.flags": list(map(str, record.flags)),
     }
+
+
+def _choice_count(asked: Object) -> int | None:
+    count = asked.get("n") or 1
+    return count if type(count) is int and count < 2**63 else None
 
 
 def _content(record: Record) -> Object:

@@ -84,7 +84,10 @@ def _line(record: Record) -> Object:
         return line | {"response": {"data": [_only(entry, *_OF_MODEL) for entry in record.response["data"]]}}
     if record.is_generation:
         return line | {"response": _response(record)} | ({"cancelled": True} if record.outcome == "cancelled" else {})
-    answer = jsonio.loads(b"".join(record.raw.pieces)) if record.raw and record.raw.complete else record.response
+    try:
+        answer = jsonio.loads(b"".join(record.raw.pieces)) if record.raw and record.raw.complete else record.response
+    except ValueError:
+        raise UsageError(f"the answer of {record.path} is not JSON, so it cannot be recorded") from None
     if isinstance(answer, dict):
         answer = {name: value for name, value in answer.items() if name not in ("id", "created")}
     return line | {"response": answer}

@@ -18,7 +18,8 @@ from samestream.core.record import Raw
 # The server adds the caller's address to its headers under this name, which no client can send.
 PEER = ":peer"
 CREDENTIALS = ("authorization", "x-api-key")
-_FORWARDED = ("traceparent", "tracestate", "x-scale-up-timeout", "x-wait-for-model", "x-use-cache", "x-hf-bill-to")
+_TRACING = ("traceparent", "tracestate", "x-request-id")
+_HUGGING_FACE = ("x-scale-up-timeout", "x-wait-for-model", "x-use-cache", "x-hf-bill-to")
 _REFUSED_SECONDS = 60
 
 
@@ -32,6 +33,7 @@ class Credentials:
     def __init__(self, own: BackendConfig, basic_auth: str, is_space: bool) -> None:
         self.forwarded = False  # callers' keys go to the backend
         self._config = own
+        self._passed_on = (*_TRACING, *_HUGGING_FACE, *own.forward_headers)
         self._own = f"Bearer {own.api_key}" if own.api_key else basic_auth
         self._is_space = self._is_app = is_space
         self._refused: TTLCache[bytes, bool] = TTLCache(1000, _REFUSED_SECONDS)
@@ -43,7 +45,7 @@ class Credentials:
 
     def headers(self, client: Mapping[str, str]) -> dict[str, str]:
         """The headers that the backend gets for a client's request. No other client header is forwarded."""
-        names = _FORWARDED + CREDENTIALS if self.forwarded else _FORWARDED
+        names = self._passed_on + CREDENTIALS if self.forwarded else self._passed_on
         headers = {name: client[name] for name in names if name in client}
         if self._own:
             headers["authorization"] = self._own

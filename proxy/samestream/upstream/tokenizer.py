@@ -1,6 +1,7 @@
 """A backend's own tokenizer, through the routes that its dialect names."""
 
 from collections.abc import Mapping
+from types import UnionType
 from typing import Any
 
 from samestream.config.packs import TokenizerRoute
@@ -55,7 +56,7 @@ class RemoteTokenizer:
         route = self.routes.encode
         return list(await self.ask(route, {route.field: text} if route else {}))
 
-    async def ask(self, route: TokenizerRoute | None, fields: Object) -> Any:
+    async def ask(self, route: TokenizerRoute | None, fields: Object, kind: type | UnionType = str | list) -> Any:
         if not route:
             raise ApiError(400, self._dialect.pack.cannot_truncate(), "truncate_unsupported")
         body = jsonio.dumps({"model": self._model} | route.also | fields)
@@ -66,6 +67,6 @@ class RemoteTokenizer:
         value = answer.json()
         for key in route.answer.split("."):
             value = value.get(key) if isinstance(value, dict) else value
-        if not isinstance(value, str | list):
+        if not isinstance(value, kind):
             raise bad_answer(f"the answer of {route.path} cannot be read: {excerpt(answer.body)}")
         return value

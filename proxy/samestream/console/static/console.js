@@ -39,11 +39,17 @@ async function poll() {
 }
 if (live) setTimeout(poll, 1000);
 
-// A browser restores forms by position when you go back. The rows may have moved by then, so ticks are kept by id.
-rows?.addEventListener("change", () => history.replaceState({ ticked: boxes(":checked").map((box) => box.value) }, ""));
+// A browser restores forms by position when you go back. The rows may have moved by then, so they are kept by id.
+const remember = (state) => history.replaceState({ ...history.state, ...state }, "");
+rows?.addEventListener("change", () => remember({ ticked: boxes(":checked").map((box) => box.value) }));
+rows?.addEventListener("focusin", (event) => remember({ focused: event.target.closest("tr").querySelector("input")?.value }));
+live?.addEventListener("change", () => remember({ paused: !live.checked }));
 addEventListener("pageshow", () => {
+  const { ticked = [], focused, paused = false } = history.state ?? {};
   for (const form of document.querySelectorAll("form.fields")) form.reset();
-  for (const box of boxes()) box.checked = history.state?.ticked?.includes(box.value) ?? false;
+  for (const box of boxes()) box.checked = ticked.includes(box.value);
+  boxes().find((box) => box.value === focused)?.closest("tr").querySelector("a").focus();
+  if (live) live.checked = !paused;
 });
 
 document.addEventListener("keydown", (event) => {

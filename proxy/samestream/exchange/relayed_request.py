@@ -1,0 +1,85 @@
+"""Reads a relayed request: which model it names, and what the backend gets after the rules."""
+
+import asyncio
+import contextlib
+from urllib.parse import quote
+
+from aiohttp import BodyPartReader, MultipartReader, StreamReader
+from aiohttp.base_protocol import BaseProtocol
+from aiohttp.http import HttpProcessingError
+
+from samestream.apis.body import read_body
+from samestream.apis.embeddings import EMBEDDINGS, RERANK, check_request
+from samestream.config.packs import Packs
+from samestream.config.schema import Settings
+from samestream.core import jsonio
+from samestream.core.jsonio import Object
+from samestream.core.tasks import LARGE, offload
+from samestream.exchange.client import Incoming
+from samestream.exchange.finish import Asked
+from samestream.exchange.gateway import Gateway
+from samestream.upstream.call import Message
+
+_LONGEST_MODEL = 1024
+
+
+async def read_relayed(gateway: Gateway, incoming: Incoming, recorded: bool) -> tuple[Asked, Message]:
+    kind = incoming.headers.get("content-type", "application/json")
+    data = incoming.body
+    body = None
+    model = ""
+    span = None
+    if kind.lower().startswith("multipart/"):
+        if span := await _model_field(data, kind):
+            model = data[span].decode(errors="replace")
+    elif data and (recorded or ("json" in kind.lower() and data.lstrip()[:1] == b"{")):
+        body = await offload(len(data), read_body, data, gateway.config.limits)
+        kind = "application/json"
+        model = body["model"][:_LONGEST_MODEL] if isinstance(body.get("model"), str) else ""
+
+    rules = gateway.policy.rulebook.matching(model, incoming.path, incoming.headers)
+    settings = gateway.policy.rulebook.settings(rules)
+    backend_model = model and (settings.model or model)
+    sent = body
+    if backend_model != model and span:
+        data = b"".join([data[: span.start], backend_model.encode(), data[span.stop :]])
+    elif backend_model != model and body:
+        sent = body | {"model": backend_model}
+    if sent is not None and incoming.path in (EMBEDDINGS, *RERANK):
+        sent = _under_rules(sent, settings, gateway.setup.packs)
+        check_request(incoming.path, sent)
+    if sent != body:
+        data = await offload(len(data), jsonio.dumps, sent)
+    asked = Asked(body, model, backend_model, rules, settings, sent=sent, streamed=True, recorded=recorded)
+    return asked, Message(incoming.method, request_target(incoming.path, incoming.query), {}, data, kind)
+
+
+def request_target(path: str, query: str) -> str:
+    return quote(path or "/") + (f"?{query}" if query else "")
+
+
+def _under_rules(body: Object, settings: Settings, packs: Packs) -> Object:
+    """A rule for every model is mostly meant for chats, so the parameters of generation are left out."""
+    given = {name: value for name, value in body.items() if value is not None and name not in settings.drop}
+    defaults, forced = (
+        {name: value for name, value in values.items() if name not in packs.generation_parameters}
+        for values in (settings.defaults, settings.force)
+    )
+    return {name: value for name, value in (defaults | given | forced).items() if value is not None}
+
+
+async def _model_field(body: bytes, content_type: str) -> slice | None:
+    """The position of the `model` value in a multipart form. A malformed form is left for the backend to refuse."""
+    stream = StreamReader(BaseProtocol(asyncio.get_running_loop()), len(body) + 1)
+    stream.feed_data(body)
+    stream.feed_eof()
+    with contextlib.suppress(ValueError, AssertionError, RuntimeError, HttpProcessingError):
+        reader, position = MultipartReader({"Content-Type": content_type}, stream), 0
+        while isinstance(part := await reader.next(), BodyPartReader):
+            start = position = body.index(b"\r\n\r\n", position) + 4  # behind the part's headers
+            while not part.at_eof():
+                position += len(await part.read_chunk(LARGE))
+                await asyncio.sleep(0)
+            if part.name == "model" and position - start <= _LONGEST_MODEL:
+                return slice(start, position)
+    return None
