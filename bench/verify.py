@@ -133,7 +133,7 @@ def subtle(table):
 
 def unforeseen(table):
     """These were first planted after the checks had been written."""
-    table.plant("a bias against one token", ["defaults"], ["--logit-bias", "28-3"])
+    table.plant("a line break as the end token", ["defaults"], ["--override-kv", "tokenizer.ggml.eos_token_id=int:198"])
     table.plant("DRY sampling on by default", ["defaults"], ["--dry-multiplier", "0.8"])
     epsilon = ["--override-kv", "llama.attention.layer_norm_rms_epsilon=float:0.0001"]
     table.plant("a ten times larger norm epsilon", ["weights"], epsilon)

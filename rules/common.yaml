@@ -39,6 +39,7 @@ neutral:
 # Fields that cannot change an answer. The fingerprint leaves these out too.
 bookkeeping:
   [user, metadata, store, prompt_cache_key, prompt_cache_retention, safety_identifier, client_metadata, request_id]
+bookkeeping_headers: [x-vllm-priority, x-session-id, x-data-parallel-rank]
 
 # With the names above and those in the dialects, these are the parameters that a rule never adds to embeddings or rerank.
 generation_only:

@@ -15,8 +15,9 @@ from playwright.async_api import async_playwright
 from samestream.config.load import load_setup
 from samestream.server.lifecycle import running
 from tests.support.backend import Backend
+from tests.support.forked import Forked
 from tests.support.postgres import Cluster, find_binaries
-from tests.support.proxy import COMMAND, Proxy, eventually
+from tests.support.proxy import Proxy, eventually
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=150, suppress_health_check=list(HealthCheck)
@@ -137,10 +138,15 @@ async def spawn(stack, session, tmp_path, journal):
             process.kill()
         await process.wait()
 
-    async def spawn_proxy(*words, program=COMMAND, ready=r"(http://\S+?)/v1", **options):
+    async def spawn_proxy(*words, program=None, ready=r"(http://\S+?)/v1", **options):
         log = tmp_path / f"output-{next(numbers)}.log"
         with log.open("w") as output:
-            process = await asyncio.create_subprocess_exec(*program, *words, stdout=output, stderr=output, **options)
+            if program:
+                process = await asyncio.create_subprocess_exec(
+                    *program, *words, stdout=output, stderr=output, **options
+                )
+            else:
+                process = Forked(words, os.devnull, log, log, **options)
         stack.push_async_callback(end, process)
         await eventually(lambda: re.search(ready, log.read_text()) or process.returncode is not None, 60)
         assert process.returncode is None, log.read_text()

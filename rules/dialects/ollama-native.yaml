@@ -5,8 +5,8 @@ detect:
   owned_by: library
   probes: {/api/version: version}
 routes:
-  inference: [POST /api/chat, POST /api/generate, POST /api/embed, POST /api/embeddings]
-  status: [GET /api/version, GET /api/tags, GET /api/ps, POST /api/show]
+  inference: [POST /api/chat, POST /api/generate, POST /api/embed, POST /api/embeddings, POST /api/show]
+  status: [GET /api/version, GET /api/tags, GET /api/ps]
 parameters:
   temperature: {send_as: options.temperature}
   seed: {send_as: options.seed}

@@ -2,8 +2,8 @@
 # so `auto` prefers ollama-native.
 dialect: ollama
 routes:
-  inference: [POST /api/chat, POST /api/generate, POST /api/embed, POST /api/embeddings]
-  status: [GET /api/version, GET /api/tags, GET /api/ps, POST /api/show]
+  inference: [POST /api/chat, POST /api/generate, POST /api/embed, POST /api/embeddings, POST /api/show]
+  status: [GET /api/version, GET /api/tags, GET /api/ps]
 parameters:
   max_tokens: {}
 ignores:

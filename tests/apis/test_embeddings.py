@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samestream.apis.embeddings import Base64Vectors, rewriter_for
+from samestream.apis.relayed import TokenCounts
 from samestream.core.errors import ApiError
 from tests.support.offline import cut
 
@@ -110,3 +111,13 @@ async def test_rerank_results_are_sorted_and_cut(proxy, backend, top_n, order, b
     reply = await proxy.call("POST", "/v1/rerank", json={"model": "m", "query": "q", "top_n": top_n})
     wanted = [results[at] for at in order]
     assert reply.json == (wanted if bare else {"id": "r", "results": wanted})
+    assert proxy.record(reply).repairs == ["rank_results"]
+
+
+@given(st.integers(1, 10**6), st.integers(1, 10**6), st.data())
+def test_counts_are_found_however_the_answer_is_cut(prompt, output, data):
+    one = {"text": '"prompt_tokens": 9', "meta_info": {"prompt_tokens": prompt, "completion_tokens": output}}
+    counts = TokenCounts()
+    for piece in filter(None, cut(data, json.dumps([one, one]).encode())):
+        counts.feed(piece)
+    assert (counts.usage()["prompt_tokens"], counts.usage()["completion_tokens"]) == (2 * prompt, 2 * output)

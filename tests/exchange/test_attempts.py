@@ -120,3 +120,25 @@ async def test_usage_that_is_lost_after_the_finish_is_fetched_again(start_with, 
     assert (reply.status, record.outcome, record.usage) == (200, "ok", usage)
     assert record.response["choices"] == recomputed(record)
     assert record.response["choices"][0]["message"]["content"] == "One two"
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+async def test_a_broken_try_after_a_dead_turn_is_an_error(start, backend, retries):
+    async def script(request):
+        if len(backend.posts) == 1:
+            return await request.stream(chunk({"reasoning_content": "Hm"}), chunk(finish="stop"), DONE)
+        return await request.stream(text('<tool_call>\n{"name": "lo'))
+
+    backend.script = script
+    proxy = await start(main={"retries": retries})
+    reply = await proxy.ask(model="qwen3", tools=tools("look"), stream=True)
+    assert reply.answer.error and proxy.record(reply).outcome == "error"
+
+
+async def test_the_tries_before_a_fallback_are_counted(start, backend, new_backend):
+    (other := await new_backend()).plays(*says("{}"))
+    backend.script = lambda request: request.reply({}, 503) if backend.posts[1:] else request.stream(*says("No JSON"))
+    backends = {"main": {"url": backend.url, "dialect": "openai", "fallback": "other"}, "other": {"url": other.url}}
+    proxy = await start(backends=backends, rules=[{"backend": "main"}])
+    record = proxy.record(await proxy.ask(response_format={"type": "json_object"}))
+    assert (record.usage["total_tokens"], record.spent["total_tokens"]) == (5, 10)

@@ -6,7 +6,9 @@ import sqlite3
 import pytest
 
 from samestream.core.conversation import title_of
-from tests.support.offline import tools
+from tests.support.backend import DONE, chunk
+from tests.support.offline import HI, tools
+from tests.support.pictures import showing
 from tests.support.proxy import command_beside
 from tests.support.sessions import Agent, thinking_model, thoughts_sent
 from tests.upstream.test_templates import serve
@@ -98,6 +100,42 @@ async def test_a_replay_gets_the_same_thoughts(proxy, backend, tmp_path, exporte
     where = tmp_path / "all.jsonl" if exported else proxy.journal
     await command_beside("replay", "--text", "Sunny", "--upstream", backend.url, "--journal", where)
     assert (len(backend.posts), thoughts_sent(backend)) == (3, ["Thought 1"])
+
+
+@pytest.mark.parametrize("where", ["journal", "memory"])
+@pytest.mark.parametrize("call_id", [None, "functions.look:0", "call_1"])
+@pytest.mark.parametrize(
+    "private",
+    [
+        lambda name: [{"role": "system", "content": f"The user is {name}."}, *HI],
+        lambda name: [*HI, {"role": "assistant", "content": name}, *HI],
+        lambda name: showing(name.encode(), "Hi"),
+    ],
+    ids=["system", "history", "picture"],
+)
+async def test_one_apps_users_never_get_each_others_thoughts(start, backend, where, call_id, private):
+    proxy = await start(journal={"url": "off"} if where == "memory" else {})
+    calls = [{"index": 0, "id": call_id, "function": {"name": "look", "arguments": "{}"}}]
+    said = {"tool_calls": calls} if call_id else {"content": "Hello!"}
+    turns = {}
+    for name in ("Alice", "Bob", "Carol"):
+        backend.plays(chunk({"reasoning_content": f"About {name}"}), chunk(said, "stop"), DONE)
+        reply = await proxy.ask(model="qwen3", messages=private(name), tools=tools("look"))
+        turns[name] = reply.json["choices"][0]["message"] | {"reasoning_content": None}
+    for name, thoughts in (("Alice", ["About Alice"]), ("Bob", ["About Bob"]), ("Eve", [])):
+        messages = [*private(name), turns.get(name, turns["Bob"]), *HI]
+        await proxy.ask(model="qwen3", messages=messages, tools=tools("look"))
+        assert thoughts_sent(backend) == thoughts
+
+
+async def test_a_call_with_a_random_id_keeps_its_thought_when_the_history_changes(proxy, backend):
+    calls = [{"index": 0, "id": "chatcmpl-tool-9f3a77c01b2e", "function": {"name": "look", "arguments": "{}"}}]
+    backend.plays(chunk({"reasoning_content": "Hm"}), chunk({"tool_calls": calls}, "stop"), DONE)
+    agent = Agent(proxy)
+    await agent.step()
+    agent.messages[0] = {"role": "system", "content": "It is a minute later."}
+    await agent.step()
+    assert thoughts_sent(backend) == ["Hm"]
 
 
 async def test_sessions_with_equal_words_stay_apart(proxy, backend):

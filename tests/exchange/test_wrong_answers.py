@@ -149,3 +149,13 @@ async def test_a_large_picture_arrives_and_is_recorded_whole(proxy, backend, wra
     ]
     record = proxy.record(await proxy.ask(messages=chat))
     assert json.loads(backend.posts[-1].body)["messages"] == record.request["messages"] == chat
+
+
+@pytest.mark.parametrize(("counted", "cut"), [(2040, True), (2039, False)])
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_prompt_that_xinference_cuts_is_an_error(start, backend, counted, cut, stream):
+    backend.pages["/v1/models"]["data"] = [{"id": "m", "context_length": 2048}]
+    usage = {"prompt_tokens": counted, "completion_tokens": 1, "total_tokens": counted + 1}
+    backend.plays(text("Hi", "stop") | {"usage": usage}, DONE)
+    error = (await (await start(main={"dialect": "xinference"})).ask(stream=stream)).answer.error
+    assert (error and error["code"]) == ("context_length_exceeded" if cut else None)

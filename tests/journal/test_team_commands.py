@@ -3,7 +3,6 @@
 import datetime
 import json
 import secrets
-import subprocess
 import time
 from pathlib import Path
 
@@ -21,7 +20,7 @@ KEYS = {"keys": {"a": "key-a", "b": "key-b"}}
 
 @pytest.fixture
 def log(journal):
-    return lambda *words: command_beside("log", *words, "--journal", journal, stdin=subprocess.DEVNULL)
+    return lambda *words: command_beside("log", *words, "--journal", journal)
 
 
 async def test_usage(start, backend, log):

@@ -54,7 +54,8 @@ def test_xinferences_client_aborts_a_request_and_its_tokens_are_counted(live):
 from xinference.client import Client
 client = Client({live.url!r})
 settings = {{"stream": True, "max_tokens": 900, "request_id": "mine"}}
-chunks = client.get_model("smol").chat([{{"role": "user", "content": "Tell me a long story."}}], generate_config=settings)
+messages = [{{"role": "user", "content": "Tell me a long story."}}]
+chunks = client.get_model("smol").chat(messages, generate_config=settings)
 seen = 0
 try:
     for chunk in chunks:
@@ -86,8 +87,9 @@ def test_embeddings_and_the_servers_own_routes(name):
         assert len(client.embeddings.create(**asked, dimensions=WIDTH).data[0].embedding) == WIDTH
         with pytest.raises(openai.BadRequestError, match=f"vectors have {WIDTH}"):
             client.embeddings.create(**asked, dimensions=64)
-        with pytest.raises(openai.BadRequestError, match="context_length_exceeded"):
+        with pytest.raises(openai.BadRequestError) as refusal:
             client.embeddings.create(model="smol", input="sea " * (3000 if name == "vllm" else 200))
+        assert refusal.value.code == "context_length_exceeded"
         if name == "vllm":
             assert len(servers.call(f"{url}/pooling", asked)["data"]) == 1
             pair = {"model": "smol", "text_1": "The sea", "text_2": "The sea"}

@@ -81,12 +81,14 @@ async def test_a_route_is_streamed_recorded_and_played_offline(start, backend):
 @pytest.mark.parametrize(
     ("answer", "headers"),
     [
-        ({"content": "a" * 9000, "timings": {"prompt_n": 70, "predicted_n": 50}}, ""),
+        ({"tokens_predicted": 50, "tokens_evaluated": 70, "prompt": "a" * 9000}, ""),
+        ({"arguments": {"input_tokens": 5000000}, "prompt_eval_count": 70, "eval_count": 50}, ""),
+        ([{"text": "a" * 9000, "meta_info": {"prompt_tokens": 7, "completion_tokens": 5}}] * 10, ""),
         ({"text": '"prompt_tokens": 9999', "meta_info": {"prompt_tokens": 70, "completion_tokens": 50}}, ""),
         (sse({"usage": {"input_tokens": 70, "output_tokens": 1}}, "a" * 9000, {"usage": {"output_tokens": 50}}), ""),
         ({"generated_text": "a"}, "x-prompt-tokens: 70\r\nx-generated-tokens: 50\r\n"),
     ],
-    ids=["llama-server", "sglang", "messages", "tgi"],
+    ids=["llama-server", "ollama", "batch", "sglang", "messages", "tgi"],
 )
 async def test_their_tokens_count_against_a_teams_limit(start, backend, answer, headers):
     proxy = await start(main={"dialect": "tgi"}, auth={"keys": {"team": {"key": "k", "tokens_per_minute": 60}}})
@@ -163,3 +165,24 @@ async def test_the_request_id_and_listed_headers_are_forwarded(start, backend):
 async def test_some_headers_cannot_be_listed(start, name):
     with pytest.raises(UsageError, match="forward_headers"):
         await start(main={"forward_headers": name})
+
+
+async def test_a_forwarded_header_that_may_change_the_answer_has_its_own_pin(start, backend):
+    proxy = await start(mode="pin", main={"forward_headers": ["x-adapter", "x-vllm-priority"]})
+    backend.script = lambda request: request.stream(*says(request.headers["x-adapter"]))
+    replies = [await proxy.ask({"x-adapter": name, "x-vllm-priority": str(at)}) for at, name in enumerate("aba")]
+    assert ([reply.answer.content for reply in replies], len(backend.posts)) == (["a", "b", "a"], 2)
+
+
+async def test_a_relayed_stream_is_not_stored_under_redaction(start, backend):
+    proxy = await start(main={"dialect": "tgi"}, journal={"redact": r"\d{8}"})
+    backend.plays({"token": "4111"}, {"token": "2222"})
+    reply = await proxy.call("POST", "/generate_stream", json={"inputs": "a"})
+    assert b"2222" in reply.data and proxy.record(reply).raw is None
+
+
+@pytest.mark.parametrize("path", ["/api/chat", "/v1/chat/completions"])
+async def test_a_second_spelling_of_the_model_is_refused(start, backend, path):
+    proxy = await start(main={"dialect": "ollama"})
+    reply = await proxy.call("POST", path, json={"model": "m", "MoDel": "other", "messages": [{"role": "user"}]})
+    assert (reply.status, backend.posts) == (400, [])

@@ -5,12 +5,15 @@ import contextlib
 import json
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from samestream.journal.opening import open_store
 from samestream.journal.selection import Selection
+from tests.support.forked import Forked
 from tests.support.grammar import read_answer
 from tests.support.offline import body_of
 
@@ -81,8 +84,20 @@ async def eventually(condition, seconds=15):
     return value
 
 
-def command(*words, timeout=60, **options):
-    return subprocess.run([*COMMAND, *map(str, words)], capture_output=True, text=True, timeout=timeout, **options)
+def command(*words, timeout=60, input="", **options):
+    with tempfile.TemporaryDirectory() as folder:
+        stdin, stdout, stderr = (Path(folder, name) for name in ("in", "out", "err"))
+        stdin.write_text(input)
+        stdout.touch()
+        stderr.touch()
+        process = Forked(words, stdin, stdout, stderr, **options)
+        process.join(timeout)
+        return subprocess.CompletedProcess(words, process.returncode, stdout.read_text(), stderr.read_text())
+
+
+def fresh_command(*words, **options):
+    """In a new interpreter, which has imported nothing yet."""
+    return subprocess.run([*COMMAND, *map(str, words)], capture_output=True, text=True, timeout=60, **options)
 
 
 async def command_beside(*words, **options):

@@ -218,3 +218,27 @@ async def test_a_stopped_clock_loses_no_recording(own, backend):
     await asyncio.to_thread(own.passes, "test_clock.py", "--samestream-record", backend.url)
     assert {"test_then[frozen].jsonl", "test_then[moved].jsonl"} <= own.recordings().keys()
     assert "2 passed" in own.passes("test_clock.py")
+
+
+SHARED = """
+import json, urllib.request
+import pytest
+
+@pytest.fixture(scope="module")
+def ask(samestream_session):
+    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "Hi"}]}).encode()
+    url = samestream_session.base_url + "/chat/completions"
+    return lambda: json.load(urllib.request.urlopen(url, body))["choices"][0]["message"]["content"]
+
+@pytest.mark.parametrize("number", ["1", "2"])
+def test_shared(ask, number):
+    assert ask() == number
+"""
+
+
+async def test_a_client_of_a_wider_scope_gets_each_tests_own_recordings(project, backend):
+    backend.script = lambda request: request.stream(*says(str(len(backend.posts))))
+    (project.folder / "test_shared.py").write_text(SHARED)
+    await asyncio.to_thread(project.passes, "test_shared.py", "--samestream-record", backend.url)
+    assert "2 passed" in await asyncio.to_thread(project.passes, "test_shared.py")
+    assert len(backend.posts) == 2

@@ -1,5 +1,6 @@
 """Reads a request's JSON in any client protocol, with errors that name the limit or the field."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -8,6 +9,8 @@ from samestream.core import jsonio
 from samestream.core.errors import ApiError, bad_request
 from samestream.core.jsonio import Object
 from samestream.core.text import one_line
+
+_OTHER_SPELLINGS = frozenset(map("".join, itertools.product(*zip("model", "MODEL", strict=True)))) - {"model"}
 
 
 def read_body(data: bytes, limits: Limits) -> Object:
@@ -29,6 +32,9 @@ def read_body(data: bytes, limits: Limits) -> Object:
         raise _too_deep(max_depth)
     if type(body) is not dict:
         raise bad_request("the request body must be a JSON object")
+    # Ollama reads names in any letter case, so this would get past a key's `models`.
+    if spelled := _OTHER_SPELLINGS.intersection(body):
+        raise bad_request(f"`{min(spelled)}` must be written `model`", "model")
     return body
 
 

@@ -7,6 +7,7 @@ import struct
 from samestream.core import jsonio
 from samestream.core.errors import bad_request
 from samestream.core.jsonio import Object
+from samestream.core.repair import Repair
 
 EMBEDDINGS = "/v1/embeddings"
 RERANK = ("/v1/rerank", "/v2/rerank", "/rerank", "/v1/reranking", "/reranking")
@@ -21,7 +22,9 @@ _BYTES_PER_NUMBER = {"float16": 2, "bfloat16": 2, "fp8_e4m3": 1, "fp8_e5m2": 1} 
 
 
 class Rewriter:
-    """Passes a relayed answer on as it comes. Both methods may raise ApiError."""
+    """Passes a relayed answer on as it comes. `encode` may raise ApiError."""
+
+    repairs: tuple[Repair, ...] = ()
 
     def encode(self, pieces: list[bytes]) -> bytes:
         return b"".join(pieces)
@@ -131,6 +134,7 @@ class Ranking(Rewriter):
             return data
         if ranked == results:
             return data
+        self.repairs = (Repair.rank_results,)
         return jsonio.dumps(answer | {"results": ranked} if isinstance(answer, dict) else ranked)
 
 

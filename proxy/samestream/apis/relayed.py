@@ -1,52 +1,55 @@
-"""Finds the token counts in a relayed answer, without parsing it."""
+"""Finds the token counts in a relayed answer while it passes, without parsing it."""
 
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections import Counter
 
 from samestream.core.events import usage_of
 from samestream.core.jsonio import Object
 
-_EDGE = 2048  # bytes; the counts are before or after the results, which may be very long
-
-
-def _count(*names: str) -> re.Pattern[bytes]:
-    return re.compile(rb'(?<!\\)"(?:%b)"\s*+:\s*+(\d{1,12})\b' % "|".join(names).encode())
-
-
 # Each server's names for the input tokens and the output tokens.
 _NAMES = (
-    ("prompt_tokens", "completion_tokens"),  # OpenAI's API and SGLang
-    ("input_tokens", "output_tokens"),  # Anthropic's API
-    ("tokens_evaluated", "tokens_predicted"),  # llama-server
-    ("prompt_n", "predicted_n"),
-    ("input_length", "generated_tokens"),  # TGI
-    ("x-prompt-tokens", "x-generated-tokens"),
-    ("prompt_eval_count", "eval_count"),  # Ollama
+    (b"prompt_tokens", b"completion_tokens"),  # OpenAI's API and SGLang
+    (b"input_tokens", b"output_tokens"),  # Anthropic's API
+    (b"tokens_evaluated", b"tokens_predicted"),  # llama-server
+    (b"input_length", b"generated_tokens"),  # TGI
+    (b"x-prompt-tokens", b"x-generated-tokens"),
+    (b"prompt_eval_count", b"eval_count"),  # Ollama
+    (b"total_tokens", b""),  # rerank, which has no other count
 )
-_INPUT = _count(*(name for name, _ in _NAMES))
-_OUTPUT = _count(*(name for _, name in _NAMES))
-_TOTAL = _count("total_tokens")
+_PAIR_OF = {name: pair for pair in _NAMES for name in pair if name}
+_COUNT = re.compile(rb'"(?<!\\")(%b)"\s?:\s?(\d{1,12})(?=\D)' % b"|".join(_PAIR_OF))
 _NUMBERED_TOKEN = re.compile(rb'\{"index":(\d{1,12}),"token":')  # TGI's stream has no other count by default
+_LONGEST_MATCH = 48
 
 
-class Edges(NamedTuple):
-    """The start and the end of an answer."""
+class TokenCounts:
+    """The last counts win, because a stream's counts grow, and a tool call before them may use the same names."""
 
-    start: bytes = b""
-    end: bytes = b""
+    def __init__(self) -> None:
+        self._counts: Counter[bytes] = Counter()
+        self._pair = _NAMES[-1]
+        self._numbered = 0
+        self._is_batch: bool | None = None  # a list of answers, each with its own counts
+        self._tail = b""
 
-    def extended(self, pieces: Iterable[bytes]) -> "Edges":
-        start, end = self
-        for piece in pieces:
-            start += piece[: _EDGE - len(start)]
-            end = (end + piece[-_EDGE:])[-_EDGE:]
-        return Edges(start, end)
+    def note(self, name: bytes, count: int) -> None:
+        self._counts[name] = count + self._counts[name] if self._is_batch else count
+        if name != b"total_tokens":
+            self._pair = _PAIR_OF[name]
+
+    def feed(self, data: bytes) -> None:
+        if self._is_batch is None:
+            self._is_batch = data.lstrip().startswith(b"[")
+        data = self._tail + data
+        end = 0
+        for found in _COUNT.finditer(data):
+            self.note(found[1], int(found[2]))
+            end = found.end()
+        for found in _NUMBERED_TOKEN.finditer(data):
+            self._numbered = int(found[1])
+        self._tail = data[max(end, len(data) - _LONGEST_MATCH) :]
 
     def usage(self) -> Object | None:
-        output = self._largest(_OUTPUT) or self._largest(_NUMBERED_TOKEN)
-        prompt = max(self._largest(_INPUT), self._largest(_TOTAL) - output)
+        prompt, output = (self._counts[name] for name in self._pair)
+        output = output or self._numbered
         return usage_of(prompt, output) if prompt or output else None
-
-    def _largest(self, count: re.Pattern[bytes]) -> int:
-        return max(map(int, count.findall(self.end) + count.findall(self.start)), default=0)

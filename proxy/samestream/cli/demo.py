@@ -56,7 +56,7 @@ async def _demo(journal: str, port: int | None, once: bool) -> None:
             return
         console = await stack.enter_async_context(console_running(journal, on(int(proxy.url.rpartition(":")[2])), 0))
         playback.gap = 0.04
-        fault = next(iter(playback.faults.values()))
+        fault = playback.faults["lost-ending"]  # it has the shortest request
         click.echo(
             f"\nThe proxy keeps serving. Try it, and then the same against the backend at {backend}:\n\n"
             f"  curl -N {proxy.url}{fault.path} -d {shlex.quote(json_text(fault.request))}\n\n"

@@ -23,6 +23,7 @@ class Common(Section):
     aliases: dict[str, str]
     neutral: dict[str, list[Any]]
     bookkeeping: frozenset[str]
+    bookkeeping_headers: frozenset[str]
     generation_only: frozenset[str]
     finish_reasons: dict[str, str]
     overflow: dict[Literal["limit", "prompt"], Regex]

@@ -50,6 +50,7 @@ MEANINGS: dict[str, str] = {
     Repair.unwrap_json: "The request asks for JSON, so a fence or a sentence around the JSON was left out.",
     Repair.cut_white_space: "The request asks for JSON, and a flood of white space ended the answer.",
     Repair.ask_again: "The answer broke a promise of the request, so the model was asked again.",
+    Repair.rank_results: "The rerank results were sorted by their score and cut to `top_n`.",
     Repair.finish_thought: "The turn ended in its thinking, so the model was asked to go on.",
     Flag.loop: "The model repeated itself.",
     Flag.nan_logits: "The model wrote a flood of `!`, which usually means that its numbers overflowed.",

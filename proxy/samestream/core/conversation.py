@@ -1,12 +1,10 @@
-"""Reading a conversation: a message's text, what a person asked, and the keys by which a turn is found again."""
+"""Reading a conversation: a message's text and thought, and what a person asked."""
 
-import hashlib
-import itertools
 import json
 import re
 from collections.abc import Sequence
 
-from samestream.core.jsonio import Object, arguments_value, dumps, listed
+from samestream.core.jsonio import Object, arguments_value, listed
 
 _LONGEST_TITLE = 2000
 _LONGEST_PREAMBLE = 200_000
@@ -14,8 +12,6 @@ _LONGEST_PREAMBLE = 200_000
 _AGENTS_TEXT = re.compile(
     r"\s*(?:# AGENTS\.md instructions.*|<(system-reminder|[a-z]+[_-][\w-]+)>.*?</\1>\s*)", re.DOTALL
 )
-_INVALID_KEYS = ("INVALID_JSON", "invalid")  # under which a client sends back arguments that were not JSON
-PART = 12  # the hex digits in each of a turn key's three parts
 
 
 def texts_of(message: Object) -> list[str]:
@@ -62,33 +58,3 @@ def readable_json(text: str) -> str:
     """JSON with its characters in place of their escapes. Other text stays as it is."""
     value = arguments_value(text)
     return text if value is None else json.dumps(value, ensure_ascii=False)
-
-
-def _digest(value: object) -> str:
-    return hashlib.blake2b(dumps(value), digest_size=PART // 2).hexdigest()
-
-
-def _call(call: Object) -> object:
-    function = call["function"] if isinstance(call.get("function"), dict) else {}
-    written = function.get("arguments")
-    value = arguments_value(written) if isinstance(written, str) else written
-    is_valid = isinstance(value, dict) and not any(key in value for key in _INVALID_KEYS)
-    return call.get("id"), function.get("name"), json.dumps(value, sort_keys=True) if is_valid else None
-
-
-def turn_key(owner: str, session: str, messages: Sequence[Object], at: int, turn: Object) -> str:
-    """The key of the assistant turn that follows `messages[:at]`. It does not depend on the protocol or the reasoning.
-
-    Its first part stands for the caller and the turn, the second for the turn's place, and the third for the session.
-    A look-up can therefore settle for a shorter match.
-    """
-    calls = [_call(call) for call in turn.get("tool_calls") or ()]
-    said = "".join("".join(texts_of(turn)).split())
-    first_question = next((one for one in itertools.islice(messages, at) if one["role"] == "user"), {})
-    place = [_ending(first_question), _ending(messages[at - 1]) if at else ""]
-    return _digest([owner, said, calls]) + _digest(place) + _digest(session)
-
-
-def _ending(message: Object) -> str:
-    texts = texts_of(message)
-    return texts[-1][-1000:] if texts else ""

@@ -52,6 +52,7 @@ class Repair(StrEnum):
     cut_white_space = auto()
     ask_again = auto()
     finish_thought = auto()
+    rank_results = auto()
 
 
 # Healthy servers need these on most answers, and they leave the model's output as it is.

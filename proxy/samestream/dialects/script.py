@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Step:
+class ScriptRequest:
     method: str
     path: str
     body: bytes = b""
@@ -21,12 +21,15 @@ class Step:
 
 
 # A script yields a request and receives the response body. A failure is thrown into the script as an ApiError.
-Script = Generator[Step, bytes, Result]
+Script = Generator[ScriptRequest, bytes, Result]
 
 
 def fetch_json(path: str, body: object = None, starts_work: bool = False) -> Script[Any]:
     """A GET, or with a body a POST."""
-    data = yield Step("GET", path) if body is None else Step("POST", path, jsonio.dumps(body), starts_work=starts_work)
+    if body is None:
+        data = yield ScriptRequest("GET", path)
+    else:
+        data = yield ScriptRequest("POST", path, jsonio.dumps(body), starts_work=starts_work)
     try:
         return jsonio.loads(data)
     except ValueError:

@@ -11,6 +11,7 @@ from samestream.core.record import Raw, Record
 from samestream.core.repair import Flag, Repair
 from samestream.core.values import value
 from samestream.exchange.steps import Attempt, Target, Way
+from samestream.policy.fitting.ceiling import silent_cut
 from samestream.stream.overlap import DIVERGED
 from samestream.stream.prepare import Prepared, joined_ending
 from samestream.stream.tries import ending_of_tries, spent_in
@@ -102,10 +103,11 @@ def answer_of(attempts: list[Attempt], n: int, arrived: float) -> Answer:
     endings = [_ending_of(request) for request in requests]
     repairs = {repair for attempt in used for repair in attempt.repairs}
     flags = {flag for attempt in used for flag in attempt.flags}
-    spent = None
     faulty_tries = last.step.amendments.faulty_tries
+    # A fallback starts afresh, but the tries before it were paid for.
+    discarded = [one.reply.ending for one in attempts if one.reply.ending.usage and one.step.target != last.step.target]
+    spent = spent_in(discarded + endings) if faulty_tries or discarded else None
     if faulty_tries:
-        spent = spent_in(endings)
         repairs |= {Repair.finish_thought if one.defect.kind == "dead" else Repair.ask_again for one in faulty_tries}
         if _failed_to_finish(last):
             endings.pop()
@@ -162,6 +164,11 @@ def _ending_of(request: list[Attempt]) -> Ending:
     """If resuming fails, the client gets the error that broke the stream."""
     first = request[0].error
     ending = request[-1].reply.ending
+    prepared = request[-1].prepared
+    if prepared and not ending.error:
+        facts = prepared.facts
+        if cut := silent_cut(prepared.plan.request, facts.dialect.pack, facts.entry, ending.usage):
+            return Ending(usage=ending.usage, error=cut)
     if len(request) == 1 or not first or not ending.error or ending.error.cancelled:
         return ending
     message = f"{first.message}; it could not be resumed: {ending.error.message}"

@@ -1,4 +1,4 @@
-"""Asks a server to continue the text of an answer whose stream broke."""
+"""Asks a server to continue the text of an answer whose stream broke, or that died in its thinking."""
 
 import asyncio
 import contextlib
@@ -23,6 +23,17 @@ _NEED_THE_START = ("echo", "suffix", "min_tokens", "best_of", "add_generation_pr
 _GRAMMARS = ("grammar", "json_schema", "regex", "ebnf", "structured_outputs", "guided_")
 
 
+async def carried_on(
+    prepared: Prepared, step: Step, chunks: int, backend: Backend, replica: Replica, incoming: Incoming
+) -> Prepared:
+    """The request that goes on from where an earlier attempt ended, if this step and this replica allow that."""
+    if step.dead_try:
+        return await _thought_continued(prepared, step, step.dead_try, backend, replica, incoming)
+    if step.pipeline and step.may_continue:
+        return await _continued(prepared, step.pipeline, chunks, backend, replica, incoming)
+    return prepared
+
+
 def _may_continue(plan: Plan) -> bool:
     request = plan.request
     params = request.params
@@ -37,7 +48,7 @@ def _may_continue(plan: Plan) -> bool:
     return isinstance(params["prompt"], str) and "max_tokens" in params
 
 
-async def continued(
+async def _continued(
     prepared: Prepared, pipeline: Pipeline, chunks: int, backend: Backend, replica: Replica, incoming: Incoming
 ) -> Prepared:
     """The request that continues the answer so far. If that cannot be done exactly, the request stays as it is.
@@ -95,7 +106,7 @@ async def _renders_as_continuation(renderer: Renderer, request: Request, longer:
         return False
 
 
-async def thought_continued(
+async def _thought_continued(
     prepared: Prepared, step: Step, dead: Prepared, backend: Backend, replica: Replica, incoming: Incoming
 ) -> Prepared:
     """The request that closes a dead turn's thought and has the model go on. Without a way to, it stays as it is."""

@@ -15,7 +15,7 @@ from samestream.exchange.gateway import Gateway
 from samestream.exchange.playing import from_recording, pinned, query_for
 from samestream.exchange.reading import identified, is_repeatable, read_generation
 from samestream.exchange.shadow import offer_copy
-from samestream.exchange.sinks import ClientStream, Sink, delivered
+from samestream.exchange.sinks import ClientStream, Sink, flushed
 from samestream.exchange.targets import first_target
 from samestream.exchange.turn import live
 from samestream.policy.plan import Plan
@@ -32,15 +32,13 @@ async def generate(api: Api, gateway: Gateway, incoming: Incoming, client: Respo
     try:
         incoming.check_access(incoming.model)
         exchange, plan = await identified(exchange, plan)
-        if gateway.pins and is_repeatable(plan.request):
-            exchange = exchange._replace(caller=gateway.caller(incoming.headers))
         if generation.request.stream:
             keep_alive = (gateway.config.timeouts.keep_alive, encoder.keep_alive)
             sink = ClientStream(client, functools.partial(begin_events, exchange), encoder.encode, keep_alive)
         answer = await _answer(exchange, plan, sink)
     except (Exception, asyncio.CancelledError) as error:
         answer = failure(error, sink.provenance)
-    answer = await delivered(answer, sink)
+    answer = await flushed(answer, sink)
     end = await offload(sink.size, conclude, exchange, generation, encoder, sink.output, answer.ending)
     record = close_record(exchange, answer, sink, end)
     try:

@@ -64,7 +64,6 @@ class Exchange(NamedTuple):
     id: str
     started: float
     span: "Span | None"
-    caller: str
     fingerprint: str = ""
     unmasked: str = ""
     seed: int | None = None
@@ -88,7 +87,7 @@ def open_exchange(gateway: Gateway, incoming: Incoming, client: Responder, asked
         span, onward = gateway.traces.begin(incoming.headers)
         incoming.headers.update(onward)
     incoming.model = asked.resolved["model"] if asked.resolved else asked.model
-    return Exchange(gateway, incoming, client, asked, new_id(), gateway.wall_clock(), span, asked.caller)
+    return Exchange(gateway, incoming, client, asked, new_id(), gateway.wall_clock(), span)
 
 
 async def begin_events(exchange: Exchange, provenance: Provenance) -> None:
@@ -157,7 +156,7 @@ def close_record(exchange: Exchange, answer: Answer, sink: Sink, end: Conclusion
         recording=provenance.recording,
         replay_of=incoming.original.id if incoming.original else "",
         pinned=answer.pinned and not end.error,
-        caller=exchange.caller,
+        caller=exchange.asked.caller,
         key_name=incoming.key_name,
         request_id=incoming.request_id,
         address=incoming.address,

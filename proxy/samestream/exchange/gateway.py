@@ -64,6 +64,8 @@ class Gateway:
             raise UsageError("there is no backend: give --upstream URL, or `backends` in a --config file")
         self.common = setup.packs.common
         self.policy = Policy(setup)
+        forwarded = {name for own in config.backends.values() for name in own.forward_headers}
+        self._answer_headers = sorted(forwarded - self.common.bookkeeping_headers)
         dialects = {name: dialect_named(name, setup.packs) for name in setup.packs.dialects}
         # An unchanged backend keeps its connections, its queue, and its detected dialect and models.
         before, self.backends = self.backends, {}
@@ -153,6 +155,10 @@ class Gateway:
         keys = {token.strip() if scheme.lower() == "bearer" else scheme + token, headers.get("x-api-key", "")} - {""}
         given = "\n".join(sorted(keys)).encode(errors="surrogateescape")
         return hmac.digest(self.writer.secret if self.writer else b"", given, "sha256")[:16].hex() if keys else ""
+
+    def answer_headers(self, headers: Mapping[str, str]) -> dict[str, str]:
+        """The forwarded headers that may change an answer, such as one that chooses an adapter."""
+        return {name: headers[name] for name in self._answer_headers if name in headers}
 
     def is_live(self, backend: str) -> bool:
         return backend not in self.config.shadow_only()

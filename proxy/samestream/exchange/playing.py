@@ -19,7 +19,7 @@ from samestream.exchange.sinks import Sink
 from samestream.exchange.steps import Target
 from samestream.exchange.turn import live
 from samestream.journal.offline import RecordingQuery
-from samestream.policy.fingerprint import canonical, fingerprint, masked
+from samestream.policy.fingerprint import canonical, fingerprint, masked, with_headers
 from samestream.policy.plan import Plan
 from samestream.stream.recorded import recorded_answer
 
@@ -39,7 +39,8 @@ def query_for(exchange: Exchange, plan: Plan) -> RecordingQuery:
         return masked(form, then.settings.ignore), (recorded.unmasked or recorded.fingerprint) == fingerprint(form)
 
     def form() -> Object:
-        return masked(canonical(plan.request, plan.settings, gateway.common), plan.settings.ignore)
+        wanted = masked(canonical(plan.request, plan.settings, gateway.common), plan.settings.ignore)
+        return with_headers(wanted, gateway.answer_headers(incoming.headers))
 
     return RecordingQuery(incoming.path, exchange.fingerprint, form, form_of, plan.settings.backend, incoming.key_name)
 
@@ -60,7 +61,7 @@ async def pinned(exchange: Exchange, plan: Plan, target: Target, sink: Sink) -> 
     """Plays the pinned answer. Without one, the answer is generated once for all equal requests."""
     gateway = exchange.gateway
     revision = gateway.backends[target.backend].config.revision
-    key = pin_key(exchange.fingerprint, target.backend, revision, exchange.caller)
+    key = pin_key(exchange.fingerprint, target.backend, revision, exchange.asked.caller)
 
     async def produce(fan_out: Sink) -> Answer:
         assert gateway.pins

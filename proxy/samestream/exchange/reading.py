@@ -35,7 +35,7 @@ async def read_generation(gateway: Gateway, api: Api, incoming: Incoming) -> Gen
     headers = incoming.headers
     size = len(incoming.body)
     body = await offload(size, read_body, incoming.body, gateway.config.limits)
-    caller = gateway.caller(headers) if api.kind == "chat" else ""
+    caller = gateway.caller(headers) if api.kind == "chat" or gateway.pins else ""
     translation = Translation(body)
     if api.translate:
         referred = {}
@@ -70,7 +70,8 @@ async def identified(exchange: Exchange, plan: Plan) -> tuple[Exchange, Plan]:
     """Takes the fingerprint, and then draws the seed if the request is to have one of its own."""
     gateway = exchange.gateway
     plan = await gateway.with_equal_images(plan)  # so that one picture has one fingerprint, however it was sent
-    digest, unmasked = await offload(len(exchange.incoming.body), fingerprints_of, plan, gateway.common)
+    headers = gateway.answer_headers(exchange.incoming.headers)
+    digest, unmasked = await offload(len(exchange.incoming.body), fingerprints_of, plan, gateway.common, headers)
     seed = None
     if plan.request.decided.draws_seed and not gateway.offline:
         seed = random_seed()

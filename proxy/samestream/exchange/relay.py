@@ -2,12 +2,13 @@
 
 import asyncio
 import functools
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from samestream.apis.embeddings import EMBEDDINGS, Rewriter, rewriter_for
-from samestream.apis.relayed import Edges
+from samestream.apis.relayed import TokenCounts
 from samestream.config.packs import Common
 from samestream.config.schema import Settings
 from samestream.core import jsonio
@@ -23,14 +24,14 @@ from samestream.exchange.finish import Conclusion, Exchange, close_record, finis
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.playing import from_recording
 from samestream.exchange.relayed_request import read_relayed
-from samestream.exchange.sending import Channel, send
+from samestream.exchange.sending import Hop, send
 from samestream.exchange.server_routes import backend_name_for, require_route
-from samestream.exchange.sinks import ClientStream, Sink, delivered
+from samestream.exchange.sinks import ClientStream, Sink, flushed
 from samestream.exchange.steps import FOR_RELAY, FOR_SIZED_EMBEDDINGS, Attempt, Step, Way
 from samestream.exchange.targets import first_target, placement_of
 from samestream.exchange.turn import run_steps
 from samestream.journal.offline import RecordingQuery
-from samestream.policy.fingerprint import fingerprint, masked, relay_form
+from samestream.policy.fingerprint import fingerprint, masked, relay_form, with_headers
 from samestream.upstream.call import Message
 
 _TOKENIZERS = ["tokenize", "detokenize", "v1/tokenize", "v1/detokenize", "chat_tokenize", "apply-template"]
@@ -65,7 +66,8 @@ async def relay(gateway: Gateway, incoming: Incoming, client: Responder) -> None
         incoming.check_access(incoming.model)
         form_of = functools.partial(_form_of, message.path, gateway.common, asked.settings)
         if asked.recorded:
-            digest = await offload(len(incoming.body), lambda: fingerprint(form_of(asked.sent)))
+            headers = gateway.answer_headers(incoming.headers)
+            digest = await offload(len(incoming.body), lambda: fingerprint(with_headers(form_of(asked.sent), headers)))
             exchange = exchange._replace(fingerprint=digest)
         if gateway.offline:
             answer = await _from_recording(exchange, form_of, reader, sink)
@@ -73,8 +75,9 @@ async def relay(gateway: Gateway, incoming: Incoming, client: Responder) -> None
             answer = await _live(exchange, message, reader, sink)
     except (Exception, asyncio.CancelledError) as error:
         answer = failure(error, sink.provenance)
-    answer = await delivered(answer, sink)
+    answer = await flushed(answer, sink)
     end = await offload(sink.size, _conclude, answer, rewriter)
+    answer = replace(answer, repairs=rewriter.repairs)
     await finish(exchange, close_record(exchange, answer, sink, end), answer, sink, end, begin)
 
 
@@ -140,12 +143,12 @@ async def _attempt(exchange: Exchange, message: Message, reader: "_Passthrough",
         incoming.check_access(incoming.model)
         sink.expect(provenance_of(step.target, None))
         reader.reset()
-        channel = Channel(incoming, backend, lease.replica, reader, sink, keeps_raw=exchange.asked.recorded)
-        reply = await send(replace(message, headers=headers), channel, is_single_use or step.way is Way.reconnect)
+        hop = Hop(incoming, backend, lease.replica, reader, sink, keeps_raw=exchange.asked.recorded)
+        reply = await send(replace(message, headers=headers), hop, is_single_use or step.way is Way.reconnect)
     finally:
         lease.release()
     if reader.status < 300 and (incoming.method, incoming.path) not in _FREE:
-        reply = reply._replace(ending=Ending(usage=reader.edges.usage(), error=reply.ending.error))
+        reply = reply._replace(ending=Ending(usage=reader.counts.usage(), error=reply.ending.error))
     return Attempt(step, reply)
 
 
@@ -165,20 +168,22 @@ class _Passthrough:
         self.producing = False
         self.satisfied = False
         self.ended = False
-        self.edges = Edges()
+        self.counts = TokenCounts()
         self._error = bytearray()
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
         self.status = status
         self.content_type = headers.get("content-type") or "application/octet-stream"
         self.returned_headers = {name: headers[name] for name in _RETURNED if name in headers}
-        counts = (f'"{name}": {headers[name]} '.encode() for name in _COUNTING_HEADERS if name in headers)
-        self.edges = self.edges.extended(counts)
+        for name in _COUNTING_HEADERS:
+            if re.fullmatch(r"[0-9]{1,12}", headers.get(name, "")):
+                self.counts.note(name.encode(), int(headers[name]))
 
     def feed(self, data: bytes, at: int) -> list[bytes]:
         self.producing = True
         if self.status < 300:
-            self.edges = self.edges.extended([data])
+            if not self.content_type.startswith(("audio/", "image/", "video/")):
+                self.counts.feed(data)
             return [data]
         self._error += data
         self.ended = len(self._error) > _LONGEST_ERROR

@@ -13,6 +13,7 @@ from samestream.apis.embeddings import EMBEDDINGS, RERANK, check_request
 from samestream.config.packs import Packs
 from samestream.config.schema import Settings
 from samestream.core import jsonio
+from samestream.core.errors import bad_request
 from samestream.core.jsonio import Object
 from samestream.core.tasks import LARGE, offload
 from samestream.exchange.client import Incoming
@@ -73,6 +74,7 @@ async def _model_field(body: bytes, content_type: str) -> slice | None:
     stream = StreamReader(BaseProtocol(asyncio.get_running_loop()), len(body) + 1)
     stream.feed_data(body)
     stream.feed_eof()
+    spans = []
     with contextlib.suppress(ValueError, AssertionError, RuntimeError, HttpProcessingError):
         reader, position = MultipartReader({"Content-Type": content_type}, stream), 0
         while isinstance(part := await reader.next(), BodyPartReader):
@@ -81,5 +83,7 @@ async def _model_field(body: bytes, content_type: str) -> slice | None:
                 position += len(await part.read_chunk(LARGE))
                 await asyncio.sleep(0)
             if part.name == "model" and position - start <= _LONGEST_MODEL:
-                return slice(start, position)
-    return None
+                spans.append(slice(start, position))
+    if len(spans) > 1:  # servers differ in which one they read
+        raise bad_request("the form has more than one `model`", "model")
+    return spans[0] if spans else None

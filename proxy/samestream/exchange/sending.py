@@ -40,7 +40,7 @@ class AnswerReader(Protocol):
     def close(self, lost: ApiError | None, at: int) -> tuple[list[Any], Ending]: ...
 
 
-class Channel(NamedTuple):
+class Hop(NamedTuple):
     """The way of one attempt: from a client to a replica, and back through a reader to a sink."""
 
     incoming: Incoming
@@ -51,12 +51,12 @@ class Channel(NamedTuple):
     keeps_raw: bool = True  # the raw bytes of an error are always kept
 
 
-async def send(message: Message, channel: Channel, new_connection: bool) -> Reply:
+async def send(message: Message, hop: Hop, new_connection: bool) -> Reply:
     """Returns once the answer has ended. A failure, even the client's leaving, is part of the reply."""
-    incoming, backend, replica, reader, sink, _ = channel
+    incoming, backend, replica, reader, sink, _ = hop
     dispatched = monotonic()
     headers = message.headers
-    receiver = _Receiver(channel)
+    receiver = _Receiver(hop)
     sink.flow = receiver.call
     running = receiver.call.run(message, new_connection)
     del message  # a stream may last for minutes, and its request is not needed again
@@ -106,16 +106,16 @@ def _server_ended(lost: ApiError | None, reader: AnswerReader) -> bool:
 class _Receiver:
     """Gets the callbacks of one HTTP call."""
 
-    def __init__(self, channel: Channel) -> None:
-        self.call = HttpCall(channel.replica, self, channel.backend.timeouts)
+    def __init__(self, hop: Hop) -> None:
+        self.call = HttpCall(hop.replica, self, hop.backend.timeouts)
         self.raw = Raw()
         self.size = 0
         self.retry_after: str | None = None
-        self._reader = channel.reader
-        self._sink = channel.sink
-        self._keeps_raw = channel.keeps_raw
-        self._arrived = channel.incoming.arrived
-        self._most = channel.backend.longest_answer
+        self._reader = hop.reader
+        self._sink = hop.sink
+        self._keeps_raw = hop.keeps_raw
+        self._arrived = hop.incoming.arrived
+        self._most = hop.backend.longest_answer
         self._grace: asyncio.TimerHandle | None = None
 
     @property

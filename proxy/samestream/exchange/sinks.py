@@ -197,7 +197,7 @@ class ClientStream(Sink):
             self.flow.stop(self._failure)
 
 
-async def delivered(answer: Answer, sink: Sink) -> Answer:
+async def flushed(answer: Answer, sink: Sink) -> Answer:
     """Waits until the client has all output but the ending. Returns the answer, with an error if that failed."""
     error = answer.ending.error
     try:

@@ -82,7 +82,7 @@ async def _dropped_thoughts(exchange: Exchange, plan: Plan) -> dict[int, str]:
     if original := incoming.original:
         owner, session, model = original.owner, original.session, model_of(original)
     else:
-        owner, session, model = incoming.key_name or exchange.caller, incoming.session, plan.request.model
+        owner, session, model = incoming.key_name or exchange.asked.caller, incoming.session, plan.request.model
     # Keys are made from the messages as the client sent them. Fitting counts the assistant turns instead.
     messages = (exchange.asked.resolved or exchange.asked.body)["messages"]
     found = await exchange.gateway.thoughts.dropped_from(messages, owner, session, model, len(incoming.body))

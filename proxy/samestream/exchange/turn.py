@@ -12,9 +12,9 @@ from samestream.core.events import Ending
 from samestream.core.tasks import offload
 from samestream.dialects.dialect import Outgoing
 from samestream.exchange.answer import Answer, answer_of, provenance_of
-from samestream.exchange.continuation import continued, thought_continued
+from samestream.exchange.continuation import carried_on
 from samestream.exchange.finish import Exchange
-from samestream.exchange.sending import Channel, send
+from samestream.exchange.sending import Hop, send
 from samestream.exchange.sinks import Sink
 from samestream.exchange.steps import (
     FOR_GENERATION,
@@ -70,7 +70,7 @@ async def run_steps(
                 sink.rewind(step.kept)
             attempt = await make_attempt(step)
         except (Exception, asyncio.CancelledError) as error:
-            attempt = Attempt(step, _unsent(error), pipeline=step.pipeline)
+            attempt = _unsent(step, error, sink)
         attempts.append(attempt)
         step = next_step(attempt, Situation(sink.delivered, exchange.gateway.setup.packs, random.random()), recoveries)
     return attempts
@@ -81,25 +81,20 @@ async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> At
     incoming = exchange.incoming
     size = len(incoming.body)
     backend = gateway.backends[step.target.backend]
-    plan = gateway.policy.for_model(plan, step.target.model)
-    if step.amendments.faulty_tries:
-        plan = asked_again(plan, step.amendments.faulty_tries)
+    plan = asked_again(gateway.policy.for_model(plan, step.target.model), step.amendments.faulty_tries)
     facts = step.facts or await facts_of(exchange, plan, backend)
     prepared = await offload(size, prepare, plan, facts, gateway.setup.packs, step.amendments)
     try:
         lease = await backend.pool.acquire(await placement_of(incoming, step, backend, prepared.plan.request))
     except (ApiError, asyncio.CancelledError) as error:
-        return Attempt(step, _unsent(error), prepared, step.pipeline)
+        return _unsent(step, error, sink, prepared)
 
     headers = backend.credentials.headers(incoming.headers)
     still_working = False
     try:
         if not sink.delivered:
             incoming.check_access(incoming.model)
-        if step.dead_try:
-            prepared = await thought_continued(prepared, step, step.dead_try, backend, lease.replica, incoming)
-        elif step.pipeline and step.may_continue:
-            prepared = await continued(prepared, step.pipeline, len(sink.output), backend, lease.replica, incoming)
+        prepared = await carried_on(prepared, step, len(sink.output), backend, lease.replica, incoming)
         sink.expect(provenance_of(step.target, prepared))
         outgoing = prepared.outgoing
         if outgoing.before:
@@ -108,12 +103,11 @@ async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> At
         pipeline = _pipeline_for(step, prepared, gateway.config.limits.event)
         # A script has already set the server to work, so its last request must not meet a stale connection.
         new_connection = step.way is Way.reconnect or outgoing.before is not None
-        channel = Channel(incoming, backend, lease.replica, pipeline, sink)
-        reply = await send(await _message(outgoing, headers, size), channel, new_connection)
+        hop = Hop(incoming, backend, lease.replica, pipeline, sink)
+        reply = await send(await _message(outgoing, headers, size), hop, new_connection)
         still_working = reply.still_working
     except (ApiError, asyncio.CancelledError) as error:
-        reply = _unsent(error)._replace(replica=lease.replica.url, dispatched=monotonic())
-        return Attempt(step, reply, prepared, step.pipeline)
+        return _unsent(step, error, sink, prepared, lease.replica.url)
     finally:
         release(lease, backend, prepared.outgoing, headers, still_working)
     return Attempt(
@@ -129,8 +123,13 @@ async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> At
     )
 
 
-def _unsent(error: BaseException) -> Reply:
-    return Reply(Ending(error=as_api_error(error)), monotonic())
+def _unsent(
+    step: Step, error: BaseException, sink: Sink, prepared: Prepared | None = None, replica: str = ""
+) -> Attempt:
+    """An attempt that failed before its request was sent."""
+    now = monotonic()
+    reply = Reply(Ending(error=as_api_error(error)), now, replica, dispatched=now if replica else None)
+    return Attempt(step, reply, prepared, step.pipeline, output_end=len(sink.output))
 
 
 async def _message(outgoing: Outgoing, headers: Mapping[str, str], size: int) -> Message:
@@ -156,4 +155,5 @@ def _given_up(attempt: Attempt, pipeline: Pipeline, sink: Sink, arrived: float) 
         sink.take(held, now, 0)
     if ending and not (attempt.error and attempt.error.cancelled):
         attempt = attempt._replace(reply=attempt.reply._replace(ending=ending))
-    return attempt._replace(repairs=frozenset(pipeline.notes.repairs), flags=frozenset(pipeline.notes.flags))
+    notes = pipeline.notes
+    return attempt._replace(repairs=frozenset(notes.repairs), flags=frozenset(notes.flags), output_end=len(sink.output))

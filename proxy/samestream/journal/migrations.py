@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from samestream.apis import openai
-from samestream.apis.relayed import Edges
+from samestream.apis.relayed import TokenCounts
 from samestream.config.packs import Common
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError, UsageError
@@ -93,7 +93,9 @@ def from_format_1(record: Record) -> Record:
     if not record.is_generation:
         usage = record.usage
         if not usage and record.raw and record.raw.status == 200 and record.path.endswith(("/embeddings", "/rerank")):
-            usage = Edges().extended(record.raw.pieces).usage()
+            counts = TokenCounts()
+            counts.feed(b"".join(record.raw.pieces))
+            usage = counts.usage()
         return replace(record, usage=usage, resolved=_without_marker(record.resolved))
     thinking = _thinking_in(record.path, record.request or {})
     seed = record.injected.get("seed") if record.sampling == "varied" else record.seed

@@ -37,6 +37,7 @@ class Cutter:
         self.parts: dict[bytes, bytes] = {}  # by hash, in the order of their numbers
         self._numbers: dict[bytes, int] = {}
         self._by_identity: dict[int, Part] = {}  # the request as sent shares most objects with the client's
+        self._hashed: list[Object] = []  # keeps them alive, so that no other object gets the id of one
         self._by_list: dict[int, Pieces] = {}
 
     def layout(self, body: Object) -> list[Any]:
@@ -87,6 +88,7 @@ class Cutter:
 
     def digest(self, message: Object) -> bytes:
         """The hash that a message has as a part. Each message is hashed only once."""
+        self._hashed.append(message)
         return self._part(message)[0]
 
     def _part(self, value: Any, data: bytes | None = None) -> Part:

@@ -1,13 +1,12 @@
 """Removes from a record what the configuration does not allow to be stored."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from samestream.core import jsonio
 from samestream.core.jsonio import map_strings
-from samestream.core.record import REQUESTS, Raw, Record
+from samestream.core.record import REQUESTS, Record
 
 if TYPE_CHECKING:
     from samestream.config.schema import JournalConfig
@@ -44,7 +43,12 @@ def _redacted(record: Record, patterns: list[re.Pattern[str]]) -> Record:
     # In the raw bytes, chunks and escapes can split a secret so that no pattern matches.
     stored = replace(record, raw=None, **texts)
     if record.raw and not record.is_generation and record.outcome == "ok":  # a relayed answer has no other form
-        if _spells_secret(record.raw, hide):
+        try:
+            strings = list(jsonio.strings_in(jsonio.loads(b"".join(record.raw.pieces))))
+        except ValueError:  # a stream of an unknown form cannot be searched
+            return stored
+        # The strings may be tokens, which spell a secret only when they are joined.
+        if any(hide(text) != text for text in (*strings, "".join(strings))):
             return replace(stored, request=None, sent=None)  # the request may hold the same text as token ids
         return replace(stored, raw=record.raw) if stored.request == record.request else stored
     answer = {name: value for name, value in (record.response or {}).items() if name != "id"}
@@ -60,16 +64,6 @@ def _redacted(record: Record, patterns: list[re.Pattern[str]]) -> Record:
         bare = [_only(choice, "index", "message", "text", "finish_reason") | {"logprobs": None} for choice in hidden]
         stored.response = _only(record.response, "id", "object", "created", "model", "usage") | {"choices": bare}
     return stored
-
-
-def _spells_secret(raw: Raw, hide: Callable[[str], str]) -> bool:
-    """Whether a pattern matches any string of the answer, or all strings joined, as in a list of tokens."""
-    data = b"".join(raw.pieces)
-    try:
-        strings = list(jsonio.strings_in(jsonio.loads(data)))
-    except ValueError:
-        strings = [data.decode(errors="replace")]
-    return any(hide(text) != text for text in (*strings, "".join(strings)))
 
 
 def _only(fields: dict[str, Any], *names: str) -> dict[str, Any]:

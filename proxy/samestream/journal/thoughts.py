@@ -2,11 +2,13 @@
 
 from cachetools import LRUCache
 
-from samestream.core.conversation import PART, assistant_turns, thought_in, turn_key
+from samestream.core.conversation import assistant_turns, thought_in
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
 from samestream.core.tasks import offload
+from samestream.journal.parts import Cutter
 from samestream.journal.reader import OptionalReads, Reader
+from samestream.journal.turn_keys import PART, PARTS, is_same_turn, turn_keys
 from samestream.journal.turns import Turn, is_linkable, turns_of
 
 _REMEMBERED_CHARACTERS = 16 << 20
@@ -24,36 +26,33 @@ class Thoughts:
     def remember(self, record: Record) -> None:
         if self._reads or not (is_linkable(record) and _has_thought(record)):
             return
-        for turn in turns_of(record, record):
+        turns, _ = turns_of(record, record, Cutter())
+        for turn in turns:
             if 0 < len(turn.thought) < _REMEMBERED_CHARACTERS // 16:
-                for parts in (1, 2, 3):
+                for parts in range(1, PARTS + 1):
                     self._remembered[turn.key[: parts * PART]] = turn
 
     async def dropped_from(
         self, messages: list[Object], owner: str, session: str, model: str, size: int
     ) -> dict[int, str]:
         """The thought of each assistant turn that has none, by the turn's position. `size` is that of the request."""
-        bare = [at for at in assistant_turns(messages) if not thought_in(messages[at])]
+        bare = [(at, messages[at]) for at in assistant_turns(messages) if not thought_in(messages[at])]
         if not bare:
             return {}
-        keys = await offload(size, lambda: {at: turn_key(owner, session, messages, at, messages[at]) for at in bare})
-        turns = await self._find(set(keys.values()))
+        keys = await offload(size, turn_keys, owner, session, messages, bare, Cutter().digest)
+        turns = await self._find(set(keys))
         thoughts = {}
-        for at, key in keys.items():
+        for (at, message), key in zip(bare, keys, strict=True):
             turn = turns.get(key)
-            # Equal words may have been said in another conversation. Calls have ids of their own.
-            if (
-                turn
-                and turn.thought
-                and turn.model == model
-                and (messages[at].get("tool_calls") or turn.key.startswith(key[: 2 * PART]))
-            ):
+            if turn and turn.thought and turn.model == model and is_same_turn(message, key, turn.key):
                 thoughts[at] = turn.thought
         return thoughts
 
     async def _find(self, keys: set[str]) -> dict[str, Turn]:
         if not self._reads:
-            matches = ((key, self._remembered.get(key[: parts * PART])) for parts in (1, 2, 3) for key in keys)
+            matches = (
+                (key, self._remembered.get(key[: parts * PART])) for parts in range(1, PARTS + 1) for key in keys
+            )
             return {key: turn for key, turn in matches if turn}
         return await self._reads.read(lambda store: store.turns(keys), _PATIENCE_SECONDS) or {}
 

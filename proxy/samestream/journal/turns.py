@@ -6,12 +6,13 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from samestream.core import jsonio
-from samestream.core.conversation import PART, history_length, thought_in, turn_key
+from samestream.core.conversation import history_length, thought_in
 from samestream.core.jsonio import Object, listed
 from samestream.core.record import Record
 from samestream.journal.database import Database, batches, rows_of
 from samestream.journal.parts import Cutter
 from samestream.journal.privacy import REDACTED
+from samestream.journal.turn_keys import PART, PARTS, turn_keys
 
 _CHECKSUM = 4  # bytes
 
@@ -48,19 +49,25 @@ def model_of(record: Record) -> str:
     return "" if record.fallback_from else str(record.ruled.get("model") or (record.asked or {}).get("model", ""))
 
 
-def turns_of(record: Record, stored: Record) -> list[Turn]:
-    """`stored` is the record as it may be kept. If any of it was left out or redacted, its thoughts are not kept."""
-    if record.outcome != "ok" or not record.response:
-        return []
+def turns_of(record: Record, stored: Record, cutter: Cutter) -> tuple[list[Turn], str]:
+    """The answer's turns, and the key of the turn before them.
+
+    `stored` is the record as it may be kept. If any of it was left out or redacted, its thoughts are not kept.
+    """
     messages = record.asked["messages"]
+    choices = listed(record.response.get("choices"), dict) if record.outcome == "ok" and record.response else []
+    answers = [choice.get("message") or {} for choice in choices]
+    wanted = [(len(messages), answer) for answer in answers]
+    last = history_length(messages) - 1
+    if last >= 0:
+        wanted.append((last, messages[last]))
+    keys = turn_keys(record.owner, record.session, messages, wanted, cutter.digest)
     is_whole = stored is record or (stored.request, stored.response) == (record.request, record.response)
     turns = []
-    for choice in listed(record.response.get("choices"), dict):
-        message = choice.get("message") or {}
-        key = turn_key(record.owner, record.session, messages, len(messages), message)
-        thought = thought_in(message) if is_whole else ""
+    for key, answer in zip(keys, answers, strict=False):
+        thought = thought_in(answer) if is_whole else ""
         turns.append(Turn(key, model_of(record), "" if REDACTED in thought else thought))
-    return turns
+    return turns, keys[-1] if last >= 0 else ""
 
 
 def is_linkable(record: Record) -> bool:
@@ -72,18 +79,16 @@ def is_linkable(record: Record) -> bool:
 def links_of(record: Record, stored: Record, cutter: Cutter) -> Links | None:
     if not is_linkable(record):
         return None
-    messages = record.asked["messages"]
-    last = history_length(messages) - 1
-    parent_key = turn_key(record.owner, record.session, messages, last, messages[last]) if last >= 0 else ""
+    turns, parent_key = turns_of(record, stored, cutter)
     sent = listed((record.sent or {}).get("messages"), dict) if record.source == "live" else []
     if not sent:
-        return Links(turns_of(record, stored), parent_key, b"")
+        return Links(turns, parent_key, b"")
     settings = (record.replica, (record.backend, record.sent.get("model")), record.sent.get("tools"))
     checksums = [zlib.crc32(jsonio.dumps(one)).to_bytes(_CHECKSUM) for one in settings]
     prompt = b"".join(checksums + [cutter.digest(message)[:_CHECKSUM] for message in sent])
     systems = next((at for at, one in enumerate(sent) if one.get("role") not in ("system", "developer")), len(sent))
     dropped = _dropped_thought(sent) if (record.template or {}).get("thoughts") == "current" else None
-    return Links(turns_of(record, stored), parent_key, prompt, systems, dropped)
+    return Links(turns, parent_key, prompt, systems, dropped)
 
 
 def _dropped_thought(sent: list[Object]) -> int | None:
@@ -120,8 +125,8 @@ def find_turns(database: Database, keys: Collection[str]) -> dict[str, Found]:
         "(SELECT seq FROM turns WHERE key BETWEEN {0} || '{1}' AND {0} || '{2}' ORDER BY key DESC, seq DESC LIMIT 1)"
     )
     matches = [
-        newest.format(f"substr(wanted, 1, {parts * PART})", "0" * (3 - parts) * PART, "f" * (3 - parts) * PART)
-        for parts in (3, 2, 1)
+        newest.format(f"substr(wanted, 1, {length})", "0" * (PARTS * PART - length), "f" * (PARTS * PART - length))
+        for length in range(PARTS * PART, 0, -PART)
     ]
     found: dict[str, Found] = {}
     for _, some in batches(keys, 400):

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import re
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 from samestream.config.packs import Common
@@ -162,9 +164,14 @@ def masked(form: Object, patterns: list[re.Pattern[str]]) -> Object:
     return form | {"params": map_strings(form["params"], mask)} if patterns else form
 
 
-def fingerprints_of(plan: Plan, common: Common) -> tuple[str, str]:
+def with_headers(form: Object, headers: Mapping[str, str]) -> Object:
+    """`headers` are the forwarded ones that may change an answer."""
+    return form | {"headers": headers} if headers else form
+
+
+def fingerprints_of(plan: Plan, common: Common, headers: Mapping[str, str] = MappingProxyType({})) -> tuple[str, str]:
     """The fingerprint, and the fingerprint before masking if an `ignore` rule applied."""
-    form = canonical(plan.request, plan.settings, common)
+    form = with_headers(canonical(plan.request, plan.settings, common), headers)
     if plan.settings.ignore:
         return fingerprint(masked(form, plan.settings.ignore)), fingerprint(form)
     return fingerprint(form), ""

@@ -91,7 +91,7 @@ async def serve(load: Callable[[], Setup]) -> None:
         if timeouts.drain_delay:
             await asyncio.wait([again], timeout=timeouts.drain_delay)
         app.traffic.closed = True
-        idle = tasks.start(app.traffic.until_idle())
+        idle = tasks.start(app.traffic.until_quiet())
         await asyncio.wait([idle, again], timeout=timeouts.drain, return_when=asyncio.FIRST_COMPLETED)
         again.cancel()
 

@@ -12,11 +12,13 @@ from aiohttp.http_exceptions import ContentEncodingError, LineTooLong
 from samestream.apis.openai import error_body
 from samestream.config.schema import Timeouts, Tls
 from samestream.core import jsonio
+from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError, UsageError, as_api_error, bad_request
 from samestream.core.record import new_id
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 _LONGEST_LINE = 1 << 16
+_FOLLOW_UP_SECONDS = 0.5
 _LAST_SECONDS = 0.25  # at shutdown, the grace time for running handlers
 
 
@@ -149,9 +151,8 @@ class Traffic:
         return not (self.draining or self._shedders)
 
     def leave(self, connection: web.RequestHandler) -> None:
+        """The connection stays as its response said. Closing it now would reset the client's next request."""
         self.busy.discard(connection)
-        if not self.keeps_alive:
-            connection.close()
         if not self.busy:
             self._idle.set()
 
@@ -159,6 +160,13 @@ class Traffic:
         while self.busy:
             self._idle.clear()
             await self._idle.wait()
+
+    async def until_quiet(self) -> None:
+        """Waits for the running requests. A client that follows its last answer with a request still gets a 503."""
+        await self.until_idle()
+        deadline = monotonic() + _FOLLOW_UP_SECONDS
+        while self.server.connections and monotonic() < deadline:
+            await asyncio.sleep(0.02)
 
     @contextlib.contextmanager
     def shedding(self) -> Iterator[None]:

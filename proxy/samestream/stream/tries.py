@@ -39,6 +39,8 @@ def may_try_again(request: Request, earlier: Sequence[FaultyTry], latest: Faulty
 
 def asked_again(plan: Plan, earlier: Sequence[FaultyTry]) -> Plan:
     """The plan with each faulty answer and a sentence about it, and with the constraint that prevents it."""
+    if not earlier:
+        return plan
     request = plan.request
     defect = earlier[-1].defect
     turns = [turn for one in earlier for turn in _feedback(one.defect)]

@@ -43,14 +43,30 @@ def _samestream_proxy(pytestconfig: pytest.Config, tmp_path_factory: pytest.Temp
     proxy.close()
 
 
+@pytest.fixture(scope="session")
+def samestream_session(_samestream_proxy: "TestProxy") -> Samestream:
+    """The same server as `samestream`, for a fixture of a wider scope that makes a client."""
+    proxy = _samestream_proxy
+    return Samestream(f"{proxy.url}/v1", proxy.url, proxy.recording)
+
+
 @pytest.fixture
-def samestream(request: pytest.FixtureRequest, _samestream_proxy: "TestProxy") -> Iterator[Samestream]:
+def samestream(
+    request: pytest.FixtureRequest, _samestream_proxy: "TestProxy", samestream_session: Samestream
+) -> Iterator[Samestream]:
     """A model server that answers from this test's recordings. Point a client at its `base_url`."""
     proxy = request.node.stash[_PROXY] = _samestream_proxy
     if problem := proxy.begin(recording_path(request.node)):
         pytest.fail(f"samestream: {problem}", pytrace=False)
-    yield Samestream(f"{proxy.url}/v1", proxy.url, proxy.recording)
+    yield samestream_session
     proxy.end()
+
+
+@pytest.fixture(autouse=True)
+def _samestream_recordings(request: pytest.FixtureRequest) -> None:
+    """A test that uses a shared client gets its own recordings too, and never those of the test before it."""
+    if "samestream_session" in request.fixturenames:
+        request.getfixturevalue("samestream")
 
 
 def recording_path(item: pytest.Item) -> Path:

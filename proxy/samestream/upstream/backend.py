@@ -20,7 +20,7 @@ from samestream.core.waiting import waking_pause
 from samestream.dialects.dialect import Dialect
 from samestream.dialects.errors import read_http_error
 from samestream.dialects.registry import confirms_dialect, detection_probes, dialect_by_owner
-from samestream.dialects.script import Result, Script, Step
+from samestream.dialects.script import Result, Script, ScriptRequest
 from samestream.upstream.call import Message
 from samestream.upstream.credentials import Credentials, keep_cookies, without_credentials
 from samestream.upstream.fetch import Fetched, fetch_from
@@ -162,7 +162,7 @@ class Backend:
         Cookies from the server are added to `headers`, so that a load balancer sends every step to the same server.
         """
 
-        async def send(step: Step) -> bytes:
+        async def send(step: ScriptRequest) -> bytes:
             answer = await self.fetch(Message(step.method, step.path, headers, step.body, step.content_type), replica)
             keep_cookies(headers, answer.headers.getall("set-cookie", ()))
             if answer.status >= 300:

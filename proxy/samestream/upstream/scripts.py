@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from samestream.core.errors import ApiError
-from samestream.dialects.script import Result, Script, Step
+from samestream.dialects.script import Result, Script, ScriptRequest
 
 
-async def run_script(script: Script[Result], send: Callable[[Step], Awaitable[bytes]]) -> Result:
+async def run_script(script: Script[Result], send: Callable[[ScriptRequest], Awaitable[bytes]]) -> Result:
     try:
         step = next(script)
         while True:

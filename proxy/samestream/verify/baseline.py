@@ -65,7 +65,7 @@ class Context(Section):
 class Sampling(Section):
     """How a server samples when the client sets nothing."""
 
-    shown: dict[str, float] = Field(default_factory=dict)  # the values, if the server publishes them
+    shown: dict[str, float | str] = Field(default_factory=dict)  # the values, if the server publishes them
     seeded: list[str] = Field(default_factory=list)  # its answers for some seeds, if a seed repeats an answer
 
 

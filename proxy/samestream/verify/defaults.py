@@ -34,7 +34,7 @@ async def measure_sampling(deployment: Deployment) -> Sampling:
     return Sampling(seeded=seeded if repeats else [])
 
 
-async def _shown_defaults(deployment: Deployment) -> dict[str, float]:
+async def _shown_defaults(deployment: Deployment) -> dict[str, float | str]:
     if not deployment.dialect.pack.shows_defaults:
         return {}
     path, field = deployment.dialect.pack.shows_defaults
@@ -45,8 +45,13 @@ async def _shown_defaults(deployment: Deployment) -> dict[str, float]:
     values = answer.json()
     for key in field.split("."):
         values = values.get(key) if isinstance(values, dict) else None
-    numbers = values.items() if isinstance(values, dict) else ()
-    return {name: round(one, 4) for name, one in numbers if isinstance(one, int | float) and name not in _NOT_DEFAULTS}
+    shown: dict[str, float | str] = {}
+    for name, value in values.items() if isinstance(values, dict) else ():
+        if isinstance(value, int | float) and name not in _NOT_DEFAULTS:
+            shown[name] = round(value, 4)
+        elif name == "samplers" and isinstance(value, list):  # one that is left out has no effect, whatever its value
+            shown[name] = ", ".join(map(str, value))
+    return shown
 
 
 class _Counting(Discarding):
@@ -94,7 +99,7 @@ def differences_in_sampling(reference: Sampling, candidate: Sampling, same_model
     """None if the two cannot be compared. `same_model` is needed to compare answers."""
     if reference.shown and candidate.shown:
         return [
-            f"The candidate's `{name}` is {candidate.shown[name]:g}, and the reference's {value:g}."
+            f"The candidate's `{name}` is {_written(candidate.shown[name])}, and the reference's {_written(value)}."
             for name, value in reference.shown.items()
             if candidate.shown.get(name, value) != value
         ]
@@ -104,6 +109,10 @@ def differences_in_sampling(reference: Sampling, candidate: Sampling, same_model
     if others > len(reference.seeded) / 2:
         return [f"{others} of {len(reference.seeded)} seeds give another answer, so the sampling values differ."]
     return [] if others <= 1 else None
+
+
+def _written(value: float | str) -> str:
+    return value if isinstance(value, str) else f"{value:g}"
 
 
 def differences_in_ends(reference: Ends, candidate: Ends) -> list[str]:

@@ -11,7 +11,7 @@ from samestream.dialects.dialect import Outgoing
 from samestream.dialects.gradio.app import GradioApp, Link
 from samestream.dialects.gradio.decoder import job_failure
 from samestream.dialects.gradio.inputs import ChatTurn, variable_in
-from samestream.dialects.script import Script, Step, fetch_json
+from samestream.dialects.script import Script, ScriptRequest, fetch_json
 
 
 class Session:
@@ -36,7 +36,7 @@ class Session:
     def run(self, chain: list[Link]) -> Script[None]:
         for link in chain:
             if link.endpoint.queued:
-                data = _result((yield Step("GET", (yield from self._join(link)))))
+                data = _result((yield ScriptRequest("GET", (yield from self._join(link)))))
             else:
                 data = (yield from fetch_json(f"{self._prefix}/run/predict", self._call(link))).get("data", ())
             for slot, value in zip(link.endpoint.outputs, data, strict=False):
@@ -49,7 +49,9 @@ class Session:
         boundary = secrets.token_hex(16)
         head = f'--{boundary}\r\ncontent-disposition: form-data; name="files"; filename="image.{extension}"\r\n\r\n'
         form = head.encode() + data + f"\r\n--{boundary}--\r\n".encode()
-        answer = yield Step("POST", f"{self._prefix}/upload", form, f"multipart/form-data; boundary={boundary}")
+        answer = yield ScriptRequest(
+            "POST", f"{self._prefix}/upload", form, f"multipart/form-data; boundary={boundary}"
+        )
         try:
             return str(jsonio.loads(answer)[0])
         except (ValueError, LookupError, TypeError):

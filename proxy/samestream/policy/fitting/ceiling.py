@@ -5,6 +5,7 @@ from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
 from samestream.core.request import Request
 
+_RESERVED_TOKENS = 8  # by Xinference, besides `max_tokens`
 _BYTES_A_TOKEN = 3  # lower than in most text, so that the prompt's length is not underestimated
 
 
@@ -32,6 +33,18 @@ def ceiling_cuts_prompt(request: Request, dialect: DialectPack, entry: Object | 
         return False
     context = entry.get(dialect.reserves_within)
     return type(context) is int and request.prompt_bytes() // _BYTES_A_TOKEN + request.params["max_tokens"] >= context
+
+
+def silent_cut(request: Request, dialect: DialectPack, entry: Object | None, usage: Object | None) -> ApiError | None:
+    """The error for a prompt that the server has cut without a word. Its count then equals the room exactly."""
+    context = entry.get(dialect.reserves_within) if entry and dialect.reserves_within else None
+    if type(context) is not int or not usage:
+        return None
+    room = context - request.params.get("max_tokens", 0) - _RESERVED_TOKENS
+    if usage["prompt_tokens"] != room:
+        return None
+    message = f"the prompt is too long: the server read only its last {room} tokens, as its context has {context}"
+    return ApiError(400, message, "context_length_exceeded")
 
 
 def without_limit(request: Request, dialect: DialectPack) -> Object | None:
