@@ -45,7 +45,7 @@ def test_every_fitting_rule():
 
 async def test_every_metric(proxy):
     exposed = re.findall(r"# TYPE (samestream_(?!process)\w+)", (await proxy.call("GET", "/metrics")).data.decode())
-    listed = re.findall(r"^\| `(\w+)`", page("metrics"), re.MULTILINE)
+    listed = re.findall(r"^\| `(samestream_\w+)`", page("monitoring"), re.MULTILINE)
     assert set(exposed) == set(listed)
 
 
@@ -72,7 +72,7 @@ def test_links_and_configurations(path, tmp_path):
 
 def test_every_alert():
     alerts = re.findall(r"alert: (\w+)", (ROOT / "deploy/prometheus/rules.yaml").read_text())
-    assert set(re.findall(r"^\| `(\w+)`", page("monitoring"), re.MULTILINE)) == set(alerts)
+    assert set(re.findall(r"^\| `(Samestream\w+)`", page("monitoring"), re.MULTILINE)) == set(alerts)
 
 
 def blocks(kind, *names):

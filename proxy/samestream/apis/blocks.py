@@ -114,7 +114,8 @@ class BlockEncoder(Encoder):
         return self._advance(ended=False)
 
     def _marked_event(self, kind: TokenKind) -> bytes:
-        blocks, calls = self._blocks.all, kind.model.calls
+        blocks = self._blocks.all
+        calls = kind.model.calls
         if kind.model.index or self._current != len(blocks) - 1:
             return b""
         if calls and self._blocks.calls[calls[0].index] is not blocks[-1]:
@@ -127,7 +128,8 @@ class BlockEncoder(Encoder):
     def _advance(self, ended: bool) -> bytes:
         """Returns every event that can be written now. The last block stays open."""
         events = [] if self._started else [self._start()]
-        self._started, blocks = True, self._blocks.all
+        self._started = True
+        blocks = self._blocks.all
         while self._current < len(blocks):
             block = blocks[self._current]
             if not self._opened:
@@ -139,7 +141,8 @@ class BlockEncoder(Encoder):
             if block is blocks[-1] or not (block.complete or ended):
                 break
             events.append(self._close(block, block.complete))
-            self._current, self._opened = self._current + 1, False
+            self._current = self._current + 1
+            self._opened = False
         return b"".join(events)
 
     def _close_all(self, whole: bool) -> bytes:

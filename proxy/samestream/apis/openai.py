@@ -92,7 +92,9 @@ class _Chunks(Encoder):
 
 
 class ChatEncoder(_Chunks):
-    id_prefix, chunk_object, whole_object = "chatcmpl-", "chat.completion.chunk", "chat.completion"
+    id_prefix = "chatcmpl-"
+    chunk_object = "chat.completion.chunk"
+    whole_object = "chat.completion"
 
     def _prepare(self) -> None:
         super()._prepare()
@@ -141,7 +143,9 @@ def _tool_call(call: Call, streamed: bool) -> Object:
 
 
 class CompletionEncoder(_Chunks):
-    id_prefix, chunk_object, whole_object = "cmpl-", "text_completion", "text_completion"
+    id_prefix = "cmpl-"
+    chunk_object = "text_completion"
+    whole_object = "text_completion"
 
     def _delta(self, delta: Delta) -> bytes:
         return self._chunk(delta, "text", delta.content)

@@ -71,7 +71,9 @@ class Transcript:
         if self._calls:
             message |= {"content": message["content"] or None, "tool_calls": self._calls}
         self._messages.append(message)
-        self._turn, self._calls, self._after_text = None, [], False
+        self._turn = None
+        self._calls = []
+        self._after_text = False
 
     def _show_media(self) -> None:
         if self._media:

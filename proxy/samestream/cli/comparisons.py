@@ -21,7 +21,7 @@ def _excerpts(comparison: Comparison, indent: str) -> Iterable[str]:
     for name, text, said in sides if at is not None else ():
         text = text or said.content or said.written_calls or said.reasoning  # it may have answered in another way
         split = at or 0
-        before = "…" * (split > _AROUND) + one_line(text[max(0, split - _AROUND) : split])
+        before = ("…" if split > _AROUND else "") + one_line(text[max(0, split - _AROUND) : split])
         yield f"{indent}{name}  {click.style(before, dim=True)}┃{one_line(text[split:], _AROUND)}"
 
 

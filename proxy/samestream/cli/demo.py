@@ -37,7 +37,8 @@ def command(port: int | None, once: bool) -> None:
 
 
 async def _demo(journal: str, port: int | None, once: bool) -> None:
-    playback, stop = Playback(), asyncio.create_task(interrupted())
+    playback = Playback()
+    stop = asyncio.create_task(interrupted())
     async with contextlib.AsyncExitStack() as stack:
         backend = await stack.enter_async_context(listening(playback.handle, "127.0.0.1", 0))
         config = Config.model_validate({"backends": {"playback": {"url": backend}}, "journal": journal})

@@ -22,7 +22,8 @@ def command(journal: Journal, a: str, b: str | None, runs: bool, as_json: bool) 
     A and B are x-samestream-id values, or their first characters. Without B, a shadow copy or a replay is compared with
     its original. The exit status is 1 if the answers differ.
     """
-    packs, named = journal.setup.packs, [a, b] if b else [a]
+    packs = journal.setup.packs
+    named = [a, b] if b else [a]
     with journal.opened() as store:
         if not runs:
             first, second = exchanges_to_compare(store, named)

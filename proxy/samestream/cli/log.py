@@ -216,7 +216,8 @@ def import_(journal: Journal, file: BinaryIO) -> None:
         problems.append(problem)
         click.echo(printable(problem), err=True)
 
-    name, size = getattr(file, "name", "-"), os.fstat(file.fileno()).st_size
+    name = getattr(file, "name", "-")
+    size = os.fstat(file.fileno()).st_size
     with progress() as bar:
         records = read_export(bar.wrap_file(file, size, description="Importing") if size else file, name, unreadable)
         # A newer or foreign file must not leave an empty journal behind.
@@ -249,7 +250,8 @@ def prune(journal: Journal, older_than: float | None, max_size: int | None, impo
     """
     config = journal.setup.config
     if older_than is None and max_size is None:
-        older_than, max_size = config.journal.max_age, config.journal.max_size
+        older_than = config.journal.max_age
+        max_size = config.journal.max_size
     retention = Retention(older_than, max_size, config.pin.ttl, imported)
     with journal.opened(writing=True) as store:
         deleted = sum(iter(lambda: retention.prune(store), 0))

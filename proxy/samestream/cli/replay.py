@@ -96,7 +96,8 @@ def command(
     if prompts and (renormalize or limit or selection != Selection()):
         raise UsageError("--prompts takes the place of the journal's requests, so omit filters and --renormalize")
     with journal.opened(create=bool(prompts)) as store, progress() as bar:
-        ids, rounds = [] if prompts else _chosen(store, selection, limit, renormalize), options["repeat"]
+        ids = [] if prompts else _chosen(store, selection, limit, renormalize)
+        rounds = options["repeat"]
         task = bar.add_task("Replaying", total=len(ids) * (1 if renormalize else rounds) + len(prompts) * (rounds + 1))
         records = (record for seq in ids if (record := store.load(seq, bodies=True)) and comparable(record))
         if renormalize:
@@ -133,7 +134,8 @@ def _chosen(store: Store, selection: Selection, limit: int | None, renormalize: 
 
 
 def _renormalize(journal: Journal, records: Iterator[Record], advance: Callable[[], None]) -> Report:
-    report, policy = Report("Today's rules on recorded answers"), Policy(journal.setup)
+    report = Report("Today's rules on recorded answers")
+    policy = Policy(journal.setup)
     for record in records:
         if result := renormalized(record, journal.setup, policy):
             report.results.append(result)
@@ -155,9 +157,11 @@ async def _replay(
     concurrency: int,
     label: str | None,
 ) -> Report:
-    setup, stop = journal.setup, asyncio.create_task(interrupted())
+    setup = journal.setup
+    stop = asyncio.create_task(interrupted())
     own = backend_at(upstream, dialect, api_key, setup)
-    name, where = Replica(address_of(own.url[0])).authority, None if is_export(journal.where) else journal.where
+    name = Replica(address_of(own.url[0])).authority
+    where = None if is_export(journal.where) else journal.where
     rules = [
         rule.model_copy(update={"backend": None, "shadow": None} | ({"model": None} if new_model else {}))
         for rule in setup.config.rules
@@ -169,7 +173,8 @@ async def _replay(
             reader = Reader(open_store(journal.where))
             stack.push_async_callback(reader.close)
             gateway.thoughts = Thoughts(reader)
-        backend, replay = gateway.backends[name], Replay(gateway, setup, label, new_model, sampling, repeat)
+        backend = gateway.backends[name]
+        replay = Replay(gateway, setup, label, new_model, sampling, repeat)
         try:
             await backend.identify({})
             unnamed = not new_model and any("model" not in prompt for prompt in prompts)

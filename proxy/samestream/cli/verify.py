@@ -26,7 +26,8 @@ from samestream.verify.measuring import measure_candidate, measure_reference, st
 from samestream.verify.prompt_file import read_prompts
 from samestream.verify.prompts import PROMPTS
 
-_FEWEST, _FROM_JOURNAL = 12, 32
+_FEWEST = 12
+_FROM_JOURNAL = 32
 _MAKES_THE_PROMPT = ("messages", "prompt", "tools", "chat_template_kwargs", "reasoning_effort")
 _MARKS = {"same": ("✓", "green"), "different": ("✗", "red"), "inconclusive": ("?", "yellow")}
 
@@ -96,7 +97,8 @@ def command(
         raise UsageError("give one of --save FILE, --baseline FILE and --reference URL")
     if save and html:
         raise UsageError("--html needs something to compare with: --baseline FILE or --reference URL")
-    setup, model = journal.setup, options["asked_model"]
+    setup = journal.setup
+    model = options["asked_model"]
     own = backend_at(options["upstream"], options["dialect"], options["api_key"], setup)
     prompts = _own_prompts(journal, selection, options["prompts"], options["limit"])
     if baseline and prompts:
@@ -112,7 +114,8 @@ def command(
         if baseline:
             known = read_baseline(baseline)
         else:
-            first, named = own, options["reference_model"] or model
+            first = own
+            named = options["reference_model"] or model
             if reference:
                 first = backend_at(reference, options["reference_dialect"], options["reference_api_key"], setup)
             advance = advancing("Reference", steps(len(prompts), True))

@@ -77,7 +77,8 @@ def _check_references(setup: Setup, document: Document) -> None:
         if name is not None and name not in known:
             raise document.mistake(place, f"`{name}` is not known; {suggestion(name, known)}")
 
-    config, packs = setup.config, setup.packs
+    config = setup.config
+    packs = setup.packs
     if config.mode != "live" and not config.journal.url:
         raise document.mistake(("mode",), f"`{config.mode}` needs the journal, which is off")
     if config.mode == "pin" and not config.journal.bodies:
@@ -111,7 +112,8 @@ def _check_references(setup: Setup, document: Document) -> None:
 
 
 def _check_input_rules(setup: Setup, document: Document, number: int) -> None:
-    backends, rule = setup.config.backends, setup.config.rules[number]
+    backends = setup.config.backends
+    rule = setup.config.rules[number]
     if rule.images and not importlib.util.find_spec("PIL"):
         raise document.mistake(("rules", number, "images"), "needs Pillow; install samestream with its `images` extra")
     if rule.images and rule.images.root and not rule.images.root.is_dir():

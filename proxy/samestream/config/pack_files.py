@@ -71,7 +71,8 @@ def load_packs(paths: Iterable[Path] = ()) -> Packs:
         protocols = sorted({str(bundled.data["protocol"]) for bundled in dialects.values()})
         if (protocol := document.data.get("protocol", protocols[0])) not in protocols:
             raise document.mistake(("protocol",), f"`{protocol}` is not known; {suggestion(str(protocol), protocols)}")
-    dialects, models = _resolve(own, "dialect", dialects, PLAIN_DIALECT), _resolve(own, "pack", models, PLAIN_MODEL)
+    dialects = _resolve(own, "dialect", dialects, PLAIN_DIALECT)
+    models = _resolve(own, "pack", models, PLAIN_MODEL)
     return Packs(
         common,
         {name: found.validate(DialectPack) for name, found in dialects.items()},

@@ -15,7 +15,8 @@ from samestream.core.repair import Lesson
 from samestream.core.request import INPUT
 
 # The packs that all others extend, and the defaults when no other pack applies.
-PLAIN_DIALECT, PLAIN_MODEL = "openai", "generic"
+PLAIN_DIALECT = "openai"
+PLAIN_MODEL = "generic"
 
 
 class Common(Section):

@@ -193,7 +193,8 @@ def _syntax_hint(problem: str, lines: list[str]) -> str:
 
 def _explain(error: ErrorDetails, schema: type[BaseModel]) -> str:
     """Describes an error without quoting free text, because the value could be an API key."""
-    kind, context = error["type"], error.get("ctx", {})
+    kind = error["type"]
+    context = error.get("ctx", {})
     if kind == "extra_forbidden":
         return f"unknown key; {suggestion(str(error['loc'][-1]), _keys_at(schema, error['loc'][:-1]))}"
     if kind == "literal_error":

@@ -22,19 +22,22 @@ _OF_RESPONSE = ("id", "status", "output", "usage", "error", "incomplete_details"
 
 def chunk_rows(record: Record, played: Record | None, setup: Setup) -> Object:
     """The client's events come from the record. The repairs run again only to align them with the backend's events."""
-    source, steps = played or record, list[EventStep]()
+    source = played or record
+    steps = list[EventStep]()
     if record.raw:
         with contextlib.suppress(ApiError):
             steps = list(itertools.islice(Rerun.as_recorded(record, record.raw, setup).steps(), _MOST_ROWS))
     deltas, ending = recorded_answer(source)
     ending = ending if record.outcome == "ok" else Ending(error=record.failure())
-    again, whole = [delta for step in steps for delta in step.deltas], len(steps) < _MOST_ROWS
+    again = [delta for step in steps for delta in step.deltas]
+    whole = len(steps) < _MOST_ROWS
     aligned = bool(steps) and list(map(_said, again)) == list(map(_said, deltas if whole else deltas[: len(again)]))
     if not aligned:
         events = itertools.islice(events_of(record.raw), _MOST_ROWS) if record.raw else ()
         steps = [EventStep(at, event, [], []) for at, event in events]
         steps += [EventStep(delta.at, b"", [delta], []) for delta in deltas[:_MOST_ROWS]]
-        steps, whole = sorted(steps, key=lambda step: step.at), whole and len(deltas) <= _MOST_ROWS
+        steps = sorted(steps, key=lambda step: step.at)
+        whole = whole and len(deltas) <= _MOST_ROWS
     rows = [
         {
             "at": step.at,
@@ -48,7 +51,8 @@ def chunk_rows(record: Record, played: Record | None, setup: Setup) -> Object:
     # Redaction drops the chunks, and a client that left may not have had all that was recorded for others.
     begun = record.status in (200, 499) and source.deltas is not None and not (played and record.outcome != "ok")
     if streamed := bool(record.request.get("stream") and begun and rows and not record.replay_of):
-        encoder, recorded = client_encoder(record), iter(deltas)
+        encoder = client_encoder(record)
+        recorded = iter(deltas)
         written = [encoder.encode([*itertools.islice(recorded, len(step.deltas))]) for step in steps]
         written[-1] += encoder.end(ending) if whole and record.outcome != "cancelled" else b""
         if record.outcome == "cancelled" and rows[-1]["last"]:  # the repairs released that text after the client left
@@ -77,7 +81,8 @@ def _brief(event: bytes) -> str:
     """An event without its envelope and its nulls, which would hide the differences."""
     try:
         chunk = jsonio.loads(event.strip().rpartition(b"\n")[2].removeprefix(b"data:"))
-        choices, name = chunk.pop("choices", None) or [], chunk.pop("type") if event.startswith(b"event:") else ""
+        choices = chunk.pop("choices", None) or []
+        name = chunk.pop("type") if event.startswith(b"event:") else ""
         rest = {key: value for key, value in chunk.items() if key not in _ENVELOPE and (value or name)}
         if name and "response" in rest:
             rest["response"] = {key: rest["response"].get(key) for key in _OF_RESPONSE}

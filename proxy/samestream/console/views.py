@@ -25,7 +25,8 @@ from samestream.journal.store import Store
 
 Query = MultiMapping[str]
 _FILTERS = ("text", "model", "run", "key", "outcome", "tag", "since")
-_PAGE, _LIVE_PAGE = 50, 200
+_PAGE = 50
+_LIVE_PAGE = 200
 _SEARCHED = 5000  # exchanges for one page of a text search
 _SHORTEST_ID = 8
 
@@ -51,7 +52,8 @@ class Views:
         raise UsageError("There is no such page.")
 
     def _diff(self, store: Store, query: Query) -> Object:
-        typed, packs = [one.strip() for one in query.getall("id", ())], self._setup.packs
+        typed = [one.strip() for one in query.getall("id", ())]
+        packs = self._setup.packs
         page: Object = {"typed": typed, "runs": query.get("of") == "runs"}
         if len(chosen := list(filter(None, typed))) != 2:
             asked = "of" in query or len(chosen) > 2

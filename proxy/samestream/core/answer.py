@@ -36,7 +36,8 @@ def _choice(index: int, parts: list[Delta]) -> Delta:
         if part.calls:
             for call in part.calls:
                 pieces.setdefault(call.index, []).append(call)
-    whole.finish, whole.stop = parts[-1].finish, parts[-1].stop
+    whole.finish = parts[-1].finish
+    whole.stop = parts[-1].stop
     whole.calls = list(map(_call, pieces.values())) if pieces else None
     return whole
 

@@ -126,7 +126,9 @@ class TokenKind:
 # The cheapest form of a text-only delta: its kind, its text and its time.
 Token = tuple[TokenKind, str, int]
 Output = list[Delta | Token]
-_KIND, _TEXT, _TIME = operator.itemgetter(0), operator.itemgetter(1), operator.itemgetter(2)
+_KIND = operator.itemgetter(0)
+_TEXT = operator.itemgetter(1)
+_TIME = operator.itemgetter(2)
 
 
 def as_deltas(output: Iterable[Delta | Token]) -> list[Delta]:

@@ -82,9 +82,12 @@ class Raw:
         except UnicodeDecodeError:
             body = {"base64": base64.b64encode(data).decode()}
         head = {"status": self.status, "content_type": self.content_type, "complete": self.complete}
-        body |= {"starts": self.starts} if self.starts else {}
-        body |= {"resumes": self.resumes} if self.resumes else {}
-        body |= {"tries": self.tries} if self.tries else {}
+        if self.starts:
+            body["starts"] = self.starts
+        if self.resumes:
+            body["resumes"] = self.resumes
+        if self.tries:
+            body["tries"] = self.tries
         return head | body | {"sizes": list(map(len, self.pieces)), "times": self.times}
 
     @classmethod

@@ -60,7 +60,8 @@ class Tasks:
 
 async def uninterrupted(future: asyncio.Future[Any]) -> None:
     """Waits for the future even if cancelled. The cancellation takes effect at the caller's next `await`."""
-    task, cancelled = asyncio.current_task(), False
+    task = asyncio.current_task()
+    cancelled = False
     assert task
     while not future.done():
         try:

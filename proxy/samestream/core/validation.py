@@ -57,13 +57,17 @@ def check_parameters(params: Object) -> None:
 
 def check_messages(messages: list[Object]) -> None:
     for number, message in enumerate(messages):
-        content, calls = message.get("content"), message.get("tool_calls")
+        content = message.get("content")
+        calls = message.get("tool_calls")
         if type(message.get("role")) is not str:
-            key, expected = "role", "a string"
+            key = "role"
+            expected = "a string"
         elif not (content is None or type(content) is str or _list_of(dict, content)):
-            key, expected = "content", "a string or a list of parts"
+            key = "content"
+            expected = "a string or a list of parts"
         elif not (calls is None or _list_of(dict, calls)):
-            key, expected = "tool_calls", "a list of objects"
+            key = "tool_calls"
+            expected = "a list of objects"
         else:
             continue
         raise bad_request(f"`messages[{number}].{key}` must be {expected}", f"messages[{number}].{key}")

@@ -72,7 +72,8 @@ class Decoder(ABC):
         """Reads one event of a stream or, unless `_streamed`, the whole answer."""
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
-        self._status, content_type = status, headers.get("content-type", "")
+        self._status = status
+        content_type = headers.get("content-type", "")
         self._json_lines = "ndjson" in content_type or "jsonl" in content_type
         if status >= 300:
             self._streamed = False
@@ -83,7 +84,9 @@ class Decoder(ABC):
 
     def feed(self, data: bytes) -> list[Delta]:
         if self._streamed:
-            clean_start, usage, begun = self._reader.between_events and not self.spare, self.usage, len(self._seen)
+            clean_start = self._reader.between_events and not self.spare
+            usage = self.usage
+            begun = len(self._seen)
             deltas = self._read(data)
             alone = clean_start and len(deltas) == 1 and self._reader.between_events and b"\n" not in data.rstrip()
             unchanged = not self.ended and self.usage is usage and len(self._seen) == begun
@@ -145,7 +148,8 @@ class Decoder(ABC):
         try:
             for name, value, suspect in events:
                 if value is sse.DONE:
-                    self.done, self.ended = not self._expected.done_needs_finish, True
+                    self.done = not self._expected.done_needs_finish
+                    self.ended = True
                     return deltas
                 if name == b"error":
                     raise self._reported(value)
@@ -156,7 +160,8 @@ class Decoder(ABC):
         except ApiError as error:
             broken = error
         if broken:
-            self.failure, self.ended = broken, True
+            self.failure = broken
+            self.ended = True
         return deltas
 
     def _read_whole(self, body: bytes, lost: bool) -> list[Delta]:
@@ -189,7 +194,8 @@ class Decoder(ABC):
         """Validates and stores the backend's usage. The proxy never estimates token counts."""
         if set(map(type, usage.values())) != {int} or min(usage.values()) < 0:
             usage = _counts(usage)
-        prompt, completion = usage.get("prompt_tokens"), usage.get("completion_tokens")
+        prompt = usage.get("prompt_tokens")
+        completion = usage.get("completion_tokens")
         if not (type(prompt) is int and type(completion) is int and 0 <= prompt < 2**40 and 0 <= completion < 2**40):
             self._repairs.add(Repair.fix_usage)
             return

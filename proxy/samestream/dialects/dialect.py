@@ -90,14 +90,16 @@ class Dialect:
         return body
 
     def encode(self, request: Request, answer_rules: AnswerRules) -> Outgoing:
-        pack, params = self.pack, request.params
+        pack = self.pack
+        params = request.params
         if params.get("echo") and params.get("logprobs", False) is not False and not pack.scores_prompts:
             message = f"`echo` with `logprobs` is refused: {self.name} gives wrong scores for a prompt, or none"
             raise ApiError(400, message, "unsupported_parameter", param="echo")
         return self._encode(request, answer_rules)
 
     def _encode(self, request: Request, answer_rules: AnswerRules) -> Outgoing:
-        pack, chat = self.pack, request.kind == "chat"
+        pack = self.pack
+        chat = request.kind == "chat"
         per_prompt = 1 if "n" in pack.ignores else request.n
         choices = per_prompt if chat else per_prompt * len(request.prompts)
         counted_apart = pack.usage_per_choice and choices > 1
@@ -133,7 +135,8 @@ class Dialect:
     def _without_input(
         self, request: Request, answer_rules: AnswerRules, prompt_size: int, counted_apart: bool
     ) -> WireParameters:
-        pack, wire = self.pack, wire_parameters(request, self.pack, self.common, prompt_size)
+        pack = self.pack
+        wire = wire_parameters(request, self.pack, self.common, prompt_size)
         body = wire.body
         if type(body.get("stop_token_ids")) is int:
             body["stop_token_ids"] = [body["stop_token_ids"]]
@@ -171,7 +174,8 @@ class Dialect:
         return [shaped for message in messages for shaped in self._message(message)] if reshapes else messages
 
     def _message(self, message: Object) -> list[Object]:
-        pack, content = self.pack, message.get("content")
+        pack = self.pack
+        content = message.get("content")
         if message["role"] in pack.roles:
             message = message | {"role": pack.roles[message["role"]]}
         if pack.join_text_parts and type(content) is list and all(map(_is_text_part, content)):

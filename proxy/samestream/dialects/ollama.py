@@ -27,7 +27,9 @@ class OllamaDecoder(Decoder):
         deltas.append(delta)
         self._needs_finish = True
         if value["done"]:
-            delta.finish, self.done, self.ended = value.get("done_reason") or "stop", True, True
+            delta.finish = value.get("done_reason") or "stop"
+            self.done = True
+            self.ended = True
             if "eval_count" in value and "prompt_eval_count" in value:
                 self._count_tokens(value["prompt_eval_count"], value["eval_count"])
 
@@ -67,20 +69,22 @@ class Ollama(Dialect):
             body["format"] = described.get("schema", "json")
         if effort := body.pop("reasoning_effort", None):
             body.setdefault("think", False if effort == "none" else effort)
-        for name in ("response_format", "tool_choice", *["tools"] * (not request.offered_tools())):
+        if not request.offered_tools():
+            body.pop("tools", None)
+        for name in ("response_format", "tool_choice"):
             body.pop(name, None)
         if request.kind == "chat":
             names: dict[str, str] = {}
-            outgoing.path, body["messages"] = "/api/chat", [_message(one, names) for one in body["messages"]]
+            outgoing.path = "/api/chat"
+            body["messages"] = [_message(one, names) for one in body["messages"]]
             return
         # Without `raw`, Ollama wraps the prompt in the chat template. Fill-in-the-middle needs the template.
-        outgoing.path, body["prompt"], body["raw"] = (
-            "/api/generate",
-            only_prompt(request, self.name),
-            "suffix" not in body,
-        )
+        outgoing.path = "/api/generate"
+        body["prompt"] = only_prompt(request, self.name)
+        body["raw"] = "suffix" not in body
         if type(body.get("logprobs")) is int:
-            body["top_logprobs"], body["logprobs"] = body["logprobs"], True
+            body["top_logprobs"] = body["logprobs"]
+            body["logprobs"] = True
 
 
 def _message(message: Object, names: dict[str, str]) -> Object:

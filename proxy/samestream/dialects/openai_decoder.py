@@ -34,7 +34,9 @@ class OpenAIDecoder(Decoder):
         envelope = (take("id", None), take("created", None), take("object", None), take("model", None))
         if envelope != self._envelope:
             self._check_envelope(envelope)
-        choices, usage, error = take("choices", None), take("usage", None), take("error", None)
+        choices = take("choices", None)
+        usage = take("usage", None)
+        error = take("error", None)
         if usage and type(usage) is dict:
             self._count(_with_cached_tokens(usage, value.get("timings")))
             if choices and self._streamed:
@@ -47,13 +49,15 @@ class OpenAIDecoder(Decoder):
         if type(choices) is not list:
             raise unreadable("choices", choices)
         if self.spare:
-            value, self.spare = merged(self.spare, value), None
+            value = merged(self.spare, value)
+            self.spare = None
         for position, choice in enumerate(choices):
             if type(choice) is not dict:
                 raise unreadable("a choice", choice)
             error = choice.pop("error", None) or error
             delta = self._choice(choice, position, len(choices))
-            delta.suspect, delta.in_chunk = suspect, value or None
+            delta.suspect = suspect
+            delta.in_chunk = value or None
             deltas.append(delta)
         if error:
             raise self._reported({"error": error})
@@ -80,7 +84,8 @@ class OpenAIDecoder(Decoder):
         if index != 0 or type(index) is not int or (position and not self._streamed):
             index = self._index(index, position, count)
         delta = Delta(index)
-        finish, logprobs = take("finish_reason", None), take("logprobs", None)
+        finish = take("finish_reason", None)
+        logprobs = take("logprobs", None)
         if finish is not None:
             if not finish or finish in _NO_FINISH:
                 self._repairs.add(Repair.map_finish_reason)
@@ -93,7 +98,9 @@ class OpenAIDecoder(Decoder):
             delta.logprobs = logprobs
 
         first = index not in self._seen
-        part, message, text = take("delta", None), take("message", None), take("text", None)
+        part = take("delta", None)
+        message = take("message", None)
+        text = take("text", None)
         if first:
             self._seen.add(index)
         if part is not None and not self._streamed and not delta.finish:
@@ -106,7 +113,8 @@ class OpenAIDecoder(Decoder):
         if type(part) is not dict:
             raise unreadable("a delta", part)
         blank = not part and not text
-        role, content = part.pop("role", None), part.pop("content", None) or text
+        role = part.pop("role", None)
+        content = part.pop("content", None) or text
         if role != ("assistant" if first else None) and self._expected.chat:
             self._repairs.add(Repair.fix_role)
         if type(content) is str:
@@ -145,14 +153,16 @@ class OpenAIDecoder(Decoder):
         delta.content = _text_of([part for part in listed if type(part) is not dict or part.get("type") != "thinking"])
 
     def _beyond_content(self, part: Object, delta: Delta, whole: bool) -> None:
-        named, short = part.pop("reasoning_content", None), part.pop("reasoning", None)
+        named = part.pop("reasoning_content", None)
+        short = part.pop("reasoning", None)
         if named or short:
             delta.reasoning += _text_of(named or short)
             if short:
                 delta.reasoning_fields = ("reasoning_content", "reasoning")
             if not named:
                 self._repairs.add(Repair.rename_reasoning)
-        calls, legacy = part.pop("tool_calls", None), part.pop("function_call", None)
+        calls = part.pop("tool_calls", None)
+        legacy = part.pop("function_call", None)
         if calls:
             if legacy or type(calls) is not list:
                 self._repairs.add(Repair.fix_call_shape)
@@ -171,8 +181,11 @@ class OpenAIDecoder(Decoder):
         function = (call.pop("function", None) or call) if type(call) is dict else None
         if type(function) is not dict:
             raise unreadable("a tool call", call)
-        index, identity, kind = call.pop("index", None), call.pop("id", None), call.pop("type", None)
-        name, arguments = function.pop("name", None), function.pop("arguments", None)
+        index = call.pop("index", None)
+        identity = call.pop("id", None)
+        kind = call.pop("type", None)
+        name = function.pop("name", None)
+        arguments = function.pop("arguments", None)
         if arguments is not None and type(arguments) is not str:
             arguments = jsonio.dumps(arguments).decode()
             self._repairs.add(Repair.fix_call_shape)

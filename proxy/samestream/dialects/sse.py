@@ -22,9 +22,11 @@ Event = tuple[bytes, Any, bool]
 
 def parse(data: bytes, repairs: set[Repair]) -> tuple[Any, bool]:
     try:
-        value, suspect = jsonio.loads(data, "nothing"), False
+        value = jsonio.loads(data, "nothing")
+        suspect = False
     except ValueError:
-        value, suspect = jsonio.loads(data), True
+        value = jsonio.loads(data)
+        suspect = True
         repairs.add(Repair.fix_json)
     if len(data) > 2 * _DEEPEST and jsonio.nests_deeper(value, _DEEPEST, data):
         raise bad_answer(f"the backend sent JSON that is nested more than {_DEEPEST} deep")
@@ -52,7 +54,8 @@ class EventReader:
         """Appends to `events`, so that earlier events are kept if a later event raises."""
         if self._after_cr or b"\r" in data:
             self._repairs.add(Repair.fix_framing)
-            skip, self._after_cr = self._after_cr and data.startswith(b"\n"), data.endswith(b"\r")
+            skip = self._after_cr and data.startswith(b"\n")
+            self._after_cr = data.endswith(b"\r")
             data = data[skip:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         # Split as bytes: U+2028 and U+0085 are text, not line ends.
         *lines, rest = data.split(b"\n")
@@ -119,4 +122,6 @@ class EventReader:
                 raise bad_answer(f"the backend sent an event that is not JSON: {excerpt(data)}")
         elif self._name == b"error":  # the `event: error` line came after the data, or there was no data
             events.append((self._name, None if self._last is DONE else self._last, False))
-        self._name, self._lines, self._size = b"", [], 0
+        self._name = b""
+        self._lines = []
+        self._size = 0

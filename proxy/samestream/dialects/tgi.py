@@ -28,7 +28,8 @@ class TgiDecoder(Decoder):
             raise self._reported(value)
         if type(value) is not dict or not ("token" in value or isinstance(value.get("generated_text"), str)):
             raise unreadable("an event", value)
-        token, details = value.get("token"), value.get("details") or {}
+        token = value.get("token")
+        details = value.get("details") or {}
         if not (isinstance(token, dict | None) and type(details) is dict):
             raise unreadable("an event", value)
         # The last event of a stream has a token and the whole text again.
@@ -38,7 +39,9 @@ class TgiDecoder(Decoder):
         deltas.append(delta := Delta(0, text, suspect=suspect))
         self._needs_finish = True
         if details or value.get("generated_text") is not None:
-            delta.finish, self.done, self.ended = details.get("finish_reason") or "stop", True, True
+            delta.finish = details.get("finish_reason") or "stop"
+            self.done = True
+            self.ended = True
             prompt = details.get("input_length", self._prompt_tokens)
             if prompt is not None and "generated_tokens" in details:
                 self._count_tokens(prompt, details["generated_tokens"])
@@ -48,7 +51,8 @@ class Tgi(Dialect):
     decoder_type = TgiDecoder
 
     def _in_own_protocol(self, outgoing: Outgoing, request: Request) -> None:
-        asked, stream = outgoing.body, outgoing.expected.stream
+        asked = outgoing.body
+        stream = outgoing.expected.stream
         # The classic route puts the prompt before the answer unless told not to.
         parameters = asked.get("parameters", {}) | {"details": True, "return_full_text": False}
         parameters["do_sample"] = "temperature" in parameters
@@ -57,7 +61,8 @@ class Tgi(Dialect):
         if "response_format" in asked:
             parameters["grammar"] = asked["response_format"]
         outgoing.body = {"inputs": "", "parameters": parameters, "stream": stream}
-        outgoing.path, outgoing.other_path = "/generate_stream" if stream else "/generate", "/"
+        outgoing.path = "/generate_stream" if stream else "/generate"
+        outgoing.other_path = "/"
         if request.kind == "chat":
             chat: Object = {
                 name: asked[name] for name in ("model", "messages", "tools", "tool_choice") if name in asked

@@ -130,7 +130,8 @@ def _compare(a: ChoiceText, b: ChoiceText, index: int) -> AnswerDifference:
         part = "written_calls"
     elif a.reasoning != b.reasoning and a.content == b.content:
         part = "reasoning"
-    one, other = getattr(a, part), getattr(b, part)
+    one = getattr(a, part)
+    other = getattr(b, part)
     if one == other and (a.finish == "content_filter") != (b.finish == "content_filter"):
         return AnswerDifference("truncated", a, b, index, position=len(one))
     if one == other:

@@ -171,7 +171,8 @@ def _limit(seen: Evidence) -> Cause | None:
 
 def _hidden_default(seen: Evidence) -> Cause | None:
     for name, record in seen.sides:
-        asked, pack = parameters(record, seen.packs), seen.packs.dialects.get(record.dialect)
+        asked = parameters(record, seen.packs)
+        pack = seen.packs.dialects.get(record.dialect)
         if record.sampling != "untouched":
             continue
         if "temperature" not in asked:

@@ -66,7 +66,8 @@ def compare(a: Record, b: Record, packs: Packs) -> Comparison:
         if not comparable(record):
             reason = "was stored without its bodies" if record.is_generation else "is not a chat or a completion"
             raise UsageError(f"the exchange {record.id} {reason}, so it cannot be compared")
-    findings, difference = compare_requests(a, b, packs), compare_answers(a, b)
+    findings = compare_requests(a, b, packs)
+    difference = compare_answers(a, b)
     cause = likely_cause(Evidence(a, b, findings, difference, packs))
     return Comparison(a.without_bodies(), b.without_bodies(), findings, difference, *cause, _last_words(a))
 
@@ -91,7 +92,8 @@ def compare_runs(a: list[Record], b: list[Record], packs: Packs) -> RunCompariso
     by_id = {record.id: record for record in a}
     partners = {record.id: by_id.pop(record.replay_of) for record in b if record.replay_of in by_id}
     for strictness in range(2):  # equal prompts first, so that a merely similar prompt cannot take a match
-        used, free = {partner.id for partner in partners.values()}, defaultdict[bytes, deque[Record]](deque)
+        used = {partner.id for partner in partners.values()}
+        free = defaultdict[bytes, deque[Record]](deque)
         for record in a:
             if record.id not in used:
                 free[prompt_keys(record)[strictness]].append(record)

@@ -26,7 +26,8 @@ class Difference:
         """Up to 1; a small edit of a long text weighs little."""
         if not (isinstance(self.a, str) and isinstance(self.b, str)):
             return 1
-        words_a, words_b = set(self.a[:20_000].split()), set(self.b[:20_000].split())
+        words_a = set(self.a[:20_000].split())
+        words_b = set(self.b[:20_000].split())
         return 1 - 0.99 * len(words_a & words_b) / (len(words_a | words_b) or 1)
 
     def sides(self) -> tuple[str, str]:
@@ -38,9 +39,10 @@ class Difference:
             if value is None:
                 return "nothing"
             if isinstance(value, str):
-                value = (
-                    "…" * bool(start) + value[start : start + 3 * _CONTEXT] + "…" * (len(value) > start + 3 * _CONTEXT)
-                )
+                end = start + 3 * _CONTEXT
+                before = "…" if start else ""
+                after = "…" if len(value) > end else ""
+                value = before + value[start:end] + after
             return one_line(dumps(value).decode(), 4 * _CONTEXT)
 
         return shown(self.a), shown(self.b)

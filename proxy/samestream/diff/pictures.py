@@ -31,7 +31,8 @@ class Picture:
     def looks_like(self, other: "Picture") -> bool:
         if not (self.size and other.size):
             return False
-        (width, height), (other_width, other_height) = self.size, other.size
+        (width, height) = self.size
+        (other_width, other_height) = other.size
         same_shape = abs(width * other_height - height * other_width) <= max(*self.size, *other.size) * 1.5
         distance = sum(abs(x - y) for x, y in zip(self.thumbnail, other.thumbnail, strict=True))
         return same_shape and distance <= _SAME * len(self.thumbnail)

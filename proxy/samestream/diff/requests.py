@@ -29,7 +29,8 @@ def _finding(kind: str, where: str, a: Any, b: Any) -> Finding:
 
 def parameters(record: Record, packs: Packs) -> Object:
     """What was asked for, under canonical names, so that dialects' spellings do not count as differences."""
-    common, managed = packs.common, record.sampling != "untouched"
+    common = packs.common
+    managed = record.sampling != "untouched"
     injected = {name.rpartition(".")[2]: value for name, value in record.injected.items()}  # such as `options.seed`
     assumed = {name: injected.get(name) for name in ("temperature", "seed", "top_p", "top_k") if managed}
     layers = (
@@ -99,7 +100,8 @@ def _is_within(path: str, name: str) -> bool:
 
 
 def _inputs(a: Record, b: Record) -> Iterator[Finding]:
-    one, other = a.asked or {}, b.asked or {}
+    one = a.asked or {}
+    other = b.asked or {}
     if "messages" in one and "messages" in other:
         yield from _messages(_as_seen(a), _as_seen(b))
     elif "prompt" in one and "prompt" in other:
@@ -111,7 +113,8 @@ def _inputs(a: Record, b: Record) -> Iterator[Finding]:
 
 def _as_seen(record: Record) -> list[Object]:
     """The client's messages, with pictures as an `images` rule left them, normalized for comparison."""
-    messages, sent = record.asked["messages"], (record.sent or {}).get("messages") or []
+    messages = record.asked["messages"]
+    sent = (record.sent or {}).get("messages") or []
     ids: dict[str, int] = {}
     seen = []
     for position, message in enumerate(messages):
@@ -179,7 +182,8 @@ def _other_fields(part: Object) -> Object:
 
 
 def _pictures(where: str, a: str, b: str) -> Iterator[Finding]:
-    one, other = picture_at(a), picture_at(b)
+    one = picture_at(a)
+    other = picture_at(b)
     if one.name or other.name:
         kind = "image_different" if one.name and other.name else "image_path"
     elif one.digest == other.digest:

@@ -68,7 +68,8 @@ class Gateway:
         self._answer_headers = sorted(forwarded - self.common.bookkeeping_headers)
         dialects = {name: dialect_named(name, setup.packs) for name in setup.packs.dialects}
         # An unchanged backend keeps its connections, its queue, and its detected dialect and models.
-        before, self.backends = self.backends, {}
+        before = self.backends
+        self.backends = {}
         for name, own in ({} if config.mode == "offline" else config.backends).items():
             unchanged = name in before and before[name].config == own
             self.backends[name] = before[name] if unchanged else Backend(name, own, self.tasks)

@@ -33,7 +33,8 @@ async def _listed_models(gateway: Gateway, client: Mapping[str, str], probing: b
             models.setdefault(entry["id"], entry)
     if gateway.writer and not (offline or failures) and gateway.recorded_models != list(models):
         # Offline mode needs the list. Only changes are recorded, because probes request it every few seconds.
-        gateway.recorded_models, response = list(models), {"object": "list", "data": list(models.values())}
+        gateway.recorded_models = list(models)
+        response = {"object": "list", "data": list(models.values())}
         await gateway.writer.submit(Record(new_id(), gateway.wall_clock(), MODELS, digest, response=response), 4096)
     return models
 

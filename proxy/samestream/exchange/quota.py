@@ -24,7 +24,8 @@ class _Bucket:
     def take(self, amount: int) -> float:
         """Returns what is left."""
         now = monotonic()
-        self._level, self._at = min(self._level + (now - self._at) * self.limit / 60, self.limit) - amount, now
+        self._level = min(self._level + (now - self._at) * self.limit / 60, self.limit) - amount
+        self._at = now
         return self._level
 
     def seconds_until(self, level: float) -> float:
@@ -100,7 +101,8 @@ class Quota:
             raise self._refusal(f"has used its {unit}_per_minute ({spent[unit].limit})", wait)
 
     def _refusal(self, problem: str, seconds: float) -> ApiError:
-        message, wait = f"the key `{self._name}` {problem}", str(max(math.ceil(seconds), 1))
+        message = f"the key `{self._name}` {problem}"
+        wait = str(max(math.ceil(seconds), 1))
         return ApiError(
             429, f"{message}; try again in {wait} s", "rate_limit_exceeded", retry_after=wait, fault="client"
         )

@@ -76,7 +76,8 @@ async def _model_field(body: bytes, content_type: str) -> slice | None:
     stream.feed_eof()
     spans = []
     with contextlib.suppress(ValueError, AssertionError, RuntimeError, HttpProcessingError):
-        reader, position = MultipartReader({"Content-Type": content_type}, stream), 0
+        reader = MultipartReader({"Content-Type": content_type}, stream)
+        position = 0
         while isinstance(part := await reader.next(), BodyPartReader):
             start = position = body.index(b"\r\n\r\n", position) + 4  # behind the part's headers
             while not part.at_eof():

@@ -18,7 +18,8 @@ PAST_RESPONSE = f"{responses.API.path}/"
 
 
 async def _find(gateway: Gateway, incoming: Incoming, response_id: str) -> Record:
-    wanted, caller = response_id.removeprefix("resp_"), gateway.caller(incoming.headers)
+    wanted = response_id.removeprefix("resp_")
+    caller = gateway.caller(incoming.headers)
     found = (
         await gateway.history.find({wanted: True}, responses.API.path, incoming.key_name, caller)
         if gateway.history
@@ -48,7 +49,9 @@ async def delete_response(gateway: Gateway, incoming: Incoming) -> Object:
     record = await _find(gateway, incoming, incoming.path.removeprefix(PAST_RESPONSE))
     answer = {"id": f"resp_{record.id}", "object": "response", "deleted": True}
     mark = Record(deletion_id(record.id), gateway.wall_clock(), f"{PAST_RESPONSE}resp_{record.id}", response=answer)
-    mark.key_name, mark.caller, mark.request_id = record.key_name, record.caller, incoming.request_id
+    mark.key_name = record.key_name
+    mark.caller = record.caller
+    mark.request_id = incoming.request_id
     if gateway.writer:
         await gateway.writer.submit(mark, 4096)
         if not gateway.writer.healthy:

@@ -80,9 +80,13 @@ async def _dropped_thoughts(exchange: Exchange, plan: Plan) -> dict[int, str]:
     """A replay or a shadow copy gets the thoughts that its original got."""
     incoming = exchange.incoming
     if original := incoming.original:
-        owner, session, model = original.owner, original.session, model_of(original)
+        owner = original.owner
+        session = original.session
+        model = model_of(original)
     else:
-        owner, session, model = incoming.key_name or exchange.asked.caller, incoming.session, plan.request.model
+        owner = incoming.key_name or exchange.asked.caller
+        session = incoming.session
+        model = plan.request.model
     # Keys are made from the messages as the client sent them. Fitting counts the assistant turns instead.
     messages = (exchange.asked.resolved or exchange.asked.body)["messages"]
     found = await exchange.gateway.thoughts.dropped_from(messages, owner, session, model, len(incoming.body))

@@ -26,12 +26,17 @@ class Retention:
 
         Returns the number deleted; call it until that is 0.
         """
-        database, run, now = store.database, store.database.run, time.time()
+        database = store.database
+        run = store.database.run
+        now = time.time()
         if self.pin_ttl and run("SELECT 1 FROM pins WHERE created < ? LIMIT 1", (now - self.pin_ttl,)):
             with database.transaction():
                 run("DELETE FROM pins WHERE created < ?", (now - self.pin_ttl,))
         tests = ["started < ?", "NOT EXISTS (SELECT 1 FROM pins WHERE pins.seq = exchanges.seq)"]
-        tests += ["imported = 0"] * (not self.imported_too) + ["source = 'journal'"] * self.keep_recordings
+        if not self.imported_too:
+            tests.append("imported = 0")
+        if self.keep_recordings:
+            tests.append("source = 'journal'")
         oldest = f"SELECT seq FROM exchanges WHERE {' AND '.join(tests)} ORDER BY started LIMIT ?"
         rows = run(oldest, (now - self.max_age, _PAGE)) if self.max_age is not None else []
         if not rows and self.max_size is not None and (excess := (size := database.size()) - self.max_size) > 0:

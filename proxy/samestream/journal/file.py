@@ -22,7 +22,8 @@ class JournalFile:
     """The main file and the two files of its write-ahead log, as they were when a connection opened them."""
 
     def __init__(self, where: str) -> None:
-        self._where, self._path = where, os.path.realpath(where)
+        self._where = where
+        self._path = os.path.realpath(where)
         self._inode = _inode(where)
         self._log = {name: inode for name in (f"{self._path}-wal", f"{self._path}-shm") if (inode := _inode(name))}
         self._written = self._last_write()
@@ -39,10 +40,12 @@ class JournalFile:
             return "replaced" if inode else "deleted or renamed"
         if (written := self._last_write()) != self._written:
             # A checkpoint also writes to the file, but never changes the secret or lowers the last sequence number.
-            before, now = self._contents, self._read_contents()
+            before = self._contents
+            now = self._read_contents()
             if before and now and (now[0] != before[0] or now[1] < before[1]):
                 return "overwritten"
-            self._written, self._contents = written, now or before
+            self._written = written
+            self._contents = now or before
         if any(_inode(name) != inode for name, inode in self._log.items()):
             return "parted from its write-ahead log"
         return None

@@ -16,7 +16,9 @@ def _with_origin(store: Store, record: Record) -> Record:
     if record.recording:
         with contextlib.suppress(UsageError):  # the recording has been pruned
             origin = store.find(record.recording)
-            record.sent, record.flags, record.advice = origin.sent, origin.flags, origin.advice
+            record.sent = origin.sent
+            record.flags = origin.flags
+            record.advice = origin.advice
     return record
 
 

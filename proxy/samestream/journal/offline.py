@@ -89,7 +89,8 @@ class Offline:
     def _next(self, store: Store, query: RecordingQuery) -> Record:
         key = query.fingerprint, query.backend, query.key_name
         if self._file_changes != store.database.file_changes:  # the positions were those of another file
-            self._file_changes, self._known = store.database.file_changes, {}
+            self._file_changes = store.database.file_changes
+            self._known = {}
         if key not in self._known:
             seqs = _of_backend(store, store.outcomes(query.fingerprint), query)
             seqs = seqs or _search(store, query)

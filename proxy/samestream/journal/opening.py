@@ -55,5 +55,6 @@ def import_records(store: Store, records: Iterable[Record]) -> tuple[int, int]:
     packed = (store.packer.pack(record, imported=True, linked=record) for record in records)
     while group := list(itertools.islice(packed, _IMPORT_GROUP)):
         written = store.write(group)
-        new, known = new + written, known + len(group) - written
+        new = new + written
+        known = known + len(group) - written
     return new, known

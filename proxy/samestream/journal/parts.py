@@ -51,7 +51,8 @@ class Cutter:
     def _numbered(self, pieces: Pieces) -> list[Any]:
         """Replaces the parts with ranges of their numbers, and joins adjacent texts and ranges."""
         layout: list[Any] = []
-        numbers, text = self._numbers, ""
+        numbers = self._numbers
+        text = ""
         for piece in pieces:
             if isinstance(piece, str):
                 text += piece

@@ -140,7 +140,8 @@ class Postgres(Database):
         tables = [f"samestream.{name}" for name in ("exchanges", "details", "part_data", "turns")]
         files = f"SELECT {', '.join(f'pg_relation_filenode({table!r})' for table in tables)}"
         # VACUUM copies the deleted rows that an older transaction can still see.
-        newest, deadline = self.run("SELECT xid(pg_current_xact_id())::text")[0][0], monotonic() + _READERS_SECONDS
+        newest = self.run("SELECT xid(pg_current_xact_id())::text")[0][0]
+        deadline = monotonic() + _READERS_SECONDS
         while self.run(_OLDER_TRANSACTIONS, (newest,)):
             if monotonic() > deadline:
                 raise Unavailable("an open transaction can still see the deleted rows; end it, and run this again")

@@ -57,7 +57,9 @@ def _redacted(record: Record, patterns: list[re.Pattern[str]]) -> Record:
         return stored
     hidden = map_strings(answer.get("choices") or [], hide)
     # Chunks, log-probabilities and unknown fields could reveal the secret, and the preview may hold a part of it.
-    stored.preview, stored.deltas, stored.pinned = "", None, record.pinned and hidden == answer.get("choices")
+    stored.preview = ""
+    stored.deltas = None
+    stored.pinned = record.pinned and hidden == answer.get("choices")
     if "choices" not in answer:
         stored.response = map_strings(record.response, hide)
     else:

@@ -39,7 +39,8 @@ class Sqlite(Database):
         self._open()
 
     def _open(self) -> None:
-        where, create = self.where, self._create
+        where = self.where
+        create = self._create
         try:
             self._prepare_file(Path(where), create)
             self._connection = sqlite3.connect(where, timeout=5, isolation_level=None, check_same_thread=False)
@@ -62,7 +63,8 @@ class Sqlite(Database):
                     self.file_changes += 1
             except (UsageError, OSError) as error:
                 raise Unavailable(error) from None
-        change, self._change = self._change, None
+        change = self._change
+        self._change = None
         return change
 
     def _leave_changed_file(self) -> None:
@@ -79,7 +81,8 @@ class Sqlite(Database):
             file.copy_to_new_file()  # every other connection then notices too
         file.remove_log()
         self._connection.close()
-        self._file, self._change = None, change
+        self._file = None
+        self._change = change
 
     def _checkpoint(self, wait: bool) -> bool:
         """Moves the write-ahead log into the main file. Returns whether all of it was moved."""

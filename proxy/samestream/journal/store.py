@@ -141,9 +141,11 @@ class Store:
         )
         latest = {tuple(row[:2]): row[2:] for row in rows}
         for key, packed in zip(keys, batch, strict=True):
-            record, earlier = packed.record, latest.get(key)
+            record = packed.record
+            earlier = latest.get(key)
             if earlier and earlier[1] != record.answer_hash:
-                record.flags, record.drifted_from = sorted({*record.flags, Flag.drift}), earlier[0]
+                record.flags = sorted({*record.flags, Flag.drift})
+                record.drifted_from = earlier[0]
                 packed.summary = self.packer.summary(record)
             latest[key] = record.id, record.answer_hash
 

@@ -134,7 +134,8 @@ class Writer:
             self._loop.call_soon(self._hand_over)
 
     def _hand_over(self) -> None:
-        group, self._gathering = self._waiting[:_LARGEST_GROUP], None
+        group = self._waiting[:_LARGEST_GROUP]
+        self._gathering = None
         # No client waits for records queued during an outage, so their age must not trigger the commit timeout.
         waited_for = (entry.submitted for entry in self._waiting if not entry.waiter.done())
         now = monotonic()
@@ -184,7 +185,8 @@ class Writer:
     # The methods below run on the writer's thread.
 
     def _work(self) -> None:
-        prune_at, unpruned = 0.0, 0
+        prune_at = 0.0
+        unpruned = 0
         while True:
             try:
                 group = self._groups.get(timeout=min(max(prune_at - monotonic(), 0), _IDLE_SECONDS))
@@ -200,7 +202,8 @@ class Writer:
                 del group  # or the last requests would stay in memory
             if monotonic() >= prune_at or unpruned > (self._config.max_size or 2**62) / 20:
                 # A page at a time, between commits.
-                prune_at, unpruned = (0 if self._prune() else monotonic() + _PRUNE_SECONDS), 0
+                prune_at = 0 if self._prune() else monotonic() + _PRUNE_SECONDS
+                unpruned = 0
 
     def _follow(self) -> None:
         if change := self._store.database.follow():

@@ -15,7 +15,8 @@ def _without(text: object) -> object:
 
 def without_nonce(messages: list[Object]) -> list[Object]:
     """Returns the same list object if there is no nonce."""
-    first, content = messages[0], messages[0].get("content")
+    first = messages[0]
+    content = messages[0].get("content")
     if first["role"] not in ("system", "developer") or not content:
         return messages
     if type(content) is list:

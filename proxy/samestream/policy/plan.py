@@ -198,18 +198,22 @@ def _sampling(header: str | None, settings: Settings) -> Sampling:
 def _check_limits(request: Request, limits: Limits) -> None:
     stops = request.stops
     if request.n > limits.n:
-        name, problem = "n", f"is larger than limits.n ({limits.n})"
+        name = "n"
+        problem = f"is larger than limits.n ({limits.n})"
     elif len(stops) > limits.stops:
-        name, problem = "stop", f"has more strings than limits.stops ({limits.stops})"
+        name = "stop"
+        problem = f"has more strings than limits.stops ({limits.stops})"
     elif any(len(stop.encode()) > limits.stop_length for stop in stops):
-        name, problem = "stop", f"has a string longer than limits.stop_length ({limits.stop_length} bytes)"
+        name = "stop"
+        problem = f"has a string longer than limits.stop_length ({limits.stop_length} bytes)"
     else:
         return
     raise ApiError(400, f"`{name}` {problem}", "limit_exceeded", param=name)
 
 
 def _text_rules(request: Request, settings: Settings, pack: ModelPack, thinking: bool) -> TextRules:
-    params, chat = request.params, request.kind == "chat"
+    params = request.params
+    chat = request.kind == "chat"
     enforced = settings.repairs.cut_stop and not any(params.get(name) for name in _KEEPS_STOP_TEXT)
     return TextRules(
         settings,

@@ -18,7 +18,8 @@ def as_object(members: list[tuple[str, str]]) -> str:
 def from_json(text: str) -> str:
     value = whole_value(text)
     if isinstance(value, str):
-        text, value = value, whole_value(value)
+        text = value
+        value = whole_value(value)
     if not isinstance(value, dict):
         raise ValueError("the arguments are not an object")
     return text.strip()

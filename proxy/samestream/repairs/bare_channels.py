@@ -58,34 +58,42 @@ class BareChannels(Stage):
         return not any(start.startswith(self._tail) for start in _FIRST_STARTS) and self._give_up()
 
     def _header(self) -> bool:
-        text, opening = self._tail, "<|end|><|start|>assistant" if self._dropped else ""
+        text = self._tail
+        opening = "<|end|><|start|>assistant" if self._dropped else ""
         if any(start.startswith(text) for start in _CALL_STARTS):
             return False
         if not text.startswith(_CALL_STARTS):
             channel = next(name for name in ("final", "analysis", "commentary") if text.startswith(name))
-            header, self._tail = f"<|channel|>{channel}", text.removeprefix(channel)
+            header = f"<|channel|>{channel}"
+            self._tail = text.removeprefix(channel)
         elif (call := _CALL.match(text)) and call.end() <= _LONGEST_HEADER:
             names = (call[1].removesuffix(glued) for glued in _GLUED)
             name = next((name for name in names if name.removeprefix("functions.") in self._tools), None)
             if not name:
                 return self._give_up()
-            header, self._tail = f"<|channel|>commentary to={name}", text[call.end() :]
+            header = f"<|channel|>commentary to={name}"
+            self._tail = text[call.end() :]
         else:
             return ("<" in text or len(text) > _LONGEST_HEADER) and self._give_up()
-        self._state, self._dropped = "done" if header.endswith("|>final") else "message", ""
+        self._state = "done" if header.endswith("|>final") else "message"
+        self._dropped = ""
         self.after.content(f"{opening}{header}<|message|>")
         return True
 
     def _message(self) -> bool:
         found = _NEXT.find(self._tail)
         end = found[0] if found else _NEXT.tail(self._tail)
-        text, self._tail = self._tail[:end], self._tail[end:]
+        text = self._tail[:end]
+        self._tail = self._tail[end:]
         self.emit(text)
         if found:
             self._state, self._dropped, self._tail = "header", "assistant", self._tail.removeprefix("assistant")
         return bool(found)
 
     def _give_up(self) -> bool:
-        text, self._state, self._dropped, self._tail = self._dropped + self._tail, "done", "", ""
+        text = self._dropped + self._tail
+        self._state = "done"
+        self._dropped = ""
+        self._tail = ""
         self.emit(text)
         return False

@@ -79,14 +79,18 @@ class CallFinder:
         """`cut_off` means that the token limit ended the answer."""
         rounds = itertools.count()  # each round reads the rest of the text again
         while block := self._block:
-            body, self._tail, self._block = "".join(block.parts) + self._tail, "", None
+            body = "".join(block.parts) + self._tail
+            self._tail = ""
+            self._block = None
             if not (complete and block.form) or next(rounds) == _MOST_TRIES:
                 self._emit(block.marker + body)
             elif cut_off:
                 self._end_cut_off(block, block.form, body)
             else:
                 self.feed(self._end(block.form, body))
-        tail, self._tail, self._stray = self._tail, "", ""
+        tail = self._tail
+        self._tail = ""
+        self._stray = ""
         self._emit(tail)
 
     def in_mid_call(self) -> bool:
@@ -116,7 +120,8 @@ class CallFinder:
 
     def _seek(self, text: str) -> str:
         """Passes text on up to an opening marker that is not quoted as code."""
-        text, self._tail = self._tail + text, ""
+        text = self._tail + text
+        self._tail = ""
         if not self._openers.may_begin(text):
             self._emit(text)
         elif found := self._openers.find(text):
@@ -134,8 +139,10 @@ class CallFinder:
         return ""
 
     def _skip_stray(self, text: str) -> str:
-        text, self._tail = self._tail + text, ""
-        start, stray = text.lstrip(), self._stray
+        text = self._tail + text
+        self._tail = ""
+        start = text.lstrip()
+        stray = self._stray
         if len(start) < len(stray) and stray.startswith(start) and len(text) - len(start) < 100:
             self._tail = text
             return ""
@@ -162,7 +169,8 @@ class CallFinder:
         else:
             self._block = None
             self._emit(block.marker)
-        text, block.parts = "".join(block.parts), []
+        text = "".join(block.parts)
+        block.parts = []
         return text
 
     def _collect(self, block: _Block, form: CallFormat, text: str) -> str:
@@ -170,7 +178,8 @@ class CallFinder:
         end = form.close or form.open
         if self._stops and not end and (behind := self._until_stop(block, form, text, self._stops)) is not None:
             return behind
-        text, self._tail = self._tail + text, ""
+        text = self._tail + text
+        self._tail = ""
         if not end:
             block.parts.append(text)
             return ""
@@ -212,7 +221,8 @@ class CallFinder:
             if not block.behind:
                 block.scanner.feed(character)
             elif block.behind.endswith(stops.strings):
-                body, self._block = "".join(block.parts) + text[:at], None
+                body = "".join(block.parts) + text[:at]
+                self._block = None
                 call = body[: -len(block.behind)]
                 if not self._lift(form, call):
                     self._emit(block.marker + call)
@@ -227,7 +237,8 @@ class CallFinder:
             if not (self._lift(form, body, strict=True) or self._lift_faulty(form, body, "")):
                 self._emit(form.open + body)
             return ""
-        at, next_call = 0, re.compile(rf"\s*+{re.escape(form.open)}")
+        at = 0
+        next_call = re.compile(rf"\s*+{re.escape(form.open)}")
         while (end := self._lift_next(form, body, at)) is not None:
             if not (following := next_call.match(body, end)):
                 return body[end:]
@@ -243,7 +254,8 @@ class CallFinder:
 
     def _lift_next(self, form: CallFormat, body: str, start: int) -> int | None:
         """Returns where the call ended. Models leave out its closing marker, or the closing tag of its last value."""
-        opening, closing = re.escape(form.open), re.escape(form.close)
+        opening = re.escape(form.open)
+        closing = re.escape(form.close)
         ends = re.compile(rf"(?P<close>{closing})(?P<last>(?=\s*+(?:{opening}|\Z)))?|(?={opening})|\Z")
         for end in itertools.islice(ends.finditer(body, start), _MOST_TRIES):
             if self._lift(form, body[start : end.start()], end["close"] or "", strict=end["last"] is None):

@@ -128,7 +128,8 @@ def _members(text: str) -> dict[str, str]:
     """The members of a valid JSON object, each as it was written: parsing would round long numbers."""
     if not text.startswith("{"):
         raise ValueError("not an object")
-    members, at = {}, 1
+    members = {}
+    at = 1
     while key := _MEMBER.match(text, at):
         end = value_at(text, key.end())[1]
         members[whole_value(key[1])] = text[key.end() : end]
@@ -191,7 +192,8 @@ def _tiling(pattern: re.Pattern[str] | None, text: str) -> Iterator[re.Match[str
 
 
 def _pattern_call(form: CallFormat, call: re.Match[str], tools: Tools, strict: bool) -> tuple[str, str]:
-    name, body = (call["name"] or "").strip(), call["body"] or ""
+    name = (call["name"] or "").strip()
+    body = call["body"] or ""
     schema = Schema(tools.get(tool_named(name, tools) or ""))
     if form.arguments == "bare_keys":
         return name, from_bare_keys(body, form.delimiter)
@@ -199,13 +201,12 @@ def _pattern_call(form: CallFormat, call: re.Match[str], tools: Tools, strict: b
         return name, from_tags(body, form.delimiter, schema)
     if not form.parameter:
         return name, from_json(body)
-    members, unclosed = [], False
+    members = []
+    unclosed = False
     for found in _tiling(form.parameter, body):
-        groups, key, value = (
-            found.groupdict(),
-            schema.key_written_as((found["key"] or "").strip()),
-            found["value"] or "",
-        )
+        groups = found.groupdict()
+        key = schema.key_written_as((found["key"] or "").strip())
+        value = found["value"] or ""
         if (unclosed := groups.get("unclosed") is not None) and form.open and form.open in value:
             raise ValueError("a value holds another call, and its end cannot be told")
         stated = {"true": "string", "false": "any"}.get(groups.get("string") or "", groups.get("type"))
@@ -217,7 +218,9 @@ def _pattern_call(form: CallFormat, call: re.Match[str], tools: Tools, strict: b
 
 def whole_calls_before_cut(form: CallFormat, text: str, tools: Tools) -> tuple[list[tuple[str, str]], int]:
     """For truncated text: the calls that are followed by more text, and the offset where the last of them ends."""
-    calls, end, last = [], 0, len(text.rstrip())
+    calls = []
+    end = 0
+    last = len(text.rstrip())
     with contextlib.suppress(ValueError, RecursionError):
         for found in _tiling(form.call, text):
             if found.end() >= last or (call := _pattern_call(form, found, tools, True))[0] not in tools:

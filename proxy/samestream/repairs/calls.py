@@ -117,7 +117,8 @@ class CallIdentity(Stage):
     def _resolve_ambiguity(self, ids_change: bool) -> None:
         """The next piece resolves the ambiguity, because a backend that changes ids does so on every piece."""
         if self._ambiguous:
-            (piece, call), self._ambiguous = self._ambiguous, None
+            (piece, call) = self._ambiguous
+            self._ambiguous = None
             self._take(piece, call if ids_change else None)
 
     def _take(self, piece: Call, call: _Tracked | None) -> None:
@@ -237,7 +238,8 @@ class CallIdentity(Stage):
         """Returns the call that the piece turned out to belong to."""
         restarts = call.scanner.complete and piece.arguments.lstrip().startswith("{")
         if restarts and call.placeholder and not call.reopened and self._rules.settings.repairs.drop_resent_arguments:
-            call.parts, call.scanner = [], JsonScanner()
+            call.parts = []
+            call.scanner = JsonScanner()
             self.repaired(Repair.drop_resent_arguments)
         elif call.again or restarts:
             call.again = call.again or _Tracked(piece)
@@ -247,7 +249,8 @@ class CallIdentity(Stage):
         return call
 
     def _settle_second_object(self, call: _Tracked) -> _Tracked:
-        again, call.again = call.again, None
+        again = call.again
+        call.again = None
         if not again:
             return call
         text = "".join(again.parts)
@@ -271,7 +274,8 @@ class CallIdentity(Stage):
     def _send(self, call: _Tracked) -> None:
         unsent = [] if call.placeholder else call.parts[call.sent :]
         piece = Call(call.index, arguments="".join(unsent), legacy=self._is_legacy(call))
-        piece.extra, call.extra = call.extra, None
+        piece.extra = call.extra
+        call.extra = None
         call.sent += len(unsent)
         if call.index is None:
             piece.index = call.index = len(self._ids)

@@ -40,7 +40,8 @@ class Channels(Stage):
 
     def content(self, text: str) -> None:
         while text:
-            text, self._tail = self._tail + text, ""
+            text = self._tail + text
+            self._tail = ""
             text = self._state(text)
 
     def close(self, complete: bool) -> None:
@@ -65,7 +66,8 @@ class Channels(Stage):
         if not found:
             self._tail = text
             return ""
-        self._heading, self._state = heading, self._message
+        self._heading = heading
+        self._state = self._message
         if self._kind() == "other":
             self.emit(heading + _MESSAGE)
         elif self._kind() != "call":
@@ -111,7 +113,9 @@ class Channels(Stage):
             targets.get(self._kind(), self.after.content)(text)
 
     def _end_message(self, marker: str, complete: bool) -> None:
-        body, self._held, self._state = "".join(self._held), [], self._header
+        body = "".join(self._held)
+        self._held = []
+        self._state = self._header
         self._scanner = JsonScanner()
         if self._kind() == "other":
             self.emit(marker)

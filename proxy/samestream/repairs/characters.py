@@ -14,7 +14,8 @@ class Halves:
         self.held = ""
 
     def feed(self, text: str) -> str:
-        text, self.held = self.held + text, ""
+        text = self.held + text
+        self.held = ""
         if text and "\ud800" <= text[-1] <= "\udbff":
             text, self.held = text[:-1], text[-1]
         return well_formed(_PAIR_OR_BYTES.sub(self._decode, text))

@@ -54,7 +54,8 @@ class Choice:
         """The conditions under which tokens of this kind may skip the stages, and their kind on output."""
         if self.progress.finish or self.progress.cut or self._spare or self._halves:
             return None
-        model, stage = kind.model, self._chain
+        model = kind.model
+        stage = self._chain
         bypass = Bypass(kind.channel, model.calls[0] if model.calls else None)
         while stage is not self._output:
             if not stage.allows(bypass):
@@ -95,7 +96,9 @@ class Choice:
         if not self._said_something and (not defect or defect.kind == "dead"):
             self.progress.notes.flags.add(Flag.empty)
         finish = self._spare or Delta(self._index)
-        finish.finish, finish.stop, finish.in_delta = reason, self.progress.stop, None
+        finish.finish = reason
+        finish.stop = self.progress.stop
+        finish.in_delta = None
         return finish
 
     def _collect(self, delta: Delta) -> Delta | None:
@@ -109,7 +112,8 @@ class Choice:
             delta.reasoning_fields = self._reasoning_fields(delta)
         delta.calls = None
         if output.calls:
-            delta.calls, output.calls = list(output.calls.values()), {}
+            delta.calls = list(output.calls.values())
+            output.calls = {}
             self._last_call = delta.calls[-1]
         if not (delta.content or delta.has_output):
             if delta.in_choice or delta.in_chunk or delta.in_delta:
@@ -118,7 +122,9 @@ class Choice:
             return None
         if spare := self._spare:
             absorb_unknown(spare, delta)
-            delta.in_delta, delta.in_choice, delta.in_chunk = spare.in_delta, spare.in_choice, spare.in_chunk
+            delta.in_delta = spare.in_delta
+            delta.in_choice = spare.in_choice
+            delta.in_chunk = spare.in_chunk
             self._spare = None
         if not self._said_something:
             self._said_something = bool(delta.content.strip() or delta.calls or any((delta.in_delta or {}).values()))

@@ -50,13 +50,16 @@ class CodeSpans:
         self._line = ""
 
     def _end_run(self, following: str) -> None:
-        run, self._run = self._run, ""
+        run = self._run
+        self._run = ""
         if not run:
             return
         if not self._opened_by:
-            self._fenced, self._behind = len(run) >= 3 and self._run_leads, ""
+            self._fenced = len(run) >= 3 and self._run_leads
+            self._behind = ""
             self._opened_by = run if self._fenced or (run[0] == "`" and (run, following) != ("`", " ")) else ""
         elif not self._fenced:
             self._opened_by = "" if run == self._opened_by else self._opened_by
         elif run.startswith(self._opened_by) and (following == "\n" or (self._run_leads and not following.isalnum())):
-            self._opened_by, self._fenced = "", False
+            self._opened_by = ""
+            self._fenced = False

@@ -37,7 +37,9 @@ class DoubledCalls(Stage):
             del self._structured[index]
         for lifted in self._lifted if unsent else ():
             self._take_double(lifted)
-        dropped, held, self._held = unsent - set(self._structured), self._held, []
+        dropped = unsent - set(self._structured)
+        held = self._held
+        self._held = []
         for piece in held:
             if piece.index not in dropped:
                 self._send(piece)

@@ -139,9 +139,11 @@ class JsonAnswer(Stage):
             else:
                 found = None
         if found is None:
-            flag, reason = Flag.invalid_json, "the answer is not valid JSON"
+            flag = Flag.invalid_json
+            reason = "the answer is not valid JSON"
         elif problem := mismatch(whole_value(found), schema):
-            flag, reason = Flag.schema_mismatch, f"the answer does not fit the JSON schema: {problem}"
+            flag = Flag.schema_mismatch
+            reason = f"the answer does not fit the JSON schema: {problem}"
         else:
             if self._spaces >= _FLOOD:
                 progress.finish = "stop"

@@ -9,12 +9,15 @@ def complete_for_chat(logprobs: Object) -> bool:
     lacking = False
     for token in listed(logprobs.setdefault("content", None), dict):
         if token.get("top_logprobs") is None:
-            token["top_logprobs"], lacking = [], True
+            token["top_logprobs"] = []
+            lacking = True
         for entry in (token, *listed(token["top_logprobs"], dict)):
             if entry.get("logprob") is None:  # how some servers write NaN
-                entry["logprob"], lacking = NO_PROBABILITY, True
+                entry["logprob"] = NO_PROBABILITY
+                lacking = True
             if "bytes" not in entry:
-                entry["bytes"], lacking = None, True
+                entry["bytes"] = None
+                lacking = True
     return lacking
 
 

@@ -61,7 +61,8 @@ class Repetition:
         if self._period:  # extend the run backwards, by at most the text received since the last check
             end = len(seen) - self._run
             start = max(0, end - max(len(new), _STEP))
-            earlier, later = seen[start:end], seen[start + self._period : end + self._period]
+            earlier = seen[start:end]
+            later = seen[start + self._period : end + self._period]
             self._run += bisect.bisect(range(len(earlier)), False, key=lambda at: earlier[~at:] != later[~at:])
 
     def exceeds(self, limit: tuple[int, int]) -> bool:
@@ -127,7 +128,8 @@ class LoopGuard(Stage):
             forward(text[forwarded:])
 
     def _flag(self, watch: Repetition) -> None:
-        flags, unit = self.progress.notes.flags, watch.unit
+        flags = self.progress.notes.flags
+        unit = watch.unit
         flags.add(Flag.loop)
         if len(unit) <= 16 and "!" in unit and not any(map(str.isalpha, unit)):
             flags.add(Flag.nan_logits)

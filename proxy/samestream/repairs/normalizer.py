@@ -33,7 +33,8 @@ class Normalizer:
         repaired = []
         for delta in deltas:
             choice = self.choices.get(delta.index) or self._new_choice(delta.index)
-            progress, finish = choice.progress, delta.finish
+            progress = choice.progress
+            finish = delta.finish
             if progress.finish and not progress.cut and delta.has_output:
                 self._notes.repairs.add(Repair.delay_finish)
             if choice.feed(delta):

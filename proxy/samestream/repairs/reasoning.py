@@ -59,7 +59,8 @@ class Thinking(Stage):
             self._edges.feed(text[: len(text) - len(rest)])
             text = rest
         self._tail += text
-        begun, own = self._tail, self._tags
+        begun = self._tail
+        own = self._tags
         if begun.startswith((own.open, _USUAL_TAGS.open)):
             self._tags = own if begun.startswith(own.open) else _USUAL_TAGS
             self._enter(begun.removeprefix(self._tags.open))
@@ -76,7 +77,8 @@ class Thinking(Stage):
     def _enter(self, text: str) -> None:
         self.repaired(Repair.lift_reasoning)
         self._edges.restart()
-        self._state, self._tail = self._inside, ""
+        self._state = self._inside
+        self._tail = ""
         self._inside(text)
 
     def _inside(self, text: str) -> None:
@@ -87,7 +89,8 @@ class Thinking(Stage):
             self.after.reasoning(thought)
         if closed:
             self._edges.restart()
-            self._state, self.progress.unmarked = self._behind, False
+            self._state = self._behind
+            self.progress.unmarked = False
             self._behind(rest)
 
     def _behind(self, text: str) -> None:
@@ -132,13 +135,15 @@ class UnmarkedAnswer(Stage):
     def close(self, complete: bool) -> None:
         if self._parts and complete and self.progress.unmarked and self.progress.finish != "length":
             self.repaired(Repair.restore_answer)
-            text, self._parts = "".join(self._parts), None
+            text = "".join(self._parts)
+            self._parts = None
             self.emit(text)
         self._release()
         self.after.close(complete)
 
     def _release(self) -> None:
-        parts, self._parts = self._parts, None
+        parts = self._parts
+        self._parts = None
         if parts and not self._streamed:
             self.after.reasoning("".join(parts))
 

@@ -73,5 +73,6 @@ class Wrappers(Stage):
         self.after.close(complete)
 
     def _release(self) -> None:
-        tail, self._tail = self._tail, ""
+        tail = self._tail
+        self._tail = ""
         self.emit(tail)

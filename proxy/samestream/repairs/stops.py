@@ -21,13 +21,16 @@ class Stops(Stage):
     def content(self, text: str) -> None:
         if self._hit:
             return
-        text, self._tail = self._tail + text, ""
+        text = self._tail + text
+        self._tail = ""
         if not self._stops.may_begin(text):
             self.after.content(text)
         elif hit := self._stops.find(text):
             self.emit(text[: hit[0]])
             self.after.close(True)
-            self._hit, self.progress.cut, self.progress.stop = True, "stop", hit[1]
+            self._hit = True
+            self.progress.cut = "stop"
+            self.progress.stop = hit[1]
             self.repaired(Repair.cut_stop)
         else:
             held = self._stops.tail(text)

@@ -59,7 +59,9 @@ class _Considered(_Lifted):
             self.release()
 
     def release(self) -> None:
-        text, self.calls, self.written = "".join(self.written), [], []
+        text = "".join(self.written)
+        self.calls = []
+        self.written = []
         if text:
             self.after.reasoning(text)
 

@@ -20,7 +20,8 @@ class Edges:
         if self._at_start:
             rest = text.lstrip()
             self.dropped |= len(rest) < len(text)
-            text, self._at_start = rest, not rest
+            text = rest
+            self._at_start = not rest
         body = text.rstrip()
         out = self.release() + body if body else ""
         if len(body) < len(text):

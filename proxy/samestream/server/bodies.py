@@ -18,8 +18,11 @@ class Bodies:
         self._in_flight = 0  # bytes that have arrived: a declared length alone reserves nothing
 
     async def read(self, request: web.BaseRequest, config: Config) -> bytes:
-        content, limits = request.content, config.limits
-        pieces, size, patience = [], 0, config.timeouts.request
+        content = request.content
+        limits = config.limits
+        pieces = []
+        size = 0
+        patience = config.timeouts.request
         try:
             if content.is_eof():  # most bodies have fully arrived by now
                 pieces.append(content.read_nowait())
@@ -34,7 +37,8 @@ class Bodies:
                         pieces.append(piece)
                         if size > LARGE:
                             await asyncio.sleep(0)  # decompression never waits, and would block the event loop
-            body, size = await offload(size, b"".join, pieces), 0
+            body = await offload(size, b"".join, pieces)
+            size = 0
         except TimeoutError:
             message = f"the request body did not arrive within timeouts.request ({patience:g} s)"
             raise ApiError(408, message, "request_timeout") from None

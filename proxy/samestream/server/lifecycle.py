@@ -59,18 +59,21 @@ async def running(setup: Setup) -> AsyncIterator[Running]:
 
 async def interrupted() -> None:
     """Waits for SIGTERM or Ctrl-C."""
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
     await stop.wait()
 
 
 async def serve(load: Callable[[], Setup]) -> None:
-    setup, traces = load(), _traces()
+    setup = load()
+    traces = _traces()
     _allow_many_sockets()
     stop = asyncio.create_task(interrupted())
     async with running(setup) as proxy:
-        app, tasks = proxy.app, proxy.app.gateway.tasks
+        app = proxy.app
+        tasks = proxy.app.gateway.tasks
         app.gateway.traces = traces
         tasks.keep_running(Reloader(app, setup, load, proxy.tls).watch)
         await asyncio.sleep(0)  # installs the SIGTERM handler before the log says that the proxy is up
@@ -85,7 +88,8 @@ async def serve(load: Callable[[], Setup]) -> None:
             admin=proxy.admin_url,
         )
         await stop
-        app.traffic.draining, timeouts = True, app.gateway.config.timeouts
+        app.traffic.draining = True
+        timeouts = app.gateway.config.timeouts
         log(logging.INFO, "stopping once the running requests have finished; signal again to stop at once")
         again = tasks.start(interrupted())
         if timeouts.drain_delay:

@@ -23,7 +23,10 @@ _NEEDS_RESTART = ("host", "port", "admin_listen", "mode", "pin")
 
 class Reloader:
     def __init__(self, app: App, setup: Setup, load: Callable[[], Setup], tls: ssl.SSLContext | None) -> None:
-        self._app, self._setup, self._load, self._tls = app, setup, load, tls
+        self._app = app
+        self._setup = setup
+        self._load = load
+        self._tls = tls
         self._loaded = _state(setup)
         self._signalled = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._signalled.set)
@@ -34,7 +37,8 @@ class Reloader:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._signalled.wait(), _POLL_SECONDS)
             # A file has to be the same at two checks in a row, because an editor may be halfway through writing it.
-            before, seen = seen, _state(self._setup)
+            before = seen
+            seen = _state(self._setup)
             if self._signalled.is_set() or (seen != self._loaded and seen == before):
                 self._signalled.clear()
                 self._loaded, files = seen, self._setup.config.files()
@@ -74,7 +78,8 @@ class Reloader:
 def _applicable(old: Config, new: Config) -> tuple[Config, list[str]]:
     """Returns the configuration that can apply now, and the changed keys that need a restart."""
     kept = {name: getattr(old, name) for name in _NEEDS_RESTART}
-    kept |= {"tls": old.tls} if bool(old.tls) != bool(new.tls) else {}
+    if bool(old.tls) != bool(new.tls):
+        kept |= {"tls": old.tls}
     needs_restart = [name for name, value in kept.items() if getattr(new, name) != value]
     if new.journal.url != old.journal.url:
         needs_restart.append("journal.url")

@@ -28,7 +28,8 @@ class HttpResponder:
     async def _prepare(self, response: web.StreamResponse, reusable: bool = True) -> None:
         if not (reusable and self._traffic.keeps_alive and self._request.content.is_eof()):
             response.force_close()
-        self.response, self.begun = response, True
+        self.response = response
+        self.begun = True
         await response.prepare(self._request)
 
     async def begin(self, status: int, content_type: str) -> None:

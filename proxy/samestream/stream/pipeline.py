@@ -122,7 +122,8 @@ class Pipeline:
     def close(self, lost: ApiError | None = None, at: int = 0) -> tuple[Output, Ending]:
         """Returns what was held back, and the ending. `lost` is the error, if the response was cut off."""
         self._catch_up()
-        decoder, normalizer = self.decoder, self._normalizer
+        decoder = self.decoder
+        normalizer = self._normalizer
         deltas = [] if normalizer.error else self._normalize(self._placed(decoder.close(lost is not None)))
         usage = _as_if_unbroken(decoder.usage, self._given_tokens)
         failure = decoder.failure
@@ -164,7 +165,8 @@ class Pipeline:
             return []
 
     def _normalize(self, deltas: list[Delta]) -> list[Delta]:
-        normalizer, repaired = self._normalizer, []
+        normalizer = self._normalizer
+        repaired = []
         if not self.received:
             return normalizer.feed(deltas)
         for delta in deltas:
@@ -187,7 +189,8 @@ class Pipeline:
         self._catch_up()
         if allowed := self._normalizer.choices[kind.model.index].bypass(kind):
             bypass, self._kind = allowed
-            self._room, self._trigger = bypass.room, _any_of(*bypass.triggers)
+            self._room = bypass.room
+            self._trigger = _any_of(*bypass.triggers)
         return self._room
 
     def _catch_up(self) -> None:

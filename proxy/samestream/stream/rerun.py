@@ -48,10 +48,13 @@ class EventStep:
 
 def events_of(raw: Raw) -> Iterator[tuple[int, bytes]]:
     """Yields each event with the time of the read that completed it."""
-    reads, received, at = zip(raw.times, raw.pieces, strict=False), 0, 0
+    reads = zip(raw.times, raw.pieces, strict=False)
+    received = 0
+    at = 0
     for event in _EVENT.finditer(b"".join(raw.pieces)):
         while received < event.end() and (read := next(reads, None)):
-            at, received = read[0], received + len(read[1])
+            at = read[0]
+            received = received + len(read[1])
         if event[0]:
             yield at, event[0]
 

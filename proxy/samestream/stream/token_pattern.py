@@ -22,7 +22,8 @@ class TokenPattern:
     def __init__(self, pieces: list[bytes], kind: TokenKind) -> None:
         """`pieces` are the bytes around the text. Some servers send reasoning twice, under two names."""
         self.kind = kind
-        self._before, self._after = pieces[0] + b'"', b'"' + pieces[-1]
+        self._before = pieces[0] + b'"'
+        self._after = b'"' + pieces[-1]
         self._between = b"".join(pieces[1:-1])
         self._text = slice(len(pieces[0]), -len(pieces[-1]))
 

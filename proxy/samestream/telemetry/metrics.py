@@ -51,7 +51,9 @@ class Metrics:
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         ProcessCollector(namespace="samestream", registry=self._registry)
-        counter, histogram, each = self._counter, self._histogram, ("model", "backend")
+        counter = self._counter
+        histogram = self._histogram
+        each = ("model", "backend")
         self._requests = counter("requests", "Requests, by how they ended.", "route", *each, "outcome")
         self._errors = counter("errors", "Failed requests, by HTTP status.", "backend", "status")
         self._faults = counter("faults", "Failed requests, by who was at fault.", "backend", "fault")

@@ -84,7 +84,9 @@ def _attributes(record: Record) -> Object:
     asked = record.injected | (record.asked if isinstance(record.asked, dict) else {}) | record.ruled
     asked["max_tokens"] = asked.get("max_completion_tokens") or asked.get("max_tokens")
     numbers = {name: asked[name] for name in _PARAMETERS if type(asked.get(name)) in (int, float)}
-    usage, choices = record.usage or {}, choice_texts(record) if record.is_generation else []
+    usage = record.usage or {}
+    choices = choice_texts(record) if record.is_generation else []
+    answering_model = record.ruled.get("model", record.model)
     server = urlsplit(record.replica)
     return {
         "server.address": server.hostname,
@@ -97,7 +99,7 @@ def _attributes(record: Record) -> Object:
         "gen_ai.response.id": record.is_generation
         and record.response
         and APIS[record.path].encoder.id_prefix + record.id,
-        "gen_ai.response.model": well_formed(record.ruled.get("model", record.model)) * (record.outcome == "ok"),
+        "gen_ai.response.model": well_formed(answering_model) if record.outcome == "ok" else None,
         "gen_ai.response.finish_reasons": [choice.finish for choice in choices if choice.finish],
         "gen_ai.usage.input_tokens": usage.get("prompt_tokens"),
         "gen_ai.usage.output_tokens": usage.get("completion_tokens") if record.is_generation else None,

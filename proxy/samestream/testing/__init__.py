@@ -72,7 +72,8 @@ def _samestream_recordings(request: pytest.FixtureRequest) -> None:
 def recording_path(item: pytest.Item) -> Path:
     name = ".".join([*(node.name for node in item.listchain() if isinstance(node, pytest.Class)), item.name])
     # Two parameters must not share a file, even on a file system that ignores letter case.
-    safe, parameters = re.sub(r"[^\w.\[\]=+-]", "_", name, flags=re.ASCII)[:_LONGEST_NAME], name.partition("[")[2]
+    safe = re.sub(r"[^\w.\[\]=+-]", "_", name, flags=re.ASCII)[:_LONGEST_NAME]
+    parameters = name.partition("[")[2]
     if safe != name or parameters != parameters.lower():
         safe += f"-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
     return item.path.parent / "recordings" / item.path.stem / f"{safe}.jsonl"
@@ -90,6 +91,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
         problems += proxy.save()
     text = "\n".join(f"samestream: {problem}" for problem in dict.fromkeys(problems))
     if text and report.passed:
-        report.outcome, report.longrepr = "failed", text
+        report.outcome = "failed"
+        report.longrepr = text
     elif text:
         report.sections.append(("samestream", text))

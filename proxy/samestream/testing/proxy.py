@@ -80,7 +80,8 @@ class TestProxy:
 
     async def _start(self, setup: Setup) -> None:
         proxy = await self._stack.enter_async_context(running(setup))
-        self.url, self._app = proxy.url, proxy.app
+        self.url = proxy.url
+        self._app = proxy.app
         self._app.gateway.logs_exchanges = False  # keeps log lines out of the user's `caplog`
         # Tests stop and move the wall clock, and a recording's requests are chosen and ordered by their times.
         offset = time.time() - monotonic()
@@ -99,7 +100,8 @@ class TestProxy:
         """Starts a test. Returns the problem if its file cannot be read."""
         self._file, self._began = file, self._app.gateway.wall_clock()
         if self.recording:
-            self._seen, self._app.gateway.recorded_models = self._store.last_seq(), None
+            self._seen = self._store.last_seq()
+            self._app.gateway.recorded_models = None
             return None
         try:
             recordings = read_recordings(file, self._app.gateway.policy)

@@ -129,7 +129,8 @@ def _meanings(lines: list[Object], rulebook: Rulebook, common: Common) -> list[O
     for (line,) in (_with_plain_ids([line]) for line in lines):
         request = {name: value for name, value in line.get("request", {}).items() if name not in common.bookkeeping}
         ignored = rulebook.settings_for(str(request.get("model", "")), line.get("path", ""), {}).ignore
-        unmasked, request = request, masked({"params": request}, ignored)["params"]
+        unmasked = request
+        request = masked({"params": request}, ignored)["params"]
         if line.get("cancelled"):  # the client may have read more or less
             line["response"] = "response" in line
         elif isinstance(response := line.get("response"), dict):

@@ -33,7 +33,8 @@ async def examine(
 ) -> Diagnosis:
     """`tell` is called after each check."""
     async with examining(setup, own, model) as target:
-        diagnosis, examination = Diagnosis(target.url, target.dialect.name, target.model), Examination(target)
+        diagnosis = Diagnosis(target.url, target.dialect.name, target.model)
+        examination = Examination(target)
         for name in CHECKS:
             diagnosis.checks[name] = await getattr(examination, name)()
             tell(diagnosis, name)
@@ -44,8 +45,10 @@ async def examine(
 
 def _configuration(diagnosis: Diagnosis, keyed: bool) -> str:
     backend: Object = {"url": diagnosis.url, "dialect": diagnosis.dialect}
-    backend |= {"api_key": "${SAMESTREAM_API_KEY}"} if keyed else {}
-    backend |= {"max_concurrency": 1} if diagnosis.level == 2 else {}
+    if keyed:
+        backend["api_key"] = "${SAMESTREAM_API_KEY}"
+    if diagnosis.level == 2:
+        backend["max_concurrency"] = 1
     config: Object = {"backends": {"main": backend}} | ({"mode": "pin"} if diagnosis.level == 3 else {})
     if diagnosis.checks["degenerate"].result in ("loop", "nan_logits"):
         config["rules"] = [{"on_loop": "error"}]

@@ -118,7 +118,8 @@ class Replay:
 
     async def _one(self, recorded: Record, result: Result, advance: Callable[[], None]) -> None:
         headers = {"x-samestream-run": self.run, "x-samestream-sampling": self.sampling or recorded.sampling}
-        headers |= {KEY_NAME: recorded.key_name} if recorded.key_name else {}
+        if recorded.key_name:
+            headers |= {KEY_NAME: recorded.key_name}
         body = ruled_body(recorded)
         first = None
         if self.model or self.gateway.policy.rulebook.settings_for(recorded.model, recorded.path, headers).model:
@@ -156,7 +157,8 @@ def renormalized(recorded: Record, setup: Setup, policy: Policy) -> Result | Non
             [replace(comparison, difference=same, cause="none", explanation="The answer fails in the same way.")]
         )
     if not comparison.agrees:
-        gained, lost = set(now.repairs) - set(recorded.repairs), set(recorded.repairs) - set(now.repairs)
+        gained = set(now.repairs) - set(recorded.repairs)
+        lost = set(recorded.repairs) - set(now.repairs)
         changes = [
             f"{verb} {', '.join(sorted(names))}"
             for verb, names in (("now apply", gained), ("no longer apply", lost))

@@ -100,11 +100,16 @@ class HttpCall:
     # Callbacks from the connection.
 
     def on_timer(self) -> None:
-        now, timeouts = monotonic(), self._timeouts
+        now = monotonic()
+        timeouts = self._timeouts
         if self._receiver.producing:
-            name, limit, since = "silence", timeouts.silence, now if self._paused else self._heard
+            name = "silence"
+            limit = timeouts.silence
+            since = now if self._paused else self._heard
         else:
-            name, limit, since = "first_output", timeouts.first_output, self._began
+            name = "first_output"
+            limit = timeouts.first_output
+            since = self._began
         if now >= since + limit:
             message = f"the backend at {self._replica.url} gave no output within timeouts.{name} ({limit:g} s)"
             self.stop(ApiError(504, message, f"{name}_timeout"))

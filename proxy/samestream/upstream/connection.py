@@ -104,7 +104,8 @@ class Connection(asyncio.Protocol):
         self.check_by(self._closes_at)
 
     def _check(self) -> None:
-        self._timer, self._checks_at = None, math.inf
+        self._timer = None
+        self._checks_at = math.inf
         if self.handler:
             self.handler.on_timer()
         elif monotonic() < self._closes_at:
@@ -126,7 +127,9 @@ class Connection(asyncio.Protocol):
         elif len(self._body) == 1 and self.handler and not (self._complete or problem):  # as for most tokens
             self.handler.on_body(self._body.pop(), False)
             return
-        handler, body, complete = self.handler, b"".join(self._body), self._complete
+        handler = self.handler
+        body = b"".join(self._body)
+        complete = self._complete
         self._body.clear()
         if complete:
             self._finish(reusable=not problem)
@@ -161,7 +164,8 @@ class Connection(asyncio.Protocol):
             self.transport.abort()
 
     def _fail(self, problem: str) -> None:
-        handler, self.handler = self.handler, None
+        handler = self.handler
+        self.handler = None
         self.transport.abort()
         if handler:
             handler.on_lost(problem, stale=self.reused and not self._head_bytes)

@@ -41,7 +41,8 @@ class Tunnel:
 
     async def open(self, host: str, port: int) -> asyncio.Transport:
         """Raises OSError."""
-        proxy, transport = self._proxy, None
+        proxy = self._proxy
+        transport = None
         try:
             if proxy.scheme not in ("http", "https"):
                 raise ValueError(f"{proxy.scheme}:// is not supported; use http:// or https://")

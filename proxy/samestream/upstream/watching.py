@@ -44,7 +44,8 @@ async def _check(pool: Pool, replica: Replica, probe: Probe) -> None:
 def _look_up(url: str) -> list[str]:
     """Returns a URL for each address. Blocks, and raises OSError."""
     parts = urlsplit(address_of(url))
-    port, user = parts.port or 80, parts.netloc[: parts.netloc.rfind("@") + 1]
+    port = parts.port or 80
+    user = parts.netloc[: parts.netloc.rfind("@") + 1]
     hosts = {str(found[4][0]) for found in socket.getaddrinfo(parts.hostname, port, type=socket.SOCK_STREAM)}
     return [f"http://{user}{f'[{host}]' if ':' in host else host}:{port}{parts.path}" for host in sorted(hosts)]
 
@@ -54,7 +55,8 @@ async def discover_replicas(name: str, pool: Pool, config: BackendConfig) -> Non
 
     Until its first successful lookup, a name counts as a single replica. A failed lookup keeps the last list.
     """
-    found, failing = {url: [address_of(url)] for url in config.url}, set[str]()
+    found = {url: [address_of(url)] for url in config.url}
+    failing = set[str]()
     while True:
         for url in (url for url in found if url.startswith(DNS)):
             try:

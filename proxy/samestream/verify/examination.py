@@ -111,13 +111,15 @@ class Examination:
     async def stop(self) -> Check:
         plain: Object = {"temperature": 0, "stream": True}
         whole = await self._ask(_REPETITIVE[0], True, **plain)
-        text, pieces = _text(whole), [delta.content for delta in whole.deltas or () if delta.content]
+        text = _text(whole)
+        pieces = [delta.content for delta in whole.deltas or () if delta.content]
         # A stop string across two chunks is the hard case.
         stops = (text[at - 2 : at + 2] for at in itertools.accumulate(map(len, pieces[:-1])) if at > 8)
         if not (stop := next((one for one in stops if text.index(one) > 4 and len(one) == 4), None)):
             return Check("unknown", "the answer was too short to cut")
         record = await self._ask(_REPETITIVE[0], True, stop=[stop], **plain)
-        got, wanted = _text(record), text[: text.index(stop)]
+        got = _text(record)
+        wanted = text[: text.index(stop)]
         if record.error or got.rstrip() == wanted.rstrip():
             return _refusal(record) or Check("works")
         result = (
@@ -130,8 +132,10 @@ class Examination:
         """Never reports a fault, because fitting works around everything that a template refuses."""
         known = (await self._ask(_OPEN, max_tokens=1)).template or {}
         details = [f"pack {known['pack']}"] if known else []
-        details += [f"the prompt opens {known['opens']}"] if "opens" in known else []
-        details += [f"fitted for: {', '.join(known['refuses'])}"] if known.get("refuses") else []
+        if "opens" in known:
+            details += [f"the prompt opens {known['opens']}"]
+        if known.get("refuses"):
+            details += [f"fitted for: {', '.join(known['refuses'])}"]
         return Check("learned" if known.get("source") == "backend" else "assumed", "; ".join(details))
 
     async def n(self) -> Check:
@@ -166,7 +170,8 @@ class Examination:
 
     async def hidden_penalty(self) -> Check:
         for prompt in _REPETITIVE:
-            neutral, hidden = await self._reference(prompt), await self._ask(prompt, True, temperature=0)
+            neutral = await self._reference(prompt)
+            hidden = await self._ask(prompt, True, temperature=0)
             if neutral.error or hidden.error:
                 return Check("unknown", "it refused a greedy request")
             if not _agree(neutral, hidden):
@@ -205,7 +210,7 @@ class Examination:
 
     async def alone(self) -> Check:
         count = await self._distinct([await self._ask(_REPETITIVE[0], temperature=0) for _ in range(2)])
-        action = "set `mode: pin` if the same request must get the same answer" * (count > 1)
+        action = "set `mode: pin` if the same request must get the same answer" if count > 1 else ""
         return Check(str(count), "distinct of 3 greedy answers, one at a time", count > 1, action)
 
     async def together(self) -> Check:
@@ -217,7 +222,7 @@ class Examination:
         count = await self._distinct(
             [one for one, prompt in zip(records, prompts, strict=True) if prompt == prompts[0]]
         )
-        action = f"{action} if the same request must get the same answer" * (count > 1)
+        action = f"{action} if the same request must get the same answer" if count > 1 else ""
         return Check(str(count), "distinct of 5 greedy answers, 4 of them in a batch of 6", count > 1, action)
 
     async def degenerate(self) -> Check:

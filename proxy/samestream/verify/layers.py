@@ -41,7 +41,8 @@ def equal_prompts(reference: Sample, other: Sample) -> bool:
         return reference.token_ids == other.token_ids
     if reference.prompt_tokens and other.prompt_tokens and reference.prompt_tokens != other.prompt_tokens:
         return False
-    one, two = reference.prompt or "", other.prompt or ""
+    one = reference.prompt or ""
+    two = other.prompt or ""
     return one.endswith(two) or two.endswith(one)  # some servers do not show the start token
 
 
@@ -107,7 +108,8 @@ def _is_about_parser(reference: Sample, other: Sample) -> bool:
 
 
 def _start_token(reference: Sample, other: Sample) -> str:
-    one, two = reference.token_ids or [], other.token_ids or []
+    one = reference.token_ids or []
+    two = other.token_ids or []
     if one and two and (one == two[1:] or two == one[1:]):
         return f" The candidate {'adds a' if len(two) > len(one) else 'lacks the'} start token."
     return " The text is equal, so the tokens differ." if reference.prompt and reference.prompt == other.prompt else ""
@@ -116,7 +118,8 @@ def _start_token(reference: Sample, other: Sample) -> str:
 def _diff(reference: Sample, other: Sample) -> list[str]:
     if not (reference.prompt and other.prompt):
         return []
-    one, two = reference.prompt.split("\n"), other.prompt.split("\n")
+    one = reference.prompt.split("\n")
+    two = other.prompt.split("\n")
     if one == two:
         one, two = ([f"token {number}" for number in sample.token_ids or ()] for sample in (reference, other))
     lines = list(difflib.unified_diff(one, two, lineterm="", n=2))[3:]
@@ -156,7 +159,8 @@ def _defaults(reference: Measurement, candidate: Measurement, same_model: bool) 
 
 
 def _parsing(reference: Measurement, candidate: Measurement, same_model: bool) -> Layer:
-    differing, alike = [], []
+    differing = []
+    alike = []
     for name, one in reference.parsing.items():
         forms = {one, other := candidate.parsing.get(name, "absent")}
         # A different model may write no call or a wrong call, which says nothing about the parser.

@@ -27,7 +27,9 @@ _TOKENS = 24
 _BATCH = 4
 _OTHER_STEPS = 8
 _RESERVE_TOKENS = 12
-_FIRST_SIZE, _LAST_SIZE = 384, 24_576  # prompt sizes for finding a context limit that is not stated
+# Prompt sizes for finding a context limit that is not stated.
+_FIRST_SIZE = 384
+_LAST_SIZE = 24_576
 _LONGEST_PROBE = 1_100_000
 
 
@@ -72,7 +74,8 @@ async def measure_candidate(
 
 class _Survey:
     def __init__(self, target: Deployment, advance: Callable[[], None]) -> None:
-        self._target, self._advance = target, advance
+        self._target = target
+        self._advance = advance
         self._sampler = Sampler(target, _TOKENS)
 
     async def reference_samples(self, prompts: dict[str, Object]) -> list[Sample]:
@@ -80,7 +83,8 @@ class _Survey:
 
         The second round is concurrent, because batching is what makes a correct server vary.
         """
-        samples, room = [], asyncio.Semaphore(_BATCH)
+        samples = []
+        room = asyncio.Semaphore(_BATCH)
         for name, request in prompts.items():
             samples.append(await self._sampler.sample(name, request))
             self._advance()
@@ -124,7 +128,8 @@ class _Survey:
 
     async def _defaults(self) -> dict[str, str]:
         examination = Examination(self._target)
-        sampling, penalty = await examination.hidden_sampling(), await examination.hidden_penalty()
+        sampling = await examination.hidden_sampling()
+        penalty = await examination.hidden_penalty()
         found = {
             "temperature": {"samples": "samples", "none": "is greedy"}.get(sampling.result),
             "penalty": {"none": "applies none", "unknown": None}.get(penalty.result, "applies one"),
@@ -155,7 +160,9 @@ class _Survey:
             if counted < size:
                 stated = stated if counted > 0.9 * stated else 0  # the server may cut far below its stated limit
                 return Context(least=stated or max(took, counted), most=stated or size + 64, cuts=True)
-            took, size, stated = counted, size * 2, 0
+            took = counted
+            size = size * 2
+            stated = 0
         return Context(least=stated, most=stated, tested=False) if stated else Context(least=took)
 
     async def _picture_tokens(self) -> int | None:
@@ -170,7 +177,8 @@ class _Survey:
 
 
 def _form_of_calls(record: Record) -> Form:
-    said, function = first_choice(record), record.request["tools"][0]["function"]
+    said = first_choice(record)
+    function = record.request["tools"][0]["function"]
     if error := record.error:
         # llama-server answers 500 when the model writes something that its parser cannot read.
         return (

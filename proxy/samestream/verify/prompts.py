@@ -15,7 +15,7 @@ from samestream.policy.fitting.template import PLAIN_THOUGHT, PROBES, THOUGHT_PR
 def chat(*turns: str, system: str = "") -> Object:
     """The turns alternate between the user and the assistant."""
     messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(turns)]
-    return {"messages": [{"role": "system", "content": system}] * bool(system) + messages}
+    return {"messages": [{"role": "system", "content": system}, *messages] if system else messages}
 
 
 _FORECAST = {

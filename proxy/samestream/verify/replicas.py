@@ -18,7 +18,8 @@ from samestream.verify.layers import Layer, compare_templates, judge_weights, sh
 from samestream.verify.sampler import Sampler
 from samestream.verify.weights import Weights
 
-_PROMPTS, _TOKENS = 12, 8
+_PROMPTS = 12
+_TOKENS = 8
 _LOOK_SECONDS = 0.25
 _RETRY_SECONDS = 30  # after a check that failed or could not decide
 _AWAKE_SECONDS = 5  # how recently a client must have used a model that can sleep
@@ -28,7 +29,8 @@ async def watch_baselines(current: Callable[[], Gateway], baselines: Callable[[]
     """The arguments are functions, because a reload replaces the gateway and the baselines."""
     checks: dict[Replica, asyncio.Task[None]] = {}
     while True:
-        gateway, now = current(), monotonic()
+        gateway = current()
+        now = monotonic()
         for name, backend in gateway.backends.items():
             replicas = backend.pool.replicas if name in baselines() else []
             # An unverified replica may get no requests, so traffic to any replica shows that the model is awake.
@@ -44,12 +46,14 @@ async def watch_baselines(current: Callable[[], Gateway], baselines: Callable[[]
 
 
 async def _check(gateway: Gateway, backend: Backend, replica: Replica, baseline: Measurement) -> None:
-    interval, place = backend.config.verify_interval, {"backend": backend.name, "url": replica.url}
+    interval = backend.config.verify_interval
+    place = {"backend": backend.name, "url": replica.url}
     replica.verify_at = due = monotonic() + interval
     try:
         matches, reason = await _examine(gateway, backend, replica, baseline)
     except ApiError as error:
-        matches, reason = None, error.message
+        matches = None
+        reason = error.message
     finally:
         replica.examined = True
     if replica.verify_at != due:  # the replica restarted meanwhile, or the baseline changed

@@ -74,7 +74,8 @@ class Sampler:
         if error := record.error:
             too_long = error["code"] == "context_length_exceeded" or error["status"] == 413
             return Sample(name=name, request=request, refusal=one_line(error["message"]), too_long=too_long)
-        count, ids = record.usage and record.usage["prompt_tokens"], await self._token_ids(request)
+        count = record.usage and record.usage["prompt_tokens"]
+        ids = await self._token_ids(request)
         return Sample(
             name=name,
             request=request,

@@ -103,8 +103,10 @@ def _by_logprobs(prompts: list[PromptDistance], step: float) -> Weights:
     """A sign test over prompts, because the positions within one prompt are not independent."""
     noise = statistics.median([one.noise for one in prompts if one.noise is not None] or [0])
     threshold = max(_FLOOR, _NOISE_MARGIN * noise, _ROUNDING_MARGIN * step)
-    above, count = sum(one.distance > threshold for one in prompts), len(prompts)
-    p_value, distance = _tail(above, count, 0.5), statistics.median(one.distance for one in prompts)
+    above = sum(one.distance > threshold for one in prompts)
+    count = len(prompts)
+    p_value = _tail(above, count, 0.5)
+    distance = statistics.median(one.distance for one in prompts)
     outliers = [one.name for one in prompts if one.distance > _OUTLIER * threshold]
     summary = (
         f"The log-probabilities are {distance:.2g} apart, and the reference's own noise is {noise:.2g}. "
@@ -131,7 +133,8 @@ def _forks(one: Answer | None, other: Answer | None) -> bool:
 
 
 def _by_text(pairs: list[tuple[Sample, Sample]]) -> Weights:
-    count, forks = len(pairs), sum(_forks(one.answer, other.answer) for one, other in pairs)
+    count = len(pairs)
+    forks = sum(_forks(one.answer, other.answer) for one, other in pairs)
     own = sum(_forks(one.answer, one.again) for one, _ in pairs)
     p_value = _tail(forks, count, min(_HONEST_FORK_RATE + own / count, 0.99))
     status: Status = "inconclusive"

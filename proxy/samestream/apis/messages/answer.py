@@ -39,7 +39,8 @@ def error_body(error: ApiError) -> Object:
 def _usage(usage: Object | None) -> Object:
     """The protocol has no way to say that a total is unknown. Its `input_tokens` leaves out the cached ones."""
     counts = usage or {}
-    prompt, details = counts.get("prompt_tokens", 0), counts.get("prompt_tokens_details")
+    prompt = counts.get("prompt_tokens", 0)
+    details = counts.get("prompt_tokens_details")
     cached = details.get("cached_tokens") if type(details) is dict else None
     cached = cached if type(cached) is int and 0 <= cached <= prompt else None
     totals = {"input_tokens": prompt - (cached or 0), "output_tokens": counts.get("completion_tokens", 0)}

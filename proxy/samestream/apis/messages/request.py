@@ -33,7 +33,8 @@ def translate(body: Object, referred: Mapping[str, Record]) -> Translation:
     if stops := request.get("stop_sequences", list):
         if any(type(stop) is not str for stop in stops):
             raise request.refusal("stop_sequences", "must be a list of strings")
-        result.chat["stop"], result.reports_stop = stops, True
+        result.chat["stop"] = stops
+        result.reports_stop = True
     _tools(request, result)
     _output(request, result)
     return result
@@ -87,7 +88,8 @@ def _assistant(message: Fields, transcript: Transcript, result: Translation) -> 
 def _parts(blocks: Iterable[Fields], result: Translation) -> list[Object]:
     parts: list[Object] = []
     for block in blocks:
-        kind, source = block.need("type", str), block.value.get("source")
+        kind = block.need("type", str)
+        source = block.value.get("source")
         result.ignore(*block.given("cache_control"))
         if kind == "text":
             parts.append(text_part(block.need("text", str)))
@@ -157,7 +159,8 @@ def _tools(request: Fields, result: Translation) -> None:
 
 
 def _output(request: Fields, result: Translation) -> None:
-    thinking, config = request.inner("thinking"), request.inner("output_config")
+    thinking = request.inner("thinking")
+    config = request.inner("output_config")
     if thinking.value:
         result.thinking = thinking.need("type", str) != "disabled"
         result.ignore(*(f"thinking.{name}" for name in thinking.all_but("type")))

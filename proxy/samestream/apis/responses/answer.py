@@ -146,7 +146,8 @@ class ResponsesEncoder(BlockEncoder):
                 else {"type": "message", "role": "assistant"}
             )
             return item | own | {"content": [_part(block, True)] if filled else []}
-        tool, text = self._toolbox.restore(block.call.name or ""), block.text if filled else ""
+        tool = self._toolbox.restore(block.call.name or "")
+        text = block.text if filled else ""
         named = {"call_id": block.call.id, "name": tool.name} | (
             {"namespace": tool.namespace} if tool.namespace else {}
         )
@@ -173,7 +174,8 @@ class ResponsesEncoder(BlockEncoder):
 
     def _grow(self, block: Block, text: str) -> bytes:
         if block.kind == "text":
-            fresh, self._logprobs_sent = block.logprobs[self._logprobs_sent :], len(block.logprobs)
+            fresh = block.logprobs[self._logprobs_sent :]
+            self._logprobs_sent = len(block.logprobs)
             return self._in_item(block, "output_text.delta", delta=text, logprobs=fresh and _logprobs(fresh))
         if self._is_custom(block):
             return b""  # a custom tool's input is wrapped in JSON, which must be complete before it is parsed

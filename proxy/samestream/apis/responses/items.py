@@ -20,7 +20,9 @@ def input_items(exchange_id: str, request: Object, query: Mapping[str, str]) -> 
     given = request.get("input")
     items = [{"role": "user", "content": given}] if type(given) is str else listed(given, dict)
     items = [_item(item, f"in_{exchange_id}_{at}") for at, item in enumerate(items)]
-    order, limit, after = query.get("order", "desc"), query.get("limit", "20"), query.get("after")
+    order = query.get("order", "desc")
+    limit = query.get("limit", "20")
+    after = query.get("after")
     if order not in ("asc", "desc"):
         raise bad_request("`order` must be `asc` or `desc`", "order")
     if limit not in map(str, range(1, _LONGEST_PAGE + 1)):

@@ -92,7 +92,8 @@ def _item(item: Fields, transcript: Transcript, result: Translation) -> None:
 
 
 def _message(item: Fields, transcript: Transcript) -> None:
-    role, parts = item.need("role", str), [_part(part) for part in item.parts("content")]
+    role = item.need("role", str)
+    parts = [_part(part) for part in item.parts("content")]
     if role in ("user", "system", "developer"):
         transcript.say(role, parts)
     elif role != "assistant":
@@ -130,7 +131,8 @@ def _part(part: Fields) -> Object:
 
 
 def _tools(request: Fields, result: Translation) -> None:
-    toolbox, choice = Toolbox(request), request.value.get("tool_choice")
+    toolbox = Toolbox(request)
+    choice = request.value.get("tool_choice")
     functions = toolbox.functions
     for tool in declared_tools(request):
         if tool.value["type"] in _RUN_BY_CLIENT:
@@ -139,7 +141,8 @@ def _tools(request: Fields, result: Translation) -> None:
     if type(choice) is dict and choice.get("type") == "allowed_tools":
         listed = request.inner("tool_choice").each("tools")
         allowed = {toolbox.chosen(tool) for tool in listed if tool.value.get("type") not in toolbox.hosted}
-        functions, choice = {name: one for name, one in functions.items() if name in allowed}, choice.get("mode")
+        functions = {name: one for name, one in functions.items() if name in allowed}
+        choice = choice.get("mode")
     elif type(choice) is dict:
         choice = {"type": "function", "function": {"name": toolbox.chosen(request.inner("tool_choice"))}}
     if type(choice) is not dict and choice not in (None, "auto", "none", "required"):
@@ -154,7 +157,8 @@ def _tools(request: Fields, result: Translation) -> None:
 
 
 def _output(request: Fields, result: Translation) -> None:
-    text, reasoning = request.inner("text"), request.inner("reasoning")
+    text = request.inner("text")
+    reasoning = request.inner("reasoning")
     wanted = text.inner("format")
     kind = wanted.need("type", str) if wanted.value else "text"
     if kind == "json_schema":

@@ -84,9 +84,11 @@ class Toolbox:
         function = {"name": name} | tool.only("description", "parameters", "strict")
         texts = [about, tool.get("description", str)]
         if kind == "custom":
-            function["parameters"], grammar = _FREE_TEXT, tool.inner("format")
+            function["parameters"] = _FREE_TEXT
+            grammar = tool.inner("format")
             if definition := grammar.get("definition", str):
                 texts.append(f"`input` has to match this {grammar.need('syntax', str)} grammar:\n{definition}")
         if any(texts):
             function["description"] = "\n\n".join(filter(None, texts))
-        self.functions[name], self._tools[name] = function, Tool(tool.value["name"], namespace, kind == "custom")
+        self.functions[name] = function
+        self._tools[name] = Tool(tool.value["name"], namespace, kind == "custom")

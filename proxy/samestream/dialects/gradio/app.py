@@ -83,7 +83,8 @@ class GradioApp:
             described = (info.get("named_endpoints") or {}).get(f"/{name}") or {}
             public = bool(name) and one.get("show_api", True) and one.get("api_visibility", "public") == "public"
             if one.get("backend_fn", True):
-                inputs, outputs = slots(one["inputs"], described.get("parameters") or []), slots(one["outputs"], [])
+                inputs = slots(one["inputs"], described.get("parameters") or [])
+                outputs = slots(one["outputs"], [])
                 queued = one.get("queue") is not False
                 self.endpoints.append(
                     Endpoint(

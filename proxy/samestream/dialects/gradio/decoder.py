@@ -18,7 +18,8 @@ _RETRY_IN = re.compile(r"(?:in|retry in) (?:(\d+) days?, )?(\d+):(\d\d):(\d\d)")
 
 def job_failure(message: Object) -> ApiError | None:
     """Failures arrive under HTTP 200, and a cancelled job as a success with no data."""
-    kind, output = message.get("msg"), message["output"] if isinstance(message.get("output"), dict) else {}
+    kind = message.get("msg")
+    output = message["output"] if isinstance(message.get("output"), dict) else {}
     if kind == "queue_full":
         return ApiError(429, "the Gradio app's queue is full", "overloaded")
     if kind == "process_completed" and message.get("success") and "data" not in output:
@@ -98,9 +99,11 @@ class _Growing:
 
     def whole(self, text: str) -> str:
         sent = "".join(self._sent)
-        self._sent = [sent] * bool(sent)
+        self._sent = [sent] if sent else []
         if not text.startswith(sent):
-            text, sent = text.lstrip(), sent.lstrip()  # many apps strip their last value
+            # Many apps strip their last value.
+            text = text.lstrip()
+            sent = sent.lstrip()
         if not text.startswith(sent):
             raise ApiError(
                 502,
@@ -114,7 +117,8 @@ class _Growing:
         text = self.held + text
         settled = text.rstrip(_UNSETTLED)
         self.held = text[len(settled) :]
-        self._sent += [settled] * bool(settled)
+        if settled:
+            self._sent.append(settled)
         return settled
 
 
@@ -124,7 +128,8 @@ class GradioDecoder(Decoder):
         self._value: Any = None
         self._begun = False
         self._latest = ("", "")
-        self._reasoning, self._content = _Growing(), _Growing()
+        self._reasoning = _Growing()
+        self._content = _Growing()
         # The path of the content within the output value, and the appended text that has not been applied to it yet.
         self._text_path: list[Any] | None = None
         self._appended: list[str] = []
@@ -173,18 +178,22 @@ class GradioDecoder(Decoder):
 
     def _catch_up(self) -> tuple[str, str]:
         if self._appended and self._text_path is not None:
-            text, self._appended = "".join(self._appended), []
+            text = "".join(self._appended)
+            self._appended = []
             self._value = _edited(self._value, "append", self._text_path, text)
             self._latest = self._latest[0], self._latest[1] + text
         return self._latest
 
     def _complete(self, output: Any) -> Delta:
         delta = self._rest(_said(output) or self._catch_up())
-        delta.finish, self.done, self.ended = "stop", True, True
+        delta.finish = "stop"
+        self.done = True
+        self.ended = True
         return delta
 
     def _rest(self, said: tuple[str, str]) -> Delta:
-        reasoning, content = self._reasoning.whole(said[0]), self._content.whole(said[1])
+        reasoning = self._reasoning.whole(said[0])
+        content = self._content.whole(said[1])
         return Delta(0, content + self._content.held.rstrip(_CURSORS), reasoning + self._reasoning.held)
 
     def close(self, lost: bool) -> list[Delta]:

@@ -43,7 +43,8 @@ def turns_of(request: Request) -> list[ChatTurn]:
 
 
 def _turn(message: Object, where: str) -> ChatTurn:
-    role, content = message["role"].replace("developer", "system"), message.get("content") or ""
+    role = message["role"].replace("developer", "system")
+    content = message.get("content") or ""
     if role not in ("system", "user", "assistant"):
         raise unsupported(f"a Gradio app's history has no place for the role of {where}")
     parts = [{"type": "text", "text": content}] if isinstance(content, str) else content

@@ -11,11 +11,9 @@ from samestream.dialects.gradio.app import Slot
 class SamplerInputs:
     def __init__(self, request: Request, slots: dict[str, Slot], common: Common) -> None:
         self._slots = slots
-        wanted, params, added = (
-            self._wanted(request, common),
-            request.params,
-            request.decided.assumed | request.decided.ruled,
-        )
+        wanted = self._wanted(request, common)
+        params = request.params
+        added = request.decided.assumed | request.decided.ruled
         made_greedy = request.greedy and self._make_greedy(wanted, params)
         self.values = {name: self._within(name, value) for name, value in wanted.items() if value is not None}
         self.injected = {name: value for name, value in self.values.items() if name not in params or name in added}
@@ -33,7 +31,8 @@ class SamplerInputs:
 
     def _wanted(self, request: Request, common: Common) -> Object:
         """The request's values and, unless sampling is left untouched, neutral values for the other inputs."""
-        params, slots = request.params, self._slots
+        params = request.params
+        slots = self._slots
         wanted = {name: params[name] for name in slots if name in params}
         for name, slot in slots.items() if request.decided.sampling != "untouched" else ():
             if name not in params and name not in request.decided.dropped:

@@ -41,7 +41,9 @@ def _assumed(draft: Draft) -> bool | None:
 
     None if the server rendered the probes itself, because they then show its own default.
     """
-    template, reasoning, render = draft.template, draft.pack.reasoning, draft.dialect.render
+    template = draft.template
+    reasoning = draft.pack.reasoning
+    render = draft.dialect.render
     if draft.dialect.thinking != "chat_template_kwargs":
         return None
     if not template:
@@ -49,7 +51,8 @@ def _assumed(draft: Draft) -> bool | None:
     return template.thinks_by_default if template.switch and render and render.source else None
 
 
-_EFFORT, _OPTIONS = "reasoning_effort", "chat_template_kwargs"
+_EFFORT = "reasoning_effort"
+_OPTIONS = "chat_template_kwargs"
 _LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _ABOUT_THINKING = re.compile("think|reason|effort")
 
@@ -59,7 +62,8 @@ def switches_in(params: Object) -> Object:
     switches = {name: params[name] for name in (_EFFORT, "think") if type(params.get(name)) in (str, bool)}
     if type(options := params.get(_OPTIONS)) is dict:
         about = {key: one for key, one in options.items() if _ABOUT_THINKING.search(key) and type(one) in (str, bool)}
-        switches |= {_OPTIONS: about} if about else {}
+        if about:
+            switches |= {_OPTIONS: about}
     return switches
 
 
@@ -89,17 +93,20 @@ def alternatives(switches: Object) -> Iterator[Object]:
 
 def nearest_effort(draft: Draft) -> bool:
     """Replaces an effort or a thinking switch that the template refuses with the nearest value that it accepts."""
-    params, known = draft.params, draft.pack.reasoning.efforts
+    params = draft.params
+    known = draft.pack.reasoning.efforts
     if not params.keys() & {_EFFORT, _OPTIONS, "think"}:
         return False
-    before, asked = dict(params), switches_in(params)
+    before = dict(params)
+    asked = switches_in(params)
     if draft.template and draft.template.opening and (taken := draft.template.opening.switches) != asked:
         for name in asked:
             del params[name]
         other = before[_OPTIONS].keys() - asked[_OPTIONS].keys() if _OPTIONS in asked else ()
         options = {name: before[_OPTIONS][name] for name in other} | taken.get(_OPTIONS, {})
         params |= {name: value for name, value in taken.items() if name != _OPTIONS}
-        params |= {_OPTIONS: options} if options else {}
+        if options:
+            params |= {_OPTIONS: options}
         draft.ignored += [name for name in asked if name != _OPTIONS and name not in taken]
         draft.ignored += [f"{_OPTIONS}.{name}" for name in asked.get(_OPTIONS, ()) if name not in options]
     if known and params.get(_EFFORT, known[0]) not in known:

@@ -43,7 +43,8 @@ def move_late_system(draft: Draft) -> bool:
     """Moves a mid-conversation system message into the adjacent user turn, which preserves the cached prefix."""
     if draft.supports.late_system or "developer" in draft.roles or "system" not in draft.roles[draft.leading_systems :]:
         return False
-    leading, rest = draft.messages[: draft.leading_systems], _behind_results(draft.messages[draft.leading_systems :])
+    leading = draft.messages[: draft.leading_systems]
+    rest = _behind_results(draft.messages[draft.leading_systems :])
     return draft.replace_messages(leading + as_user_turns(rest, lambda one: one if one["role"] == "system" else None))
 
 

@@ -80,7 +80,8 @@ class ChatTemplate:
         family = max(families, key=lambda pack: (pack.pack in packs.own, len("".join(pack.detect))), default=None)
         name = family.pack if family else None
         for switch in SWITCHES:
-            on, off = prompts[f"{switch} True"], prompts[f"{switch} False"]
+            on = prompts[f"{switch} True"]
+            off = prompts[f"{switch} False"]
             if on and off and on != off:
                 return cls(supports, name, switch, prompts["plain"] != off)
         return cls(supports, name, "", True)

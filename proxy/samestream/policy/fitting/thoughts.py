@@ -63,7 +63,8 @@ def join_notes(draft: Draft) -> bool:
         if messages and messages[-1]["role"] == "tool":
             notes: list[str] = []
             if message["role"] in ("system", "developer"):
-                notes, rest = texts_of(message), None
+                notes = texts_of(message)
+                rest = None
             elif message["role"] == "user" and user_turn_drops:
                 notes, rest = _leading_reminders(message)
             if notes:

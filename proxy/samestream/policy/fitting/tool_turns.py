@@ -93,7 +93,8 @@ def map_call_ids(draft: Draft) -> bool:
     indexed = draft.pack.indexed_call_ids
     if draft.supports.any_call_id and not indexed:
         return False
-    numbers, messages = itertools.count(), []
+    numbers = itertools.count()
+    messages = []
     ids: dict[int, str] = {}  # keyed by the call's object identity, because calls may share an id
     for message, answered in with_answered_calls(draft.messages):
         for call in (calls := calls_of(message)):
