@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from tests.live import servers
-from tests.support.proxy import command
+from tests.support.proxy import fresh_command
 
 HONEST_RUNS = 20
 SETTINGS = ["", "-t 1", "-b 32 -ub 8", "-fa off", "-b 128 -ub 64 -np 2 -c 4096"]
@@ -22,7 +22,8 @@ START_TOKEN = ["--override-kv", "tokenizer.ggml.add_bos_token=bool:true"]
 
 
 def verify(url, *words):
-    began, result = time.monotonic(), command("verify", "--upstream", url, "--json", *words, timeout=900)
+    began = time.monotonic()
+    result = fresh_command("verify", "--upstream", url, "--json", *words, timeout=900)
     assert result.stdout, result.stderr
     return json.loads(result.stdout) | {"seconds": time.monotonic() - began}
 

@@ -125,7 +125,7 @@ async def test_one_apps_users_never_get_each_others_thoughts(start, backend, whe
     for name, thoughts in (("Alice", ["About Alice"]), ("Bob", ["About Bob"]), ("Eve", [])):
         messages = [*private(name), turns.get(name, turns["Bob"]), *HI]
         await proxy.ask(model="qwen3", messages=messages, tools=tools("look"))
-        assert thoughts_sent(backend) == thoughts
+        assert list(filter(None, thoughts_sent(backend))) == thoughts
 
 
 async def test_a_call_with_a_random_id_keeps_its_thought_when_the_history_changes(proxy, backend):

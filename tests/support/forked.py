@@ -1,6 +1,6 @@
-"""Runs samestream's commands in forks of a process that has imported them, because importing takes most of the time.
+"""Runs samestream's commands, or pytest, in forks of a process that has imported them.
 
-Each command still has its own process, files, variables and signals.
+Importing takes most of a short command's time. Each command still has its own process, files, variables and signals.
 """
 
 import asyncio
@@ -9,28 +9,32 @@ import os
 import signal
 import sys
 
+import pytest
+
 from samestream.cli import main
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(["tests.support.preloaded"])
 
 
-def _run(words, files, folder, variables):
+def _run(program, words, files, folder, variables):
     for descriptor, path in enumerate(files):
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND if descriptor else os.O_RDONLY), descriptor)
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(variables)
     with open(0, closefd=False) as sys.stdin:
-        main(words, prog_name="samestream")
+        if program == "pytest":
+            sys.exit(pytest.main(words))
+        main(words, prog_name=program)
 
 
 class Forked:
     """As much of asyncio's `Process` as the tests use."""
 
-    def __init__(self, words, stdin, stdout, stderr, cwd=None, env=None):
+    def __init__(self, words, stdin, stdout, stderr, cwd=None, env=None, program="samestream"):
         files = [str(path) for path in (stdin, stdout, stderr)]
-        arguments = (list(map(str, words)), files, cwd or os.getcwd(), dict(env or os.environ))
+        arguments = (program, list(map(str, words)), files, cwd or os.getcwd(), dict(env or os.environ))
         self._process = _forks.Process(target=_run, args=arguments)
         self._process.start()
         self.pid = self._process.pid

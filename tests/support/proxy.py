@@ -95,9 +95,9 @@ def command(*words, timeout=60, input="", **options):
         return subprocess.CompletedProcess(words, process.returncode, stdout.read_text(), stderr.read_text())
 
 
-def fresh_command(*words, **options):
+def fresh_command(*words, timeout=60, **options):
     """In a new interpreter, which has imported nothing yet."""
-    return subprocess.run([*COMMAND, *map(str, words)], capture_output=True, text=True, timeout=60, **options)
+    return subprocess.run([*COMMAND, *map(str, words)], capture_output=True, text=True, timeout=timeout, **options)
 
 
 async def command_beside(*words, **options):

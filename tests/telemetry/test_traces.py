@@ -5,7 +5,7 @@ import os
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from tests.support.proxy import eventually
+from tests.support.proxy import COMMAND, eventually
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 CALLER = {"traceparent": f"00-{TRACE}-{PARENT}-01"}
@@ -21,9 +21,10 @@ async def collector(new_backend):
 
 @pytest.fixture
 def traced(spawn, configure, collector):
-    def run(**variables):
+    def run(program=None, **variables):
         variables |= {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_BSP_SCHEDULE_DELAY": "20"}
-        return spawn("serve", "--config", configure(journal={"redact": "4111"}), env=os.environ | variables)
+        config = configure(journal={"redact": "4111"})
+        return spawn("serve", "--config", config, env=os.environ | variables, program=program)
 
     return run
 
@@ -76,7 +77,7 @@ async def test_a_stuck_collector_holds_up_neither_requests_nor_the_exit(traced, 
 
 
 async def test_when_off_the_sdk_is_not_even_imported(traced, backend):
-    proxy = await traced(OTEL_SDK_DISABLED="true", PYTHONPROFILEIMPORTTIME="1")
+    proxy = await traced(COMMAND, OTEL_SDK_DISABLED="true", PYTHONPROFILEIMPORTTIME="1")
     await proxy.ask(CALLER)
     assert backend.posts[0].headers["traceparent"] == CALLER["traceparent"]
     assert "samestream.server" in proxy.log.read_text() and "opentelemetry" not in proxy.log.read_text()

@@ -72,7 +72,7 @@ async def own(project, backend):
 def test_the_sample_passes_with_no_backend_in_any_order(project):
     names = [line for line in project.passes("--collect-only").splitlines() if "::" in line]
     assert f"{len(names)} passed" in project.passes(*random.Random(1).sample(names, len(names)))
-    assert f"{len(names)} passed" in project.passes("-n", "2")
+    assert f"{len(names)} passed" in project.passes("-n", "2", fresh=True)
 
 
 async def test_recording_again_changes_only_what_ran_passed_and_differs(own, backend, monkeypatch):

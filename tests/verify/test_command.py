@@ -69,6 +69,21 @@ async def test_a_change_names_its_layer_and_no_other(against, candidate, referen
     assert report["status"] == bool(layers) and list(report["evidence"]) == LAYERS
 
 
+@pytest.mark.parametrize(
+    ("changed", "found"),
+    [({"seed": 7}, None), ({"top_k": 5}, "`top_k` is 5"), ({"samplers": ["top_k"]}, "`samplers` is top_k, and")],
+)
+async def test_published_defaults_are_compared(backend, new_backend, changed, found):
+    other = await new_backend()
+    usual = {"seed": 1, "top_k": 40, "samplers": ["top_k", "min_p"]}
+    for server, values in ((backend, usual), (other, usual | changed)):
+        Model().serve(server, owner="llamacpp")
+        server.pages["/props"] = {"default_generation_settings": {"params": values}}
+    report = await verify(other.url, "--reference", backend.url)
+    assert report["layers"] == (["defaults"] if found else [])
+    assert not found or found in report["evidence"]["defaults"]["summary"]
+
+
 async def test_what_cannot_be_examined_is_never_called_equal(against):
     report = await against({"system": "Be brief.", "renders": False, "error": 1}, {"renders": False})
     assert (report["layers"], report["not_examined"]) == (["template", "weights"], ["images"])

@@ -2,10 +2,9 @@
 
 import difflib
 import itertools
+import operator
 import re
 from typing import NamedTuple
-
-from samestream.diff.fields import common_start
 
 # A word, a character of any other kind, or a single Chinese or Japanese character, which has no spaces around it.
 _WORD = re.compile(r"[^\W\u2e80-\u9fff]+|.", re.DOTALL)
@@ -20,14 +19,24 @@ class Span(NamedTuple):
 
 def changed_spans(a: str, b: str) -> tuple[list[Span], list[Span]]:
     """For each text, the stretches that the other one lacks."""
-    start = common_start(a, b)
-    tail = common_start(a[start:][::-1], b[start:][::-1])
-    middles = [text[start : len(text) - tail] for text in (a, b)]
-    for split in (_WORD.findall, lambda text: text.splitlines(keepends=True)):
-        first, second = map(split, middles)
-        if max(len(first), len(second)) <= _MOST_WORDS:
-            return _spans(first, second, start)
-    return [Span(start, len(a) - tail)], [Span(start, len(b) - tail)]
+    first, second, start = _differing_middles(_WORD.findall(a), _WORD.findall(b))
+    middles = ["".join(words) for words in (first, second)]
+    if max(len(first), len(second)) > _MOST_WORDS:
+        first, second = (text.splitlines(keepends=True) for text in middles)
+    if max(len(first), len(second)) > _MOST_WORDS:
+        first, second = ([text] for text in middles)
+    return _spans(first, second, start)
+
+
+def _differing_middles(first: list[str], second: list[str]) -> tuple[list[str], list[str], int]:
+    """The words between those that both texts begin and end with, and the position of the first of them."""
+    head = _shared(first, second)
+    tail = _shared(first[head:][::-1], second[head:][::-1])
+    return first[head : len(first) - tail], second[head : len(second) - tail], sum(map(len, first[:head]))
+
+
+def _shared(first: list[str], second: list[str]) -> int:
+    return sum(1 for _ in itertools.takewhile(bool, map(operator.eq, first, second)))
 
 
 def _spans(first: list[str], second: list[str], start: int) -> tuple[list[Span], list[Span]]:
