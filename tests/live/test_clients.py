@@ -94,7 +94,7 @@ def test_completions(live, stream):
 
 
 def test_an_over_long_prompt(live):
-    live.only("vllm", "transformers", "llama-server", "llama-cpp-python")  # Xinference cuts it silently
+    live.all_but("gradio")
     with pytest.raises(openai.BadRequestError) as caught:
         live.client.chat.completions.create(model="smol", messages=[{"role": "user", "content": "a b " * 1200}])
     assert caught.value.code == "context_length_exceeded"

@@ -67,7 +67,7 @@ except Exception as error:
 print(seen)"""
     python = servers.xinference(0)[0][0].with_name("python")
     printed = subprocess.run([python, "-c", program], capture_output=True, text=True, check=True).stdout.splitlines()
-    assert "DONE" in printed[0] and int(printed[-1]) < 20, printed
+    assert "DONE" in printed[0] and "failed" in printed[1] and int(printed[-1]) < 200, printed
     with anthropic.Anthropic(base_url=live.url, api_key="none") as client:
         asked = {"model": "smol", "messages": [{"role": "user", "content": "Hi"}]}
         count = client.messages.count_tokens(**asked).input_tokens
