@@ -35,6 +35,12 @@ async def test_printed_settings_hold_no_key(agents, proxy):
     assert "secret-key" not in codex + opencode
 
 
+async def test_printed_settings_say_that_their_proxy_is_not_running_yet(agents, backend):
+    ran = await command_beside("launch", "claude", "--upstream", backend.url, "--print")
+    assert "export ANTHROPIC_BASE_URL=http://127.0.0.1:7263\n" in ran.stdout
+    assert "need a running proxy: `samestream serve`" in ran.stderr
+
+
 @pytest.mark.parametrize(
     ("models", "problem"),
     [(["a", "b"], "name the model with --model; the listed ones are: a, b"), (["a"], "give it with --context")],

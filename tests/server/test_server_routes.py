@@ -79,6 +79,34 @@ async def test_a_route_is_streamed_recorded_and_played_offline(start, backend):
 
 
 @pytest.mark.parametrize(
+    ("kind", "last", "outcome"),
+    [
+        ("text/event-stream", b'data:{"error":"The engine died","error_type":"generation"}\n\n', "error"),
+        ("text/event-stream", b'data: {"error": {"message": "The engine died"}}\n\ndata: [DONE]\n\n', "error"),
+        ("text/event-stream", b'event: error\r\ndata: {"type":"error","message":"The engine died"}\r\n\r\n', "error"),
+        ("application/x-ndjson", b'{"error":"The engine died"}\n', "error"),
+        ("text/event-stream", b'data: {"text": "{\\"error\\": 1}", "error": null}\n\ndata: [DONE]\n\n', "ok"),
+    ],
+    ids=["tgi", "sglang", "messages", "ollama", "text about an error"],
+)
+async def test_an_error_inside_a_stream_passes_and_is_recorded(start, backend, kind, last, outcome):
+    proxy = await start(main={"dialect": "tgi"})
+    backend.script = None
+    asking = asyncio.ensure_future(proxy.session.post(f"{proxy.url}/generate_stream", json={"inputs": "a"}))
+    request = await backend.next()
+    request.begin(kind=kind)
+    await request.write(b"\n")
+    async with await asking as response:
+        await request.write(last[:9])
+        await request.write(last[9:])
+        request.end()
+        assert await response.read() == b"\n" + last
+    record = proxy.records()[-1]
+    assert (record.outcome, record.status) == (outcome, 200)
+    assert ("The engine died" in str(record.error)) == (outcome == "error")
+
+
+@pytest.mark.parametrize(
     ("answer", "headers"),
     [
         ({"tokens_predicted": 50, "tokens_evaluated": 70, "prompt": "a" * 9000}, ""),

@@ -62,9 +62,12 @@ def command(
                     await stack.enter_async_context(running(load_setup({"upstream": upstream, "port": "0"})))
                 ).url
             endpoint = await _endpoint(address, key, model, context)
-            if prints:
+            if prints and upstream:
                 # The proxy that was started here ends now, so the settings name the one that `serve` starts.
-                _show(AGENTS[agent](endpoint._replace(url=_USUAL_PROXY) if upstream else endpoint), arguments)
+                click.echo("These settings need a running proxy: `samestream serve` with this --upstream.", err=True)
+                endpoint = endpoint._replace(url=_USUAL_PROXY)
+            if prints:
+                _show(AGENTS[agent](endpoint), arguments)
                 return 0
             return await _run(AGENTS[agent](endpoint), arguments, key)
 

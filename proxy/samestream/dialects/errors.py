@@ -58,3 +58,13 @@ def read_http_error(status: int, body: bytes, common: Common) -> ApiError:
     with contextlib.suppress(ValueError):
         value = jsonio.loads(body.strip().removeprefix(b"data:").removesuffix(b"data: [DONE]"))
     return read_error(value, common, status)
+
+
+def read_closing_error(tail: bytes, common: Common) -> ApiError | None:
+    """The error event that ends a stream of events or of JSON lines, if there is one."""
+    last_line = tail.rstrip().removesuffix(b"data: [DONE]").rstrip().rpartition(b"\n")[2]
+    try:
+        event = jsonio.loads(last_line.removeprefix(b"data:"))
+    except ValueError:
+        return None
+    return read_error(event, common) if isinstance(event, dict) and is_error(event) else None

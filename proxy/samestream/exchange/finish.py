@@ -78,6 +78,11 @@ class Conclusion:
     deltas: Sequence[Delta] | None = None
     response: Any = None
     answer_hash: str = ""  # only for a complete answer that the same request should get again
+    relayed_error: bool = False  # the backend's own error event has already passed to the client
+
+    @property
+    def ends_a_stream(self) -> bool:
+        return bool(self.data) or self.relayed_error
 
 
 def open_exchange(gateway: Gateway, incoming: Incoming, client: Responder, asked: Asked) -> Exchange:
@@ -213,7 +218,7 @@ def _outcome(end: Conclusion, begun: bool) -> tuple[Outcome, int]:
         return "ok", 200
     if end.error.cancelled:
         return "cancelled", end.error.status
-    return "error", 200 if end.data and begun else end.error.status
+    return "error", 200 if end.ends_a_stream and begun else end.error.status
 
 
 def _timings(arrived: float, dispatched: float | None, first_output: float | None) -> dict[str, float]:
@@ -251,7 +256,7 @@ async def finish(
     if committed:
         await committed
 
-    if end.error and not (client.begun and end.data):
+    if end.error and not (client.begun and end.ends_a_stream):
         client.headers |= headers_of(exchange, answer.provenance)
         await client.send_error(end.error)
     elif not exchange.asked.streamed:

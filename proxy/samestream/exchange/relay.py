@@ -17,7 +17,7 @@ from samestream.core.events import Ending
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
 from samestream.core.tasks import offload
-from samestream.dialects.errors import read_http_error
+from samestream.dialects.errors import read_closing_error, read_http_error
 from samestream.exchange.answer import Answer, Provenance, answer_of, failure, provenance_of
 from samestream.exchange.client import Incoming, Responder
 from samestream.exchange.finish import Conclusion, Exchange, close_record, finish, headers_of, open_exchange
@@ -46,6 +46,8 @@ _PASSED_ON = ("anthropic-version", "anthropic-beta")
 _COUNTING_HEADERS = ("x-prompt-tokens", "x-generated-tokens")  # TGI's
 _RETURNED = ("content-disposition", "retry-after", *_COUNTING_HEADERS)
 _LONGEST_ERROR = 1 << 20
+_LONGEST_ERROR_EVENT = 1 << 14
+_STREAMS = ("text/event-stream", "application/x-ndjson")
 
 
 async def relay(gateway: Gateway, incoming: Incoming, client: Responder) -> None:
@@ -76,7 +78,7 @@ async def relay(gateway: Gateway, incoming: Incoming, client: Responder) -> None
     except (Exception, asyncio.CancelledError) as error:
         answer = failure(error, sink.provenance)
     answer = await flushed(answer, sink)
-    end = await offload(sink.size, _conclude, answer, rewriter)
+    end = await offload(sink.size, _conclude, answer, rewriter, reader)
     answer = replace(answer, repairs=rewriter.repairs)
     await finish(exchange, close_record(exchange, answer, sink, end), answer, sink, end, begin)
 
@@ -92,9 +94,10 @@ async def _live(exchange: Exchange, message: Message, reader: "_Passthrough", si
     return answer_of(attempts, 1, incoming.arrived)
 
 
-def _conclude(answer: Answer, rewriter: Rewriter) -> Conclusion:
-    error = answer.ending.error
-    return Conclusion(error, b"" if error else rewriter.end())
+def _conclude(answer: Answer, rewriter: Rewriter, reader: "_Passthrough") -> Conclusion:
+    if error := answer.ending.error:
+        return Conclusion(error, relayed_error=reader.closing_error() is not None)
+    return Conclusion(None, rewriter.end())
 
 
 def _form_of(path: str, common: Common, settings: Settings, sent: Object | None) -> Object:
@@ -170,6 +173,7 @@ class _Passthrough:
         self.ended = False
         self.counts = TokenCounts()
         self._error = bytearray()
+        self._tail = b""
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
         self.status = status
@@ -184,6 +188,8 @@ class _Passthrough:
         if self.status < 300:
             if not self.content_type.startswith(("audio/", "image/", "video/")):
                 self.counts.feed(data)
+            if self.content_type.startswith(_STREAMS):
+                self._tail = (self._tail + data)[-_LONGEST_ERROR_EVENT:]
             return [data]
         self._error += data
         self.ended = len(self._error) > _LONGEST_ERROR
@@ -193,4 +199,7 @@ class _Passthrough:
     def close(self, lost: ApiError | None, at: int) -> tuple[list[bytes], Ending]:
         if self.status >= 300:
             return [], Ending(error=read_http_error(self.status, bytes(self._error), self._common))
-        return [], Ending(error=lost)
+        return [], Ending(error=self.closing_error() or lost)
+
+    def closing_error(self) -> ApiError | None:
+        return read_closing_error(self._tail, self._common)
