@@ -1,4 +1,4 @@
-# helm install gateway k8s/chart -f k8s/examples/gateway-values.yaml
+# helm upgrade --install gateway k8s/chart -f k8s/examples/gateway-values.yaml
 image: {repository: registry.example.com/samestream}
 models:
   gpu: {selector: {app: vllm}, port: 8000}

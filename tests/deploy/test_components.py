@@ -103,6 +103,15 @@ def test_the_pod_finds_its_config_map(parts, build, component, renamed, own, giv
     assert {"name": "samestream-config", "configMap": wanted["metadata"]} in pod_of(model)["volumes"]
 
 
+@pytest.mark.parametrize("namespace", [{}, {"namespace": "models"}])
+def test_the_pod_monitor_looks_in_the_pods_namespace(parts, build, namespace):
+    for part in parts:
+        part["metadata"] |= namespace
+    plain = yaml.safe_load((ROOT / "k8s/components/pod-monitor/pod-monitor.yaml").read_text())
+    monitor = build(parts, "pod-monitor", "beside-model", also=[plain])[-1]
+    assert monitor == plain | {"metadata": plain["metadata"] | namespace}
+
+
 def test_the_proxy_is_never_bypassed_without_a_word(parts, build):
     second = parts[1] | {"metadata": parts[1]["metadata"] | {"name": "second"}}
     assert [one["spec"]["ports"][1]["targetPort"] for one in build([*parts, second])[1::2]] == [7263, 7263]

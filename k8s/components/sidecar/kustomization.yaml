@@ -10,15 +10,15 @@ patches:
     patch: |
       - {op: remove, path: /saved}
 
-  # A pod can mount only a ConfigMap of its own namespace.
-  - target: &config {kind: ConfigMap, name: samestream}
+  # A pod can mount only a ConfigMap of its own namespace, and a PodMonitor looks only in its own.
+  - target: &companions {kind: ConfigMap|PodMonitor, name: samestream|samestream-sidecars}
     patch: |
       - {op: copy, from: /metadata, path: /saved}
       - {op: move, from: /workload, path: /metadata/labels}
-  - target: {kind: ConfigMap, name: samestream, labelSelector: namespace}
+  - target: {kind: ConfigMap|PodMonitor, name: samestream|samestream-sidecars, labelSelector: namespace}
     patch: |
       - {op: copy, from: /metadata/labels/namespace, path: /saved/namespace}
-  - target: *config
+  - target: *companions
     patch: |
       - {op: move, from: /saved, path: /metadata}
 

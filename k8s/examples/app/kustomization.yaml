@@ -2,8 +2,8 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [app.yaml]
 components:
-  - ../../components/beside-app
   - ../../components/pod-monitor  # leave it out without the Prometheus Operator
+  - ../../components/beside-app
 configMapGenerator:
   - name: samestream
     files: [config.yaml]

@@ -2,8 +2,8 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [model.yaml]
 components:
-  - ../../components/beside-model
   - ../../components/pod-monitor  # leave it out without the Prometheus Operator
+  - ../../components/beside-model
 configMapGenerator:
   - name: samestream
     files: [config.yaml]

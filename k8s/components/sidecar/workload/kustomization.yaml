@@ -1,4 +1,5 @@
-# Finds the labelled workload, and tells the ConfigMap about it. ../kustomization.yaml explains `saved`.
+# Finds the labelled workload, and tells the ConfigMap and the PodMonitor about it.
+# ../kustomization.yaml explains `saved`.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
@@ -35,3 +36,4 @@ replacements:
   - source: {name: label-exactly-one-Deployment-or-StatefulSet-with-samestream=sidecar, fieldPath: saved}
     targets:
       - {select: {kind: ConfigMap, name: samestream}, fieldPaths: [workload], options: {create: true}}
+      - {select: {kind: PodMonitor, name: samestream-sidecars}, fieldPaths: [workload], options: {create: true}}
