@@ -127,5 +127,6 @@ async def test_the_replay_report_is_one_file(proxy, backend, page, tmp_path):
     page.on("request", lambda request: requested.append(request.url))
     await page.goto((tmp_path / "report.html").as_uri())
     await shows_markup_as_text(page)
-    assert await page.locator("mark").all_inner_texts() == ["lo", MARKUP] and requested == [page.url]
+    assert await page.locator("mark").all_inner_texts() == ["Hello", f"Hel{MARKUP}"]
+    assert requested == [page.url]
     assert (await page.locator("[aria-label=Verdicts] rect").bounding_box())["width"] > 100

@@ -16,7 +16,7 @@ class Project:
     def run(self, *words, fresh=False):
         words = ["-q", "-p", "no:cacheprovider", *words]
         if not fresh:
-            plugins = ("-p", "samestream", "-p", "asyncio")
+            plugins = ("-p", "samestream", "-p", "asyncio", "-p", "xdist")
             variables = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
             return command(*plugins, *words, program="pytest", cwd=self.folder, env=variables, timeout=300)
         program = [sys.executable, "-m", "pytest"]

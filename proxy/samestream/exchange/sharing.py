@@ -44,7 +44,9 @@ class SharedAnswer(Sink):
         """The first caller to get the whole answer records it as live, and pins it."""
         self._subscribe(sink)
         try:
-            answer = await asyncio.shield(self._task)
+            # `wait` yields even if the task is done, so a late caller never overtakes the one that was told "live".
+            await asyncio.wait([self._task])
+            answer = self._task.result()
             await sink.flush()
         except (Exception, asyncio.CancelledError) as error:
             return await self._answer_on_leaving(error, joined)
