@@ -72,6 +72,8 @@ class Model:
 
     async def __call__(self, request):
         body = request.json
+        if "content" in body or request.path == "/apply-template":  # llama-server's routes
+            return await request.reply({}, 404)
         if request.path == "/detokenize":
             return await request.reply({"prompt": "".join(map(chr, body["tokens"]))})
         tokens = self.tokens(body)
