@@ -137,7 +137,7 @@ def unforeseen(table):
     table.plant("a line break as the end token", ["defaults"], ["--override-kv", "tokenizer.ggml.eos_token_id=int:198"])
     table.plant("DRY sampling on by default", ["defaults"], ["--dry-multiplier", "0.8"])
     epsilon = ["--override-kv", "llama.attention.layer_norm_rms_epsilon=float:0.0001"]
-    table.plant("a ten times larger norm epsilon", ["weights"], epsilon)
+    table.plant("a ten times larger norm epsilon", None, epsilon)  # smaller than the smallest threshold
     table.plant(
         "the template keeps only 20 turns",
         ["template"],
