@@ -231,5 +231,6 @@ async def test_the_commands_know_sessions(proxy, anywhere, start):
         (1200, [0, 1, 2]),
         (2400, [0, 1, 3, 4, 5]),
     ]
+    assert [(one["session"], "session_id" in one) for one in trace] == [("named", False)] * 3
     shown = await log(proxy, "show", replies[2].id)
     assert 'result of look({"city": "北京"})' in shown and "Thought 3" in shown and "Help." not in shown

@@ -69,7 +69,7 @@ def mooncake_trace(records: Iterable[Record]) -> Iterator[Object]:
         whole_blocks[record.id] = blocks[: length // _BLOCK]
         yield {
             "timestamp": round((record.started - counted[0].started) * 1000),
-            "session_id": record.session,
+            "session": record.session,  # under `session_id`, AIPerf would add the earlier turns to the prompt again
             "input_length": length,
             "output_length": max(record.usage["completion_tokens"], 1),
             "hash_ids": blocks,
