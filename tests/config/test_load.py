@@ -89,6 +89,8 @@ def test_a_file_means_the_same_however_it_was_saved(load, saved):
         ),
         ("url: off", "max_age: 3 weeks", "my.yaml:11: journal.max_age: '3 weeks' is not a duration"),
         ("url: off", 'url: "C:\\Users\\j.db"', "put text with backslashes in single quotes"),
+        ("url: off", "url:\xa0off\n  bodies: false", "my.yaml:11: not valid YAML"),
+        ("url: off", "url:\u3000off\n  bodies: false", "replace the non-breaking or full-width space"),
         ("  gpu:", "\tgpu:", "indent with plain spaces"),
         ('"qwen*"', "*qwen", "put quotes around a value that starts with *"),
     ],

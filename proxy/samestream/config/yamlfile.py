@@ -21,6 +21,7 @@ Place = tuple[str | int, ...]
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]*)")
 _FLOAT = re.compile(r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)")
+_ODD_SPACE_AFTER_KEY = re.compile(r"[ -]*[\w.-]+:[\xa0\u3000]")
 _CONSTANTS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _EXPECTED = {
     "string_type": "text (put it in quotes)",
@@ -114,7 +115,10 @@ class Document:
             unclosed = any(word in (error.context or "") for word in ("scanning", "flow"))
             mark = error.context_mark if unclosed and error.context_mark else error.problem_mark
             number = mark.line if mark else 0
-            hint = _syntax_hint(str(error.problem), text.split("\n")[number : number + 2])
+            lines = text.split("\n")
+            # A key with an odd space after it reads as text, and the parser only fails on a later line.
+            number = next((at for at, line in enumerate(lines[:number]) if _ODD_SPACE_AFTER_KEY.match(line)), number)
+            hint = _syntax_hint(str(error.problem), lines[number : number + 2])
             raise UsageError(f"{path}:{number + 1}: not valid YAML: {error.problem}{hint}") from None
         except yaml.YAMLError:
             raise UsageError(f"{path}: holds control characters; save it as plain UTF-8 text") from None
