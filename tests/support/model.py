@@ -30,6 +30,7 @@ class Model:
     drops_results: bool = False
     trims: bool = False
     ends: bool = True
+    stop: str = ""  # a letter before which a greedy answer with log-probabilities ends
     limit: int = 400
     letters: str = LETTERS  # those that it samples from by default
     chance: random.Random = field(default_factory=lambda: random.Random(1))
@@ -88,7 +89,11 @@ class Model:
         steps = [(chr(one), self.scores(tokens[:at])) for at, one in enumerate(tokens)] if body.get("echo") else []
         is_short = self.ends and "one word" in str(body.get("messages"))
         for _ in range(3 if is_short else min(body["max_tokens"], 30) if "max_tokens" in body else self.limit):
-            steps.append((letter := self._pick(body, tokens, scores := self.scores(tokens)), scores))
+            scores = self.scores(tokens)
+            letter = self._pick(body, tokens, scores)
+            if letter == self.stop and body.get("logprobs"):
+                break
+            steps.append((letter, scores))
             tokens = [*tokens, ord(letter)]
             self.generated += 1
         usage = {"prompt_tokens": count, "completion_tokens": len(tokens) - count, "total_tokens": len(tokens)}

@@ -7,7 +7,7 @@ from samestream.core.jsonio import Object
 from samestream.diff.answers import first_choice
 from samestream.exchange.client import Discarding
 from samestream.exchange.local import OWN, ask
-from samestream.verify.baseline import Ends, Sampling
+from samestream.verify.baseline import Answer, Ends, Sample, Sampling
 from samestream.verify.deployment import DIRECT, Deployment
 from samestream.verify.prompts import LONG_ANSWER, OPEN_QUESTION, SHORT_ANSWER
 
@@ -15,6 +15,7 @@ _SEEDS = 6
 _SEEDED_TOKENS = 10
 _SHORT = 80  # tokens within which a one-word answer should end
 _LONG = 260  # tokens of a long answer that are awaited; the usual small limits lie below
+_CLEAR_LEAD = 1.0  # in log-probability; rounding cannot make the end token overtake a token that leads by this much
 # Not values that change an answer, or ones that each request sets.
 _NOT_DEFAULTS = ("seed", "stream", "n_probs", "timings_per_token", "post_sampling_probs")
 
@@ -125,3 +126,35 @@ def differences_in_ends(reference: Ends, candidate: Ends) -> list[str]:
         for name, one, other in sides
         if one.limit and other.wrote > one.limit + 1  # servers differ in whether they count the end token
     ]
+
+
+def early_ends(pairs: list[tuple[Sample, Sample]]) -> list[str]:
+    """With equal weights, an answer ends early only because of another end token or a hidden stop string.
+
+    One such answer is not enough, because its prompt may have filled the context.
+    """
+    answers = [(one.answer, other.answer) for one, other in pairs if one.answer and other.answer]
+    next_tokens = {
+        "candidate": [_cut_off(candidate, reference) for reference, candidate in answers],
+        "reference": [_cut_off(reference, candidate) for reference, candidate in answers],
+    }
+    sentences = []
+    for side, tokens in next_tokens.items():
+        cut = [token for token in tokens if token]
+        if len(cut) > 1:
+            sentences.append(f"The {side} ends {len(cut)} answers where the other goes on, once with {cut[0]!r}.")
+    return sentences
+
+
+def _cut_off(short: Answer, long: Answer) -> str | None:
+    """The token that `long` clearly goes on with, if `short` is its beginning."""
+    end = len(short.positions)
+    if short.text and not end:  # no log-probabilities
+        return None
+    # Servers differ in whether they list the end token.
+    if len(long.positions) < end + 2:
+        return None
+    if [token for token, _ in short.positions] != [token for token, _ in long.positions[:end]]:
+        return None
+    token, top = long.positions[end]
+    return token if len(top) > 1 and top[0] - top[1] > _CLEAR_LEAD else None

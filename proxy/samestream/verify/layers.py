@@ -9,7 +9,7 @@ from typing import Literal
 
 from samestream.core.jsonio import Object
 from samestream.verify.baseline import Context, Measurement, Sample
-from samestream.verify.defaults import differences_in_ends, differences_in_sampling
+from samestream.verify.defaults import differences_in_ends, differences_in_sampling, early_ends
 from samestream.verify.weights import Status, Weights, compare_weights
 
 Pairs = list[tuple[Sample, Sample]]
@@ -126,7 +126,9 @@ def _diff(reference: Sample, other: Sample) -> list[str]:
     return [" …" if line.startswith("@@") else line for line in lines[:200]]
 
 
-def _defaults(reference: Measurement, candidate: Measurement, same_model: bool) -> tuple[Layer, list[str]]:
+def _defaults(
+    reference: Measurement, candidate: Measurement, pairs: Pairs, same_model: bool
+) -> tuple[Layer, list[str]]:
     """Also returns the parts that could not be compared."""
     names = [name for name in reference.defaults if name in candidate.defaults]
     differing = [
@@ -142,6 +144,8 @@ def _defaults(reference: Measurement, candidate: Measurement, same_model: bool) 
     if reference.ends and candidate.ends and (same_model or reference.ends.by_itself == candidate.ends.by_itself):
         parts["how answers end"] = differences_in_ends(reference.ends, candidate.ends)
     differing += [sentence for found in parts.values() for sentence in found or ()]
+    if same_model:
+        differing += early_ends(pairs)
     unexamined = [name for name, found in parts.items() if found is None]
     if differing:
         return Layer("different", " ".join(differing)), unexamined
@@ -260,7 +264,7 @@ def compare_deployments(reference: Measurement, candidate: Measurement) -> Verif
     same_model = weights.status == template.status == "same"
     same_day = _is_recent(reference.measured)
     has_other_date = any(_other_date(one, other) or (other.may_hide_date and not same_day) for one, other in pairs)
-    defaults, unexamined = _defaults(reference, candidate, same_model and not has_other_date)
+    defaults, unexamined = _defaults(reference, candidate, pairs, same_model and not has_other_date)
     evidence: dict[str, Layer | Weights] = {
         "template": template,
         "weights": weights,
