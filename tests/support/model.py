@@ -88,21 +88,23 @@ class Model:
         count = len(tokens)
         steps = [(chr(one), self.scores(tokens[:at])) for at, one in enumerate(tokens)] if body.get("echo") else []
         is_short = self.ends and "one word" in str(body.get("messages"))
+        finish = "stop" if is_short else "length"
         for _ in range(3 if is_short else min(body["max_tokens"], 30) if "max_tokens" in body else self.limit):
             scores = self.scores(tokens)
             letter = self._pick(body, tokens, scores)
             if letter == self.stop and body.get("logprobs"):
+                finish = "stop"
                 break
             steps.append((letter, scores))
             tokens = [*tokens, ord(letter)]
             self.generated += 1
         usage = {"prompt_tokens": count, "completion_tokens": len(tokens) - count, "total_tokens": len(tokens)}
-        choice = self._choice(body, steps) | ({"finish_reason": "stop"} if is_short else {})
+        choice = self._choice(body, steps) | {"finish_reason": finish}
         return await request.reply({"choices": [choice], "usage": usage})
 
     def _choice(self, body, steps):
         text = "".join(letter for letter, _ in steps)
-        choice = {"index": 0, "finish_reason": "length"} | (
+        choice = {"index": 0} | (
             {"text": text} if "prompt" in body else {"message": {"role": "assistant", "content": text}}
         )
         if "tool" in [one["role"] for one in body.get("messages", ())]:

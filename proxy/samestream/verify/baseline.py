@@ -24,6 +24,7 @@ Form = Literal["structure", "invalid", "text", "refused", "absent"]
 class Answer(Section):
     text: str
     positions: list[Position] = Field(default_factory=list)
+    stopped: bool = False  # it ended before any token limit; format 1 does not say
 
 
 class Sample(Section):

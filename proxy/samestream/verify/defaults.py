@@ -131,7 +131,7 @@ def differences_in_ends(reference: Ends, candidate: Ends) -> list[str]:
 def early_ends(pairs: list[tuple[Sample, Sample]]) -> list[str]:
     """With equal weights, an answer ends early only because of another end token or a hidden stop string.
 
-    One such answer is not enough, because its prompt may have filled the context.
+    One such answer is not enough, because some servers also report a full context as a stop.
     """
     answers = [(one.answer, other.answer) for one, other in pairs if one.answer and other.answer]
     next_tokens = {
@@ -147,7 +147,9 @@ def early_ends(pairs: list[tuple[Sample, Sample]]) -> list[str]:
 
 
 def _cut_off(short: Answer, long: Answer) -> str | None:
-    """The token that `long` clearly goes on with, if `short` is its beginning."""
+    """The token that `long` clearly goes on with, if `short` is its beginning and stopped there."""
+    if not short.stopped:
+        return None
     end = len(short.positions)
     if short.text and not end:  # no log-probabilities
         return None

@@ -20,7 +20,7 @@ from samestream.upstream.hosting import address_of
 from samestream.upstream.replica import Replica
 
 DIRECT = {"x-doctor": "direct"}  # with this header, a request gets what a client without the proxy would get
-UNFITTED = {"x-verify": "unfitted"}
+UNFITTED = {"x-verify": "unfitted"}  # fitting would hide what a template does with a request
 UNFITTED_RULE = Rule.model_validate({"match": {"header": UNFITTED}, "fit": False, "enforce": False})
 _UNREPAIRED = {
     "sampling": "untouched",

@@ -23,7 +23,6 @@ from samestream.verify.layers import equal_prompts, hides_date
 from samestream.verify.prompts import chat
 from samestream.verify.weights import shared_positions
 
-# Fitting would hide what a template does with a request.
 _START_TOKEN = re.compile(r"<[^<>\s]+>|\[[A-Za-z]+\]")
 _TOP = 5  # the most that TGI and OpenAI's completions route give
 _REFUSALS = (400, 413, 422, 500, 501)  # a template's own exception is a 500 on several servers
@@ -119,9 +118,11 @@ class Sampler:
         return Sample(name=name, request=request, prompt_tokens=record.usage["prompt_tokens"] if record.usage else None)
 
     def answer_in(self, record: Record) -> Answer | None:
-        said = first_choice(record)
-        text = said.reasoning + said.content + said.written_calls
-        return None if record.error else Answer(text=text, positions=self._positions(said.tokens))
+        if record.error:
+            return None
+        choice = first_choice(record)
+        text = choice.reasoning + choice.content + choice.written_calls
+        return Answer(text=text, positions=self._positions(choice.tokens), stopped=choice.finish == "stop")
 
     def _positions(self, tokens: list[Token]) -> list[Position]:
         """A token without text is part of a character, and only some servers list those."""
