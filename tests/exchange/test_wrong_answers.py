@@ -82,6 +82,20 @@ async def test_long_integers_keep_their_digits_in_both_directions(proxy, backend
     assert proxy.record(reply).request["messages"] == history
 
 
+@pytest.mark.parametrize("depth", [490, 990])
+async def test_deeply_nested_arguments_fail_no_request(proxy, backend, depth):
+    arguments = '{"a":' + "[" * depth + "]" * depth + "}"
+    backend.plays(call(0, "f", arguments), chunk(finish="tool_calls"), DONE)
+    first = await proxy.ask(tools=tools("f"))
+    turn = first.json["choices"][0]["message"]
+    result = {"role": "tool", "tool_call_id": turn["tool_calls"][0]["id"], "content": "ok"}
+    second = await proxy.ask(tools=tools("f"), messages=[*HI, turn, result])
+    in_messages = await messages(proxy, tools=[{"name": "f", "input_schema": {"type": "object"}}])
+    in_responses = await responses(proxy, tools=[{"type": "function", "name": "f", "parameters": {}}])
+    assert [reply.status for reply in (first, second, in_messages, in_responses)] == [200] * 4
+    assert proxy.record(second).parent == first.id
+
+
 @pytest.mark.parametrize(
     ("fields", "thinks"), [({}, True), ({"reasoning_effort": "low"}, True), ({"think": False}, False)]
 )

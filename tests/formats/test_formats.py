@@ -19,6 +19,7 @@ from samestream.testing.recordings import read_recordings
 from samestream.verify.baseline import read_baseline
 from tests.policy.test_fingerprint import of
 from tests.support.proxy import command
+from tests.support.sessions import Agent, thinking_model, thoughts_sent
 
 HERE = Path(__file__).parent
 EXPORT = (HERE / "export-1.jsonl").read_text()
@@ -155,6 +156,22 @@ def test_format_2_opens_whole(name, tmp_path):
         found = [json.loads(json.dumps(record.to_json())) for record in store.select(Selection(), bodies=True)]
     assert [{name: record[name] for name in line} for record, line in zip(found, lines, strict=True)] == lines
     assert [record["parent"] for record in found] == ["", lines[0]["id"], lines[1]["id"]]
+
+
+async def test_a_session_of_format_2_goes_on_with_its_thoughts(start, backend, tmp_path):
+    thinking_model(backend)
+    file = shutil.copy(HERE / "store-2.sqlite", tmp_path)
+    agent = Agent(await start(journal={"url": str(file), "max_age": "off"}))
+    last = agent.proxy.records()[-1]
+    calls = last.response["choices"][0]["message"]["tool_calls"]
+    agent.messages = [
+        *last.request["messages"],
+        {"role": "assistant", "content": None, "tool_calls": calls},
+        {"role": "tool", "tool_call_id": calls[0]["id"], "content": "Sunny"},
+    ]
+    reply = await agent.step()
+    assert thoughts_sent(backend) == ["Thought 1", "Thought 2", "Thought 3"]
+    assert agent.proxy.record(reply).parent == last.id
 
 
 def test_a_baseline_of_format_2_opens_whole():

@@ -21,11 +21,11 @@ Tolerance = Literal["nothing", "text", "anything"]
 NO_PROBABILITY = -9999.0
 MARK = secrets.token_hex(16)  # a placeholder that no client can guess, used to locate a value in written JSON
 _QUICK_TO_COUNT = 8192
+_DEEPEST_ARGUMENTS = 500  # half of Python's recursion limit
 # orjson rounds an integer beyond 64 bits. A regular expression would take ten times as long to find one.
-_AS_CLASSES = bytes(
-    ord("0") if byte in b"-0123456789" else ord(" ") if byte in b":,[ \t\r\n" else ord("x") for byte in range(256)
-)
-_LONG_INTEGER = b"0" * 20
+_CLASSES = dict.fromkeys(b"0123456789", "0") | dict.fromkeys(b":,[ \t\r\n", " ") | {ord("-"): "-"}
+_AS_CLASSES = "".join(_CLASSES.get(byte, "x") for byte in range(256)).encode()
+_DIGITS = b"0" * 19  # 64 bits end within 19 digits below zero, and within 20 above
 
 
 def encoding_of(start: bytes) -> str:
@@ -54,7 +54,9 @@ def loads(data: bytes, tolerate: Tolerance = "anything") -> Any:
 
 def _may_hold_long_integer(data: bytes) -> bool:
     classes = data.translate(_AS_CLASSES)
-    return _LONG_INTEGER in classes and (classes.startswith(_LONG_INTEGER) or b" " + _LONG_INTEGER in classes)
+    if _DIGITS not in classes:
+        return False
+    return any(classes.startswith(long) or b" " + long in classes for long in (b"0" + _DIGITS, b"-" + _DIGITS))
 
 
 def _finite(tolerate: Tolerance, text: str) -> float:
@@ -74,11 +76,13 @@ value_at = json.JSONDecoder(parse_constant=_refuse).raw_decode
 
 
 def arguments_value(text: str) -> Any:
-    """The value of a tool call's arguments, or None if they are not strict JSON."""
+    """The value of a tool call's arguments, or None if they are not strict JSON or are too deep to write again."""
     try:
-        return loads(text.encode(), "nothing")
-    except (ValueError, RecursionError):
+        data = text.encode()
+        value = loads(data, "nothing")
+    except ValueError:
         return None
+    return None if len(data) > _DEEPEST_ARGUMENTS and nests_deeper(value, _DEEPEST_ARGUMENTS, data) else value
 
 
 def well_formed(text: str) -> str:
@@ -86,12 +90,13 @@ def well_formed(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def dumps(value: object) -> bytes:
+def dumps(value: object, sort_keys: bool = False) -> bytes:
     """Strict JSON in valid UTF-8."""
     try:
-        return orjson.dumps(value)
+        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort_keys else None)
     except orjson.JSONEncodeError:
-        return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)
+        return well_formed(text).encode()
 
 
 def nests_deeper(value: object, limit: int, source: bytes) -> bool:

@@ -9,7 +9,6 @@ A key has four parts, so that a look-up can settle for a shorter match:
 """
 
 import hashlib
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 
@@ -91,4 +90,4 @@ def _call(call: Object) -> object:
     written = function.get("arguments")
     value = arguments_value(written) if isinstance(written, str) else written
     is_valid = isinstance(value, dict) and not any(key in value for key in _INVALID_KEYS)
-    return call.get("id"), function.get("name"), json.dumps(value, sort_keys=True) if is_valid else None
+    return call.get("id"), function.get("name"), dumps(value, sort_keys=True).decode() if is_valid else None

@@ -1,0 +1,28 @@
+import json
+from unittest import mock
+
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from samestream.core import jsonio
+
+NEAR_A_LIMIT = st.builds(int.__add__, st.sampled_from([-(2**63), 2**63, 2**64, -(10**19)]), st.integers(-2, 2))
+
+
+@given(NEAR_A_LIMIT | st.integers(-(10**30), 10**30), st.sampled_from(["%d", "[%d]", "[1,%d]", '{"a":\n%d}']))
+@example(-(2**63) - 1, "%d")
+@example(2**64, "%d")
+def test_an_integer_keeps_its_digits(number, form):
+    text = form % number
+    assert jsonio.dumps(jsonio.loads(text.encode())).decode() == text.replace("\n", "")
+
+
+def test_a_markdown_rule_is_not_parsed_twice():
+    text = "Name | Size " + "-" * 40
+    with mock.patch.object(json, "loads", side_effect=AssertionError):
+        assert jsonio.loads(json.dumps([text]).encode()) == [text]
+
+
+def test_keys_are_sorted_with_either_library():
+    assert jsonio.dumps({"b": 1, "a": 2}, sort_keys=True) == b'{"a":2,"b":1}'
+    assert jsonio.dumps({"b": 1, "a": 2**64}, sort_keys=True) == b'{"a":%d,"b":1}' % 2**64
