@@ -120,8 +120,7 @@ def main(folder: str, count: int) -> None:
     for question, answer in ((60, 60), (200, 1200)):
         journal = f"{folder}/chat-{answer}.db"
         distinct = asyncio.run(chat(journal, question, answer))
-        size, budget = os.path.getsize(journal), 3 * distinct + 2048 * TURNS
-        print(f"{TURNS} turns, {distinct:,} bytes of text: {size:,} on disk; 3 times + 2 KB a turn is {budget:,}")
+        print(f"{TURNS} turns, {distinct:,} bytes of text: {os.path.getsize(journal):,} on disk")
     with contextlib.closing(open_store(f"{folder}/chat-60.db")) as store:
         model = next(store.select(Selection(), bodies=True))
     fill(f"{folder}/console.db", count // 10, model)
