@@ -164,7 +164,8 @@ def vllm(table):
 def bfloat16(table):
     """The reference has 16-bit logits, as most deployments on a GPU do."""
     baseline = table.baseline("bfloat16", "vllm", options := ["--dtype", "bfloat16"])
-    other = [*options, "--max-num-batched-tokens", "32"]
+    # Smaller chunks of the prompt would be a harder test, but they crash vLLM on a CPU when a request has a seed.
+    other = [*options, "--max-num-seqs", "2"]
     table.row("bfloat16 reference: other batches, under load", [], table.measure(baseline, other, "vllm", True))
     for kind, expected in (("BF16", None), ("Q8_0", None), ("Q4_0", ["weights"])):
         model = ["-m", servers.quantized(kind)]
