@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 import aiohttp
@@ -83,9 +84,11 @@ async def chat(journal: str, question: int, answer: int) -> int:
     return len(PROSE[:position].encode())
 
 
-def fill(journal: str, count: int, model: Record) -> list[str]:
-    """Copies of one real exchange, each with its own id, prompt and fingerprint. Returns the keys of some pins."""
-    keys = []
+def fill(journal: str, count: int, model: Record) -> tuple[list[str], list[str]]:
+    """Copies of one real exchange, each with its own id, prompt and fingerprint. Returns some pin and turn keys."""
+    pins = []
+    turns = []
+    (choice,) = model.response["choices"]
     with contextlib.closing(open_store(journal, create=True)) as store:
         for start in range(0, count, 2000):
             group = []
@@ -95,10 +98,24 @@ def fill(journal: str, count: int, model: Record) -> list[str]:
                     model, id=os.urandom(12).hex(), fingerprint=f"v1-{os.urandom(16).hex()}", started=time.time()
                 )
                 record.request, record.sent, record.pinned = request, model.sent | request, number % 2 == 0
-                keys += [record.pin_key] * (number % 100 == 0)
-                group.append(store.packer.pack(record))
+                answer = {"role": "assistant", "content": f"{number} {choice['message']['content']}"}
+                record.response = model.response | {"choices": [choice | {"message": answer}]}
+                packed = store.packer.pack(record, linked=record)
+                group.append(packed)
+                if number % 100 == 0:
+                    pins.append(record.pin_key)
+                    turns.append(packed.links.turns[0].key)
             store.write(group)
-    return keys
+    return pins, turns
+
+
+def timed(find: Callable[[str], object], keys: list[str]) -> str:
+    times = []
+    for key in random.Random(1).sample(keys, len(keys)):
+        began = time.perf_counter()
+        assert find(key)
+        times.append((time.perf_counter() - began) * 1000)
+    return f"median {statistics.median(times):.3f} ms, 99th percentile {statistics.quantiles(times, n=100)[98]:.3f} ms"
 
 
 async def open_list(journal: str) -> str:
@@ -126,19 +143,14 @@ def main(folder: str, count: int) -> None:
     fill(f"{folder}/console.db", count // 10, model)
     print(f"the console's list on {count // 10:,} exchanges: {asyncio.run(open_list(f'{folder}/console.db'))}")
     for size in (count // 100, count):
-        keys = fill(journal := f"{folder}/{size}.db", size, model)
+        pins, turns = fill(journal := f"{folder}/{size}.db", size, model)
         began = time.perf_counter()
         peak = subprocess.check_output([sys.executable, "-c", PEAK, *log(journal, "export")], text=True).strip()
         seconds, disk = time.perf_counter() - began, os.path.getsize(journal) / 1e6
         print(f"{size:,} exchanges, {disk:,.0f} MB: export takes {seconds:.0f} s and {peak} MB of memory", flush=True)
     with contextlib.closing(open_store(journal)) as store:
-        times = []
-        for key in random.Random(1).sample(keys, len(keys)):
-            began = time.perf_counter()
-            assert store.pinned(key, 0)
-            times.append((time.perf_counter() - began) * 1000)
-    median, worst = statistics.median(times), statistics.quantiles(times, n=100)[98]
-    print(f"pin look-up: median {median:.3f} ms, 99th percentile {worst:.3f} ms")
+        print(f"pin look-up: {timed(lambda key: store.pinned(key, 0), pins)}")
+        print(f"parent look-up: {timed(lambda key: store.turns([key]), turns)}")
     for words in ([], ["--outcome", "error"], ["--model", "none*"], ["--flag", "loop"]):
         times = []
         for _ in range(5):
