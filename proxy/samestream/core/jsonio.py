@@ -82,7 +82,7 @@ def arguments_value(text: str) -> Any:
         value = loads(data, "nothing")
     except ValueError:
         return None
-    return None if len(data) > _DEEPEST_ARGUMENTS and nests_deeper(value, _DEEPEST_ARGUMENTS, data) else value
+    return None if nests_deeper(value, _DEEPEST_ARGUMENTS, data) else value
 
 
 def well_formed(text: str) -> str:
@@ -101,6 +101,8 @@ def dumps(value: object, sort_keys: bool = False) -> bytes:
 
 def nests_deeper(value: object, limit: int, source: bytes) -> bool:
     """`source` is the JSON that `value` was read from."""
+    if len(source) <= 2 * limit:  # each level takes two brackets
+        return False
     if len(source) < _QUICK_TO_COUNT and source.count(b"[") + source.count(b"{") <= limit:
         return False
     level: list[Any] = [value] if type(value) in (dict, list) else []

@@ -28,7 +28,7 @@ def parse(data: bytes, repairs: set[Repair]) -> tuple[Any, bool]:
         value = jsonio.loads(data)
         suspect = True
         repairs.add(Repair.fix_json)
-    if len(data) > 2 * _DEEPEST and jsonio.nests_deeper(value, _DEEPEST, data):
+    if jsonio.nests_deeper(value, _DEEPEST, data):
         raise bad_answer(f"the backend sent JSON that is nested more than {_DEEPEST} deep")
     return value, suspect
 
