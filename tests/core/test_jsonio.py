@@ -1,6 +1,7 @@
 import json
 from unittest import mock
 
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -26,3 +27,11 @@ def test_a_markdown_rule_is_not_parsed_twice():
 def test_keys_are_sorted_with_either_library():
     assert jsonio.dumps({"b": 1, "a": 2}, sort_keys=True) == b'{"a":2,"b":1}'
     assert jsonio.dumps({"b": 1, "a": 2**64}, sort_keys=True) == b'{"a":%d,"b":1}' % 2**64
+
+
+@pytest.mark.parametrize("innermost", ["[]", "{}", "[1]", '{"a":1}', f"[{2**64}]", "[NaN]"])
+def test_depth_counts_objects_and_lists_with_either_library(innermost):
+    data = f'[1,{{"a":{innermost}}}]'.encode()
+    assert jsonio.loads(data, max_depth=3) == jsonio.loads(data)
+    with pytest.raises(jsonio.TooDeep):
+        jsonio.loads(data, max_depth=2)

@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from samestream.config.packs import TemplateSupport
 from samestream.core.errors import ApiError
+from samestream.policy import fitting
 from samestream.policy.fitting import fit
 from samestream.policy.fitting.ceiling import lower_ceiling
 from samestream.policy.fitting.template import ChatTemplate
@@ -207,3 +209,21 @@ def test_the_billing_nonce_is_taken_out(nonce):
     for content, rest in ((parts, parts[1:]), (f"{line}\nBe brief.", "Be brief."), (line, None)):
         sent = outgoing("openai", messages=[{"role": "system", "content": content}, *HI]).body["messages"]
         assert sent == [{"role": "system", "content": rest}, *HI][not rest :]
+
+
+extras = st.fixed_dictionaries(
+    {},
+    optional={
+        "reasoning_effort": st.just("max"),
+        "response_format": st.just({"type": "json_object"}),
+        "enable_thinking": st.booleans(),
+    },
+)
+
+
+@given(conversations(), any_template, offers, extras, st.sampled_from(["vllm", "llamacpp", "ollama", "tgi"]))
+def test_a_rule_is_skipped_only_when_it_has_nothing_to_do(messages, takes, offer, extra, dialect):
+    skipping = fitted(takes, dialect, messages=messages, **offer, **extra)
+    with mock.patch.object(fitting, "RULES", [fitting.Rule(rule.name, rule.apply) for rule in fitting.RULES]):
+        calling_all = fitted(takes, dialect, messages=messages, **offer, **extra)
+    assert (skipping.changes, skipping.plan.request) == (calling_all.changes, calling_all.plan.request)

@@ -15,27 +15,26 @@ _OTHER_SPELLINGS = frozenset(map("".join, itertools.product(*zip("model", "MODEL
 
 def read_body(data: bytes, limits: Limits) -> Object:
     _check_counts(data, limits)
-    max_depth = limits.json_depth
     try:
-        try:
-            body = jsonio.loads(data, "nothing")
-        except ValueError:
-            body = jsonio.loads(data, "text")
-            if not jsonio.nests_deeper(body, max_depth, data):
-                # JavaScript clients can split an emoji's surrogate pair. `dumps` replaces the lone surrogates.
-                body = jsonio.loads(jsonio.dumps(body))
+        body = _parsed(data, limits.json_depth)
+    except jsonio.TooDeep:
+        raise _too_deep(limits.json_depth) from None
     except ValueError as error:
-        if "deep" not in str(error):
-            raise bad_request(f"the request body is not valid JSON: {error}") from None
-        raise _too_deep(max_depth) from None
-    if jsonio.nests_deeper(body, max_depth, data):
-        raise _too_deep(max_depth)
+        raise bad_request(f"the request body is not valid JSON: {error}") from None
     if type(body) is not dict:
         raise bad_request("the request body must be a JSON object")
     # Ollama reads names in any letter case, so this would get past a key's `models`.
     if spelled := _OTHER_SPELLINGS.intersection(body):
         raise bad_request(f"`{min(spelled)}` must be written `model`", "model")
     return body
+
+
+def _parsed(data: bytes, max_depth: int) -> Any:
+    try:
+        return jsonio.loads(data, "nothing", max_depth)
+    except ValueError:
+        # JavaScript clients can split an emoji's surrogate pair. `dumps` replaces the lone surrogates.
+        return jsonio.loads(jsonio.dumps(jsonio.loads(data, "text", max_depth)))
 
 
 def _check_counts(data: bytes, limits: Limits) -> None:

@@ -6,6 +6,7 @@ import json
 import math
 import re
 import secrets
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NoReturn
 
@@ -22,10 +23,11 @@ NO_PROBABILITY = -9999.0
 MARK = secrets.token_hex(16)  # a placeholder that no client can guess, used to locate a value in written JSON
 _QUICK_TO_COUNT = 8192
 _DEEPEST_ARGUMENTS = 500  # half of Python's recursion limit
-# orjson rounds an integer beyond 64 bits. A regular expression would take ten times as long to find one.
-_CLASSES = dict.fromkeys(b"0123456789", "0") | dict.fromkeys(b":,[ \t\r\n", " ") | {ord("-"): "-"}
-_AS_CLASSES = "".join(_CLASSES.get(byte, "x") for byte in range(256)).encode()
-_DIGITS = b"0" * 19  # 64 bits end within 19 digits below zero, and within 20 above
+_ROUNDED = 2.0**63  # orjson reads an integer beyond 64 bits as a float, which is then at least this large
+
+
+class TooDeep(ValueError):
+    """Objects and lists are nested more deeply than the reader allows."""
 
 
 def encoding_of(start: bytes) -> str:
@@ -33,30 +35,55 @@ def encoding_of(start: bytes) -> str:
     return json.detect_encoding(start)
 
 
-def loads(data: bytes, tolerate: Tolerance = "anything") -> Any:
+def loads(data: bytes, tolerate: Tolerance = "anything", max_depth: int = sys.maxsize) -> Any:
     """Raises ValueError."""
     try:
         value = orjson.loads(data)
+        depth, may_be_rounded = _survey(value)
     except orjson.JSONDecodeError:
         if tolerate == "nothing":
             raise
-    else:
-        if not _may_hold_long_integer(data):
-            return value
-        del value
+        value = _standard_loads(data, tolerate)
+        depth, _ = _survey(value)
+        may_be_rounded = False
+    if depth > max_depth:
+        raise TooDeep("nested too deeply")
+    if may_be_rounded:
+        del value  # it may be hundreds of megabytes
+        return _standard_loads(data, tolerate)
+    return value
+
+
+def _standard_loads(data: bytes, tolerate: Tolerance) -> Any:
     text = data.decode(encoding_of(data), "strict" if tolerate == "text" else "surrogateescape")
     number = functools.partial(_finite, tolerate)
     try:
         return json.loads(text, parse_constant=number, parse_float=number, strict=False)
     except RecursionError:
-        raise ValueError("nested too deeply") from None
+        raise TooDeep("nested too deeply") from None
 
 
-def _may_hold_long_integer(data: bytes) -> bool:
-    classes = data.translate(_AS_CLASSES)
-    if _DIGITS not in classes:
-        return False
-    return any(classes.startswith(long) or b" " + long in classes for long in (b"0" + _DIGITS, b"-" + _DIGITS))
+def _survey(value: Any) -> tuple[int, bool]:
+    """How deeply objects and lists are nested, and whether a float may stand for a long integer."""
+    depth = 0
+    may_be_rounded = False
+    level = [value]
+    for number in itertools.count(1):
+        below: list[Any] = []
+        for item in level:
+            kind = type(item)
+            if kind is dict:
+                below += item.values()
+                depth = number
+            elif kind is list:
+                below += item
+                depth = number
+            elif kind is float and not -_ROUNDED < item < _ROUNDED:
+                may_be_rounded = True
+        if not below:
+            break
+        level = below
+    return depth, may_be_rounded
 
 
 def _finite(tolerate: Tolerance, text: str) -> float:
@@ -78,11 +105,9 @@ value_at = json.JSONDecoder(parse_constant=_refuse).raw_decode
 def arguments_value(text: str) -> Any:
     """The value of a tool call's arguments, or None if they are not strict JSON or are too deep to write again."""
     try:
-        data = text.encode()
-        value = loads(data, "nothing")
+        return loads(text.encode(), "nothing", _DEEPEST_ARGUMENTS)
     except ValueError:
         return None
-    return None if nests_deeper(value, _DEEPEST_ARGUMENTS, data) else value
 
 
 def well_formed(text: str) -> str:
@@ -97,25 +122,6 @@ def dumps(value: object, sort_keys: bool = False) -> bytes:
     except orjson.JSONEncodeError:
         text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)
         return well_formed(text).encode()
-
-
-def nests_deeper(value: object, limit: int, source: bytes) -> bool:
-    """`source` is the JSON that `value` was read from."""
-    if len(source) <= 2 * limit:  # each level takes two brackets
-        return False
-    if len(source) < _QUICK_TO_COUNT and source.count(b"[") + source.count(b"{") <= limit:
-        return False
-    level: list[Any] = [value] if type(value) in (dict, list) else []
-    for _ in range(limit + 1):
-        if not level:
-            return False
-        level = [
-            child
-            for item in level
-            for child in (item.values() if type(item) is dict else item)
-            if type(child) is dict or type(child) is list
-        ]
-    return True
 
 
 def starts_deeper(data: bytes, limit: int) -> bool:

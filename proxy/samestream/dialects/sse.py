@@ -21,16 +21,20 @@ Event = tuple[bytes, Any, bool]
 
 
 def parse(data: bytes, repairs: set[Repair]) -> tuple[Any, bool]:
+    """The value, and whether its strings may hold partial characters."""
     try:
-        value = jsonio.loads(data, "nothing")
-        suspect = False
+        return jsonio.loads(data, "nothing", _DEEPEST), False
     except ValueError:
-        value = jsonio.loads(data)
-        suspect = True
-        repairs.add(Repair.fix_json)
-    if jsonio.nests_deeper(value, _DEEPEST, data):
-        raise bad_answer(f"the backend sent JSON that is nested more than {_DEEPEST} deep")
-    return value, suspect
+        return _parse_leniently(data, repairs), True
+
+
+def _parse_leniently(data: bytes, repairs: set[Repair]) -> Any:
+    try:
+        value = jsonio.loads(data, "anything", _DEEPEST)
+    except jsonio.TooDeep:
+        raise bad_answer(f"the backend sent JSON that is nested more than {_DEEPEST} deep") from None
+    repairs.add(Repair.fix_json)
+    return value
 
 
 class EventReader:

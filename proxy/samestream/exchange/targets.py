@@ -9,10 +9,9 @@ from samestream.core.conversation import assistant_turns
 from samestream.core.errors import ApiError
 from samestream.core.request import Request
 from samestream.core.tasks import offload
-from samestream.dialects.dialect import Outgoing
 from samestream.exchange.client import Incoming
 from samestream.exchange.finish import Exchange
-from samestream.exchange.steps import Step, Target, Way
+from samestream.exchange.steps import Attempt, Step, Target, Way
 from samestream.journal.turns import model_of
 from samestream.policy.fitting import fit
 from samestream.policy.fitting.thoughts import shows_thoughts
@@ -104,9 +103,11 @@ async def placement_of(incoming: Incoming, step: Step, backend: Backend, request
     return Placement(incoming.key_name, step.avoid, has_queued, conversation, continues=len(opening) < len(messages))
 
 
-def release(lease: Lease, backend: Backend, outgoing: Outgoing, headers: dict[str, str], still_working: bool) -> None:
+def release(lease: Lease, backend: Backend, attempt: Attempt, headers: dict[str, str]) -> None:
     """Gives the place back, after the requests that must come before the replica serves another."""
-    abort = outgoing.abort if still_working else None
+    assert attempt.prepared
+    outgoing = attempt.prepared.outgoing
+    abort = outgoing.abort if attempt.reply.still_working else None
     if not (abort or outgoing.after):
         lease.release()
         return

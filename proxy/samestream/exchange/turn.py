@@ -34,6 +34,7 @@ from samestream.stream.pipeline import Pipeline
 from samestream.stream.prepare import Prepared, prepare
 from samestream.stream.tries import asked_again
 from samestream.upstream.call import Message
+from samestream.upstream.replica import Replica
 
 
 async def live(exchange: Exchange, plan: Plan, target: Target, sink: Sink) -> Answer:
@@ -77,39 +78,43 @@ async def run_steps(
 
 
 async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> Attempt:
+    """Prepares the request, waits for a replica, and sends it there."""
     gateway = exchange.gateway
     incoming = exchange.incoming
-    size = len(incoming.body)
     backend = gateway.backends[step.target.backend]
     plan = asked_again(gateway.policy.for_model(plan, step.target.model), step.amendments.faulty_tries)
     facts = step.facts or await facts_of(exchange, plan, backend)
-    prepared = await offload(size, prepare, plan, facts, gateway.setup.packs, step.amendments)
+    prepared = await offload(len(incoming.body), prepare, plan, facts, gateway.setup.packs, step.amendments)
     try:
         lease = await backend.pool.acquire(await placement_of(incoming, step, backend, prepared.plan.request))
     except (ApiError, asyncio.CancelledError) as error:
         return _unsent(step, error, sink, prepared)
-
     headers = backend.credentials.headers(incoming.headers)
-    still_working = False
     try:
-        if not sink.delivered:
-            incoming.check_access(incoming.model)
-        prepared = await carried_on(prepared, step, len(sink.output), backend, lease.replica, incoming)
-        sink.expect(provenance_of(step.target, prepared))
-        outgoing = prepared.outgoing
-        if outgoing.before:
-            still_working = True
-            await backend.run(outgoing.before, headers, lease.replica)
-        pipeline = _pipeline_for(step, prepared, gateway.config.limits.event)
-        # A script has already set the server to work, so its last request must not meet a stale connection.
-        new_connection = step.way is Way.reconnect or outgoing.before is not None
-        hop = Hop(incoming, backend, lease.replica, pipeline, sink)
-        reply = await send(await _message(outgoing, headers, size), hop, new_connection)
-        still_working = reply.still_working
-    except (ApiError, asyncio.CancelledError) as error:
-        return _unsent(step, error, sink, prepared, lease.replica.url)
-    finally:
-        release(lease, backend, prepared.outgoing, headers, still_working)
+        attempt = await _send_to(lease.replica, exchange, step, prepared, headers, sink)
+    except (Exception, asyncio.CancelledError) as error:
+        attempt = _unsent(step, error, sink, prepared, lease.replica.url)
+    release(lease, backend, attempt, headers)
+    return attempt
+
+
+async def _send_to(
+    replica: Replica, exchange: Exchange, step: Step, prepared: Prepared, headers: dict[str, str], sink: Sink
+) -> Attempt:
+    incoming = exchange.incoming
+    backend = exchange.gateway.backends[step.target.backend]
+    if not sink.delivered:
+        incoming.check_access(incoming.model)
+    prepared = await carried_on(prepared, step, len(sink.output), backend, replica, incoming)
+    sink.expect(provenance_of(step.target, prepared))
+    outgoing = prepared.outgoing
+    if outgoing.before:
+        await backend.run(outgoing.before, headers, replica)
+    pipeline = _pipeline_for(step, prepared, exchange.gateway.config.limits.event)
+    # A script has already set the server to work, so its last request must not meet a stale connection.
+    new_connection = step.way is Way.reconnect or outgoing.before is not None
+    hop = Hop(incoming, backend, replica, pipeline, sink)
+    reply = await send(await _message(outgoing, headers, len(incoming.body)), hop, new_connection)
     return Attempt(
         step,
         reply,
@@ -128,7 +133,9 @@ def _unsent(
 ) -> Attempt:
     """An attempt that failed before its request was sent."""
     now = monotonic()
-    reply = Reply(Ending(error=as_api_error(error)), now, replica, dispatched=now if replica else None)
+    ending = Ending(error=as_api_error(error))
+    may_have_run_script = bool(replica and prepared and prepared.outgoing.before)
+    reply = Reply(ending, now, replica, dispatched=now if replica else None, still_working=may_have_run_script)
     return Attempt(step, reply, prepared, step.pipeline, output_end=len(sink.output))
 
 

@@ -118,7 +118,7 @@ class Store:
             for choice, turn in enumerate(packed.links.turns)
         ]
         for _, some in batches(rows, _ROWS):
-            self._run(f"INSERT INTO turns VALUES {rows_of(6, len(some))}", [value for row in some for value in row])
+            self._run(f"INSERT INTO turns VALUES {rows_of(6, len(some))}", list(itertools.chain(*some)))
 
     def _without_orphans(self, batch: list[Packed]) -> list[Packed]:
         """Leaves out each shadow copy or replay whose original was erased meanwhile, because it holds the same text."""
@@ -153,14 +153,17 @@ class Store:
         """Stores the parts that are new and counts the uses of all. Returns their ids."""
         if not batch:
             return {}
-        uses = Counter(digest for packed in batch for digest in packed.parts)
-        data = {digest: part for packed in batch for digest, part in packed.parts.items()}
+        uses: Counter[bytes] = Counter()
+        data: dict[bytes, bytes] = {}
+        for packed in batch:
+            uses.update(packed.parts.keys())
+            data |= packed.parts
         ids = {}
-        for _, digests in batches(uses):
+        for _, rows in batches(uses.items()):
             for part_id, digest, total in self._run(
-                f"INSERT INTO parts (hash, uses) VALUES {rows_of(2, len(digests))}"
+                f"INSERT INTO parts (hash, uses) VALUES {rows_of(2, len(rows))}"
                 " ON CONFLICT (hash) DO UPDATE SET uses = parts.uses + excluded.uses RETURNING id, hash, uses",
-                [value for one in digests for value in (one, uses[one])],
+                list(itertools.chain.from_iterable(rows)),
             ):
                 ids[digest] = part_id
                 if total == uses[digest]:

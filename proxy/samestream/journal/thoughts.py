@@ -39,7 +39,7 @@ class Thoughts:
         bare = [(at, messages[at]) for at in assistant_turns(messages) if not thought_in(messages[at])]
         if not bare:
             return {}
-        keys = await offload(size, turn_keys, owner, session, messages, bare, Cutter().digest)
+        keys = await offload(size, turn_keys, owner, session, messages, bare, Cutter().digests)
         turns = await self._find(set(keys))
         thoughts = {}
         for (at, message), key in zip(bare, keys, strict=True):

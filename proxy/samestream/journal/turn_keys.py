@@ -9,6 +9,7 @@ A key has four parts, so that a look-up can settle for a shorter match:
 """
 
 import hashlib
+import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 
@@ -22,23 +23,26 @@ _INVALID_KEYS = ("INVALID_JSON", "invalid")  # under which a client sends back a
 # Some servers and models only number their calls, as in `call_1` or `functions.read:0`.
 _RANDOM_ID = re.compile(r"(?:[a-z-]+[_-])?(?=.*\d)[A-Za-z0-9-]{8,}")
 
+Digests = Callable[[list[Object]], list[bytes]]
+
 
 def turn_keys(
     owner: str,
     session: str,
     messages: list[Object],
     turns: Sequence[tuple[int, Object]],
-    digest: Callable[[Object], bytes],
+    digests: Digests,
 ) -> list[str]:
-    """The key of each turn, which follows that many of the messages. `digest` hashes a message."""
-    histories = _histories(messages, {at for at, _ in turns}, digest)
+    """The key of each turn, which follows that many of the messages. `digests` hashes messages."""
+    histories = _histories(messages, {at for at, _ in turns}, digests)
+    session_part = _part(session)
     first_question = next((at for at, one in enumerate(messages) if one["role"] == "user"), len(messages))
     keys = []
     for at, turn in turns:
         calls = [_call(call) for call in turn.get("tool_calls") or ()]
         said = "".join("".join(texts_of(turn)).split())
         place = [_ending(messages[number]) for number in (first_question, at - 1) if 0 <= number < at]
-        keys.append(_part([owner, said, calls]) + _part(place) + histories[at] + _part(session))
+        keys.append(_part([owner, said, calls]) + _part(place) + histories[at] + session_part)
     return keys
 
 
@@ -48,15 +52,16 @@ def is_same_turn(turn: Object, wanted: str, found: str) -> bool:
     return has_random_id or found.startswith(wanted[: 3 * PART])
 
 
-def _histories(messages: list[Object], lengths: set[int], digest: Callable[[Object], bytes]) -> Mapping[int, str]:
+def _histories(messages: list[Object], lengths: set[int], digests: Digests) -> Mapping[int, str]:
     """A hash of the first messages, for each of these lengths."""
-    cleaned = without_nonce(messages)
+    hashes = digests(list(map(_as_resent, without_nonce(messages))))
+    if len(hashes) < len(messages):  # the first message held only a nonce
+        hashes.insert(0, b"")
     running = hashlib.blake2b(digest_size=PART // 2)
-    histories = dict.fromkeys(lengths, running.hexdigest())
-    for length, message in enumerate(cleaned, len(messages) - len(cleaned) + 1):
-        running.update(digest(_as_resent(message)))
-        if length in lengths:
-            histories[length] = running.hexdigest()
+    histories = {}
+    for start, end in itertools.pairwise([0, *sorted(lengths)]):
+        running.update(b"".join(hashes[start:end]))
+        histories[end] = running.hexdigest()
     return histories
 
 

@@ -61,7 +61,7 @@ def turns_of(record: Record, stored: Record, cutter: Cutter) -> tuple[list[Turn]
     last = history_length(messages) - 1
     if last >= 0:
         wanted.append((last, messages[last]))
-    keys = turn_keys(record.owner, record.session, messages, wanted, cutter.digest)
+    keys = turn_keys(record.owner, record.session, messages, wanted, cutter.digests)
     is_whole = stored is record or (stored.request, stored.response) == (record.request, record.response)
     turns = []
     for key, answer in zip(keys, answers, strict=False):
@@ -85,7 +85,7 @@ def links_of(record: Record, stored: Record, cutter: Cutter) -> Links | None:
         return Links(turns, parent_key, b"")
     settings = (record.replica, (record.backend, record.sent.get("model")), record.sent.get("tools"))
     checksums = [zlib.crc32(jsonio.dumps(one)).to_bytes(_CHECKSUM) for one in settings]
-    prompt = b"".join(checksums + [cutter.digest(message)[:_CHECKSUM] for message in sent])
+    prompt = b"".join(checksums + [digest[:_CHECKSUM] for digest in cutter.digests(sent)])
     systems = next((at for at, one in enumerate(sent) if one.get("role") not in ("system", "developer")), len(sent))
     dropped = _dropped_thought(sent) if (record.template or {}).get("thoughts") == "current" else None
     return Links(turns, parent_key, prompt, systems, dropped)

@@ -27,32 +27,40 @@ from samestream.policy.fitting.turn_order import add_assistant_turn, add_first_t
 from samestream.policy.plan import Plan
 from samestream.repairs.rules import TextRules
 
+
+class Rule(NamedTuple):
+    name: Fit
+    apply: Callable[[Draft], bool]
+    # Parameters and roles. The rule has nothing to do for a request that has none of them, and is not called.
+    subjects: Set[str] = frozenset({"messages"})
+
+
 # The order matters: no rule produces something that an earlier rule would have to fix.
-RULES: dict[Fit, Callable[[Draft], bool]] = {
-    Fit.set_thinking_switch: set_thinking_switch,
-    Fit.nearest_effort: nearest_effort,
-    Fit.keep_thoughts: keep_thoughts,
-    Fit.join_notes: join_notes,
-    Fit.narrow_tools: narrow_tools,
-    Fit.describe_format: describe_format,
-    Fit.withhold_format: withhold_format,
-    Fit.note_pictures: note_pictures,
-    Fit.simplify_schemas: simplify_schemas,
-    Fit.move_past_reasoning: move_past_reasoning,
-    Fit.fix_past_arguments: fix_past_arguments,
-    Fit.describe_tools: describe_tools,
-    Fit.tool_turns_as_text: tool_turns_as_text,
-    Fit.name_tool_results: name_tool_results,
-    Fit.map_call_ids: map_call_ids,
-    Fit.rename_developer: rename_developer,
-    Fit.join_systems: join_systems,
-    Fit.move_late_system: move_late_system,
-    Fit.system_to_user: system_to_user,
-    Fit.add_assistant_turn: add_assistant_turn,
-    Fit.join_turns: join_turns,
-    Fit.add_first_turn: add_first_turn,
-    Fit.continue_last_turn: continue_last_turn,
-}
+RULES = (
+    Rule(Fit.set_thinking_switch, set_thinking_switch),
+    Rule(Fit.nearest_effort, nearest_effort, {"reasoning_effort", "chat_template_kwargs", "think"}),
+    Rule(Fit.keep_thoughts, keep_thoughts, {"tools"}),
+    Rule(Fit.join_notes, join_notes, {"tool"}),
+    Rule(Fit.narrow_tools, narrow_tools, {"tools"}),
+    Rule(Fit.describe_format, describe_format, {"response_format"}),
+    Rule(Fit.withhold_format, withhold_format, {"response_format"}),
+    Rule(Fit.note_pictures, note_pictures),
+    Rule(Fit.simplify_schemas, simplify_schemas, {"tools", "response_format"}),
+    Rule(Fit.move_past_reasoning, move_past_reasoning, {"assistant"}),
+    Rule(Fit.fix_past_arguments, fix_past_arguments, {"assistant"}),
+    Rule(Fit.describe_tools, describe_tools, {"tools"}),
+    Rule(Fit.tool_turns_as_text, tool_turns_as_text, {"assistant", "tool"}),
+    Rule(Fit.name_tool_results, name_tool_results, {"tool"}),
+    Rule(Fit.map_call_ids, map_call_ids, {"assistant", "tool"}),
+    Rule(Fit.rename_developer, rename_developer, {"developer"}),
+    Rule(Fit.join_systems, join_systems, {"system"}),
+    Rule(Fit.move_late_system, move_late_system, {"system"}),
+    Rule(Fit.system_to_user, system_to_user, {"system", "developer"}),
+    Rule(Fit.add_assistant_turn, add_assistant_turn, {"tool"}),
+    Rule(Fit.join_turns, join_turns),
+    Rule(Fit.add_first_turn, add_first_turn, {"assistant"}),
+    Rule(Fit.continue_last_turn, continue_last_turn, {"assistant"}),
+)
 
 
 class Fitted(NamedTuple):
@@ -94,7 +102,7 @@ def fit(
     if thoughts and restore_thoughts(draft, thoughts):
         changes.append(Fit.restore_thoughts.value)
     if plan.settings.fit:
-        changes += [name.value for name, rule in RULES.items() if rule(draft)]
+        changes += _apply_rules(draft)
     if draft.params | {"messages": None} == request.params | {"messages": None}:
         request = request.with_input(draft.messages)
     else:
@@ -102,6 +110,17 @@ def fit(
     text, thinks = text_rules_for(plan, draft, packs)
     fitted = plan._replace(request=request, text=text, thinks=thinks)
     return Fitted(fitted, changes, draft.ignored, _described(draft, text))
+
+
+def _apply_rules(draft: Draft) -> list[str]:
+    """Returns the names of the rules that applied."""
+    applied = []
+    present = {*draft.params, *draft.roles}
+    for name, apply, subjects in RULES:
+        if not present.isdisjoint(subjects) and apply(draft):
+            applied.append(name.value)
+            present.update(draft.params, draft.roles)
+    return applied
 
 
 def _described(draft: Draft, text: TextRules) -> Object:

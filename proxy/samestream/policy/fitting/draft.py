@@ -43,8 +43,6 @@ class Draft:
         return changed
 
     def change_each(self, role: str, change: Callable[[Object], Object]) -> bool:
-        if role not in self.roles:
-            return False
         return self.replace_messages([change(one) if one["role"] == role else one for one in self.messages])
 
     def withhold_tools(self) -> None:

@@ -95,8 +95,6 @@ def nearest_effort(draft: Draft) -> bool:
     """Replaces an effort or a thinking switch that the template refuses with the nearest value that it accepts."""
     params = draft.params
     known = draft.pack.reasoning.efforts
-    if not params.keys() & {_EFFORT, _OPTIONS, "think"}:
-        return False
     before = dict(params)
     asked = switches_in(params)
     if draft.template and draft.template.opening and (taken := draft.template.opening.switches) != asked:

@@ -89,8 +89,6 @@ def _with_simple_schema(outer: Any, holder: str, field: str, limits: _Limits) ->
 def simplify_schemas(draft: Draft) -> bool:
     """Removes what a server could not compile into a grammar. The proxy itself checks the whole schema."""
     params = draft.params
-    if "tools" not in params and "response_format" not in params:
-        return False
     limits = _Limits(frozenset(draft.dialect.refused_keywords), draft.dialect.max_schema_bound, single_types=False)
     if Lesson.plain_schemas in draft.lessons:
         limits = _Limits(_BEYOND_PLAIN, 0, single_types=False)

@@ -10,8 +10,6 @@ def _as_system(message: Object) -> Object:
 
 def rename_developer(draft: Draft) -> bool:
     """`developer` messages become system messages where the template would not render them all."""
-    if "developer" not in draft.roles:
-        return False
     alone = draft.roles[0] == "developer" and not {"system", "developer"} & set(draft.roles[1:])
     shown = "developer" not in draft.dialect.roles and (
         draft.supports.developer if alone else draft.supports.more_developer

@@ -50,8 +50,6 @@ def keep_thoughts(draft: Draft) -> bool:
 
 def join_notes(draft: Draft) -> bool:
     """Adds an agent's note to the tool result before it. As a turn of its own, it would end the tool loop."""
-    if "tool" not in draft.roles:
-        return False
     template = draft.template
     user_turn_drops = shows_thoughts(draft.pack, template) and not keeps_old_thoughts(draft)
     system_harms = bool(template and template.thoughts.note_harms)

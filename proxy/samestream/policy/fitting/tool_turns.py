@@ -76,8 +76,6 @@ def _named(result: Object, call: Object | None) -> Object:
 
 def name_tool_results(draft: Draft) -> bool:
     """Adds the tool's name to each tool result, because several templates print or require the name."""
-    if "tool" not in draft.roles:
-        return False
     return draft.replace_messages([_named(message, call) for message, call in with_answered_calls(draft.messages)])
 
 
