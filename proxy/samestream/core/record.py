@@ -4,7 +4,7 @@ import base64
 import hashlib
 import itertools
 import operator
-import secrets
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
@@ -18,12 +18,12 @@ EXPORT_FORMAT = 2
 _GENERATION_PATHS = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages")
 Outcome = Literal["ok", "error", "cancelled"]
 
-_id_prefixes = (prefix for _ in itertools.count() for prefix in [secrets.token_hex(2)[:3]] * 64)
+_id_prefixes = (prefix for _ in itertools.count() for prefix in [os.urandom(2).hex()[:3]] * 64)
 
 
 def new_id() -> str:
     """24 hex digits. Each batch of 64 ids shares its first three digits, so a commit writes one index page."""
-    return next(_id_prefixes) + secrets.token_hex(11)[1:]
+    return next(_id_prefixes) + os.urandom(11).hex()[1:]
 
 
 def pin_key(fingerprint: str, backend: str, revision: str, caller: str) -> str:

@@ -8,10 +8,11 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from cachetools import TTLCache
+from cachetools import LRUCache
 
 from samestream.config.packs import DialectPack
 from samestream.config.schema import BackendConfig
+from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
 from samestream.core.record import Raw
 
@@ -36,7 +37,7 @@ class Credentials:
         self._passed_on = (*_TRACING, *_HUGGING_FACE, *own.forward_headers)
         self._own = f"Bearer {own.api_key}" if own.api_key else basic_auth
         self._is_space = self._is_app = is_space
-        self._refused: TTLCache[bytes, bool] = TTLCache(1000, _REFUSED_SECONDS)
+        self._refused_until: LRUCache[bytes, float] = LRUCache(1000)
 
     def adapt(self, pack: DialectPack | None, proxy_checks_keys: bool) -> None:
         self._is_app = self._is_space or bool(pack and not pack.forward_auth)
@@ -64,7 +65,7 @@ class Credentials:
     def lends_key(self, client: Mapping[str, str]) -> bool:
         """Whether the proxy's own requests may use this caller's key. Repeating a refused key can cause a ban."""
         given = self.forwarded and any(name in client for name in CREDENTIALS)
-        return given and _digest(client) not in self._refused
+        return given and self._refused_until.get(_digest(client), 0) <= monotonic()
 
     def for_probe(self, client: Mapping[str, str]) -> Mapping[str, str]:
         return client if self.lends_key(client) else {}
@@ -72,9 +73,9 @@ class Credentials:
     def note_status(self, client: Mapping[str, str], status: int) -> None:
         """Remembers whether the backend refused this caller's key."""
         if status in (401, 403):
-            self._refused[_digest(client)] = True
-        elif status < 300 and self._refused.currsize:
-            self._refused.pop(_digest(client), None)
+            self._refused_until[_digest(client)] = monotonic() + _REFUSED_SECONDS
+        elif status < 300 and self._refused_until:
+            self._refused_until.pop(_digest(client), None)
 
 
 def _digest(client: Mapping[str, str]) -> bytes:
