@@ -36,3 +36,12 @@ prefill: {continue_final_message: true, add_generation_prompt: false}
 enforces: {arguments: false, forced_arguments: true}
 refused_keywords: [uniqueItems, contains, minContains, maxContains]
 takes_suffix: false
+# On a CPU, a sampled request with a seed ends the engine once its prompt is read in chunks. No route names the device.
+# The signs of a CPU are its default block size, beside a fixed cache size or the float32 state that AVX-512 forces.
+crashes_on_seeds:
+  path: /metrics
+  pattern: >-
+    (?x) vllm:cache_config_info\{
+    (?=.*\bblock_size="128")
+    (?=.*\buser_specified_block_size="False")
+    .*\b(kv_cache_memory_bytes="\d|mamba_ssm_cache_dtype="float32")

@@ -6,6 +6,7 @@ reference.json is what transformers serve answers directly, greedily.
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import openai
@@ -66,6 +67,16 @@ def test_sampling_is_real_and_a_seed_repeats_it(live):
     if live.name not in ("xinference", "gradio"):  # they take no seed
         first = ask(live.url, prompt, temperature=1, seed=42)
         assert first == ask(live.url, prompt, temperature=1, seed=42) != json.loads(REFERENCE.read_text())[prompt]
+
+
+def test_vllm_on_a_cpu_survives_sampled_prompts_that_it_reads_in_chunks(live):
+    live.only("vllm")
+    # Together they exceed the 2,048 tokens of one step.
+    prompts = [f"{number} " + "word " * 1500 for number in range(3)]
+    with ThreadPoolExecutor() as threads:
+        answers = list(threads.map(lambda prompt: ask(live.url, prompt, temperature=0.8), prompts))
+    assert None not in answers
+    assert ask(live.url, "What is the capital of France?") == "The capital of France is Paris."
 
 
 def test_the_whole_sampler_set_is_accepted_and_a_penalty_works(live):

@@ -50,6 +50,13 @@ class Detect(Section):
     probes: dict[str, Texts] = Field(default_factory=dict)
 
 
+class Sign(Section):
+    """Something that a server shows about itself in its answer to a GET."""
+
+    path: str
+    pattern: Regex
+
+
 class Abort(Section):
     id_field: str
     path: str
@@ -161,6 +168,7 @@ class DialectPack(Section):
     shows_defaults: tuple[str, str] | None = None  # the path and the field where it publishes its default values
     takes_suffix: bool = True
     takes_negative_limit: bool = False
+    crashes_on_seeds: Sign | None = None
 
     @model_validator(mode="after")
     def _leaves_the_input(self) -> Self:

@@ -82,6 +82,7 @@ MEANINGS: dict[str, str] = {
     Fit.add_first_turn: "A user turn was put first, because the template demands that.",
     Fit.split_choices: "Each choice was sent as a separate request, because the server cannot return several.",
     Fit.lower_max_tokens: "`max_tokens` was lowered to the room that the context has left.",
+    Fit.withhold_seed: "The proxy added no seed, because a seed can crash this server.",
     Fit.no_token_limit: "A negative `max_tokens` was taken to mean no limit.",
     Fit.describe_format: "The `response_format` was described in the system message.",
     Fit.withhold_format: "The `response_format` was not sent, because its grammar rules out calls or was refused.",

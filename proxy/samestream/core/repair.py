@@ -109,6 +109,7 @@ class Fit(StrEnum):
     split_choices = auto()
     lower_max_tokens = auto()
     no_token_limit = auto()
+    withhold_seed = auto()
     describe_format = auto()
     withhold_format = auto()
     note_pictures = auto()
@@ -120,7 +121,7 @@ class Fit(StrEnum):
 
 
 class Lesson(StrEnum):
-    """What a backend has shown about itself, by a refusal or by an answer. Fitting acts on it."""
+    """What a backend has shown about itself, by a refusal, a probe or an answer. Fitting acts on it."""
 
     no_tools = auto()
     no_tool_turns = auto()
@@ -128,4 +129,5 @@ class Lesson(StrEnum):
     no_pictures = auto()
     plain_schemas = auto()
     no_grammar = auto()  # even the plain form of this request's schema is refused
+    no_seed = auto()  # a seed may crash it while it samples
     unenforced = auto()  # it broke a promise that its dialect says it keeps

@@ -94,6 +94,10 @@ class Request(NamedTuple):
         return bool(self.params.get("temperature") == 0)
 
     @property
+    def samples_with_assumed_seed(self) -> bool:
+        return "seed" in self.decided.assumed and not self.greedy
+
+    @property
     def constrained(self) -> bool:
         """Whether the answer has to be JSON from its first character."""
         wanted = self.params.get("response_format")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from samestream.core import jsonio
 from samestream.core.conversation import assistant_turns
 from samestream.core.errors import ApiError
+from samestream.core.repair import Lesson
 from samestream.core.request import Request
 from samestream.core.tasks import offload
 from samestream.exchange.client import Incoming
@@ -62,6 +63,8 @@ async def facts_of(exchange: Exchange, plan: Plan, backend: Backend) -> Facts:
     dialect = dialect.variant(request.kind, entry)
     template = await template_for(plan, backend, dialect, packs, client)
     lessons = backend.learned.lessons(request.model)
+    if request.samples_with_assumed_seed and await backend.shows(dialect.pack.crashes_on_seeds, client):
+        lessons |= {Lesson.no_seed}
     is_fitted_chat = request.kind == "chat" and plan.settings.fit
     thoughts = (
         await _dropped_thoughts(exchange, plan) if is_fitted_chat and shows_thoughts(plan.text.pack, template) else {}

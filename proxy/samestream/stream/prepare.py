@@ -59,9 +59,8 @@ class Prepared:
 def prepare(plan: Plan, facts: Facts, packs: Packs, amendments: Amendments) -> Prepared:
     """Raises ApiError if the backend cannot be asked for this. `plan` already has any faulty tries' turns."""
     pack = facts.dialect.pack
-    plan, fitted, ignored, template = fit(
-        plan, pack, packs, facts.template, facts.lessons | amendments.lessons, facts.thoughts
-    )
+    lessons = facts.lessons | amendments.lessons
+    plan, fitted, ignored, template = fit(plan, pack, packs, facts.template, lessons, facts.thoughts)
     if facts.truncated:
         plan = _with_cut_input(plan, facts.cut_input)
     request = plan.request
@@ -74,6 +73,9 @@ def prepare(plan: Plan, facts: Facts, packs: Packs, amendments: Amendments) -> P
         if ceiling_cuts_prompt(request, pack, facts.entry):
             request = request.with_params({"max_tokens": None})
             fitted.append(Fit.lower_max_tokens)
+    if Lesson.no_seed in lessons and request.samples_with_assumed_seed:
+        request = request.with_params({"seed": None})
+        fitted.append(Fit.withhold_seed)
     if requests > 1:
         request = single_choice(request, amendments.choice)
         fitted.append(Fit.split_choices)

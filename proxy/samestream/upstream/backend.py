@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from samestream.config.load import Setup
-from samestream.config.packs import PLAIN_DIALECT
+from samestream.config.packs import PLAIN_DIALECT, Sign
 from samestream.config.schema import DNS, BackendConfig
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError, bad_answer
@@ -25,7 +25,7 @@ from samestream.upstream.call import Message
 from samestream.upstream.credentials import Credentials, keep_cookies, without_credentials
 from samestream.upstream.fetch import Fetched, fetch_from
 from samestream.upstream.hosting import Hosting, address_of
-from samestream.upstream.learned import Learned
+from samestream.upstream.learned import PROBE_SECONDS, Learned
 from samestream.upstream.pool import Placement, Pool
 from samestream.upstream.replica import Replica
 from samestream.upstream.scripts import run_script
@@ -231,6 +231,19 @@ class Backend:
         elif needed or name not in self.models:
             self.refresh_models(client)
         return self.models.get(name)
+
+    async def shows(self, sign: Sign | None, client: Mapping[str, str]) -> bool:
+        """Whether the server shows this sign. False if it does not answer in time."""
+        if not sign:
+            return False
+
+        async def look() -> bool:
+            answer, headers = await self.get(sign.path, self.credentials.for_probe(client))
+            if answer.status >= 500:
+                raise self.error_in(answer, headers)
+            return bool(sign.pattern.search(answer.body.decode(errors="replace")))
+
+        return bool(await self.learned.ask(("sign", sign.path), look, monotonic() + PROBE_SECONDS))
 
     async def get(self, path: str, client: Mapping[str, str]) -> tuple[Fetched, dict[str, str]]:
         """The answer, and the headers that were sent."""

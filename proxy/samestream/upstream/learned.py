@@ -13,6 +13,7 @@ from samestream.core.repair import Lesson
 from samestream.core.tasks import Tasks
 
 Value = TypeVar("Value")
+PROBE_SECONDS = 2  # the longest that probes may delay a request
 _RENEW_SECONDS = 300  # probes repeat in the background, in case a restart went unnoticed
 _CALM_SECONDS = 60  # the shortest time between two suspected restarts
 _RETRY_SECONDS = 5  # after a failure that may be temporary

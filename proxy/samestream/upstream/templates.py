@@ -22,9 +22,8 @@ from samestream.policy.fitting.template import (
 )
 from samestream.policy.plan import Plan
 from samestream.upstream.backend import Backend
+from samestream.upstream.learned import PROBE_SECONDS
 from samestream.upstream.rendering import Renderer
-
-_WAIT_SECONDS = 2  # the longest that probes may delay a request
 
 
 async def template_for(
@@ -34,7 +33,7 @@ async def template_for(
     if plan.request.kind != "chat" or not plan.settings.fit or not dialect.pack.render:
         return None
     model = plan.request.model
-    deadline = monotonic() + _WAIT_SECONDS
+    deadline = monotonic() + PROBE_SECONDS
     backend.learned.notice_hang_ups(sum(replica.idle.hang_ups for replica in backend.pool.replicas))
 
     def renderer() -> Renderer:
