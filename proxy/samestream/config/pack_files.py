@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from samestream.config.packs import PLAIN_DIALECT, PLAIN_MODEL, Common, DialectPack, ModelPack, Packs
+from samestream.config.dialect_pack import DialectPack
+from samestream.config.packs import PLAIN_DIALECT, PLAIN_MODEL, Common, ModelPack, Packs
 from samestream.config.yamlfile import Document, suggestion
 
 _PACKAGE = Path(__file__).parent.parent

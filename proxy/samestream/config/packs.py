@@ -1,18 +1,15 @@
-"""Packs: what is known about servers and model families, as data. docs/packs.md describes each key."""
+"""Packs: what is known about servers and model families, as data. docs/packs.md describes a model pack's keys."""
 
 import functools
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from samestream.config.fields import Count, Parameters, Regex, Section, Texts
-from samestream.config.routes import ServerRoutes
-from samestream.core.errors import ApiError
-from samestream.core.repair import Lesson
-from samestream.core.request import INPUT
+from samestream.config.dialect_pack import DialectPack
+from samestream.config.fields import Parameters, Regex, Section, Texts
 
 # The packs that all others extend, and the defaults when no other pack applies.
 PLAIN_DIALECT = "openai"
@@ -34,181 +31,6 @@ class Common(Section):
         # Python treats 0 and False as equal, but `logprobs: 0` requests log-probabilities and `false` does not.
         known = self.neutral.get(name, ())
         return any(value == one and isinstance(value, bool) == isinstance(one, bool) for one in known)
-
-
-class Parameter(Section):
-    send_as: Texts | None = None
-    neutral: Any = None
-    min: float | None = None
-    add: float = 0
-    omit_when_greedy: bool = False
-    neutral_below: Count | None = None
-
-
-class Detect(Section):
-    owned_by: Texts = Field(default_factory=list)
-    probes: dict[str, Texts] = Field(default_factory=dict)
-
-
-class Sign(Section):
-    """Something that a server shows about itself in its answer to a GET."""
-
-    path: str
-    pattern: Regex
-
-
-class Abort(Section):
-    id_field: str
-    path: str
-
-
-class TokenizerRoute(Section):
-    path: str
-    field: str = ""
-    answer: str = ""
-    also: Parameters = Field(default_factory=dict)
-
-
-class TokenizerRoutes(Section):
-    encode: TokenizerRoute | None = None
-    decode: TokenizerRoute | None = None
-    chat: TokenizerRoute | None = None
-    score: TokenizerRoute | None = None
-    count_messages: TokenizerRoute | None = None  # counts a request in Anthropic's form
-    takes_ids: bool = False
-
-
-class Render(Section):
-    """The route on which a server renders a conversation as a prompt."""
-
-    path: str
-    answer: str
-    also: Parameters = Field(default_factory=dict)
-    carries: Texts = Field(default_factory=list)
-    decode: str = ""
-    decode_also: Parameters = Field(default_factory=dict)
-    source: bool = False
-    effort_in_kwargs: bool = False
-
-
-class Enforces(Section):
-    """The parts of an answer that a server keeps valid with a grammar."""
-
-    format: bool = False
-    arguments: bool = False
-    forced_arguments: bool = False  # only when `tool_choice` demands a call
-
-
-class Variant(Section):
-    """Overrides for some of a server's models or routes."""
-
-    when: Parameters = Field(default_factory=dict)
-    kind: Literal["chat", "completion"] | None = None
-    ignores: Texts | None = None
-    parameters: dict[str, Parameter] = Field(default_factory=dict)
-    abort: bool = True
-    enforces: Enforces | None = None
-    max_schema_bound: Count | None = None
-
-    def applies(self, kind: str, entry: dict[str, Any]) -> bool:
-        """`entry` is from the server's model list. Case is ignored, because servers echo engine names as typed."""
-        listed = all(str(entry.get(name)).lower() == str(value).lower() for name, value in self.when.items())
-        return listed and self.kind in (None, kind)
-
-
-class DialectPack(Section):
-    dialect: str = Field(pattern=r"^[\w.-]+$")
-    protocol: str
-    detect: Detect = Field(default_factory=Detect)
-    routes: ServerRoutes = Field(default_factory=ServerRoutes)
-    parameters: dict[str, Parameter] = Field(default_factory=dict)
-    ignores: Texts = Field(default_factory=list)
-    hidden_defaults: Parameters = Field(default_factory=dict)
-    variants: list[Variant] = Field(default_factory=list)
-    accepts_only: dict[Literal["chat", "completion"], frozenset[str]] = Field(default_factory=dict)
-    json_strings: Texts = Field(default_factory=list)
-    when_sampling: Parameters = Field(default_factory=dict)
-    chat_max_tokens: Count | None = None
-    roles: dict[str, str] = Field(default_factory=dict)
-    join_text_parts: bool = False
-    null_content_with_calls: bool = False
-    single_prompt: bool = False
-    response_format: Literal["openai", "value", "schema"] = "openai"
-    stream_usage: bool = True
-    usage_per_choice: bool = False
-    stops_in_streams: bool = True
-    names_stop: bool = False
-    max_stops: Count | None = None
-    scores_prompts: bool = True
-    token_spelling: dict[Annotated[str, Field(min_length=1, max_length=1)], str] = Field(default_factory=dict)
-    done_needs_finish: bool = False
-    finish_reasons: dict[str, Literal["stop", "length", "tool_calls", "content_filter", "error"]] = Field(
-        default_factory=dict
-    )
-    max_concurrency: Count | None = None
-    abort: Abort | None = None
-    forward_auth: bool = True
-    own_model: tuple[str, str] | None = None  # without a model list: the path and field that name the model
-    inputs: dict[str, Texts] = Field(default_factory=dict)
-    placeholders: Texts = Field(default_factory=list)
-    tokenizer: TokenizerRoutes = Field(default_factory=TokenizerRoutes)
-    render: Render | None = None
-    thinking: Literal["chat_template_kwargs", "think", "reasoning_effort"] | None = None
-    reasoning_fields: Texts = Field(default_factory=list)
-    named_tool_choice: bool = True
-    continues_last_turn: bool = False
-    continues: dict[Literal["chat", "completion"], Parameters | None] = Field(default_factory=dict)
-    streams_logprobs_with_tools: bool = True
-    reserves_within: str = ""
-    max_schema_bound: Count | None = None
-    refused_keywords: Texts = Field(default_factory=list)
-    enforces: Enforces = Field(default_factory=Enforces)
-    refusals: dict[Lesson, Regex] = Field(default_factory=dict)
-    prefill: Parameters = Field(default_factory=dict)
-    shows_defaults: tuple[str, str] | None = None  # the path and the field where it publishes its default values
-    takes_suffix: bool = True
-    takes_negative_limit: bool = False
-    crashes_on_seeds: Sign | None = None
-
-    @model_validator(mode="after")
-    def _leaves_the_input(self) -> Self:
-        if taken := {*self.parameters, *self.json_strings} & {*INPUT.values()}:
-            raise ValueError(f"`{min(taken)}` is the input, not a parameter; only a protocol can reshape it")
-        return self
-
-    @functools.cached_property
-    def nests(self) -> set[str]:
-        """The fields that hold other parameters."""
-        names = (name for spec in self.parameters.values() for name in spec.send_as or ())
-        return {name.partition(".")[0] for name in names if "." in name} | {*self.json_strings}
-
-    @functools.cached_property
-    def prompt_sizes(self) -> list[int]:
-        """The prompt sizes, in bytes, at which the proxy stops adding some parameter's neutral value."""
-        return sorted({spec.neutral_below for spec in self.parameters.values() if spec.neutral_below})
-
-    def varied(self, variant: Variant) -> Self:
-        changes: dict[str, Any] = {"parameters": self.parameters | variant.parameters, "variants": []}
-        changes["ignores"] = self.ignores if variant.ignores is None else variant.ignores
-        changes["enforces"] = self.enforces if variant.enforces is None else variant.enforces
-        changes["max_schema_bound"] = variant.max_schema_bound or self.max_schema_bound
-        changes["abort"] = self.abort if variant.abort else None
-        return self.model_validate({name: getattr(self, name) for name in type(self).model_fields} | changes)
-
-    @property
-    def renders_itself(self) -> bool:
-        """Whether probes show the server's own prompts, and not the proxy's rendering of a published template."""
-        return bool(self.render and not self.render.source)
-
-    def lessons_in(self, error: ApiError) -> list[Lesson]:
-        """What this error teaches, if it is the refusal of a feature."""
-        if error.status not in (400, 422, 500, 501, 502) or error.code == "context_length_exceeded":
-            return []
-        return [lesson for lesson, wording in self.refusals.items() if wording.search(error.message)]
-
-    def cannot_truncate(self) -> str:
-        needed = "route that counts a chat's tokens" if self.tokenizer.encode else "tokenizer route"
-        return f"`truncate` cannot be applied: the dialect `{self.dialect}` has no {needed}"
 
 
 class CallFormat(Section):

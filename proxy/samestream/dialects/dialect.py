@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import quote
 
-from samestream.config.packs import Common, DialectPack
+from samestream.config.dialect_pack import DialectPack
+from samestream.config.packs import Common
 from samestream.config.schema import AppMapping
 from samestream.core.errors import ApiError, bad_request
 from samestream.core.jsonio import Object

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from samestream.config.packs import Common, DialectPack, Parameter
+from samestream.config.dialect_pack import DialectPack, Parameter
+from samestream.config.packs import Common
 from samestream.core import jsonio
 from samestream.core.errors import bad_request
 from samestream.core.jsonio import Object

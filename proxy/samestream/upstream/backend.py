@@ -7,8 +7,9 @@ from collections.abc import AsyncIterator, Mapping
 from functools import partial
 from typing import Any
 
+from samestream.config.dialect_pack import Sign
 from samestream.config.load import Setup
-from samestream.config.packs import PLAIN_DIALECT, Sign
+from samestream.config.packs import PLAIN_DIALECT
 from samestream.config.schema import DNS, BackendConfig
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError, bad_answer

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from cachetools import LRUCache
 
-from samestream.config.packs import DialectPack
+from samestream.config.dialect_pack import DialectPack
 from samestream.config.schema import BackendConfig
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from samestream.config.packs import Render
+from samestream.config.dialect_pack import Render
 from samestream.core import jsonio
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object

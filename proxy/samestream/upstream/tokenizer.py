@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from types import UnionType
 from typing import Any
 
-from samestream.config.packs import TokenizerRoute
+from samestream.config.dialect_pack import TokenizerRoute
 from samestream.core import jsonio
 from samestream.core.errors import ApiError, bad_answer
 from samestream.core.jsonio import Object

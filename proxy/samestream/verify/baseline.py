@@ -23,7 +23,7 @@ Form = Literal["structure", "invalid", "text", "refused", "absent"]
 
 class Answer(Section):
     text: str
-    positions: list[Position] = Field(default_factory=list)
+    positions: list[Position] = Field(default_factory=list)  # each token, with the five highest log-probabilities
     stopped: bool = False  # it ended before any token limit; format 1 does not say
 
 

@@ -4,7 +4,8 @@ import contextlib
 
 import yaml
 
-from samestream.config.packs import Common, DialectPack
+from samestream.config.dialect_pack import DialectPack
+from samestream.config.packs import Common
 from samestream.config.schema import AppMapping
 from samestream.core.errors import ApiError, bad_answer
 from samestream.core.jsonio import Object

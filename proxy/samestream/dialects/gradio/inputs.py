@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from samestream.config.packs import DialectPack
+from samestream.config.dialect_pack import DialectPack
 from samestream.core.errors import ApiError, bad_request
 from samestream.core.jsonio import Object
 from samestream.core.pictures import inline_bytes, url_of

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Set
 from typing import NamedTuple
 
-from samestream.config.packs import DialectPack, Packs, TemplateSupport
+from samestream.config.dialect_pack import DialectPack
+from samestream.config.packs import Packs, TemplateSupport
 from samestream.core.jsonio import Object
 from samestream.core.repair import Fit, Lesson
 from samestream.policy.fitting.completions import filled_in

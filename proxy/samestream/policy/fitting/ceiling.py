@@ -1,6 +1,7 @@
 """Lowers or removes a `max_tokens` that exceeds the remaining context, since it is only an upper limit."""
 
-from samestream.config.packs import Common, DialectPack
+from samestream.config.dialect_pack import DialectPack
+from samestream.config.packs import Common
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
 from samestream.core.request import Request

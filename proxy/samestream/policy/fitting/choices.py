@@ -1,6 +1,6 @@
 """Sends a separate request for each choice, if a server ignores `n` or takes only one prompt."""
 
-from samestream.config.packs import DialectPack
+from samestream.config.dialect_pack import DialectPack
 from samestream.core.jsonio import Object
 from samestream.core.request import Request
 

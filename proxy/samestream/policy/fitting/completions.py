@@ -1,6 +1,6 @@
 """The fitting rule for a completion's `suffix`."""
 
-from samestream.config.packs import DialectPack
+from samestream.config.dialect_pack import DialectPack
 from samestream.core.errors import ApiError, bad_request
 from samestream.policy.plan import Plan
 

@@ -4,7 +4,8 @@ import operator
 from collections.abc import Callable, Iterator, Set
 from typing import Any
 
-from samestream.config.packs import DialectPack, ModelPack, TemplateSupport
+from samestream.config.dialect_pack import DialectPack
+from samestream.config.packs import ModelPack, TemplateSupport
 from samestream.core.conversation import texts_of
 from samestream.core.jsonio import Object
 from samestream.core.repair import Lesson
