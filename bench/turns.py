@@ -22,6 +22,7 @@ from tests.live.conftest import proxied
 from tests.support.proxy import command
 
 TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}
+COLUMNS = ("valid", "right", "token limit", "error", "invalid", "extra requests")
 
 
 def tasks(count):
@@ -61,13 +62,14 @@ def is_right(arguments, accepted):
 def judge(url, request, accepted):
     function = request["tools"][0]["function"]
     try:
-        message = servers.call(f"{url}/v1/chat/completions", request)["choices"][0]["message"]
-        called = message["tool_calls"][0]["function"]
-        arguments = json.loads(called["arguments"])
+        choice = servers.call(f"{url}/v1/chat/completions", request)["choices"][0]
     except urllib.error.HTTPError:
         return ["error"]
+    try:
+        called = choice["message"]["tool_calls"][0]["function"]
+        arguments = json.loads(called["arguments"])
     except (KeyError, IndexError, TypeError, ValueError):
-        return ["invalid"]
+        return ["token limit" if choice["finish_reason"] == "length" else "invalid"]
     if called["name"] != function["name"] or not jsonschema_rs.is_valid(function["parameters"], arguments):
         return ["invalid"]
     return ["valid", "right"] if is_right(arguments, accepted) else ["valid"]
@@ -86,11 +88,7 @@ def main(server, count="20"):
         records = map(json.loads, command("log", "export", "--journal", f"{folder}/journal.db").stdout.splitlines())
         counts["proxy"]["extra requests"] = sum(len(record["attempts"][1:]) for record in records)
     for way, counted in counts.items():
-        print(
-            way,
-            *(f"{name} {counted[name]}" for name in ("valid", "right", "invalid", "error", "extra requests")),
-            sep=", ",
-        )
+        print(way, *(f"{name} {counted[name]}" for name in COLUMNS), sep=", ")
 
 
 if __name__ == "__main__":
