@@ -12,7 +12,7 @@ demo: .venv/.runtime
 
 # Many tests start a process, which would otherwise compile every module again.
 test: .venv/.dev
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses auto --maxprocesses 4
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-live: .venv/.dev
 	LIVE_SERVERS="$(SERVERS)" GRADIO="$(GRADIO)" $(BIN)/pytest tests/live

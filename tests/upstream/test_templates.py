@@ -112,7 +112,7 @@ async def test_the_template_names_the_family_unless_a_rule_does(start, backend, 
 
 @pytest.mark.parametrize("failure", [None, 401, 503, b"<html>"])
 async def test_a_probe_that_fails_or_hangs_leaves_it_to_the_pack(proxy, backend, failure, monkeypatch):
-    monkeypatch.setattr("samestream.upstream.templates._WAIT_SECONDS", 0.2)
+    monkeypatch.setattr("samestream.upstream.templates.PROBE_SECONDS", 0.2)
     backend.renders = lambda request: (
         request.reply({}, failure)
         if isinstance(failure, int)
