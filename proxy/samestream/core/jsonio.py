@@ -72,6 +72,8 @@ def _survey(value: Any) -> tuple[int, bool]:
         below: list[Any] = []
         for item in level:
             kind = type(item)
+            if kind is str:
+                continue
             if kind is dict:
                 below += item.values()
                 depth = number

@@ -1,5 +1,6 @@
 """What a source hands back when an answer has ended. For a live answer, it is read from the attempts."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field, replace
 from typing import Any, Literal
@@ -97,16 +98,17 @@ def answer_of(attempts: list[Attempt], n: int, arrived: float) -> Answer:
     """`n` is the number of choices for each prompt. `arrived` is when the request came."""
     last = attempts[-1]
     requests = _by_request(attempts)
-    used = [attempt for request in requests for attempt in request]
+    used = list(itertools.chain.from_iterable(requests))
     prepared = used[0].prepared or next((one.prepared for one in reversed(attempts) if _same_target(one, last)), None)
     provenance = provenance_of(last.step.target, prepared)
-    endings = [_ending_of(request) for request in requests]
-    repairs = {repair for attempt in used for repair in attempt.repairs}
-    flags = {flag for attempt in used for flag in attempt.flags}
+    endings = list(map(_ending_of, requests))
+    repairs: set[str] = set()
+    flags: set[str] = set()
+    for attempt in used:
+        repairs |= attempt.repairs
+        flags |= attempt.flags
     faulty_tries = last.step.amendments.faulty_tries
-    # A fallback starts afresh, but the tries before it were paid for.
-    discarded = [one.reply.ending for one in attempts if one.reply.ending.usage and one.step.target != last.step.target]
-    spent = spent_in(discarded + endings) if faulty_tries or discarded else None
+    spent = _spent(attempts, endings) if len(attempts) > 1 else None
     if faulty_tries:
         repairs |= {Repair.finish_thought if one.defect.kind == "dead" else Repair.ask_again for one in faulty_tries}
         if _failed_to_finish(last):
@@ -136,6 +138,13 @@ def answer_of(attempts: list[Attempt], n: int, arrived: float) -> Answer:
         dispatched=used[0].reply.dispatched,
         flawless=flawless,
     )
+
+
+def _spent(attempts: list[Attempt], endings: list[Ending]) -> Object | None:
+    """The tokens of all tries. A fallback starts afresh, but the tries before it were paid for."""
+    last = attempts[-1].step
+    discarded = [one.reply.ending for one in attempts if one.reply.ending.usage and one.step.target != last.target]
+    return spent_in(discarded + endings) if last.amendments.faulty_tries or discarded else None
 
 
 def _failed_to_finish(last: Attempt) -> bool:

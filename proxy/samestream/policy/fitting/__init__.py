@@ -1,12 +1,14 @@
 """Reshapes a request so that all of it reaches the model. Each rule returns whether it applied."""
 
 from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from samestream.config.dialect_pack import DialectPack
 from samestream.config.packs import Packs, TemplateSupport
 from samestream.core.jsonio import Object
 from samestream.core.repair import Fit, Lesson
+from samestream.core.request import Request
 from samestream.policy.fitting.completions import filled_in
 from samestream.policy.fitting.draft import Draft
 from samestream.policy.fitting.offered_tools import describe_tools, narrow_tools
@@ -29,7 +31,8 @@ from samestream.policy.plan import Plan
 from samestream.repairs.rules import TextRules
 
 
-class Rule(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Rule:
     name: Fit
     apply: Callable[[Draft], bool]
     # Parameters and roles. The rule has nothing to do for a request that has none of them, and is not called.
@@ -104,22 +107,26 @@ def fit(
         changes.append(Fit.restore_thoughts.value)
     if plan.settings.fit:
         changes += _apply_rules(draft)
-    if draft.params | {"messages": None} == request.params | {"messages": None}:
-        request = request.with_input(draft.messages)
-    else:
-        request = request._replace(params=draft.params, memo=None)
     text, thinks = text_rules_for(plan, draft, packs)
-    fitted = plan._replace(request=request, text=text, thinks=thinks)
-    return Fitted(fitted, changes, draft.ignored, _described(draft, text))
+    if draft.params != request.params or text is not plan.text or thinks != plan.thinks:
+        plan = plan._replace(request=_with_params(request, draft.params), text=text, thinks=thinks)
+    return Fitted(plan, changes, draft.ignored, _described(draft, text))
+
+
+def _with_params(request: Request, params: Object) -> Request:
+    """If only the messages differ, the request keeps the results that it shares with others."""
+    if params | {"messages": None} == request.params | {"messages": None}:
+        return request.with_input(params["messages"])
+    return request._replace(params=params, memo=None)
 
 
 def _apply_rules(draft: Draft) -> list[str]:
     """Returns the names of the rules that applied."""
     applied = []
     present = {*draft.params, *draft.roles}
-    for name, apply, subjects in RULES:
-        if not present.isdisjoint(subjects) and apply(draft):
-            applied.append(name.value)
+    for rule in RULES:
+        if not present.isdisjoint(rule.subjects) and rule.apply(draft):
+            applied.append(rule.name.value)
             present.update(draft.params, draft.roles)
     return applied
 
