@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.backend import says
 from tests.support.proxy import command_beside
 
 # The labels of vLLM 0.32.0's CPU build, with the changes that each case names.
@@ -29,6 +30,9 @@ def metrics(**changes):
         (metrics(block_size="16"), True),
         (metrics(user_specified_block_size="True"), True),
         (404, True),
+        (403, True),
+        (429, False),
+        (503, False),
     ],
 )
 async def test_the_metrics_show_a_cpu(start, backend, page, seeded):
@@ -38,7 +42,20 @@ async def test_the_metrics_show_a_cpu(start, backend, page, seeded):
         reply = await proxy.ask(temperature=0.8, **fields)
         assert ("seed" in backend.posts[-1].json) == seeded
         assert ("withhold_seed" in reply.headers.get("x-samestream-fitted", "")) != seeded
+        assert proxy.record(reply).seed == backend.posts[-1].json.get("seed")
     assert [one.path for one in backend.gets].count("/metrics") == 1
+
+
+@pytest.mark.parametrize("refusal", [401, 429, 503])
+async def test_a_refused_probe_does_not_undo_what_was_known(start, backend, refusal):
+    backend.pages["/metrics"] = metrics()
+    proxy = await start(main={"dialect": "vllm"})
+    await proxy.ask(temperature=0.8)
+    backend.pages["/metrics"] = refusal
+    proxy.server.app.gateway.backends["main"].learned.invalidate()
+    await proxy.ask(temperature=0.8)
+    assert [one.path for one in backend.gets].count("/metrics") == 2
+    assert not any("seed" in one.json for one in backend.posts)
 
 
 async def test_a_greedy_request_and_a_clients_own_seed_are_left_alone(start, backend):
@@ -48,6 +65,14 @@ async def test_a_greedy_request_and_a_clients_own_seed_are_left_alone(start, bac
     await proxy.ask(temperature=0.8, seed=7)
     assert [one.json["seed"] for one in backend.posts] == [42, 7]
     assert "/metrics" not in [one.path for one in backend.gets]
+
+
+async def test_answers_without_their_fixed_seed_are_no_drift(start, backend):
+    backend.pages["/metrics"] = metrics()
+    backend.script = lambda request: request.stream(*says(str(len(backend.posts))))
+    proxy = await start(main={"dialect": "vllm"})
+    records = [proxy.record(await proxy.ask(model="qwen3-8b")) for _ in range(2)]
+    assert [("withhold_seed" in record.fitted, record.flags) for record in records] == [(True, [])] * 2
 
 
 async def test_a_replay_does_not_send_the_withheld_seed(start, backend):

@@ -14,7 +14,7 @@ from samestream.core.errors import ApiError
 from samestream.core.events import Delta
 from samestream.core.jsonio import Object, listed
 from samestream.core.record import Outcome, Record, new_id
-from samestream.core.repair import Flag
+from samestream.core.repair import Fit, Flag
 from samestream.core.tasks import LARGE, offload
 from samestream.core.text import written_in
 from samestream.core.values import value
@@ -146,7 +146,8 @@ def close_record(exchange: Exchange, answer: Answer, sink: Sink, end: Conclusion
     revision = backend.config.revision if backend else ""
     outcome, status = _outcome(end, exchange.client.begun)
     digest = ""
-    if end.answer_hash and is_live and answer.resumed != "continued":  # a continuation may change the tokens
+    may_vary = answer.resumed == "continued" or Fit.withhold_seed in provenance.fitted
+    if end.answer_hash and is_live and not may_vary:
         weights = zlib.crc32(f"{provenance.backend}\0{revision}".encode())
         digest = f"{weights:x}:{end.answer_hash}"
     return Record(
@@ -176,7 +177,7 @@ def close_record(exchange: Exchange, answer: Answer, sink: Sink, end: Conclusion
         revision=revision,
         dialect=provenance.dialect,
         sampling=asked.sampling,
-        seed=provenance.seed if provenance.recording else exchange.seed,
+        seed=_drawn_seed(exchange, provenance),
         thinking=asked.thinking,
         rules=list(asked.rules),
         ruled=asked.ruled or {},
@@ -202,6 +203,13 @@ def close_record(exchange: Exchange, answer: Answer, sink: Sink, end: Conclusion
         deltas=end.deltas if is_live else None,  # otherwise the recording has them
         response=end.response,
     )
+
+
+def _drawn_seed(exchange: Exchange, provenance: Provenance) -> int | None:
+    """The random seed that the answer was made with."""
+    if provenance.recording:
+        return provenance.seed
+    return None if Fit.withhold_seed in provenance.fitted else exchange.seed
 
 
 def _preview(asked: Asked, response: Object | None) -> str:

@@ -63,7 +63,7 @@ async def facts_of(exchange: Exchange, plan: Plan, backend: Backend) -> Facts:
     dialect = dialect.variant(request.kind, entry)
     template = await template_for(plan, backend, dialect, packs, client)
     lessons = backend.learned.lessons(request.model)
-    if request.samples_with_assumed_seed and await backend.shows(dialect.pack.crashes_on_seeds, client):
+    if request.samples_with_assumed_seed and await backend.may_show(dialect.pack.crashes_on_seeds, client):
         lessons |= {Lesson.no_seed}
     is_fitted_chat = request.kind == "chat" and plan.settings.fit
     thoughts = (

@@ -68,11 +68,17 @@ class Cutter:
             layout.append(("," if position else "") + dumps(key).decode() + ":")
             if key == list_key and type(value) is list:
                 layout += ["[", *cut(value), "]"]
-            elif id(value) not in self._by_identity and len(data := dumps(value)) < _SHORTEST_PART:
-                layout.append(data.decode())
             else:
-                layout += self._ranges([value])
+                layout += self._field(value)
         return [*layout, "}"]
+
+    def _field(self, value: Any) -> Layout:
+        if id(value) not in self._by_identity:
+            data = dumps(value)
+            if len(data) < _SHORTEST_PART:
+                return [data.decode()]
+            self._new_part(value, data)
+        return self._ranges([value])
 
     def _messages(self, messages: list[Any]) -> Layout:
         layouts = []
@@ -98,10 +104,10 @@ class Cutter:
 
     def _parts_of(self, values: list[Any]) -> list[Part]:
         known = self._by_identity
-        return [known.get(id(value)) or self._new_part(value) for value in values]
+        return [known.get(id(value)) or self._new_part(value, dumps(value)) for value in values]
 
-    def _new_part(self, value: Any) -> Part:
-        data = bytes(memoryview(dumps(value)))  # a copy, because orjson's result holds spare memory
+    def _new_part(self, value: Any, written: bytes) -> Part:
+        data = bytes(memoryview(written))  # a copy, because orjson's result holds spare memory
         part = (hashlib.sha256(data).digest()[:16], data)
         self._by_identity[id(value)] = part
         self._hashed.append(value)

@@ -55,7 +55,7 @@ def is_same_turn(turn: Object, wanted: str, found: str) -> bool:
 def _histories(messages: list[Object], lengths: set[int], digests: Digests) -> Mapping[int, str]:
     """A hash of the first messages, for each of these lengths."""
     hashes = digests(list(map(_as_resent, without_nonce(messages))))
-    if len(hashes) < len(messages):  # the first message held only a nonce
+    if len(hashes) < len(messages):  # the first message held only a nonce, and still counts in `lengths`
         hashes.insert(0, b"")
     running = hashlib.blake2b(digest_size=PART // 2)
     histories = {}

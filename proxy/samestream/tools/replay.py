@@ -9,7 +9,6 @@ from samestream.config.load import Setup
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
-from samestream.core.repair import Fit
 from samestream.diff.answers import compare_answers
 from samestream.diff.comparison import Comparison, compare, verdict_counts
 from samestream.exchange.gateway import Gateway
@@ -125,8 +124,7 @@ class Replay:
         first = None
         if self.model or self.gateway.policy.rulebook.settings_for(recorded.model, recorded.path, headers).model:
             body["model"] = self.model or recorded.model
-        had_seed = recorded.seed and Fit.withhold_seed not in recorded.fitted
-        if had_seed and (not self.sampling or self.sampling == recorded.sampling == "deterministic"):
+        if recorded.seed and (not self.sampling or self.sampling == recorded.sampling == "deterministic"):
             body["seed"] = recorded.seed
         for _ in range(self.repeat):
             try:

@@ -233,18 +233,22 @@ class Backend:
             self.refresh_models(client)
         return self.models.get(name)
 
-    async def shows(self, sign: Sign | None, client: Mapping[str, str]) -> bool:
-        """Whether the server shows this sign. False if it does not answer in time."""
+    async def may_show(self, sign: Sign | None, client: Mapping[str, str]) -> bool:
+        """Whether the server shows this sign, or has not yet said whether it does."""
         if not sign:
             return False
+        question = ("sign", sign.path)
 
         async def look() -> bool:
-            answer, headers = await self.get(sign.path, self.credentials.for_probe(client))
-            if answer.status >= 500:
+            headers = self.credentials.headers(self.credentials.for_probe(client))
+            answer = await self.fetch(Message("GET", sign.path, headers))
+            if answer.status == 429 or answer.status >= 500:
                 raise self.error_in(answer, headers)
+            if answer.status in (401, 403):  # a gateway may block the path for good, or only for this caller
+                return bool(self.learned.known(question))
             return bool(sign.pattern.search(answer.body.decode(errors="replace")))
 
-        return bool(await self.learned.ask(("sign", sign.path), look, monotonic() + PROBE_SECONDS))
+        return await self.learned.ask(question, look, monotonic() + PROBE_SECONDS) is not False
 
     async def get(self, path: str, client: Mapping[str, str]) -> tuple[Fetched, dict[str, str]]:
         """The answer, and the headers that were sent."""

@@ -62,6 +62,11 @@ class Learned:
             self._calm_until = monotonic() + _CALM_SECONDS
         self.invalidate()
 
+    def known(self, question: Hashable) -> Any:
+        """The last result, or None."""
+        finding = self._findings.get(question)
+        return finding.value if finding else None
+
     async def ask(self, question: Hashable, find: Callable[[], Awaitable[Value]], deadline: float) -> Value | None:
         """Returns the result that is known by the deadline. Unfinished probes continue in the background."""
         now = monotonic()

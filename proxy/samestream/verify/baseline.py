@@ -1,6 +1,6 @@
 """What `verify` measures of a deployment. A baseline is a reference's measurement, saved as a file.
 
-docs/formats.md defines the file.
+The classes here define the file.
 """
 
 from pathlib import Path

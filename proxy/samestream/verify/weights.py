@@ -1,4 +1,4 @@
-"""Whether two deployments compute the same probabilities. docs/verify.md gives the measurements behind each number."""
+"""Whether two deployments compute the same probabilities. docs/verify.md has the distances that changes cause."""
 
 import itertools
 import math
@@ -17,7 +17,7 @@ FEWEST_PROMPTS = 8  # with fewer, no outcome of a sign test is that rare
 # that restarts, other batch sizes, load or another engine have caused.
 _FLOOR = 0.006
 _EIGHT_BITS = 0.04  # above this threshold, the distance that Q8_0 causes is no longer surely seen
-_NOISE_MARGIN = 3
+_NOISE_MARGIN = 3  # times the reference's distance from itself
 _ROUNDING_MARGIN = 1.5  # in steps of a 16-bit logit
 _OUTLIER = 10  # times the threshold
 _HONEST_FORK_RATE = 0.25

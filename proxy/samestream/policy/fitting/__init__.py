@@ -30,13 +30,15 @@ from samestream.policy.fitting.turn_order import add_assistant_turn, add_first_t
 from samestream.policy.plan import Plan
 from samestream.repairs.rules import TextRules
 
+_EVERY_CHAT = frozenset({"messages"})
+
 
 @dataclass(frozen=True, slots=True)
 class Rule:
     name: Fit
     apply: Callable[[Draft], bool]
-    # Parameters and roles. The rule has nothing to do for a request that has none of them, and is not called.
-    subjects: Set[str] = frozenset({"messages"})
+    # Parameters, such as `tools`, and roles, such as `tool`. The rule is not called for a chat that has none of them.
+    subjects: Set[str] = _EVERY_CHAT
 
 
 # The order matters: no rule produces something that an earlier rule would have to fix.
