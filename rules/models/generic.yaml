@@ -23,7 +23,7 @@ tool_calls:
   - open: <tool_call>
     close: </tool_call>
     syntax: pattern
-    starts: "{name}"
+    starts: ["{name}<", "{name}{"]
     call: '(?s)(?P<name>[^\s<]+)(?P<body>.*)'
     parameter: '(?s)<arg_key>(?P<key>[^<]+)</arg_key>\s*+(?:<arg_value>)?+(?P<value>(?:[^<\n]*+[<\n])*?[^<\n]*+)(?:</arg_value>(?=\s*+(?:<arg_key>|\Z))|(?P<unclosed>)(?=\n?<arg_key>[^<]++</arg_key>\s*+<arg_value>|\Z))'
   # The same without its wrapper, or with only the wrapper's end.

@@ -46,7 +46,7 @@ async def test_blocks_become_messages(start, backend):
     assert sent["messages"][1:] == [
         turn("user", shown),
         {"role": "assistant", "content": None, "reasoning_content": "Hm", "tool_calls": [called]},
-        {"role": "tool", "tool_call_id": "a", "content": "No", "name": "weather"},
+        {"role": "tool", "tool_call_id": "a", "content": "Error: No", "name": "weather"},
         turn("user", shown),
         {"role": "user", "content": "Page"},
     ]
@@ -55,7 +55,7 @@ async def test_blocks_become_messages(start, backend):
     assert (sent["tool_choice"], sent["parallel_tool_calls"], sent["max_tokens"]) == ("required", False, 9)
     assert not sent.keys() & {"response_format", "metadata"}
     assert backend.posts[-1].headers["authorization"] == "Bearer secret-key"
-    assert reply.headers["x-samestream-ignored"] == "metadata,cache_control,is_error,web_search"
+    assert reply.headers["x-samestream-ignored"] == "metadata,cache_control,web_search"
     message = anthropic.types.Message.model_validate(reply.json)
     assert (message.content[0].text, message.stop_reason, message.usage.input_tokens) == ("Hello", "end_turn", 3)
 
@@ -90,11 +90,11 @@ async def test_the_matched_stop_sequence(start, backend, dialect, events, sent, 
     assert backend.posts[-1].json.get("stop") == sent
 
 
-async def test_unknown_counts_are_zeros_only_on_the_wire(proxy, backend):
+async def test_unknown_counts_are_estimated_only_on_the_wire(proxy, backend):
     backend.plays(text("Hi"), chunk(finish="length"), DONE)
     reply = await messages(proxy)
     assert (known(reply.json["usage"]), reply.json["stop_reason"]) == (
-        {"input_tokens": 0, "output_tokens": 0},
+        {"input_tokens": 10, "output_tokens": 1},
         "max_tokens",
     )
     assert proxy.record(reply).usage is None and "usage" not in proxy.record(reply).response

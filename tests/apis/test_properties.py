@@ -65,7 +65,7 @@ def test_nothing_is_lost_however_it_is_interleaved(answer, finish):
     ending = Ending([Delta(finish=finish)]) if finish else Ending(error=ApiError(502, "Broken"))
 
     def stream(api):
-        encoder = api.encoder(Request("chat", "m", {}), "0" * 24, 1, {})
+        encoder = api.encoder(Request("chat", "m", {"messages": []}), "0" * 24, 1, {})
         return b"".join([*(encoder.encode([delta]) for delta in deltas), encoder.keep_alive(), encoder.end(ending)])
 
     items = read_response(stream(responses.API))["output"]

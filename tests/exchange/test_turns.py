@@ -88,7 +88,7 @@ async def test_the_client_gets_one_turn_and_the_record_every_try(turns, asked):
         ({}, {}, 3, True),
         ({"max_tokens": 4}, {}, 2, True),
         ({"stream": True}, {"dialect": "vllm"}, 1, True),
-        ({"n": 2}, {"dialect": "vllm"}, 1, False),
+        ({"n": 2}, {"dialect": "vllm"}, 1, True),
         ({}, {"rules": [{"enforce": False}]}, 1, False),
     ],
     ids=["twice at most", "token limit", "already streamed", "several choices", "turned off"],

@@ -38,11 +38,11 @@ def _choice(index: int, parts: list[Delta]) -> Delta:
                 pieces.setdefault(call.index, []).append(call)
     whole.finish = parts[-1].finish
     whole.stop = parts[-1].stop
-    whole.calls = list(map(_call, pieces.values())) if pieces else None
+    whole.calls = list(map(joined_call, pieces.values())) if pieces else None
     return whole
 
 
-def _call(pieces: list[Call]) -> Call:
+def joined_call(pieces: list[Call]) -> Call:
     whole = replace(pieces[0], arguments="".join([piece.arguments for piece in pieces]), extra=None)
     for piece in pieces:
         whole.extra = merged(whole.extra, piece.extra)

@@ -189,6 +189,7 @@ class Defect(NamedTuple):
     text: str = ""  # what the model wrote; for a dead turn, its thought
     calls: Sequence[Call] = ()
     withheld: bool = True  # the client has none of the faulty part
+    breaks_promise: bool = True
 
 
 @dataclass(slots=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from samestream.core.jsonio import Object, dumps
+from samestream.core.jsonio import Object, dumps, listed
 
 Kind = Literal["chat", "completion"]
 Sampling = Literal["deterministic", "varied", "untouched"]
@@ -25,6 +25,29 @@ class Decisions:
     dropped: frozenset[str] = frozenset()  # parameters that a rule dropped; they get no default
     wants_variety: bool = False  # the client itself, or `sampling: varied`, asked for sampling
     draws_seed: bool = False  # the assumed seed only stands in for one that is drawn for each exchange
+
+
+class ToolChoice(NamedTuple):
+    """What a `tool_choice` asks for."""
+
+    demands_call: bool = False
+    names: frozenset[str] | None = None  # the only tools that may be called
+    named: str = ""  # the tool that it names, as opposed to a list of allowed ones
+
+    @classmethod
+    def read(cls, choice: Any) -> "ToolChoice":
+        if type(choice) is not dict:
+            return cls(choice == "required", frozenset() if choice == "none" else None)
+        if type(allowed := choice.get("allowed_tools")) is dict:
+            names = frozenset(filter(None, map(function_name, listed(allowed.get("tools"), dict))))
+            return cls(allowed.get("mode") == "required", names or None)
+        name = function_name(choice)
+        return cls(True, frozenset([name]), name) if name else cls()
+
+
+def function_name(tool: Object) -> str:
+    name = tool["function"].get("name") if type(tool.get("function")) is dict else None
+    return name if type(name) is str else ""
 
 
 class Request(NamedTuple):
@@ -103,13 +126,13 @@ class Request(NamedTuple):
         wanted = self.params.get("response_format")
         return isinstance(wanted, dict) and wanted.get("type") != "text"
 
+    @property
+    def tool_choice(self) -> "ToolChoice":
+        return ToolChoice.read(self.params.get("tool_choice"))
+
     def offered_tools(self) -> dict[str, Any]:
         """The schema of each function that the model may call, by name."""
         if "tools" not in self.params or self.params.get("tool_choice") == "none":
             return {}
-        functions = (tool.get("function") for tool in self.params["tools"])
-        return {
-            function["name"]: function.get("parameters")
-            for function in functions
-            if isinstance(function, dict) and isinstance(function.get("name"), str)
-        }
+        tools = self.params["tools"]
+        return {name: tool["function"].get("parameters") for tool in tools if (name := function_name(tool))}

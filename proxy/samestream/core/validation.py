@@ -42,8 +42,8 @@ _CHECKS: dict[str, Check] = {
     "messages": (lambda value: bool(value) and _list_of(dict, value), "a list of one or more objects"),
     "prompt": (_is_prompt, "a string, a list of strings or of token ids, or a list of such lists"),
     **dict.fromkeys(("min_p", "typical_p", "frequency_penalty", "presence_penalty"), _NUMBER),
-    **dict.fromkeys(("repetition_penalty", "repeat_penalty"), _NUMBER),
-    **dict.fromkeys(("seed", "top_k", "max_tokens", "max_completion_tokens"), _WHOLE),
+    **dict.fromkeys(("repetition_penalty", "repeat_penalty", "typ_p"), _NUMBER),
+    **dict.fromkeys(("seed", "top_k", "max_tokens", "max_completion_tokens", "max_new_tokens", "n_predict"), _WHOLE),
     **dict.fromkeys(("stream", "echo"), _BOOLEAN),
     **dict.fromkeys(("stream_options", "response_format"), _OBJECT),
 }

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
-from samestream.apis import responses
+from samestream.apis import openai, responses
 from samestream.config.schema import Settings
 from samestream.core.clock import monotonic
 from samestream.core.conversation import title_of
@@ -195,7 +195,7 @@ def close_record(exchange: Exchange, answer: Answer, sink: Sink, end: Conclusion
         spent=answer.spent,
         timings=_timings(incoming.arrived, answer.dispatched, sink.first_output),
         error=end.error.to_json() if end.error and outcome == "error" else None,
-        preview=_preview(asked, end.response) if asked.sampling else "",
+        preview=_preview(incoming.path, asked, end.response) if asked.sampling else "",
         request=asked.body,
         resolved=asked.resolved,
         sent=asked.sent if answer.sent is None else answer.sent,
@@ -212,9 +212,9 @@ def _drawn_seed(exchange: Exchange, provenance: Provenance) -> int | None:
     return None if Fit.withhold_seed in provenance.fitted else exchange.seed
 
 
-def _preview(asked: Asked, response: Object | None) -> str:
+def _preview(path: str, asked: Asked, response: Object | None) -> str:
     body = asked.resolved or asked.body
-    if "prompt" in body and "messages" not in body:
+    if path == openai.COMPLETIONS.path:
         prompt = body["prompt"][0] if isinstance(body["prompt"], list) else body["prompt"]
         return prompt[:_PREVIEW] if isinstance(prompt, str) else ""
     answer = response["choices"][0].get("message", {}) if response else {}

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from samestream.core.jsonio import whole_value
 from samestream.repairs.schemas import Schema, typed
@@ -55,14 +55,15 @@ def _children(pieces: Iterator[str], parent: str | None, schema: Schema) -> list
             if tag[2] != parent or piece[tag.end() :].strip():
                 raise ValueError("a closing tag out of place")
             return members
-        own = schema.item() if parent and tag[2] == "item" and "object" not in schema.types else schema.member(tag[2])
+        is_item = parent and tag[2] == "item" and "object" not in schema.types
+        own = schema.item(len(members)) if is_item else schema.member(tag[2])
         members.append((tag[2], _value(piece[tag.end() :], _children(pieces, tag[2], own), own.types)))
     if parent:
         raise ValueError("a tag is not closed")
     return members
 
 
-def _value(text: str, children: list[tuple[str, str]], types: set[str]) -> str:
+def _value(text: str, children: list[tuple[str, str]], types: Set[str]) -> str:
     if not children and (text.strip() or "string" in types or not types & {"array", "object"}):
         return typed(text, types)
     if text.strip():

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from samestream.core.events import Call, Defect
+from samestream.core.events import Call, Defect, merged
 from samestream.core.jsonio import arguments_value, whole_value
 from samestream.core.repair import Flag, Repair
 from samestream.core.text import one_line
@@ -70,11 +70,11 @@ class CallCheck(Stage):
         self._promise = rules.promise
         self._streamed = rules.streamed
         self._calls: dict[int | None, tuple[Call, list[str]]] = {}
-        self._holds: bool | None = None  # decided at the first call
-        self._held: list[Call] = []
+        self._first_held: int | None = None  # the number of the call from which on all pieces are held
+        self._held: dict[int | None, tuple[Call, list[str]]] = {}
 
     def allows(self, bypass: Bypass) -> bool:
-        return not bypass.call or (not self._holds and bypass.call.index in self._calls)
+        return not bypass.call or (self._first_held is None and bypass.call.index in self._calls)
 
     def call(self, piece: Call) -> None:
         promise = self._promise
@@ -82,17 +82,27 @@ class CallCheck(Stage):
             if promise.one_call and self._calls:
                 self.repaired(Repair.drop_extra_calls)
                 return
+            if self._first_held is None and self._needs_holding(piece):
+                self._first_held = len(self._calls)
             self._calls[piece.index] = (replace(piece), [])
         self._calls[piece.index][1].append(piece.arguments)
-        if self._holds is None:
-            # No grammar was behind a call that the model wrote as text, or one to the wrong tool.
-            is_suspect = piece.lifted or promise.named_tool not in ("", piece.name)
-            is_promised = promise.binding and bool(promise.strict or promise.named_tool)
-            self._holds = is_promised and (promise.holds_calls or is_suspect or not self._streamed)
-        if self._holds:
-            self._held.append(piece)
-        else:
+        if self._first_held is None:
             self.after.call(piece)
+            return
+        first, parts = self._held.setdefault(piece.index, (piece, []))
+        parts.append(piece.arguments)
+        if first is not piece:
+            first.extra = merged(first.extra, piece.extra)
+
+    def _needs_holding(self, first: Call) -> bool:
+        promise = self._promise
+        # No grammar was behind a call that the model wrote as text, or one to the wrong tool.
+        is_suspect = first.lifted or not self._is_allowed(first)
+        is_promised = promise.binding and bool(promise.strict or promise.allowed)
+        return is_promised and (promise.holds_calls or is_suspect or not self._streamed)
+
+    def _is_allowed(self, call: Call) -> bool:
+        return not self._promise.allowed or call.name in self._promise.allowed
 
     def close(self, complete: bool) -> None:
         progress = self.progress
@@ -100,31 +110,32 @@ class CallCheck(Stage):
         finished = calls if progress.ended_by_model(complete) else calls[:-1]
         reasons = [reason for call in finished if (reason := self._judge(call))]
         if reasons and self._promise.binding and progress.ended_by_model(complete):
-            progress.defect = Defect("call", reasons[0], calls=calls, withheld=bool(self._holds))
+            progress.defect = Defect("call", reasons[0], calls=calls, withheld=self._first_held == 0)
         elif complete or not self._streamed:  # after a failure, a stream's client gets nothing unchecked
-            for piece in self._held:
-                self.after.call(piece)
+            for first, parts in self._held.values():
+                self.after.call(replace(first, arguments="".join(parts)))
         self.after.close(complete)
 
     def _judge(self, call: Call) -> str | None:
         """Flags and counts the call. Returns the reason if it breaks a promise."""
         name = call.name or ""
-        flag, problem = _problem(call, self._tools)
+        flag, problem = _problem(call, self._tools, self._promise.patterns)
         self.progress.notes.calls.append(flag or "valid")
         if flag:
             self.progress.notes.flags.add(flag)
-        if self._promise.named_tool not in ("", name):
-            self.progress.notes.flags.add(Flag.missing_call)
-            return f"the answer has to call the tool `{self._promise.named_tool}`, and not `{one_line(name, 80)}`"
+        if not self._is_allowed(call):
+            self.progress.notes.flags.add(Flag.missing_call if self._promise.needs_call else Flag.unknown_tool)
+            allowed = one_line(" or ".join(f"`{one}`" for one in sorted(self._promise.allowed or ())))
+            return f"the answer may call only the tool {allowed}, and not `{one_line(name, 80)}`"
         return f"the arguments for `{name}` {problem}" if flag and name in self._promise.strict else None
 
 
-def _problem(call: Call, tools: Tools) -> tuple[Flag | None, str]:
+def _problem(call: Call, tools: Tools, patterns: int) -> tuple[Flag | None, str]:
     if call.name not in tools:
         return Flag.unknown_tool, ""
     value = arguments_value(call.arguments)
     if not isinstance(value, dict):
         return Flag.invalid_json, "are not a valid JSON object"
-    if problem := mismatch(value, tools[call.name or ""]):
+    if problem := mismatch(value, tools[call.name or ""], patterns):
         return Flag.schema_mismatch, f"do not fit its schema: {problem}"
     return None, ""

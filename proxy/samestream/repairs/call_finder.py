@@ -16,9 +16,10 @@ from samestream.repairs.call_syntax import (
     parse_calls,
     whole_calls_before_cut,
 )
-from samestream.repairs.code_spans import CodeSpans
 from samestream.repairs.jsonscan import JsonScanner
 from samestream.repairs.markers import Markers, markers
+from samestream.repairs.mentions import Surroundings
+from samestream.repairs.schemas import tool_named
 
 _MOST_TRIES = 16  # attempts to parse one block before the answer ends; each attempt rereads the whole block
 
@@ -52,19 +53,19 @@ class CallFinder:
         """`on_calls` also gets the text that the calls were written as. With `repairs`, slips in JSON are mended."""
         self._formats = formats
         self._tools = tools
-        self._on_text = on_text
-        self._on_calls = on_calls
+        self._output = Surroundings(on_text, on_calls)
+        self._emit = self._output.text
         self._repairs = repairs
         self._stops = markers(*stops) if stops else None
         self._openers = markers(*dict.fromkeys(form.open for form in formats if form.open))
         self._starts: dict[str, list[tuple[str, CallFormat]]] = {}
-        self._code = CodeSpans()
         self._tail = ""
         self._stray = ""  # a closing marker that belongs to the call just found, if it comes next
         self._block: _Block | None = self._open("")
 
     def trigger(self) -> str | None:
-        return None if self._block or self._tail or self._stray else self._openers.beginning
+        holds = self._block or self._tail or self._stray or self._output.holds
+        return None if holds else self._openers.beginning
 
     def feed(self, text: str) -> None:
         while text:
@@ -92,6 +93,7 @@ class CallFinder:
         self._tail = ""
         self._stray = ""
         self._emit(tail)
+        self._output.close()
 
     def in_mid_call(self) -> bool:
         if not (block := self._block) or not (form := block.form):
@@ -104,11 +106,6 @@ class CallFinder:
         scanner = JsonScanner()
         scanner.feed(body)
         return scanner.unfinished
-
-    def _emit(self, text: str) -> None:
-        if text:
-            self._code.feed(text)
-            self._on_text(text)
 
     def _open(self, marker: str) -> _Block:
         if marker not in self._starts:
@@ -127,7 +124,7 @@ class CallFinder:
         elif found := self._openers.find(text):
             at, marker = found
             self._emit(text[:at])
-            if self._code.inside():
+            if self._output.is_quoted():
                 self._emit(marker)
             else:
                 self._block = self._open(marker)
@@ -149,7 +146,7 @@ class CallFinder:
         self._stray = ""
         if not start.startswith(stray) or len(text) - len(start) >= 100:
             return text
-        self._on_calls([], text[: len(text) - len(start)] + stray)
+        self._output.calls([], text[: len(text) - len(start)] + stray)
         return start.removeprefix(stray)
 
     def _recognise(self, block: _Block, text: str) -> str:
@@ -157,7 +154,8 @@ class CallFinder:
         block.parts.append(text)
         head = block.head = block.head + "".join(text.split()).lower()
         block.starts = [(start, form) for start, form in block.starts if start[: len(head)] == head[: len(start)]]
-        forms = (form for form in self._formats if form.open == block.marker)
+        is_next_word = _is_next_word(block.parts[0][0] + head)
+        forms = (form for form in self._formats if form.open == block.marker and not is_next_word)
         others = [(start, form) for form in forms for start in openings_of_any_name(form, head)]
         others = [(start, form) for start, form in others if start[: len(head)] == head[: len(start)]]
         if begun := [(len(start), form) for start, form in block.starts if len(start) <= len(head)]:
@@ -246,6 +244,10 @@ class CallFinder:
         if at:
             return form.open + body[at:]  # the remaining call may be in another format
         first, closed, rest = body.partition(form.close)
+        if self._output.in_mid_sentence() and (form.open in first or not closed):
+            mention = max(first.rfind(form.open), 0)
+            self._emit(form.open + body[:mention])
+            return body[mention:]
         if (closed and self._lift(form, first, closed)) or self._lift_faulty(form, first, closed):
             return rest
         # A call inside a JSON string would be escaped, so a call after broken JSON is a separate call.
@@ -266,23 +268,47 @@ class CallFinder:
         """Without brackets to balance, text that was cut off can look like a whole call."""
         if form.parameter or form.arguments == "tags" or not self._lift(form, body):
             calls, end = whole_calls_before_cut(form, body, self._tools)
-            self._deliver(calls, block.marker + body[:end])
+            if calls:
+                self._output.calls(_structured(calls), block.marker + body[:end])
             self._emit(body[end:] if calls else block.marker + body)
 
     def _lift(self, form: CallFormat, body: str, close: str = "", strict: bool = False) -> bool:
         calls = parse_calls(form, body if form.open else body + close, self._tools, strict)
-        self._deliver(calls, form.open + body + close)
-        self._stray = form.stray if calls else ""
+        if [name for name, _ in calls] == [body.strip()]:  # any word between two markers parses so
+            self._deliver_doubted(calls, form, body, close)
+        elif calls:
+            self._output.calls(_structured(calls), form.open + body + close)
+            self._stray = form.stray
         return bool(calls)
 
     def _lift_faulty(self, form: CallFormat, body: str, close: str) -> bool:
         """An agent corrects a faulty call, but it takes the same call as text for the end of its task."""
         closed = bool(close or not form.close)
-        calls = faulty_calls(form, body if form.open else body + close, self._tools, closed, self._repairs)
-        self._deliver(calls, form.open + body + close)
+        calls = faulty_calls(form, body, self._tools, closed, self._repairs) if form.open else []
+        if calls:
+            self._deliver_doubted(calls, form, body, close)
         return bool(calls)
 
-    def _deliver(self, calls: list[tuple[str, str]], written: str) -> None:
-        if calls:
-            self._code = CodeSpans()
-            self._on_calls([Call(None, None, name, well_formed(text), True, True) for name, text in calls], written)
+    def _deliver_doubted(self, calls: list[tuple[str, str]], form: CallFormat, body: str, close: str) -> None:
+        """Prose can hold the same. A call has three of these signs, or two of them and the end of its line."""
+        written = form.open + body + close
+        last = body.rstrip()[-1:]
+        is_closed = bool(close) if form.close else last in "}])"
+        is_offered = all(tool_named(name, self._tools) for name, _ in calls)
+        stands_apart = not self._output.in_mid_sentence()
+        signs = is_closed + is_offered + stands_apart
+        if signs < 2 or _is_next_word(body) or (not is_closed and last in ".!?。"):
+            self._emit(written)
+        elif signs == 2:
+            self._output.calls_if_line_ends(_structured(calls), written)
+        else:
+            self._output.calls(_structured(calls), written)
+
+
+def _is_next_word(behind_marker: str) -> bool:
+    """A model puts no space between a marker and a tool's name."""
+    return behind_marker.startswith(" ") and behind_marker.lstrip()[:1].isalpha()
+
+
+def _structured(calls: list[tuple[str, str]]) -> list[Call]:
+    return [Call(name=name, arguments=well_formed(text), whole=True, lifted=True) for name, text in calls]

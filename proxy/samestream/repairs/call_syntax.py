@@ -25,6 +25,7 @@ _JSON_STARTS = ('{"name":"{name}"', '{"arguments":', '{"parameters":', '{"type":
 _CALL_KEYS = {"name", "arguments", "parameters", "type", "id"}
 _NAME = re.compile(r"[A-Za-z_][\w.-]{0,127}")
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
+_PYTHON_ESCAPE = re.compile(r"""\\[\\'"abfnrtv0-7xuUN\n]""")
 _LONGEST_PYTHON = 1_000_000  # Python's parser needs about a hundred times the text's size in memory
 
 
@@ -86,7 +87,7 @@ _PYTHON_CALL = re.compile(rf"\[?\s*(?P<name>{_NAME.pattern})\((?P<body>.*)", re.
 def faulty_calls(
     form: CallFormat, text: str, tools: Tools, closed: bool, repairs: set[Repair] | None
 ) -> list[tuple[str, str]]:
-    """For text that does not parse: the mended calls, or else one call with its arguments as they were written.
+    """For marked text that does not parse: the mended calls, or else one call with its arguments as they were written.
 
     `closed` says that the closing marker has come. Without `repairs`, nothing is mended.
     """
@@ -95,10 +96,10 @@ def faulty_calls(
         whole = mended(text, closed, repairs) if repairs is not None else None
         if whole and (calls := parse_calls(form, whole, tools)):
             return calls
-        return _written_json_call(text) if form.open else []
+        return _written_json_call(text)
     found = (form.call or _PYTHON_CALL).match(text)
     name = (found["name"] or "").strip() if found else ""
-    if not (form.open and found and _NAME.fullmatch(name)):
+    if not (found and _NAME.fullmatch(name)):
         return []
     body = (found["body"] or "").strip()
     if not tool_named(name, tools) and not body.startswith(("{", "<")) and form.call:
@@ -163,7 +164,8 @@ def _python_calls(text: str) -> Parsed:
     if len(text) > _LONGEST_PYTHON:
         raise ValueError("too long")
     try:
-        with warnings.catch_warnings(action="ignore"):
+        # Python only warns of an invalid escape. Beside a valid one, the backslashes have two readings.
+        with warnings.catch_warnings(action="error" if _PYTHON_ESCAPE.search(text) else "ignore"):
             calls = ast.parse(text, mode="eval").body
         for call in calls.elts if isinstance(calls, ast.List) else [calls]:
             if not isinstance(call, ast.Call) or call.args or not all(item.arg for item in call.keywords):

@@ -9,11 +9,12 @@ from samestream.repairs.doubled_calls import DoubledCalls
 from samestream.repairs.echo import Echo
 from samestream.repairs.json_answer import JsonAnswer
 from samestream.repairs.loops import LoopGuard
+from samestream.repairs.markers import Markers
 from samestream.repairs.reasoning import DeadTurn, DropContent, DropReasoning, InlineReasoning, Thinking, UnmarkedAnswer
 from samestream.repairs.rules import TextRules
 from samestream.repairs.special_tokens import EndTokens, Wrappers
 from samestream.repairs.stage import Progress, Stage
-from samestream.repairs.stops import Stops
+from samestream.repairs.stops import NextTurn, Stops
 from samestream.repairs.text_calls import ReasoningCalls, TextCalls
 from samestream.repairs.white_space import Spacing
 
@@ -33,9 +34,9 @@ def build_chain(rules: TextRules, index: int, output: Stage, progress: Progress)
         stage = DropReasoning(stage, progress)
     elif settings.reasoning == "inline":
         stage = InlineReasoning(stage, progress)
-    if rules.after_defect == "call":
+    if rules.after_defect == "call" and promise.needs_call:
         stage = DropContent(stage, progress)
-    if rules.tools:
+    if rules.tools or promise.allowed is not None:
         stage = CallCheck(stage, progress, rules)
     if lifts_calls:
         stage = DoubledCalls(stage, progress)
@@ -47,12 +48,16 @@ def build_chain(rules: TextRules, index: int, output: Stage, progress: Progress)
     elif promise.format is not None:
         stage = JsonAnswer(stage, progress, promise, switches.mend_json)
     if rules.chat and settings.enforce and rules.n == 1:
-        stage = DeadTurn(stage, progress)
+        stage = DeadTurn(stage, progress, promise)
     if lifts_calls or settings.trim:
         stage = Spacing(stage, progress, settings.trim)
+    if rules.stops or rules.next_turn:
+        # A stop can make an end token in mid-answer the last token, so EndTokens runs again after it.
+        stage = EndTokens(stage, progress, rules.end_tokens)
     if rules.stops:
-        # A stop can make an end token in mid-answer the last token, so EndTokens runs again after Stops.
-        stage = Stops(EndTokens(stage, progress, rules.end_tokens), progress, rules.stops)
+        stage = Stops(stage, progress, Markers(rules.stops))
+    if rules.next_turn:
+        stage = NextTurn(stage, progress, rules)
     if rules.chat and pack.wrappers and switches.drop_end_token:
         stage = Wrappers(stage, progress, pack.wrappers)
     if lifts_calls:

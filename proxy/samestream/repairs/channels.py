@@ -8,8 +8,10 @@ import re
 from samestream.core.events import Call
 from samestream.core.jsonio import arguments_value
 from samestream.core.repair import Repair
+from samestream.repairs.code_spans import CodeSpans
 from samestream.repairs.jsonscan import JsonScanner
 from samestream.repairs.markers import Markers, markers
+from samestream.repairs.mentions import KEPT, in_mid_sentence
 from samestream.repairs.rules import TextRules
 from samestream.repairs.stage import Bypass, Progress, Stage
 
@@ -17,6 +19,7 @@ _STARTS = ("<|start|>", "<|channel|>", "to=functions.")
 _MESSAGE = "<|message|>"
 _ENDS = markers("<|end|>", "<|call|>", "<|return|>")
 _LONGEST_HEADER = 300
+_MENTION = re.compile(r"<\|(?:start|channel)\|>[^\w<]")
 _RECIPIENT = re.compile(r"to=([^\s<]+)")
 
 
@@ -30,6 +33,8 @@ class Channels(Stage):
         self._heading = ""
         self._held: list[str] = []  # a message that may be a call
         self._scanner = JsonScanner()
+        self._code = CodeSpans()
+        self._last = ""  # the end of the message so far
 
     def allows(self, bypass: Bypass) -> bool:
         if bypass.channel != "content" or self._state != self._message:
@@ -58,7 +63,7 @@ class Channels(Stage):
     def _header(self, text: str) -> str:
         heading, found, rest = text.partition(_MESSAGE)
         start = text.lstrip()
-        plausible = any(start[: len(one)] == one[: len(start)] for one in _STARTS)
+        plausible = any(start[: len(one)] == one[: len(start)] for one in _STARTS) and not _MENTION.match(start)
         if not plausible or len(heading) > _LONGEST_HEADER + (0 if found else len(_MESSAGE)):
             self._state = self._plain
             self.step_aside()
@@ -83,7 +88,7 @@ class Channels(Stage):
         if found := ends.find(text):
             at, marker = found
             self._route(text[:at])
-            if self._scanner.in_string:
+            if self._is_quoted():
                 self._route(marker)
             else:
                 self._end_message(marker, True)
@@ -92,6 +97,11 @@ class Channels(Stage):
         self._route(text[:held])
         self._tail = text[held:]
         return ""
+
+    def _is_quoted(self) -> bool:
+        if self._kind() == "call":
+            return self._scanner.in_string
+        return in_mid_sentence(self._last) or (self._kind() == "content" and self._code.inside())
 
     def _ends(self) -> Markers:
         """The markers that end this message. `<|call|>` does not end reasoning, which may only mention it."""
@@ -108,6 +118,9 @@ class Channels(Stage):
     def _route(self, text: str) -> None:
         if self._kind() == "call":
             self._scanner.feed(text)
+        elif self._kind() == "content":
+            self._code.feed(text)
+        self._last = (self._last + text)[-KEPT:]
         if text:
             targets = {"call": self._held.append, "reasoning": self.after.reasoning}
             targets.get(self._kind(), self.after.content)(text)
@@ -117,6 +130,8 @@ class Channels(Stage):
         self._held = []
         self._state = self._header
         self._scanner = JsonScanner()
+        self._code = CodeSpans()
+        self._last = ""
         if self._kind() == "other":
             self.emit(marker)
         elif self._kind() == "call":

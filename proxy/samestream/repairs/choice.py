@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
+from samestream.core.answer import joined_call
 from samestream.core.events import Call, Delta, TokenKind, absorb_unknown
 from samestream.core.repair import Flag, Repair
 from samestream.repairs import logprobs
 from samestream.repairs.chain import build_chain
 from samestream.repairs.characters import Halves
-from samestream.repairs.rules import TextRules
+from samestream.repairs.rules import NO_PROMISE, TextRules
 from samestream.repairs.stage import Bypass, Collector, Notes, Progress
 
 # Stages slice their input, so limiting the piece size keeps the cost linear for a non-streaming answer.
@@ -28,6 +29,7 @@ class Choice:
         self._said_something = False
         self._offset = 0
         self._kind: TokenKind | None = None
+        self._held_logprobs: logprobs.HeldLogprobs | None = None
 
     def feed(self, delta: Delta) -> Delta | None:
         """Repairs `delta` in place. Returns the delta, or None if nothing is left to send."""
@@ -38,6 +40,7 @@ class Choice:
             self._join_characters(delta)
         if delta.in_delta and delta.refusal:
             progress.refused = True
+        progress.arrived = bool(delta.finish)
         if delta.reasoning:
             self._chain.reasoning(delta.reasoning)
         for start in range(0, len(delta.content), _PIECE):
@@ -48,11 +51,13 @@ class Choice:
                 self._chain.call(piece)
         if delta.logprobs:
             self._shape_logprobs(delta, delta.logprobs)
+        if delta.logprobs or self._held_logprobs:
+            self._hold_logprobs(delta, is_last=bool(progress.cut))
         return self._collect(delta)
 
     def bypass(self, kind: TokenKind) -> tuple[Bypass, TokenKind] | None:
         """The conditions under which tokens of this kind may skip the stages, and their kind on output."""
-        if self.progress.finish or self.progress.cut or self._spare or self._halves:
+        if self.progress.finish or self.progress.cut or self._spare or self._halves or self._held_logprobs:
             return None
         model = kind.model
         stage = self._chain
@@ -81,7 +86,10 @@ class Choice:
                 getattr(self._chain, name)("\ufffd")
         if not self.progress.cut:
             self._chain.close(complete)
-        return self._collect(Delta(self._index))
+        delta = Delta(self._index)
+        if self._held_logprobs:
+            self._hold_logprobs(delta, is_last=True)
+        return self._collect(delta)
 
     def finish(self) -> Delta:
         said = self.progress.finish
@@ -112,7 +120,7 @@ class Choice:
             delta.reasoning_fields = self._reasoning_fields(delta)
         delta.calls = None
         if output.calls:
-            delta.calls = list(output.calls.values())
+            delta.calls = [pieces[0] if len(pieces) == 1 else joined_call(pieces) for pieces in output.calls.values()]
             output.calls = {}
             self._last_call = delta.calls[-1]
         if not (delta.content or delta.has_output):
@@ -141,6 +149,23 @@ class Choice:
         delta.reasoning = join("reasoning", delta.reasoning)
         for piece in delta.calls or ():
             piece.arguments = join("arguments", piece.arguments)
+
+    def _hold_logprobs(self, delta: Delta, is_last: bool) -> None:
+        """Where the proxy may drop text, log-probabilities wait until theirs has passed."""
+        rules = self._rules
+        if rules.promise is NO_PROMISE and not rules.after_defect:
+            return
+        output = self._output
+        held = self._held_logprobs = self._held_logprobs or logprobs.HeldLogprobs()
+        held.hold(delta.logprobs, output.thoughts, output.texts)
+        delta.logprobs = None
+        passed = "".join(output.thoughts + output.texts)
+        has_passed = bool(passed or output.calls) and passed.endswith(delta.reasoning + delta.content)
+        if is_last or (has_passed and (output.calls or not delta.calls)):
+            defect = self.progress.defect
+            is_rejected = bool(defect and defect.withheld and defect.kind != "dead")
+            is_unwrapped = Repair.unwrap_json in self.progress.notes.repairs
+            delta.logprobs = held.release(only_shown=is_rejected or is_unwrapped or bool(rules.after_defect))
 
     def _shape_logprobs(self, delta: Delta, values: dict[str, object]) -> None:
         if self._rules.chat:

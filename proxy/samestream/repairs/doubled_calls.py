@@ -12,7 +12,7 @@ class DoubledCalls(Stage):
     def __init__(self, after: Stage, progress: Progress) -> None:
         super().__init__(after, progress)
         self._lifted: list[Call] = []  # this and `_structured` hold the calls that have no duplicate yet
-        self._structured: dict[int | None, list[Call]] = {}
+        self._structured: dict[int | None, tuple[str | None, list[str]]] = {}  # each one's name and arguments
         self._held: list[Call] = []  # all pieces since a structured call that may duplicate a lifted call
         self._indexes: dict[int | None, int] = {}
 
@@ -25,7 +25,7 @@ class DoubledCalls(Stage):
         if piece.lifted:
             self._lifted.append(Call(None, None, piece.name, piece.arguments))
         else:
-            self._structured.setdefault(piece.index, []).append(Call(piece.index, None, piece.name, piece.arguments))
+            self._structured.setdefault(piece.index, (piece.name, []))[1].append(piece.arguments)
         if self._held or (not piece.lifted and any(piece.name == one.name for one in self._lifted)):
             self._held.append(piece)
         else:
@@ -46,8 +46,8 @@ class DoubledCalls(Stage):
         self.after.close(complete)
 
     def _take_double(self, lifted: Call) -> bool:
-        for index, pieces in self._structured.items():
-            if pieces[0].name == lifted.name and _same(lifted.arguments, "".join(one.arguments for one in pieces)):
+        for index, (name, parts) in self._structured.items():
+            if name == lifted.name and _same(lifted.arguments, "".join(parts)):
                 self.repaired(Repair.drop_doubled_call)
                 del self._structured[index]
                 return True

@@ -12,37 +12,35 @@ from samestream.repairs.stage import Progress, Stage
 from samestream.repairs.validity import mismatch
 
 _FLOOD = 512  # characters of white space in a row
-_MOST_CANDIDATES = 50
 _TOKEN = re.compile(r'\s+|["{}\[\]]|[^\s"{}\[\]]+')
 _IN_STRING = re.compile(r'[^"\\]+|.', re.DOTALL)
 _FENCED = re.compile(r"```\w*\s(.*)```", re.DOTALL)
 _OPENER = re.compile(r"[{\[]")
-_BROKEN_OBJECT = re.compile(r"""\[?\s*\{\s*["']""")
+# What ends an introduction: a fence, a line, a sentence, or a colon that does not follow a key.
+_INTRODUCED = re.compile(r"(?:\A|```\w*|[\n.!?:。！？：])[\s*`]*\Z")
+_KEY = re.compile(r"""(?:["']|^[\s-]*[a-z_]\w*)\s*:\s*\Z""", re.MULTILINE)
+# What may follow the JSON: the end of its line, fence or sentence, and then no part of another value.
+_CONCLUDED = re.compile(r"[ \t*`]*(?:\Z|\r?\n|[.!。](?:\s|\Z))[^{}]*")
+_LONGEST_ENDING = 200  # of an introduction
 
 
 def json_in(text: str, lists: bool) -> str | None:
-    """The one JSON value that the text holds: all of it, in a fence, or amid sentences. None if that is unclear."""
+    """The one JSON value that the text holds: all of it, in a fence, or set apart from the sentences around it."""
     fenced = _FENCED.fullmatch(text.strip())
     for whole in (text, fenced[1].strip()) if fenced else (text,):
         with contextlib.suppress(ValueError, RecursionError):
             whole_value(whole)
             return whole
-    found: list[str] = []
-    at = 0
-    for _ in range(_MOST_CANDIDATES):
-        opener = _OPENER.search(text, at)
-        if not opener:
-            return found[0] if len(found) == 1 else None
-        try:
-            value, at = value_at(text, opener.start())
-        except (ValueError, RecursionError):
-            if _BROKEN_OBJECT.match(text, opener.start()):  # a part of it must not pass for the answer
-                return None
-            at = opener.end()
-        else:
-            if lists or isinstance(value, dict):
-                found.append(text[opener.start() : at])
-    return None
+    if not (opener := _OPENER.search(text)):
+        return None
+    try:
+        value, end = value_at(text, opener.start())
+    except (ValueError, RecursionError):
+        return None
+    before = text[: opener.start()][-_LONGEST_ENDING:]
+    is_introduced = _INTRODUCED.search(before) and not _KEY.search(before)
+    is_alone = isinstance(value, dict) or (lists and not re.search(r"[\[\]]", text[end:]))
+    return text[opener.start() : end] if is_introduced and is_alone and _CONCLUDED.fullmatch(text, end) else None
 
 
 class JsonAnswer(Stage):
@@ -131,7 +129,7 @@ class JsonAnswer(Stage):
         elif progress.defect or progress.refused or not progress.ended_by_model(complete):
             return held
         schema = self._promise.format
-        found = json_in(sent or held, lists="array" in Schema(schema).types)
+        found = json_in(sent + held, lists="array" in Schema(schema).types)
         if found is not None and found.strip() != (sent + held).strip():
             if self._mends:
                 self.repaired(Repair.unwrap_json)
@@ -141,7 +139,7 @@ class JsonAnswer(Stage):
         if found is None:
             flag = Flag.invalid_json
             reason = "the answer is not valid JSON"
-        elif problem := mismatch(whole_value(found), schema):
+        elif problem := mismatch(whole_value(found), schema, self._promise.patterns):
             flag = Flag.schema_mismatch
             reason = f"the answer does not fit the JSON schema: {problem}"
         else:

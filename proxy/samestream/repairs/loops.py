@@ -8,6 +8,7 @@ import re
 
 from samestream.config.schema import OnLoop
 from samestream.core.errors import ApiError
+from samestream.core.events import Call
 from samestream.core.repair import Flag, Repair
 from samestream.repairs.stage import Bypass, Progress, Stage
 
@@ -18,6 +19,7 @@ _LONGEST_UNIT = 16_000
 _LOOP = (800, 16)  # characters and repeats
 _LOOP_AT_TOKEN_LIMIT = (300, 4)
 _LOOP_OF_ROWS = (8000, 200)  # a grid of equal rows is an ordinary thing to ask for
+_ENDLESS_THOUGHT = (8000, 32)  # a thought may quote equal lines, and then go on
 _ROW = re.compile(r"(?:[-+\d\s.,;:|&_\\\[\](){}\"']|x|null|none|true|false|nan)++", re.IGNORECASE)
 _CELL = re.compile(r"[,|&\t]|\d ")
 
@@ -82,8 +84,12 @@ class LoopGuard(Stage):
         self._on_loop = on_loop
         self._content = Repetition()
         self._reasoning = Repetition()
+        self._held: list[str] = []  # a thought's repeats, until it is known whether they end
+        self._repeating: Repetition | None = None  # the channel that they came in
 
     def allows(self, bypass: Bypass) -> bool:
+        if self._repeating:
+            return False
         if self._cuts and bypass.channel != "arguments":
             watch = self._content if bypass.channel == "content" else self._reasoning
             bypass.room = min(bypass.room, watch.safe_room)
@@ -99,7 +105,18 @@ class LoopGuard(Stage):
     def reasoning(self, text: str) -> None:
         self._examine(self._reasoning, text)
 
+    def call(self, piece: Call) -> None:
+        self._release()
+        self.after.call(piece)
+
     def close(self, complete: bool) -> None:
+        if watch := self._repeating:
+            watch.look()
+            self.progress.looped = complete and self.progress.finish == "length" and watch.exceeds(_LOOP)
+        if self.progress.looped:
+            self.repaired(Repair.cut_loop)
+        else:
+            self._release()
         if self.progress.finish == "length":
             for watch in (self._content, self._reasoning):
                 watch.look()
@@ -108,7 +125,8 @@ class LoopGuard(Stage):
         self.after.close(complete)
 
     def _examine(self, watch: Repetition, text: str) -> None:
-        forward = self.after.content if watch is self._content else self.after.reasoning
+        if self._repeating not in (None, watch):
+            self._release()
         at = forwarded = 0
         while (piece := text[at : at + watch.room]) and not self.progress.cut:
             at += len(piece)
@@ -117,15 +135,39 @@ class LoopGuard(Stage):
             if watch.room:
                 break
             watch.look()
-            if watch.exceeds(_LOOP):
-                forward(text[forwarded:at])  # first, because a stop string in it ends the answer before the loop
+            if self._repeating or watch.exceeds(_LOOP):
+                self._forward(watch, text[forwarded:at])  # first, because a stop string in it ends the answer
                 forwarded = at
-                if not self.progress.cut:
-                    self._flag(watch)
-                    if self._cuts:
-                        self._cut()
-        if forwarded < len(text) and not self.progress.cut:
-            forward(text[forwarded:])
+                self._judge(watch)
+        self._forward(watch, text[forwarded:])
+
+    def _forward(self, watch: Repetition, text: str) -> None:
+        if not text or self.progress.cut:
+            return
+        if self._repeating:
+            self._held.append(text)
+        elif watch is self._content:
+            self.after.content(text)
+        else:
+            self.after.reasoning(text)
+
+    def _release(self) -> None:
+        if watch := self._repeating:
+            self._repeating = None
+            self._forward(watch, "".join(self._held))
+            self._held.clear()
+
+    def _judge(self, watch: Repetition) -> None:
+        if self.progress.cut or not watch.exceeds(_LOOP):
+            self._release()
+            return
+        self._flag(watch)
+        if self._on_loop != "flag":
+            self._cut()
+        elif self.progress.thinking:
+            self._repeating = watch
+            if watch.exceeds(_ENDLESS_THOUGHT) and not self.progress.arrived:
+                self._cut()
 
     def _flag(self, watch: Repetition) -> None:
         flags = self.progress.notes.flags

@@ -59,9 +59,8 @@ class Normalizer:
         error = error or next(filter(None, (choice.progress.error for choice in choices)), None)
         if error:
             return tails, Ending(error=error)
-        return tails, Ending(
-            [choice.finish() for choice in choices], defect=choices[0].progress.defect if choices else None
-        )
+        defect = next(filter(None, (choice.progress.defect for choice in choices)), None)
+        return tails, Ending([choice.finish() for choice in choices], defect=defect)
 
     def failure(self, done: bool, failure: ApiError | None, lost: ApiError | None) -> ApiError | None:
         if lost and lost.code == "internal_error":  # some of the answer may never have been written

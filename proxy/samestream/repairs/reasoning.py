@@ -6,7 +6,8 @@ from samestream.config.packs import Reasoning
 from samestream.core.events import Call, Defect
 from samestream.core.repair import Repair
 from samestream.repairs.markers import markers
-from samestream.repairs.rules import TextRules
+from samestream.repairs.mentions import KEPT, opens_quote
+from samestream.repairs.rules import Promise, TextRules
 from samestream.repairs.stage import Bypass, Progress, Stage
 from samestream.repairs.white_space import Edges
 
@@ -24,6 +25,7 @@ class Thinking(Stage):
         self._answers = (*rules.pack.wrappers, *("{", "[") * rules.constrained)
         self._edges = Edges(at_start=False)
         self._tail = ""
+        self._last = ""  # the end of the thought so far
         self._state: Callable[[str], None] = self._before
 
     def step_aside(self) -> None:
@@ -46,7 +48,9 @@ class Thinking(Stage):
         self.after.reasoning(text)
 
     def close(self, complete: bool) -> None:
-        if self._state == self._before and not (self._opened and self._tail):
+        if self._state == self._before and self._tail == self._tags.close:
+            self._enter(self._tail)
+        elif self._state == self._before and not (self._opened and self._tail):
             self._give_up()
         elif held := self._edges.release() + self._tail:
             self.progress.unmarked |= self._state == self._before
@@ -64,7 +68,9 @@ class Thinking(Stage):
         if begun.startswith((own.open, _USUAL_TAGS.open)):
             self._tags = own if begun.startswith(own.open) else _USUAL_TAGS
             self._enter(begun.removeprefix(self._tags.open))
-        elif begun.startswith(own.close):
+        elif begun == own.close and not self._opened:
+            return
+        elif begun.startswith(own.close) and (self._opened or not begun.startswith(f"{own.close} ")):
             self._enter(begun)
         elif not markers(own.open, own.close, _USUAL_TAGS.open, *self._answers).tail(begun):
             return
@@ -82,9 +88,17 @@ class Thinking(Stage):
         self._inside(text)
 
     def _inside(self, text: str) -> None:
-        thought, closed, rest = (self._tail + text).partition(self._tags.close)
-        held = len(thought) if closed else markers(self._tags.close).tail(thought)
+        tag = self._tags.close
+        text = self._last + self._tail + text
+        at = text.find(tag, len(self._last))
+        while at >= 0 and opens_quote(text[max(at - KEPT, 0) : at]):
+            at = text.find(tag, at + len(tag))
+        closed = at >= 0
+        thought = text[len(self._last) : at if closed else None]
+        rest = text[at + len(tag) :]
+        held = len(thought) if closed else markers(tag).tail(thought)
         self._tail = thought[held:]
+        self._last = (self._last + thought[:held])[-KEPT:]
         if thought := self._edges.feed(thought[:held]):
             self.after.reasoning(thought)
         if closed:
@@ -151,8 +165,9 @@ class UnmarkedAnswer(Stage):
 class DeadTurn(Stage):
     """Notices a turn that stops or loops in its thinking, with no content and no call."""
 
-    def __init__(self, after: Stage, progress: Progress) -> None:
+    def __init__(self, after: Stage, progress: Progress, promise: Promise) -> None:
         super().__init__(after, progress)
+        self._is_promised = promise.needs_call or promise.format is not None
         self._thought: list[str] | None = []  # None once there is an answer
 
     def allows(self, bypass: Bypass) -> bool:
@@ -176,7 +191,10 @@ class DeadTurn(Stage):
     def close(self, complete: bool) -> None:
         progress = self.progress
         if progress.thinking and not progress.refused and (progress.looped or progress.ended_by_model(complete)):
-            progress.defect = Defect("dead", "the model ended its turn without an answer", "".join(self._thought or ()))
+            reason = "the model ended its turn without an answer"
+            hit_limit = complete and progress.finish == "length"
+            thought = "".join(self._thought or ())
+            progress.defect = Defect("dead", reason, thought, breaks_promise=self._is_promised and not hit_limit)
         self.after.close(complete)
 
     def _answered(self) -> None:

@@ -15,12 +15,14 @@ class Promise(NamedTuple):
     format: Any = None  # the schema of the content; True for any JSON
     strict: Set[str] = frozenset()  # the tools whose arguments have to fit their schema
     needs_call: bool = False
+    allowed: Set[str] | None = None  # the tools that `tool_choice` lets the model call, if it does not allow all
     named_tool: str = ""
     one_call: bool = False
     binding: bool = False  # a broken promise is a defect of the turn, and not only a flag
     # No grammar keeps these parts right, so they are held back until they are valid.
     holds_content: bool = False
     holds_calls: bool = False
+    patterns: int = 0  # how many the promised schemas have
 
 
 NO_PROMISE = Promise()
@@ -32,6 +34,7 @@ class TextRules:
     pack: ModelPack
     chat: bool = True
     stops: Sequence[str] = ()
+    cuts_next_turn: bool = False  # at the pack's `stop`
     tools: Mapping[str, Any] = field(default_factory=dict)
     forced_call: bool = False  # `tool_choice` names one function
     constrained: bool = False  # the client asked for JSON, so unmarked JSON is not a tool call
@@ -43,6 +46,11 @@ class TextRules:
     promise: Promise = NO_PROMISE
     after_defect: str = ""  # the kind of defect for which the proxy is asking again
     end_tokens: Markers = field(init=False)
+
+    @property
+    def next_turn(self) -> Sequence[str]:
+        """The markers that begin the next speaker's turn."""
+        return [marker for marker in self.pack.stop if marker] if self.cuts_next_turn else ()
 
     def __post_init__(self) -> None:
         # A token that is also a stop string is left to the stop rule, which sets the finish.

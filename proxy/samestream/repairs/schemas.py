@@ -1,69 +1,146 @@
 """What a tool's JSON schema says about the type of an argument."""
 
-import functools
+import contextlib
 import html
 import itertools
 import json
-from collections.abc import Collection, Iterator, Set
+from collections.abc import Callable, Collection, Iterable, Set
 from typing import Any
 from urllib.parse import unquote
 
-from samestream.core.jsonio import listed, whole_value
+from samestream.core.jsonio import Object, listed, whole_value
 
-_PYTHON_TYPES: dict[str, tuple[type, ...]] = {
-    "integer": (int,),
-    "number": (int, float),
-    "boolean": (bool,),
-    "array": (list,),
-    "object": (dict,),
-    "null": (type(None),),
+_TYPE_NAMES = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    list: "array",
+    dict: "object",
+    type(None): "null",
 }
+_ALL_TYPES = frozenset(_TYPE_NAMES.values())
+_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
+_LAST_POSITION = 16  # the items from here on share one schema
+_MOST_STEPS = 50_000  # beyond them, nothing more is known about a value, so it stays as it is
+
+Step = str | int  # a key or a position
 
 
 class Schema:
-    """A position in a tool's schema, with its references and alternatives expanded."""
+    """A place in a tool's schema. It may allow more than the schema does, but never less."""
 
-    def __init__(self, root: Any, places: list[Any] | None = None) -> None:
-        self._root = root
-        self._parts = list(self._expanded([root] if places is None else places))
-
-    def _expanded(self, waiting: list[Any]) -> Iterator[dict[str, Any]]:
-        seen = set()
-        while waiting:
-            part = waiting.pop()
-            if isinstance(part, list):
-                waiting += part
-            elif isinstance(part, dict) and id(part) not in seen:
-                seen.add(id(part))
-                waiting += [
-                    part.get("anyOf"),
-                    part.get("oneOf"),
-                    part.get("allOf"),
-                    referred(self._root, part.get("$ref")),
-                ]
-                yield part
+    def __init__(self, part: Any, reader: "_Reader | None" = None) -> None:
+        self._part = part
+        self._reader = reader or _Reader(part)
 
     def member(self, key: str) -> "Schema":
-        return Schema(self._root, [_property(part, key) for part in self._parts]) if self._parts else self
+        return self._child(key)
 
-    def item(self) -> "Schema":
-        return Schema(self._root, [part.get(name) for part in self._parts for name in ("items", "prefixItems")])
+    def item(self, position: int) -> "Schema":
+        return self._child(min(position, _LAST_POSITION))
+
+    def _child(self, step: Step) -> "Schema":
+        return self if self._part is True else Schema(self._reader.child(self._part, step), self._reader)
 
     def key_written_as(self, key: str) -> str:
         """Some models escape a key, as in an XML attribute."""
         plain = html.unescape(key)
-        return plain if plain != key and self.member(plain)._parts and not self.member(key)._parts else key
+        return plain if plain != key and self.member(plain).types and not self.member(key).types else key
 
-    @functools.cached_property
-    def types(self) -> set[str]:
-        """The allowed JSON types. Empty if the schema names none."""
-        types: set[str] = set()
-        for part in self._parts:
-            named = part.get("type")
-            types.update(one for one in (named if isinstance(named, list) else [named]) if isinstance(one, str))
-            if listed(part.get("enum"), str) or isinstance(part.get("const"), str):
-                types.add("string")
+    @property
+    def types(self) -> Set[str]:
+        """The allowed JSON types. Empty if the schema prefers none."""
+        types = self._reader.types(self._part)
+        return frozenset() if types == _ALL_TYPES else types
+
+
+class _Reader:
+    """Answers each question about a schema once, so that a large union costs the same for any number of values."""
+
+    def __init__(self, root: Any) -> None:
+        self._root = root
+        self._known: dict[tuple[int, Step | None], Any] = {}
+        self._combinations: dict[tuple[str, frozenset[int]], Object] = {}
+
+    def types(self, part: Any) -> frozenset[str]:
+        if not isinstance(part, dict):
+            return frozenset() if part is False else _ALL_TYPES
+        types: frozenset[str] = self._once(part, None, _ALL_TYPES, self._types)
         return types
+
+    def child(self, part: Any, step: Step) -> Any:
+        """The schema of a member or an item."""
+        return self._once(part, step, True, self._child) if isinstance(part, dict) else True
+
+    def _once(self, part: Object, step: Step | None, unknown: Any, find: Callable[[Object, Any], Any]) -> Any:
+        key = (id(part), step)
+        if key not in self._known and len(self._known) < _MOST_STEPS:
+            self._known[key] = unknown  # for a reference that leads back to itself
+            if part is self._root or "$id" not in part:  # references inside such a part have another base
+                with contextlib.suppress(RecursionError):
+                    self._known[key] = find(part, step)
+        return self._known.get(key, unknown)
+
+    def _types(self, part: Object, _: None) -> frozenset[str]:
+        if "$ref" in part:  # older drafts ignore the keywords beside it
+            return self.types(referred(self._root, part["$ref"]))
+        types = _own_types(part).intersection(*map(self.types, listed(part.get("allOf"))))
+        for alternatives in _unions(part):
+            types &= frozenset().union(*map(self.types, alternatives))
+        return types
+
+    def _child(self, part: Object, step: Step) -> Any:
+        if "$ref" in part:
+            return self.child(referred(self._root, part["$ref"]), step)
+        container = "object" if isinstance(step, str) else "array"
+        required = [_property(part, step) if isinstance(step, str) else _item(part, step)]
+        required += [self.child(one, step) for one in listed(part.get("allOf"))]
+        for alternatives in _unions(part):
+            children = [self.child(one, step) for one in alternatives if container in self.types(one)]
+            possible = [child for child in children if child is not False]
+            if all(isinstance(child, dict) for child in possible):
+                required.append(self._combined("anyOf", possible))
+        return False if False in required else self._combined("allOf", listed(required, dict))
+
+    def _combined(self, keyword: str, parts: Iterable[Object]) -> Any:
+        distinct = {id(part): part for part in parts}
+        if len(distinct) < 2:
+            return next(iter(distinct.values()), keyword == "allOf")
+        return self._combinations.setdefault((keyword, frozenset(distinct)), {keyword: list(distinct.values())})
+
+
+def _unions(part: Object) -> list[list[Any]]:
+    return [alternatives for name in ("anyOf", "oneOf") if (alternatives := listed(part.get(name)))]
+
+
+def _own_types(part: Object) -> frozenset[str]:
+    named = part.get("type")
+    types = set(listed(named if isinstance(named, list) else [named], str))
+    if not types:
+        values = [part["const"]] if "const" in part else listed(part.get("enum"))
+        types = {_TYPE_NAMES[type(value)] for value in values}
+    if not types or not types <= _ALL_TYPES:
+        return _ALL_TYPES
+    return frozenset(types | {"integer"} if "number" in types else types)
+
+
+def _property(part: Object, key: str) -> Any:
+    properties = part.get("properties")
+    if isinstance(properties, dict) and key in properties:
+        return properties[key]
+    return None if "patternProperties" in part else part.get("additionalProperties")
+
+
+def _item(part: Object, position: int) -> Any:
+    first = listed(part.get("prefixItems"))
+    rest = part.get("items")
+    if isinstance(rest, list):  # as older drafts write a tuple
+        first = rest
+        rest = part.get("additionalItems")
+    if position >= len(first):
+        return rest
+    return first[position] if position < _LAST_POSITION else None
 
 
 def referred(root: Any, reference: Any) -> Any:
@@ -78,13 +155,6 @@ def referred(root: Any, reference: Any) -> Any:
     return found
 
 
-def _property(part: dict[str, Any], key: str) -> Any:
-    properties = part.get("properties")
-    if isinstance(properties, dict) and key in properties:
-        return properties[key]
-    return None if "patternProperties" in part else part.get("additionalProperties")
-
-
 def tool_named(name: str, tools: Collection[str]) -> str | None:
     """The offered tool with this name, or else the only one whose name differs from it just in letter case."""
     if name in tools:
@@ -94,12 +164,15 @@ def tool_named(name: str, tools: Collection[str]) -> str | None:
 
 
 def has_type(value: Any, types: Set[str]) -> bool:
-    return any(type(value) in _PYTHON_TYPES.get(name, ()) for name in types)
+    """Whether a value that is not a string has one of these types."""
+    return type(value) is not str and _TYPE_NAMES[type(value)] in types
 
 
 def typed(text: str, types: Set[str]) -> str:
     """Converts an untyped value to JSON. Text that does not parse stays a string, so that the tool can reject it."""
-    written = {"True": "true", "False": "false", "None": "null"}.get(text.strip(), text.strip())
+    written = text.strip()
+    if "string" not in types:
+        written = _PYTHON_WORDS.get(written, written)
     if types != {"string"}:
         try:
             if has_type(whole_value(written), types) or "string" not in types:

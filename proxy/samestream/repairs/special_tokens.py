@@ -44,35 +44,59 @@ class EndTokens(Stage):
 
 
 class Wrappers(Stage):
-    """Drops the markers that some models put around their answer."""
+    """Drops the markers that some models put around their answer. One with text on both sides is a part of it."""
 
     def __init__(self, after: Stage, progress: Progress, wrappers: Sequence[str]) -> None:
         super().__init__(after, progress)
         self._wrappers = markers(*wrappers)
+        self._begun = False
+        self._held: list[str] = []  # the wrappers and the white space since the last text
         self._tail = ""
 
     def allows(self, bypass: Bypass) -> bool:
-        return not self._tail and (bypass.channel != "content" or bypass.unless(self._wrappers.beginning))
+        if self._tail or self._held:
+            return False
+        return bypass.channel != "content" or (self._begun and bypass.unless(self._wrappers.beginning))
 
     def content(self, text: str) -> None:
         text = self._tail + text
         while found := self._wrappers.find(text):
-            self.repaired(Repair.drop_wrapper)
-            self.emit(text[: found[0]])
-            text = text[found[0] + len(found[1]) :]
+            at, wrapper = found
+            self._take(text[:at])
+            self._held.append(wrapper)
+            if not self._begun:
+                self._drop_held()
+            text = text[at + len(wrapper) :]
         held = self._wrappers.tail(text)
         self._tail = text[held:]
-        self.emit(text[:held])
+        self._take(text[:held])
 
     def call(self, piece: Call) -> None:
-        self._release()
+        self._end_text()
         self.after.call(piece)
 
     def close(self, complete: bool) -> None:
-        self._release()
+        self._end_text()
         self.after.close(complete)
 
-    def _release(self) -> None:
-        tail = self._tail
+    def _take(self, text: str) -> None:
+        if text.strip():
+            self._begun = True
+            text = "".join(self._held) + text
+            self._held.clear()
+        if self._held:
+            self._held.extend(text)
+        else:
+            self.emit(text)
+
+    def _drop_held(self) -> None:
+        if self._held:
+            self.repaired(Repair.drop_wrapper)
+            self.emit("".join(filter(str.isspace, self._held)))
+            self._held.clear()
+
+    def _end_text(self) -> None:
+        self._take(self._tail)
         self._tail = ""
-        self.emit(tail)
+        self._drop_held()
+        self._begun = False

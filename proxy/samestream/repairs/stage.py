@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from samestream.core.errors import ApiError
-from samestream.core.events import Call, Channel, Defect, merged
+from samestream.core.events import Call, Channel, Defect
 from samestream.core.repair import Flag, Repair
 
 
@@ -27,6 +27,7 @@ class Progress:
     error: ApiError | None = None
     unmarked: bool = False  # its text counts as reasoning, although the model has written no tag
     thinking: bool = False  # there has been reasoning and nothing else, and a turn that ends so will be finished
+    arrived: bool = False  # the backend has finished, so there is no generation left to save
     looped: bool = False  # the choice was cut because it repeated itself
     refused: bool = False  # it has output in another field, such as `refusal`
     defect: Defect | None = None
@@ -106,15 +107,13 @@ class Collector(Stage):
         self.texts: list[str] = []
         self.content = self.texts.append  # type: ignore[assignment]
         self.thoughts: list[str] = []
-        self.calls: dict[int | None, Call] = {}  # by index, since clients expect each once in a chunk
+        self.calls: dict[int | None, list[Call]] = {}  # by index, since clients expect each once in a chunk
 
     def reasoning(self, text: str) -> None:
         self.thoughts.append(text)
 
     def call(self, piece: Call) -> None:
-        if (earlier := self.calls.setdefault(piece.index, piece)) is not piece:
-            earlier.arguments += piece.arguments
-            earlier.extra = merged(earlier.extra, piece.extra)
+        self.calls.setdefault(piece.index, []).append(piece)
 
     def close(self, complete: bool) -> None:
         """Holds nothing back."""

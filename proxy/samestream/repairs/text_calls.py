@@ -16,7 +16,8 @@ class TextCalls(Stage):
         super().__init__(after, progress)
         self._output = _Lifted(after, progress)
         repairs = progress.notes.repairs if rules.settings.repairs.mend_json else None
-        self._finder = CallFinder(formats, rules.tools, rules.stops, self._output.emit, self._output.lift, repairs)
+        stops = [*rules.stops, *rules.next_turn]
+        self._finder = CallFinder(formats, rules.tools, stops, self._output.emit, self._output.lift, repairs)
 
     def trigger(self) -> str | None:
         return self._finder.trigger()

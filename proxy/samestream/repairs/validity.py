@@ -1,32 +1,59 @@
 """Checks a value against a client's JSON schema. The schema is untrusted, so no check may fetch or take long."""
 
-import functools
 import math
-from collections.abc import Collection
-from typing import Any
+import threading
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
 
 import jsonschema_rs
+from cachetools import LRUCache, cached
 
 from samestream.core import jsonio
+from samestream.core.jsonio import Object, listed
 from samestream.core.text import one_line
 from samestream.repairs.schemas import referred
 
 _LARGEST_SCHEMA = 1 << 18  # bytes
-_MOST_PATTERNS = 100
+_LARGEST_PATTERN = 1 << 20  # bytes once compiled; a repeated Unicode class takes about that
+_ALL_PATTERNS = 8 * _LARGEST_PATTERN  # what the patterns of one request share
+_KEPT_BYTES = 4 * _ALL_PATTERNS
 _MOST_VISITS = 100_000  # how often one value may be checked, as references multiply
-_PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=20_000, size_limit=1 << 20)
+_USUAL_DEPTH = 4  # of a value; a schema that is slow only for deeper ones is skipped only for those
 _LONGEST_REASON = 300
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
-_FOR_EACH = ("items", "prefixItems", "contains", "additionalProperties", "unevaluatedProperties", "unevaluatedItems")
+_IN_PLACE_BY_NAME = ("dependentSchemas", "dependencies")
+_FOR_EACH = (
+    *("items", "prefixItems", "additionalItems", "contains", "unevaluatedItems"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
+)
+_BY_NAME = (*_IN_PLACE_BY_NAME, "properties", "patternProperties", "$defs", "definitions")
 
 
-def can_check(schema: Any) -> bool:
-    return _validator(schema) is not None and not _is_slow(schema, 0)
+class _Compiled(NamedTuple):
+    validator: Any  # None if the schema cannot be compiled
+    size: int  # of its memory, at most
 
 
-def mismatch(value: Any, schema: Any) -> str | None:
+def count_patterns(schema: Any) -> int:
+    """How many regular expressions have to be compiled. Each look-around is one more."""
+    if b'"pattern' not in jsonio.dumps(schema):
+        return 0
+    patterns = []
+    for part in _parts(schema):
+        patterns += listed([part.get("pattern")], str)
+        if isinstance(part.get("patternProperties"), dict):
+            patterns += part["patternProperties"]
+    return sum(1 + sum(map(pattern.count, ("(?=", "(?!", "(?<"))) for pattern in patterns)
+
+
+def can_check(schema: Any, patterns: int = 0) -> bool:
+    """`patterns` is their number in all the schemas that the request wants checked."""
+    return _validator(schema, patterns) is not None and not _is_slow(schema, _USUAL_DEPTH)
+
+
+def mismatch(value: Any, schema: Any, patterns: int = 0) -> str | None:
     """Why the value does not fit the schema. None if it fits, or if the schema cannot be checked."""
-    validator = _validator(schema)
+    validator = _validator(schema, patterns)
     if not validator or _is_slow(schema, _depth(value)):
         return None
     try:
@@ -41,21 +68,49 @@ def mismatch(value: Any, schema: Any) -> str | None:
     return None
 
 
-def _validator(schema: Any) -> Any:
-    written = jsonio.dumps(schema)
-    if not isinstance(schema, dict) or len(written) > _LARGEST_SCHEMA or written.count(b'"pattern"') > _MOST_PATTERNS:
+def _validator(schema: Any, patterns: int) -> Any:
+    if not isinstance(schema, dict) or len(written := jsonio.dumps(schema)) > _LARGEST_SCHEMA:
         return None
-    return _compiled(written.decode())
+    return _compiled(written.decode(), patterns).validator  # as bytes, the key would hold orjson's spare memory
 
 
-@functools.lru_cache(256)
-def _compiled(schema: str) -> Any:
+@cached(LRUCache(_KEPT_BYTES, lambda compiled: compiled.size), lock=threading.Lock())
+def _compiled(written: str, patterns: int) -> _Compiled:
+    schema = jsonio.loads(written.encode())
+    own = count_patterns(schema)
+    each = min(_LARGEST_PATTERN, _ALL_PATTERNS // max(own, patterns, 1))
+    options = jsonschema_rs.FancyRegexOptions(backtrack_limit=20_000, size_limit=each, dfa_size_limit=each)
+    for part in _parts(schema):
+        _allow_null(part)
     try:
-        return jsonschema_rs.validator_for(
-            jsonio.loads(schema.encode()), validate_formats=False, offline=True, pattern_options=_PATTERNS
-        )
+        validator = jsonschema_rs.validator_for(schema, validate_formats=False, offline=True, pattern_options=options)
     except (ValueError, jsonschema_rs.ReferencingError):
-        return None
+        return _Compiled(None, 4096 + len(written))
+    return _Compiled(validator, 4096 + 50 * len(written) + 2 * own * each)
+
+
+def _allow_null(part: Object) -> None:
+    """OpenAI's guide makes an enum optional by its type alone, and OpenAPI writes `nullable`."""
+    named = part.get("type")
+    types = named if isinstance(named, list) else [named]
+    is_nullable = part.get("nullable") is True
+    if is_nullable and named and "null" not in types:
+        part["type"] = [*types, "null"]
+    if (is_nullable or "null" in types) and isinstance(part.get("enum"), list) and None not in part["enum"]:
+        part["enum"].append(None)
+
+
+def _parts(schema: Any) -> Iterator[Object]:
+    """The schema and every schema in it. A property's name is no keyword, and an example is no schema."""
+    waiting = [schema]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, list):
+            waiting += part
+        elif isinstance(part, dict):
+            yield part
+            waiting += [part[name] for name in (*_IN_PLACE, *_FOR_EACH) if name in part]
+            waiting += [one for name in _BY_NAME for one in _children(part.get(name))]
 
 
 def _depth(value: Any) -> int:
@@ -75,9 +130,7 @@ def _children(value: Any) -> Collection[Any]:
 def _is_slow(root: Any, depth: int) -> bool:
     """Whether references would have one value checked very often. A few lines of schema can ask for 2**30 checks."""
     written = jsonio.dumps(root)
-    if b'Ref":' in written:  # $dynamicRef and $recursiveRef
-        return True
-    if b'"$ref"' not in written:
+    if not any(keyword in written for keyword in (b'"$ref"', b'"$dynamicRef"', b'"$recursiveRef"')):
         return False
     known: dict[tuple[int, int], float] = {}
 
@@ -91,9 +144,11 @@ def _is_slow(root: Any, depth: int) -> bool:
             known[key] = math.inf  # stays so for a reference that leads back to itself
             reference = schema.get("$ref")
             target = referred(root, reference)
-            if isinstance(reference, str) and (target is None or (schema is not root and "$id" in schema)):
+            is_lost = isinstance(reference, str) and (target is None or (schema is not root and "$id" in schema))
+            if is_lost or "$dynamicRef" in schema or "$recursiveRef" in schema:
                 return math.inf  # where it leads is not known
-            here = [target, *map(schema.get, _IN_PLACE), *_children(schema.get("dependentSchemas"))]
+            dependent = [one for name in _IN_PLACE_BY_NAME for one in _children(schema.get(name))]
+            here = [target, *map(schema.get, _IN_PLACE), *dependent]
             each = [*map(schema.get, _FOR_EACH), *_children(schema.get("patternProperties"))]
             members = (visits(one, depth - 1) for one in _children(schema.get("properties")))
             known[key] = 1 + visits(here, depth) + visits(each, depth - 1) + max(members, default=0)

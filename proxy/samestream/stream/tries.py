@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from samestream.core.errors import ApiError
-from samestream.core.events import Defect, Ending, usage_of
+from samestream.core.events import Call, Defect, Ending, usage_of
 from samestream.core.jsonio import Object
 from samestream.core.request import Request
 from samestream.policy.plan import Plan
@@ -50,18 +50,23 @@ def asked_again(plan: Plan, earlier: Sequence[FaultyTry]) -> Plan:
     kinds = {one.defect.kind for one in earlier}
     if "format" in kinds and "tools" in request.params:
         changes["tool_choice"] = "none"  # the model has chosen to answer, so the format's grammar may apply
-    if (calls := next((one.defect.calls for one in earlier if one.defect.calls), ())) and not _is_named(request):
-        only = {"type": "function", "function": {"name": calls[0].name}}
-        changes["tool_choice"] = only if len(calls) == 1 else "required"
+    if calls := next((one.defect.calls for one in earlier if one.defect.calls), ()):
+        changes["tool_choice"] = _forced(request, calls)
     request = request.with_params(changes)
     if "dead" in kinds:
         request = without_thinking(request, plan.text.pack.reasoning)
     return plan._replace(request=request, text=replace(plan.text, after_defect=defect.kind))
 
 
-def _is_named(request: Request) -> bool:
+def _forced(request: Request, calls: Sequence[Call]) -> object:
+    """The `tool_choice` that asks for these calls again. It never allows more than the client's."""
     choice = request.params.get("tool_choice")
-    return type(choice) is dict and "function" in choice
+    allowed = request.tool_choice.names
+    if allowed and not allowed.issuperset(call.name for call in calls):
+        return choice
+    if len(calls) == 1:
+        return {"type": "function", "function": {"name": calls[0].name}}
+    return choice if allowed else "required"
 
 
 def _feedback(defect: Defect) -> list[Object]:
@@ -91,7 +96,7 @@ def ending_of_tries(endings: Sequence[Ending]) -> Ending:
         usage = first | usage_of(first["prompt_tokens"], spent["completion_tokens"]) if first and spent else None
         if usage and not all(ending.usage for ending in endings):
             usage = None
-    if last.defect and last.defect.kind != "dead":
+    if last.defect and last.defect.breaks_promise:
         message = f"the model's output is not what the request asked for: {last.defect.reason}"
         return Ending(usage=usage, error=ApiError(502, message, "invalid_output", fault="client"))
     return last if usage is last.usage else replace(last, usage=usage)

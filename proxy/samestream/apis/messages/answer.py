@@ -4,7 +4,8 @@ from samestream.apis.base import named_event
 from samestream.apis.blocks import Block, BlockEncoder, Blocks
 from samestream.apis.messages.tool_input import INVALID, StreamedInput, whole_input
 from samestream.core.errors import ApiError
-from samestream.core.events import Delta, Ending, TokenKind
+from samestream.core.estimate import prompt_tokens_in, tokens_in
+from samestream.core.events import Delta, Ending, TokenKind, usage_of
 from samestream.core.jsonio import Object
 
 _ERROR_TYPES = {
@@ -37,7 +38,7 @@ def error_body(error: ApiError) -> Object:
 
 
 def _usage(usage: Object | None) -> Object:
-    """The protocol has no way to say that a total is unknown. Its `input_tokens` leaves out the cached ones."""
+    """The protocol's `input_tokens` leaves out the cached ones."""
     counts = usage or {}
     prompt = counts.get("prompt_tokens", 0)
     details = counts.get("prompt_tokens_details")
@@ -74,7 +75,7 @@ class MessagesEncoder(BlockEncoder):
             arguments = whole_input(block.text) if block.kind == "call" else None
             is_cut = block is last and choices[0].finish in (None, *_CUT_SHORT) and INVALID in (arguments or ())
             content.append(_content(block, block.text, None if is_cut else arguments))
-        return self._message(content, usage) | self._stop(choices[0], blocks)
+        return self._message(content, self._counted(usage, blocks)) | self._stop(choices[0], blocks)
 
     def end(self, ending: Ending) -> bytes:
         self._cut_short = bool(ending.error) or ending.finishes[0].finish in _CUT_SHORT
@@ -84,7 +85,8 @@ class MessagesEncoder(BlockEncoder):
                 events += self._delta_event(last, self._input.end(last.text, cut_short=True))
             return events + self.failure(ending.error)
         stop = self._stop(ending.finishes[0], self._blocks)
-        closing = named_event("message_delta", {"delta": stop | _NO_DETAILS, "usage": _usage(ending.usage)})
+        usage = _usage(self._counted(ending.usage, self._blocks))
+        closing = named_event("message_delta", {"delta": stop | _NO_DETAILS, "usage": usage})
         return self._close_all(whole=True) + closing + named_event("message_stop", {})
 
     def failure(self, error: ApiError) -> bytes:
@@ -92,6 +94,13 @@ class MessagesEncoder(BlockEncoder):
 
     def keep_alive(self) -> bytes:
         return self._advance(ended=False) + named_event("ping", {})
+
+    def _counted(self, usage: Object | None, blocks: Blocks) -> Object:
+        """The protocol cannot say that a count is unknown, and an agent that gets zeros never compacts."""
+        if usage and usage["prompt_tokens"]:
+            return usage
+        written = tokens_in("".join(block.text for block in blocks.all))
+        return usage_of(prompt_tokens_in(self._request), (usage or {}).get("completion_tokens") or written)
 
     def _message(self, content: list[Object], usage: Object | None) -> Object:
         head = {"id": self.id_prefix + self._id, "type": "message", "role": "assistant", "model": self._request.model}

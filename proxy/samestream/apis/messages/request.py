@@ -1,6 +1,7 @@
 """A Messages request, as a chat completion."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 
 from samestream.apis.base import Translation, built_in_client_tool, only_hosted_tools
@@ -19,6 +20,7 @@ _DROPPED = (
     *("mcp_servers", "speed", "user_profile_id", "workspace_id", "n"),
 )
 _RUN_BY_CLIENT = ("bash_", "text_editor_", "computer_", "memory_")  # the starts of built-in tools' types
+_SAYS_ERROR = re.compile(r"\s*(?:error:|<tool_use_error>)", re.IGNORECASE)
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
 
@@ -62,11 +64,20 @@ def _user(message: Fields, transcript: Transcript, result: Translation) -> None:
     others = [block for block in blocks if block.value.get("type") != "tool_result"]
     for block in blocks:
         if block.value.get("type") == "tool_result":
-            transcript.result(block.need("tool_use_id", str), _parts(block.parts("content"), result))
-            if block.value.get("is_error"):
-                result.ignore("is_error")
+            parts = _parts(block.parts("content"), result)
+            transcript.result(
+                block.need("tool_use_id", str), _as_error(parts) if block.value.get("is_error") else parts
+            )
     if others or not blocks:
         transcript.say(message.value["role"], _parts(others, result))
+
+
+def _as_error(parts: list[Object]) -> list[Object]:
+    """A chat has no field for a failed tool, so the text has to say it."""
+    if not parts or parts[0]["type"] != "text":
+        return [text_part("Error: the tool failed."), *parts]
+    text = parts[0]["text"]
+    return parts if _SAYS_ERROR.match(text) else [text_part(f"Error: {text}"), *parts[1:]]
 
 
 def _assistant(message: Fields, transcript: Transcript, result: Translation) -> None:

@@ -3,6 +3,7 @@
 import json
 
 from samestream.core.repair import Lesson
+from samestream.core.request import ToolChoice, function_name
 from samestream.policy.fitting.draft import Draft, has_function
 
 
@@ -11,6 +12,10 @@ def narrow_tools(draft: Draft) -> bool:
     params = draft.params
     if "tools" not in params or not (choice := params.get("tool_choice")):
         return False
+    wanted = ToolChoice.read(choice)
+    chosen = [tool for tool in params["tools"] if function_name(tool) in (wanted.names or ())]
+    if not (chosen or choice in ("none", "auto", "required")):  # the client's own mistake gets the server's answer
+        return False
     is_refused = Lesson.no_tool_choice in draft.lessons
     ignores = is_refused or "tool_choice" in draft.dialect.ignores
     if is_refused:
@@ -18,17 +23,12 @@ def narrow_tools(draft: Draft) -> bool:
     if choice == "none" and (ignores or not draft.supports.tools):
         draft.withhold_tools()
         return True
-    if type(choice) is not dict or (draft.dialect.named_tool_choice and not ignores):
+    if not chosen or (draft.dialect.named_tool_choice and not ignores):
         return is_refused
-    allowed = choice.get("allowed_tools") if choice.get("type") == "allowed_tools" else {"tools": [choice]}
-    if type(allowed) is not dict or type(listed := allowed.get("tools")) is not list:
-        return False
-    names = [one["function"].get("name") for one in listed if type(one) is dict and has_function(one)]
-    if chosen := [tool for tool in params["tools"] if has_function(tool) and tool["function"].get("name") in names]:
-        params["tools"] = chosen
-        if not is_refused:
-            params["tool_choice"] = allowed.get("mode", "required")
-    return bool(chosen)
+    params["tools"] = chosen
+    if not is_refused:
+        params["tool_choice"] = "required" if wanted.demands_call else "auto"
+    return True
 
 
 _BEFORE = "You can call these tools:\n<tools>\n"

@@ -12,15 +12,27 @@ def note_pictures(draft: Draft) -> bool:
     """Replaces pictures with a note, but not those that the user is asking about now. Those get the refusal."""
     if Lesson.no_pictures not in draft.lessons:
         return False
-    roles = draft.roles
-    newest = max((at + 1 for at, role in enumerate(roles) if role == "assistant"), default=0)
-    messages = []
-    for at, message in enumerate(draft.messages):
+    newest = _newest_from_user(draft.messages)
+    return draft.replace_messages(
+        [message if at in newest else _without_pictures(message) for at, message in enumerate(draft.messages)]
+    )
+
+
+def _newest_from_user(messages: list[Object]) -> set[int]:
+    """The positions of the user's last message, whatever follows it, and of those that came with it."""
+    newest: set[int] = set()
+    answered = False
+    for at, message in enumerate(messages):
         # Messages and Responses put a result's pictures in a user message of their own.
-        is_of_result = at > 0 and roles[at - 1] == "tool" and not texts_of(message)
-        is_asked_about = at >= newest and roles[at] == "user" and not is_of_result
-        messages.append(message if is_asked_about else _without_pictures(message))
-    return draft.replace_messages(messages)
+        is_of_result = at > 0 and messages[at - 1]["role"] == "tool" and not texts_of(message)
+        if message["role"] == "assistant":
+            answered = True
+        elif message["role"] == "user" and not is_of_result:
+            if answered:
+                newest.clear()
+            newest.add(at)
+            answered = False
+    return newest
 
 
 def _without_pictures(message: Object) -> Object:
