@@ -46,6 +46,9 @@ generation_only:
   [stop, stop_token_ids, min_tokens, ignore_eos, top_logprobs, parallel_tool_calls, reasoning_effort, think,
    enable_thinking, chat_template_kwargs, stream, stream_options, options, generation_config, truncate, keep_alive]
 
+# Parameters of a query that are never relayed. With them, llama-server reloads its models or loads one against its flags.
+administration: "(?is)reload=.*|autoload=(?!false$).*"
+
 # Servers' words for a finish, and OpenAI's. Any other word means `stop`, unless it speaks of a failure.
 finish_reasons:
   stop: stop

@@ -4,6 +4,8 @@ detect:
   probes: {/config: [components, dependencies, version]}
 own_model: [/config, space_id]
 forward_auth: false  # an app is often a stranger's
+routes:
+  guarded: "*"  # it has no chat route to try a key on
 scores_prompts: false
 ignores: [n]
 single_prompt: true

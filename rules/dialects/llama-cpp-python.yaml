@@ -1,6 +1,8 @@
 dialect: llama-cpp-python
 detect:
   owned_by: me
+routes:
+  guarded: "*"
 parameters:
   max_tokens: {}
   top_k: {neutral: 0}  # -1 gets a 500

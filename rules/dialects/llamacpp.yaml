@@ -8,6 +8,7 @@ routes:
     [POST /infill, POST /completion, POST /completions, POST /embedding, POST /embeddings, POST /reranking,
      POST /v1/reranking]
   status: [GET /props, GET /health, GET /v1/health, GET /models, GET /lora-adapters]  # /slots shows callers' prompts
+  guarded: [POST *, GET /props, GET /lora-adapters]
 parameters:
   max_tokens: {}
   top_k: {neutral: 0}

@@ -7,6 +7,7 @@ detect:
 routes:
   inference: [POST /api/chat, POST /api/generate, POST /api/embed, POST /api/embeddings, POST /api/show]
   status: [GET /api/version, GET /api/tags, GET /api/ps]
+  guarded: "*"  # it has no keys
 parameters:
   temperature: {send_as: options.temperature}
   seed: {send_as: options.seed}

@@ -4,6 +4,7 @@ dialect: ollama
 routes:
   inference: [POST /api/chat, POST /api/generate, POST /api/embed, POST /api/embeddings, POST /api/show]
   status: [GET /api/version, GET /api/tags, GET /api/ps]
+  guarded: "*"  # it has no keys
 parameters:
   max_tokens: {}
 ignores:

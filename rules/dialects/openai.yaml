@@ -1,6 +1,8 @@
 # Any OpenAI-compatible server. It adds no vendor parameter, and every other dialect extends it.
 dialect: openai
 protocol: openai
+routes:
+  guarded: POST /v1/*
 parameters:
   temperature: {}
   seed: {}

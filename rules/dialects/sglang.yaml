@@ -9,6 +9,7 @@ routes:
      POST /v1/score, POST /invocations, POST /parse_function_call, POST /separate_reasoning]
   # /server_info shows the server's keys, and /abort_request can end every caller's requests.
   status: [GET /health, GET /health_generate, GET /ready, GET /ping, GET /model_info, GET /get_model_info]
+  guarded: [POST *, PUT *]
 abort: {id_field: rid, path: /abort_request}
 max_stops: null
 roles: {developer: system}

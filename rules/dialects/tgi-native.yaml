@@ -5,6 +5,7 @@ own_model: [/info, model_id]
 routes:
   inference: [POST /, POST /generate, POST /generate_stream, POST /invocations, POST /vertex]
   status: [GET /info, GET /health, GET /ping]
+  guarded: [POST /v1/*, POST /, POST /generate*, POST /invocations, POST /vertex, POST /tokenize]
 parameters:
   temperature: {send_as: parameters.temperature, omit_when_greedy: true}
   seed: {send_as: parameters.seed}

@@ -5,6 +5,7 @@ detect:
 routes:
   inference: [POST /, POST /generate, POST /generate_stream, POST /invocations, POST /vertex]
   status: [GET /info, GET /health, GET /ping]
+  guarded: [POST /v1/*, POST /, POST /generate*, POST /invocations, POST /vertex, POST /tokenize]
 parameters:
   max_tokens: {}
   top_p: {neutral: omit, min: 0.00001, omit_when_greedy: true}  # 1 is refused; any value switches sampling on

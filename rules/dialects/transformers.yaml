@@ -4,6 +4,7 @@ detect:
   owned_by: local
 routes:
   status: GET /health
+  guarded: "*"  # it has no keys
 parameters:
   max_tokens: {}
   # It reads frequency_penalty f as a repetition penalty of 1 + f.

@@ -14,6 +14,7 @@ routes:
     - GET /anthropic/v1/models
     - GET /anthropic/v1/models/{model}
     - GET /v1/cluster/version
+  guarded: "*"
 parameters:
   max_tokens: {}  # old releases ignore max_completion_tokens
   top_k: {neutral: 0, omit_when_greedy: true}  # -1 gets a 500

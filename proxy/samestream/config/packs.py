@@ -23,6 +23,7 @@ class Common(Section):
     bookkeeping: frozenset[str]
     bookkeeping_headers: frozenset[str]
     generation_only: frozenset[str]
+    administration: Regex
     finish_reasons: dict[str, str]
     overflow: dict[Literal["limit", "prompt"], Regex]
     errors: dict[Literal["context_length_exceeded", "model_not_found", "overloaded", "backend_paused"], Regex]

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
-from samestream.config.fields import OneOrMore, Section
+from samestream.config.fields import OneOrMore, Section, Texts
 
 RouteKind = Literal["inference", "media", "status"]
 _KINDS: tuple[RouteKind, ...] = ("inference", "media", "status")
@@ -55,6 +55,7 @@ class ServerRoutes(Section):
     inference: _Listed = Field(default_factory=list)  # queued and recorded
     media: _Listed = Field(default_factory=list)  # queued, but too large to record
     status: _Listed = Field(default_factory=list)  # answered at once, even while every place is taken
+    guarded: Texts = Field(default_factory=list)  # globs for the routes on which the server itself checks the key
 
     def find(self, method: str, path: str) -> ServerRoute | None:
         """`path` has no slash at its end."""

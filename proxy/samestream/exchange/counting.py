@@ -22,12 +22,13 @@ from samestream.exchange.playing import from_recording
 from samestream.exchange.reading import read_generation
 from samestream.exchange.sinks import Sink
 from samestream.exchange.steps import FOR_COUNTING, Attempt, Reply, Step
-from samestream.exchange.targets import first_target
+from samestream.exchange.targets import first_target, known_lessons
 from samestream.exchange.turn import run_steps
 from samestream.journal.offline import RecordingQuery
 from samestream.policy.fingerprint import fingerprint, masked, relay_form
 from samestream.policy.fitting import fit
 from samestream.policy.plan import Plan
+from samestream.upstream.guard import require_key
 from samestream.upstream.templates import template_for
 from samestream.upstream.tokenizer import RemoteTokenizer
 
@@ -84,11 +85,13 @@ async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> At
     sink.expect(Provenance(dialect=dialect.name))
     tokenizer = RemoteTokenizer(backend, dialect, incoming.headers, plan.request.model, "count_tokens")
     own_route = dialect.pack.tokenizer.count_messages if incoming.path == messages.COUNT_PATH else None
+    if route := own_route or dialect.pack.tokenizer.chat:
+        await require_key(backend, incoming.headers, f"POST {route.path}")
     if own_route:
         count = await tokenizer.ask(own_route, exchange.asked.body | {"model": plan.request.model}, int)
     elif dialect.pack.tokenizer.chat:
         template = await template_for(plan, backend, dialect, packs, incoming.headers)
-        lessons = backend.learned.lessons(plan.request.model)
+        lessons = await known_lessons(exchange, plan.request, backend)
         fitted = await offload(size, fit, plan, dialect.pack, packs, template, lessons)
         sink.expect(Provenance(dialect=dialect.name, fitted=fitted.changes))
         count = await tokenizer.count_chat(fitted.plan.request.params)

@@ -1,7 +1,9 @@
 """The routes that only some kinds of server have: which backend has one, and how a status route is answered."""
 
 import asyncio
+from urllib.parse import parse_qsl
 
+from samestream.config.packs import Common
 from samestream.config.routes import ServerRoute
 from samestream.config.schema import Settings
 from samestream.core.errors import ApiError
@@ -12,6 +14,7 @@ from samestream.exchange.relayed_request import request_target
 from samestream.upstream.backend import Backend
 from samestream.upstream.call import Message
 from samestream.upstream.fetch import Fetched
+from samestream.upstream.guard import require_key
 
 
 async def find_route(gateway: Gateway, incoming: Incoming) -> ServerRoute | None:
@@ -32,10 +35,18 @@ async def backend_name_for(gateway: Gateway, incoming: Incoming, settings: Setti
 
 
 async def require_route(backend: Backend, incoming: Incoming) -> None:
-    """One server's inference route may be another server's administration."""
+    """One server's inference route may be another server's administration, and its key may not guard it."""
     if incoming.server_route and not await _route_of(backend, incoming):
         problem = f"the backend `{backend.name}` has no route {incoming.method} {one_line(incoming.path or '/')}"
         raise ApiError(404, problem, "unknown_route")
+    await require_key(backend, incoming.headers, f"{incoming.method} {incoming.path or '/'}")
+
+
+def refuse_administration(common: Common, incoming: Incoming) -> None:
+    for name, value in parse_qsl(incoming.query, keep_blank_values=True):
+        if common.administration.fullmatch(f"{name}={value}"):
+            problem = f"`{one_line(name)}` in the query would change the server's state, so it is not relayed"
+            raise ApiError(403, problem, "query_not_allowed")
 
 
 async def _route_of(backend: Backend, incoming: Incoming) -> ServerRoute | None:

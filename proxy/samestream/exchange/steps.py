@@ -151,7 +151,7 @@ def _can_start_again(attempt: Attempt, situation: Situation) -> bool:
 def next_choice(attempt: Attempt) -> Step | None:
     """A server that cannot make several choices at once gets one request for each."""
     amendments = attempt.step.amendments
-    if not attempt.prepared or amendments.choice + 1 >= attempt.prepared.requests:
+    if not attempt.prepared or attempt.reply.ending.defect or amendments.choice + 1 >= attempt.prepared.requests:
         return None
     following = Amendments(amendments.choice + 1, other_path=amendments.other_path, lessons=amendments.lessons)
     return _again(attempt, Way.next_choice, amendments=following, kept=attempt.output_end, pipeline=None)
@@ -160,16 +160,17 @@ def next_choice(attempt: Attempt) -> Step | None:
 def ask_again(attempt: Attempt) -> Step | None:
     """A turn that broke a promise, or that died in its thinking, gets another try."""
     ending = attempt.reply.ending
-    if not ending.defect or not attempt.prepared:
+    if not ending.defect or not attempt.prepared or attempt.prepared.plan.text.n > 1:
         return None
     amendments = attempt.step.amendments
     latest = faulty_try(ending, ending.defect)
     if not may_try_again(attempt.prepared.plan.request, amendments.faulty_tries, latest):
         return None
+    lessons = amendments.lessons | attempt.prepared.facts.lessons
     return _again(
         attempt,
         Way.ask_again,
-        amendments=Amendments(lessons=amendments.lessons, faulty_tries=(*amendments.faulty_tries, latest)),
+        amendments=Amendments(lessons=lessons, faulty_tries=(*amendments.faulty_tries, latest)),
         facts=None,
         kept=attempt.output_end,
         pipeline=None,
@@ -276,13 +277,17 @@ def drop_dimensions(attempt: Attempt, error: ApiError, situation: Situation) -> 
     return _amended(attempt, Way.refit, params={"dimensions": None})
 
 
-def lessons_of(last: Attempt) -> frozenset[Lesson]:
-    """What to remember of a turn. A refusal counts only if the request got through without the feature."""
-    if last.error:
-        return frozenset()
-    lessons = last.step.amendments.lessons - {Lesson.no_grammar}  # that one was about a single schema
-    defect = last.reply.ending.defect
-    return lessons | {Lesson.unenforced} if defect and not defect.withheld else lessons
+def lessons_of(attempts: Sequence[Attempt]) -> frozenset[Lesson]:
+    """What to remember of a turn. A refusal counts only if the request got through without the feature.
+
+    A later try is another request than the client's, so it teaches nothing about that.
+    """
+    for attempt in attempts:
+        if not attempt.error and attempt.step.target == attempts[-1].step.target:
+            lessons = attempt.step.amendments.lessons
+            defect = attempt.reply.ending.defect
+            return lessons | {Lesson.unenforced} if defect and not defect.withheld else lessons
+    return frozenset()
 
 
 # The first function that has a step wins.

@@ -20,6 +20,7 @@ from samestream.policy.plan import Plan
 from samestream.stream.prepare import Facts
 from samestream.upstream.backend import Backend
 from samestream.upstream.call import Message
+from samestream.upstream.lessons import lessons_for, refusals_in
 from samestream.upstream.pool import Lease, Placement
 from samestream.upstream.templates import template_for
 from samestream.upstream.tokenizer import RemoteTokenizer
@@ -62,7 +63,7 @@ async def facts_of(exchange: Exchange, plan: Plan, backend: Backend) -> Facts:
     entry = await backend.model_entry(request.model, dialect, client)
     dialect = dialect.variant(request.kind, entry)
     template = await template_for(plan, backend, dialect, packs, client)
-    lessons = backend.learned.lessons(request.model)
+    lessons = await known_lessons(exchange, request, backend)
     if request.samples_with_assumed_seed and await backend.may_show(dialect.pack.crashes_on_seeds, client):
         lessons |= {Lesson.no_seed}
     is_fitted_chat = request.kind == "chat" and plan.settings.fit
@@ -76,6 +77,17 @@ async def facts_of(exchange: Exchange, plan: Plan, backend: Backend) -> Facts:
     tokenizer = RemoteTokenizer(backend, dialect, client, request.model, "`truncate`")
     cut_input, truncated = await Truncation(plan.settings.truncate, tokenizer).apply(fitted.plan.request)
     return replace(facts, cut_input=cut_input, truncated=truncated)
+
+
+async def known_lessons(exchange: Exchange, request: Request, backend: Backend) -> frozenset[Lesson]:
+    refusals = backend.learned.lessons.of(exchange.asked.caller, request.model)
+    return await offload(len(exchange.incoming.body), lessons_for, request, refusals) if refusals else frozenset()
+
+
+async def remember_lessons(exchange: Exchange, plan: Plan, target: Target, lessons: frozenset[Lesson]) -> None:
+    request = exchange.gateway.policy.for_model(plan, target.model).request
+    refusals = await offload(len(exchange.incoming.body), refusals_in, request, lessons)
+    exchange.gateway.backends[target.backend].learned.lessons.remember(exchange.asked.caller, target.model, refusals)
 
 
 async def _dropped_thoughts(exchange: Exchange, plan: Plan) -> dict[int, str]:

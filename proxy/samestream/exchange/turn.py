@@ -28,7 +28,7 @@ from samestream.exchange.steps import (
     lessons_of,
     next_step,
 )
-from samestream.exchange.targets import facts_of, moved_target, placement_of, release
+from samestream.exchange.targets import facts_of, moved_target, placement_of, release, remember_lessons
 from samestream.policy.plan import Plan
 from samestream.stream.pipeline import Pipeline
 from samestream.stream.prepare import Prepared, prepare
@@ -43,8 +43,8 @@ async def live(exchange: Exchange, plan: Plan, target: Target, sink: Sink) -> An
     last = attempts[-1]
     if last.pipeline:
         attempts[-1] = _given_up(last, last.pipeline, sink, exchange.incoming.arrived)
-    if lessons := lessons_of(last):
-        exchange.gateway.backends[last.step.target.backend].learned.remember(last.step.target.model, lessons)
+    if lessons := lessons_of(attempts):
+        await remember_lessons(exchange, plan, last.step.target, lessons)
     return answer_of(attempts, plan.request.n, exchange.incoming.arrived)
 
 

@@ -22,7 +22,7 @@ from samestream.exchange.models import describe_model, list_models
 from samestream.exchange.relay import RELAYED, relay
 from samestream.exchange.reporting import report_refusal
 from samestream.exchange.responses import PAST_RESPONSE, delete_response, read_response
-from samestream.exchange.server_routes import find_route, relay_status
+from samestream.exchange.server_routes import find_route, refuse_administration, relay_status
 from samestream.policy.rulebook import KEY_NAME
 from samestream.server.access import Access
 from samestream.server.admin import Admin, Route, relay_probe
@@ -101,6 +101,8 @@ class App:
                 self._admit(incoming, client)
                 fixed = self._routes.get((request.method, incoming.path))
                 route = fixed or await self._other_route(key, incoming, client)
+                if incoming.query and incoming.route:  # a `passthrough` route is the operator's own choice
+                    refuse_administration(self.gateway.common, incoming)
                 incoming.body = await self._bodies.read(request, self.gateway.config)
                 incoming.arrived = monotonic()  # a slow upload must not count as the backend's latency
                 await route(incoming, client)

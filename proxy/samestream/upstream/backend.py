@@ -23,7 +23,7 @@ from samestream.dialects.errors import read_http_error
 from samestream.dialects.registry import confirms_dialect, detection_probes, dialect_by_owner
 from samestream.dialects.script import Result, Script, ScriptRequest
 from samestream.upstream.call import Message
-from samestream.upstream.credentials import Credentials, keep_cookies, without_credentials
+from samestream.upstream.credentials import Credentials, keep_cookies, key_digest, without_credentials
 from samestream.upstream.fetch import Fetched, fetch_from
 from samestream.upstream.hosting import Hosting, address_of
 from samestream.upstream.learned import PROBE_SECONDS, Learned
@@ -248,7 +248,8 @@ class Backend:
                 return bool(self.learned.known(question))
             return bool(sign.pattern.search(answer.body.decode(errors="replace")))
 
-        return await self.learned.ask(question, look, monotonic() + PROBE_SECONDS) is not False
+        shown = await self.learned.ask(question, look, monotonic() + PROBE_SECONDS, partial(key_digest, client))
+        return shown is not False
 
     async def get(self, path: str, client: Mapping[str, str]) -> tuple[Fetched, dict[str, str]]:
         """The answer, and the headers that were sent."""

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 
 from samestream.config.dialect_pack import DialectPack
 from samestream.config.schema import BackendConfig
@@ -22,6 +22,7 @@ CREDENTIALS = ("authorization", "x-api-key")
 _TRACING = ("traceparent", "tracestate", "x-request-id")
 _HUGGING_FACE = ("x-scale-up-timeout", "x-wait-for-model", "x-use-cache", "x-hf-bill-to")
 _REFUSED_SECONDS = 60
+_ACCEPTED_SECONDS = 10  # how long a revoked key still opens the routes that the server does not guard
 
 
 def is_hub_token(token: str) -> bool:
@@ -38,6 +39,7 @@ class Credentials:
         self._own = f"Bearer {own.api_key}" if own.api_key else basic_auth
         self._is_space = self._is_app = is_space
         self._refused_until: LRUCache[bytes, float] = LRUCache(1000)
+        self.accepted: TTLCache[bytes, bool] = TTLCache(1000, _ACCEPTED_SECONDS, monotonic)
 
     def adapt(self, pack: DialectPack | None, proxy_checks_keys: bool) -> None:
         self._is_app = self._is_space or bool(pack and not pack.forward_auth)
@@ -65,7 +67,7 @@ class Credentials:
     def lends_key(self, client: Mapping[str, str]) -> bool:
         """Whether the proxy's own requests may use this caller's key. Repeating a refused key can cause a ban."""
         given = self.forwarded and any(name in client for name in CREDENTIALS)
-        return given and self._refused_until.get(_digest(client), 0) <= monotonic()
+        return given and self._refused_until.get(key_digest(client), 0) <= monotonic()
 
     def for_probe(self, client: Mapping[str, str]) -> Mapping[str, str]:
         return client if self.lends_key(client) else {}
@@ -73,12 +75,12 @@ class Credentials:
     def note_status(self, client: Mapping[str, str], status: int) -> None:
         """Remembers whether the backend refused this caller's key."""
         if status in (401, 403):
-            self._refused_until[_digest(client)] = monotonic() + _REFUSED_SECONDS
+            self._refused_until[key_digest(client)] = monotonic() + _REFUSED_SECONDS
         elif status < 300 and self._refused_until:
-            self._refused_until.pop(_digest(client), None)
+            self._refused_until.pop(key_digest(client), None)
 
 
-def _digest(client: Mapping[str, str]) -> bytes:
+def key_digest(client: Mapping[str, str]) -> bytes:
     keys = "\n".join(client.get(name, "") for name in CREDENTIALS)
     return hashlib.sha256(keys.encode(errors="surrogateescape")).digest()
 

@@ -2,22 +2,21 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from cachetools import LRUCache
 
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
-from samestream.core.repair import Lesson
 from samestream.core.tasks import Tasks
+from samestream.upstream.lessons import Lessons
 
 Value = TypeVar("Value")
 PROBE_SECONDS = 2  # the longest that probes may delay a request
 _RENEW_SECONDS = 300  # probes repeat in the background, in case a restart went unnoticed
 _CALM_SECONDS = 60  # the shortest time between two suspected restarts
 _RETRY_SECONDS = 5  # after a failure that may be temporary
-_NO_LESSONS: frozenset[Lesson] = frozenset()
 
 
 @dataclass(slots=True)
@@ -27,28 +26,23 @@ class _Finding:
     task: asyncio.Task[None] | None = None
     value: Any = None
     trusted: bool = False
+    refused: set[bytes] = field(default_factory=set)  # the callers whose keys the server refused for the probe
 
 
 class Learned:
     def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks
         self._findings: LRUCache[Hashable, _Finding] = LRUCache(1000)
-        self._lessons: LRUCache[str, frozenset[Lesson]] = LRUCache(1000)
+        self.lessons = Lessons()
         self._hang_ups = 0
         self._calm_until = 0.0
 
     def invalidate(self) -> None:
         """Makes the next request wait for new probes. The old results are kept, in case the probes take too long."""
-        self._lessons.clear()
+        self.lessons.clear()
         for finding in self._findings.values():
             finding.trusted = False
             finding.renew_at = 0
-
-    def lessons(self, model: str) -> frozenset[Lesson]:
-        return self._lessons.get(model, _NO_LESSONS)
-
-    def remember(self, model: str, lessons: frozenset[Lesson]) -> None:
-        self._lessons[model] = self.lessons(model) | lessons
 
     def notice_hang_ups(self, total: int) -> None:
         """Probes again if the server closed an idle connection, which may mean a restart.
@@ -67,31 +61,42 @@ class Learned:
         finding = self._findings.get(question)
         return finding.value if finding else None
 
-    async def ask(self, question: Hashable, find: Callable[[], Awaitable[Value]], deadline: float) -> Value | None:
-        """Returns the result that is known by the deadline. Unfinished probes continue in the background."""
-        now = monotonic()
+    async def ask(
+        self, question: Hashable, find: Callable[[], Awaitable[Value]], deadline: float, caller: Callable[[], bytes]
+    ) -> Value | None:
+        """Returns the result that is known by the deadline. Unfinished probes continue in the background.
+
+        `find` borrows the caller's key. One caller's wrong key must not leave the others without the result.
+        """
         finding = self._findings.get(question)
         if not finding:
             finding = _Finding(deadline)
             self._findings[question] = finding
-        if not finding.task and now >= finding.renew_at:
-            finding.task = self._tasks.start(_learn(finding, find))
-            finding.patience_ends = deadline
-        if finding.task and not finding.trusted:
+        while True:
+            now = monotonic()
+            if not finding.task and (now >= finding.renew_at or (finding.refused and caller() not in finding.refused)):
+                if now >= finding.renew_at:
+                    finding.refused.clear()
+                finding.task = self._tasks.start(_learn(finding, find, caller()))
+                finding.patience_ends = deadline
             patience = min(finding.patience_ends, deadline) - now
-            if patience > 0:
-                await asyncio.wait([finding.task], timeout=patience)
-        value: Value | None = finding.value
-        return value
+            if not finding.task or finding.trusted or patience <= 0:
+                value: Value | None = finding.value
+                return value
+            await asyncio.wait([finding.task], timeout=patience)
 
 
-async def _learn(finding: _Finding, find: Callable[[], Awaitable[Any]]) -> None:
-    pause = _RENEW_SECONDS
+async def _learn(finding: _Finding, find: Callable[[], Awaitable[Any]], caller: bytes) -> None:
+    pause = _RETRY_SECONDS
+    refused = finding.refused
+    finding.refused = set()
     try:
         finding.value = await find()
         finding.trusted = True
-    except ApiError:
-        pause = _RETRY_SECONDS
+        pause = _RENEW_SECONDS
+    except ApiError as error:
+        if error.status in (401, 403):
+            finding.refused = refused | {caller}
     finally:
         finding.task = None
         finding.renew_at = monotonic() + pause

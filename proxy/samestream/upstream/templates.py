@@ -1,5 +1,6 @@
 """Learns what a backend's chat templates accept, by rendering a few tiny conversations. No tokens are generated."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -22,6 +23,7 @@ from samestream.policy.fitting.template import (
 )
 from samestream.policy.plan import Plan
 from samestream.upstream.backend import Backend
+from samestream.upstream.credentials import key_digest
 from samestream.upstream.learned import PROBE_SECONDS
 from samestream.upstream.rendering import Renderer
 
@@ -39,7 +41,11 @@ async def template_for(
     def renderer() -> Renderer:
         return Renderer(backend, dialect, client, model, plan.request.params)
 
-    template = await backend.learned.ask(model, lambda: _survey(renderer(), packs), deadline)
+    # A probe carries these, and a server may refuse them.
+    loading = [plan.request.params.get(name) for name in dialect.pack.render.carries]
+    subject = (model, jsonio.dumps(loading)) if any(loading) else model
+    caller = functools.partial(key_digest, client)
+    template = await backend.learned.ask(subject, lambda: _survey(renderer(), packs), deadline, caller)
     if not template:
         return None
     draft = draft_of(plan, dialect.pack, packs, template)
@@ -51,8 +57,10 @@ async def template_for(
         probe = "tools"
     else:
         probe = "plain"
-    question = (model, probe, jsonio.dumps(switches))
-    opening = await backend.learned.ask(question, lambda: _opening(renderer(), probe, switches, packs), deadline)
+    question = (subject, probe, jsonio.dumps(switches))
+    opening = await backend.learned.ask(
+        question, lambda: _opening(renderer(), probe, switches, packs), deadline, caller
+    )
     return replace(template, opening=opening)
 
 
