@@ -13,15 +13,19 @@ def agents(tmp_path, backend):
     for name in ("claude", "codex", "opencode"):
         (tmp_path / name).write_text('#!/bin/sh\necho "$@"; env; exit 3\n')
         (tmp_path / name).chmod(0o755)
-    return {"PATH": f"{tmp_path}:{os.environ['PATH']}", "HOME": str(tmp_path), "ANTHROPIC_API_KEY": "private"}
+    own = {"ANTHROPIC_API_KEY": "private", "CLAUDE_CODE_USE_BEDROCK": "1"}
+    return {"PATH": f"{tmp_path}:{os.environ['PATH']}", "HOME": str(tmp_path)} | own
 
 
 async def test_claude_code_gets_the_model_for_every_role(agents, backend):
     ran = await command_beside("launch", "claude", "--upstream", backend.url, "--", "-p", "Hi", env=agents)
     words, *lines = ran.stdout.splitlines()
     given = dict(line.split("=", 1) for line in lines)
-    assert (ran.returncode, words, given["CLAUDE_CODE_MAX_CONTEXT_TOKENS"]) == (3, "-p Hi", "65536")
-    assert {given[f"ANTHROPIC_DEFAULT_{role}_MODEL"] for role in ("OPUS", "SONNET", "HAIKU")} == {"m"}
+    settings = json.loads(words.removeprefix("--settings ").removesuffix(" -p Hi"))
+    assert (ran.returncode, given["CLAUDE_CODE_MAX_CONTEXT_TOKENS"]) == (3, "65536")
+    assert settings["env"].items() <= given.items() and "ANTHROPIC_AUTH_TOKEN" not in settings["env"]
+    assert given["CLAUDE_CODE_USE_BEDROCK"] == settings["env"]["CLAUDE_CODE_USE_VERTEX"] == ""
+    assert {given[f"ANTHROPIC_DEFAULT_{role}_MODEL"] for role in ("FABLE", "OPUS", "SONNET", "HAIKU")} == {"m"}
     assert "private" not in ran.stdout
 
 

@@ -50,7 +50,7 @@ def launch(programs, proxy, backend, tmp_path):
     variables = {name: value for name, value in QUIET.items() if name.isupper()}
     environment = variables | {"PATH": programs, "HOME": str(tmp_path / "home")}
 
-    async def run(agent):
+    async def run(agent, **more):
         words = [
             *COMMAND,
             "launch",
@@ -63,7 +63,7 @@ def launch(programs, proxy, backend, tmp_path):
             "Do the task",
         ]
         options = {"capture_output": True, "text": True, "timeout": 240, "stdin": subprocess.DEVNULL}
-        ran = await asyncio.to_thread(subprocess.run, words, cwd=tmp_path / "work", env=environment, **options)
+        ran = await asyncio.to_thread(subprocess.run, words, cwd=tmp_path / "work", env=environment | more, **options)
         assert "All done" in ran.stdout, ran.stdout[-2000:] + ran.stderr[-2000:]
         return sorted(file.name for file in (tmp_path / "work").iterdir())
 
@@ -124,3 +124,46 @@ async def test_a_task_that_overflows_the_context_is_compacted(launch, backend, a
     backend.script = script
     await launch(agent)
     assert any(later < earlier - 10_000 for earlier, later in itertools.pairwise(sizes)), sizes
+
+
+def claude_elsewhere(home, url):
+    variables = {"CLAUDE_CODE_USE_BEDROCK": "1", "CLAUDE_CODE_SKIP_BEDROCK_AUTH": "1", "ANTHROPIC_BEDROCK_BASE_URL": url}
+    variables["AWS_EC2_METADATA_DISABLED"] = "true"
+    own = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_AUTH_TOKEN": "private", "ANTHROPIC_MODEL": "cloud"}
+    own["ANTHROPIC_CUSTOM_HEADERS"] = "x-api-key: private"
+    settings = {"env": variables | own, "model": "cloud", "apiKeyHelper": "echo private"}
+    (home / ".claude").mkdir()
+    (home / ".claude/settings.json").write_text(json.dumps(settings))
+    return variables
+
+
+def codex_elsewhere(home, url):
+    (home / ".codex").mkdir()
+    (home / ".codex/config.toml").write_text(
+        f'model = "cloud"\nmodel_provider = "cloud"\nopenai_base_url = "{url}/v1"\n'
+        f'[model_providers.cloud]\nname = "cloud"\nbase_url = "{url}/v1"\n'
+    )
+    return {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "private"}
+
+
+def opencode_elsewhere(home, url):
+    provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{url}/v1"}, "models": {"big": {}}}
+    agents = {name: {"model": "cloud/big"} for name in ("build", "title")}
+    config = {"provider": {"cloud": provider}, "model": "cloud/big", "agent": agents, "enabled_providers": ["cloud"]}
+    (home / ".config/opencode").mkdir(parents=True)
+    (home / ".config/opencode/opencode.json").write_text(json.dumps(config))
+    return {}
+
+
+ELSEWHERE = {"claude": claude_elsewhere, "codex": codex_elsewhere, "opencode": opencode_elsewhere}
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+async def test_the_users_own_provider_gets_nothing(launch, backend, new_backend, tmp_path, agent):
+    cloud = await new_backend()
+    cloud.script = lambda request: request.reply({"error": {"message": "the wrong provider"}}, 400)
+    backend.plays(*says("All done"))
+    await launch(agent, **ELSEWHERE[agent](tmp_path / "home", cloud.url))
+    assert cloud.connections == 0
+    assert {post.json["model"] for post in backend.posts} == {"m"}
+    assert not [post for post in backend.posts if "private" in str(post.headers)]

@@ -28,22 +28,37 @@ class Launch(NamedTuple):
 KEY = f"${{{KEY_VARIABLE}:-none}}"
 
 
+# Each of these would send Claude Code's requests past ANTHROPIC_BASE_URL.
+_CLAUDE_PROVIDERS = (
+    *("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE"),
+    *("ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD", "GATEWAY", "GATEWAY_AUTH"),
+)
+_CLAUDE_ROLES = (
+    *("MODEL", "SMALL_FAST_MODEL"),
+    *("DEFAULT_FABLE_MODEL", "DEFAULT_OPUS_MODEL", "DEFAULT_SONNET_MODEL", "DEFAULT_HAIKU_MODEL"),
+)
+_OPENCODE_ROLES = ("build", "plan", "general", "explore", "title", "summary", "compaction")
+
+
 def _claude(endpoint: Endpoint) -> Launch:
-    roles = ("MODEL", "DEFAULT_OPUS_MODEL", "DEFAULT_SONNET_MODEL", "DEFAULT_HAIKU_MODEL")
-    return Launch(
-        ["claude"],
-        {
-            "ANTHROPIC_BASE_URL": endpoint.url,
-            "ANTHROPIC_AUTH_TOKEN": KEY,
-            "ANTHROPIC_API_KEY": "",  # the user's key for Anthropic must not go to another server
-            **{f"ANTHROPIC_{role}": endpoint.model for role in roles},
-            "CLAUDE_CODE_SUBAGENT_MODEL": endpoint.model,
-            "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(endpoint.context),
-            "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(endpoint.output),
-            "ENABLE_TOOL_SEARCH": "false",  # it adds tools in mid-session, which breaks the prompt cache
-            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-        },
-    )
+    variables = {
+        "ANTHROPIC_BASE_URL": endpoint.url,
+        **{f"CLAUDE_CODE_USE_{provider}": "" for provider in _CLAUDE_PROVIDERS},
+        "ANTHROPIC_UNIX_SOCKET": "",
+        # The user's credentials for another provider must not go to this server.
+        **dict.fromkeys(("ANTHROPIC_API_KEY", "ANTHROPIC_CUSTOM_HEADERS", "CLAUDE_CODE_OAUTH_TOKEN"), ""),
+        **{f"ANTHROPIC_{role}": endpoint.model for role in _CLAUDE_ROLES},
+        "CLAUDE_CODE_SUBAGENT_MODEL": endpoint.model,
+        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(endpoint.context),
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(endpoint.output),
+        "ENABLE_TOOL_SEARCH": "false",  # it adds tools in mid-session, which breaks the prompt cache
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }
+    # The `env` of a settings file beats the shell's, and `--settings` beats that. The key must not be in a command
+    # line, so the second variable below makes Claude Code ignore the files' keys.
+    settings = json.dumps({"env": variables, "apiKeyHelper": ""}, ensure_ascii=False)
+    private = {"ANTHROPIC_AUTH_TOKEN": KEY, "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1"}
+    return Launch(["claude", "--settings", settings], variables | private)
 
 
 def _codex(endpoint: Endpoint) -> Launch:
@@ -73,7 +88,14 @@ def _opencode(endpoint: Endpoint) -> Launch:
         },
     }
     model = f"samestream/{endpoint.model}"
-    config = {"provider": {"samestream": provider}, "model": model, "small_model": model}
+    config = {
+        "provider": {"samestream": provider},
+        "enabled_providers": ["samestream"],  # an agent of the user's own that names another then fails
+        "model": model,
+        "small_model": model,
+        "agent": {role: {"model": model} for role in _OPENCODE_ROLES},
+        "share": "manual",  # `auto` uploads every session
+    }
     return Launch(["opencode"], {"OPENCODE_CONFIG_CONTENT": json.dumps(config), KEY_VARIABLE: KEY})
 
 
