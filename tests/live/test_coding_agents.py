@@ -127,7 +127,11 @@ async def test_a_task_that_overflows_the_context_is_compacted(launch, backend, a
 
 
 def claude_elsewhere(home, url):
-    variables = {"CLAUDE_CODE_USE_BEDROCK": "1", "CLAUDE_CODE_SKIP_BEDROCK_AUTH": "1", "ANTHROPIC_BEDROCK_BASE_URL": url}
+    variables = {
+        "CLAUDE_CODE_USE_BEDROCK": "1",
+        "CLAUDE_CODE_SKIP_BEDROCK_AUTH": "1",
+        "ANTHROPIC_BEDROCK_BASE_URL": url,
+    }
     variables["AWS_EC2_METADATA_DISABLED"] = "true"
     own = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_AUTH_TOKEN": "private", "ANTHROPIC_MODEL": "cloud"}
     own["ANTHROPIC_CUSTOM_HEADERS"] = "x-api-key: private"

@@ -3,10 +3,8 @@
 import re
 
 from samestream.core.jsonio import dumps
-from samestream.core.request import Request
 
 _BYTES_A_TOKEN = 4
-_TOKENS_A_FILE = 1000
 _INLINE_FILE = re.compile(rb';base64,[^"]*+')
 
 
@@ -14,9 +12,9 @@ def tokens_in(text: str) -> int:
     return _tokens(len(text.encode(errors="replace")))
 
 
-def prompt_tokens_in(request: Request) -> int:
-    written, files = _INLINE_FILE.subn(b"", dumps([request.input, request.params.get("tools")]))
-    return _tokens(len(written)) + files * _TOKENS_A_FILE
+def tokens_in_json(value: object, for_each_file: int = 0) -> int:
+    written, files = _INLINE_FILE.subn(b"", dumps(value))
+    return _tokens(len(written)) + files * for_each_file
 
 
 def _tokens(size: int) -> int:

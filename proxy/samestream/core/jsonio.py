@@ -7,7 +7,7 @@ import math
 import re
 import secrets
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Literal, NoReturn
 
 import orjson
@@ -146,14 +146,6 @@ def count_items(data: bytes, most: int) -> tuple[int, int]:
 def listed(value: object, kind: type = object) -> list[Any]:
     """The items of `value` that have this type. Empty if `value` is not a list."""
     return [item for item in value if isinstance(item, kind)] if isinstance(value, list) else []
-
-
-def strings_in(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from strings_in(item)
-    elif isinstance(value, str):
-        yield value
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:

@@ -232,6 +232,20 @@ class Record:
 
 
 REQUESTS = ("request", "resolved", "sent")
+# Beside the answer, these can hold what a user or a model wrote.
+TEXT_FIELDS = (
+    *REQUESTS,
+    "error",
+    "injected",
+    "ruled",
+    "ignored",
+    "attempts",
+    "run",
+    "session",
+    "request_id",
+    "model",
+    "preview",
+)
 BODIES = (*REQUESTS, "raw", "deltas", "response")
 _SUMMARY = tuple(one.name for one in fields(Record) if one.name not in BODIES)
 _summary_values = operator.attrgetter(*_SUMMARY)

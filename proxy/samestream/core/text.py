@@ -1,8 +1,8 @@
-"""Text from users and models: reading it from files, finding it in JSON, and escaping it for a terminal or a log."""
+"""Escapes text from users and models for a terminal or a log."""
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from samestream.core import jsonio
@@ -40,25 +40,3 @@ def shortened_json(value: object) -> str:
     """Indented JSON, with long base64 data abbreviated."""
     text = json_text(value, indent=True)
     return _INLINE_DATA.sub(lambda found: f"{found[1]}… ({len(found[0]):,} characters)", text)
-
-
-_INLINE_FILE = re.compile(r"data:[\w/+.;=-]*;base64,")
-_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+")
-_PROTOCOL = {
-    *("role", "type", "model", "status", "id", "call_id", "tool_call_id", "tool_use_id", "previous_response_id"),
-    *("tool_choice", "reasoning_effort", "effort", "include", "detail", "format", "encoding_format", "media_type"),
-    *("signature", "encrypted_content", "code", "param", "data"),
-}
-_FREE_FORM = ("metadata", "input", "arguments")  # objects whose keys the user chooses
-
-
-def written_in(value: Any, free_form: bool = False) -> Iterator[str]:
-    """Skips protocol fields and inline files, and decodes JSON's Unicode escapes inside strings."""
-    if isinstance(value, dict):
-        for name, item in value.items():
-            if free_form or name not in _PROTOCOL or (name == "data" and not isinstance(item, str)):
-                yield from written_in(item, free_form or (name in _FREE_FORM and isinstance(item, dict)))
-    elif isinstance(value, list):
-        yield from (text for item in value for text in written_in(item, free_form))
-    elif isinstance(value, str) and not _INLINE_FILE.match(value):
-        yield _ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), value)

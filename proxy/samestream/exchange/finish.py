@@ -11,12 +11,12 @@ from samestream.config.schema import Settings
 from samestream.core.clock import monotonic
 from samestream.core.conversation import title_of
 from samestream.core.errors import ApiError
+from samestream.core.estimate import tokens_in_json
 from samestream.core.events import Delta
 from samestream.core.jsonio import Object, listed
 from samestream.core.record import Outcome, Record, new_id
 from samestream.core.repair import Fit, Flag
 from samestream.core.tasks import LARGE, offload
-from samestream.core.text import written_in
 from samestream.core.values import value
 from samestream.exchange.answer import Answer, Provenance
 from samestream.exchange.client import Incoming, Responder
@@ -284,7 +284,7 @@ def _charge(gateway: Gateway, record: Record, chunks: int) -> None:
     if work := record.work:
         quota.charge(work["total_tokens"])
     elif chunks or (record.outcome == "cancelled" and "queued" in record.timings):
-        quota.charge(sum(map(len, written_in(record.request))) // 4 + chunks)
+        quota.charge(tokens_in_json(record.asked) + chunks)
 
 
 async def _submit(

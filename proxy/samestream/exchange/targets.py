@@ -102,9 +102,9 @@ async def _dropped_thoughts(exchange: Exchange, plan: Plan) -> dict[int, str]:
         session = incoming.session
         model = plan.request.model
     # Keys are made from the messages as the client sent them. Fitting counts the assistant turns instead.
-    messages = (exchange.asked.resolved or exchange.asked.body)["messages"]
-    found = await exchange.gateway.thoughts.dropped_from(messages, owner, session, model, len(incoming.body))
-    return {number: found[at] for number, at in enumerate(assistant_turns(messages)) if at in found} if found else {}
+    chat = exchange.asked.resolved or exchange.asked.body
+    found = await exchange.gateway.thoughts.dropped_from(chat, owner, session, model, len(incoming.body))
+    return {number: found[at] for number, at in enumerate(assistant_turns(chat["messages"])) if at in found}
 
 
 async def placement_of(incoming: Incoming, step: Step, backend: Backend, request: Request | None = None) -> Placement:

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-FORMAT = 2
+FORMAT = 3
 # {serial} counts up by itself; {blob} holds bytes.
 TABLES = (
     "CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
@@ -41,6 +41,11 @@ CHANGES = {
             seq BIGINT NOT NULL, choice INTEGER NOT NULL, key TEXT NOT NULL, model TEXT NOT NULL, thought {blob},
             prompt {blob}, PRIMARY KEY (seq, choice)) {clustered}""",
         "CREATE INDEX turns_by_key ON turns (key, seq)",
+    ),
+    # A proxy of format 2 may still be running, so no table changes. Its rows are found by their `format`.
+    3: (
+        "DROP INDEX exchanges_of_format_1",
+        "CREATE INDEX exchanges_before_format_3 ON exchanges (seq) WHERE format < 3",
     ),
 }
 SCHEMA = (*TABLES, *itertools.chain.from_iterable(CHANGES.values()))

@@ -50,7 +50,7 @@ def _is_current(database: Database) -> bool:
             f"{database.where} is a journal of format {found}, and this samestream reads format {FORMAT}; "
             "upgrade samestream. The journal was left as it is."
         )
-    return found == FORMAT and not database.run("SELECT 1 FROM exchanges WHERE format = 1 LIMIT 1")
+    return found == FORMAT and not database.run("SELECT 1 FROM exchanges WHERE format < 3 LIMIT 1")
 
 
 def _pages(database: Database, condition: str, task: str) -> Iterator[list[int]]:
@@ -71,7 +71,7 @@ def _pages(database: Database, condition: str, task: str) -> Iterator[list[int]]
 
 def _upgrade_rows(store: Store) -> None:
     run = store.database.run
-    for seqs in _pages(store.database, "format = 1", "upgrading the journal"):
+    for seqs in _pages(store.database, "format < 3", "upgrading the journal"):
         span = (seqs[0], seqs[-1])
         rows = "SELECT seq, summary FROM details JOIN exchanges USING (seq) WHERE format = 1 AND seq BETWEEN ? AND ?"
         for seq, summary in run(rows, span):
@@ -81,7 +81,11 @@ def _upgrade_rows(store: Store) -> None:
             new = from_format_1(old)
             if new != old:
                 store.replace(seq, new, bodies=(new.resolved, new.sent) != (old.resolved, old.sent))
-        run("UPDATE exchanges SET format = 2 WHERE format = 1 AND seq BETWEEN ? AND ?", span)
+        chats = "SELECT DISTINCT seq FROM turns JOIN exchanges USING (seq) WHERE format < 3 AND seq BETWEEN ? AND ?"
+        for (seq,) in run(chats, span):
+            if record := store.load_whole(seq):
+                store.replace_turns(seq, record)
+        run("UPDATE exchanges SET format = 3 WHERE format < 3 AND seq BETWEEN ? AND ?", span)
 
 
 def _needs_bodies(record: Record) -> bool:

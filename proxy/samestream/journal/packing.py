@@ -14,7 +14,7 @@ from samestream.core.jsonio import Object
 from samestream.core.record import BODIES, REQUESTS, Record
 from samestream.journal.dictionary import DICTIONARY
 from samestream.journal.parts import Cutter, joined
-from samestream.journal.turns import Links, links_of
+from samestream.journal.turns import Links, Turn, links_of
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -106,11 +106,12 @@ class Packer:
                 stored[name] = None if parts is None else jsonio.loads(joined(stored[name], expanded))
         return Record.from_json(stored)
 
-    def pack_text(self, text: str) -> bytes | None:
-        return self.compress(jsonio.dumps(text)) if text else None
+    def pack_thought(self, turn: Turn) -> bytes | None:
+        return self.compress(jsonio.dumps([turn.thought, turn.offered])) if turn.thought else None
 
-    def unpack_text(self, packed: bytes | None) -> str:
-        return str(jsonio.loads(self.expand(packed))) if packed else ""
+    def unpack_thought(self, packed: bytes | None) -> tuple[str, list[str]]:
+        thought, offered = jsonio.loads(self.expand(packed)) if packed else ("", [])
+        return thought, offered
 
     def pack_ids(self, ids: list[int]) -> bytes:
         """Stores the differences between ids, which are small because a chat's parts are stored in sequence."""

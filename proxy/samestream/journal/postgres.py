@@ -36,7 +36,9 @@ _PATIENCE = {
 }
 # A pooler may give each transaction another session. So there are no session settings and no prepared statements.
 _TIMEOUTS = "SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '30s'"
-_TABLE = re.compile(r"\b(FROM|JOIN|INTO|UPDATE|TABLE|ON) (meta|exchanges|details|parts|part_data|pins|turns)\b(?!\.)")
+_TABLE = re.compile(
+    r"\b(FROM|JOIN|INTO|UPDATE|TABLE|ON|DROP INDEX) (meta|exchanges\w*|details|parts|part_data|pins|turns)\b(?!\.)"
+)
 _ROW_OVERHEAD = 400  # bytes for headers and index entries, roughly
 
 

@@ -1,17 +1,19 @@
 """Removes from a record what the configuration does not allow to be stored."""
 
 import re
+import zlib
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from samestream.core import jsonio
-from samestream.core.jsonio import map_strings
-from samestream.core.record import REQUESTS, Record
+from samestream.core.record import TEXT_FIELDS, Record
+from samestream.journal.texts import Path, changed, events_in, texts_in_answer
 
 if TYPE_CHECKING:
     from samestream.config.schema import JournalConfig
 
 REDACTED = "[redacted]"
+_RANDOM = [("id",)]  # a pattern for digits would match some answers' ids by chance
 
 
 def storable(record: Record, config: "JournalConfig") -> Record:
@@ -24,48 +26,56 @@ def _figures_only(record: Record) -> Record:
     # A backend's error message may quote the prompt, a defect may quote the answer, and a rule may inject any text.
     error = record.error and record.error | {"message": ""}
     figures = {name: value if isinstance(value, int | float) else None for name, value in record.injected.items()}
-    attempts = [{name: value for name, value in one.items() if name != "defect"} for one in record.attempts]
+    attempts = _without_defects(record.attempts)
     return replace(
         record.without_bodies(), preview="", error=error, injected=figures, ruled={}, attempts=attempts, pinned=False
     )
 
 
 def _redacted(record: Record, patterns: list[re.Pattern[str]]) -> Record:
-    def hide(text: str) -> str:
+    def hide(text: str, path: Path = ()) -> str:
         for pattern in patterns:
             text = pattern.sub(REDACTED, text)
         return text
 
-    texts = {
-        name: map_strings(getattr(record, name), hide)
-        for name in (*REQUESTS, "error", "injected", "ruled", "run", "attempts")
-    }
-    # In the raw bytes, chunks and escapes can split a secret so that no pattern matches.
-    stored = replace(record, raw=None, **texts)
+    def has_secret(answer: Any) -> bool:
+        return any(hide(text) != text for text, path in texts_in_answer(answer) if path not in _RANDOM)
+
+    stored = replace(record, raw=None, **changed({name: getattr(record, name) for name in TEXT_FIELDS}, hide))
+    if stored.session != record.session:  # different sessions must keep different names
+        stored.session = f"{REDACTED}-{zlib.crc32(record.session.encode(errors='replace')):08x}"
+    is_asked_whole = (stored.request, stored.resolved) == (record.request, record.resolved)
     if record.raw and not record.is_generation and record.outcome == "ok":  # a relayed answer has no other form
         try:
-            strings = list(jsonio.strings_in(jsonio.loads(b"".join(record.raw.pieces))))
-        except ValueError:  # a stream of an unknown form cannot be searched
+            answer = jsonio.loads(b"".join(record.raw.pieces))
+        except ValueError:  # a stream of an unknown form may spell a secret in any way
             return stored
-        # The strings may be tokens, which spell a secret only when they are joined.
-        if any(hide(text) != text for text in (*strings, "".join(strings))):
+        if has_secret(answer):
             return replace(stored, request=None, sent=None)  # the request may hold the same text as token ids
-        return replace(stored, raw=record.raw) if stored.request == record.request else stored
-    answer = {name: value for name, value in (record.response or {}).items() if name != "id"}
-    clean = map_strings(answer, hide) == answer
-    if stored.request == record.request and clean:
+        return replace(stored, raw=record.raw) if is_asked_whole else stored
+    # These quote a part of a rejected answer, which may end in the middle of a secret.
+    if record.raw and (record.attempts or record.error) and has_secret(events_in(record.raw)):
+        stored.attempts = _without_defects(stored.attempts)
+        if stored.error and stored.error.get("code") == "invalid_output":
+            stored.error["message"] = REDACTED
+    if is_asked_whole and not has_secret(record.response):
         return stored
-    hidden = map_strings(answer.get("choices") or [], hide)
     # Chunks, log-probabilities and unknown fields could reveal the secret, and the preview may hold a part of it.
     stored.preview = ""
     stored.deltas = None
-    stored.pinned = record.pinned and hidden == answer.get("choices")
-    if "choices" not in answer:
-        stored.response = map_strings(record.response, hide)
-    else:
-        bare = [_only(choice, "index", "message", "text", "finish_reason") | {"logprobs": None} for choice in hidden]
-        stored.response = _only(record.response, "id", "object", "created", "model", "usage") | {"choices": bare}
+    response = record.response or {}
+    if "choices" not in response:
+        stored.response = changed(record.response, hide)
+        return stored
+    bare = [_only(one, "index", "message", "text", "finish_reason") | {"logprobs": None} for one in response["choices"]]
+    hidden = changed(bare, hide)
+    stored.pinned = record.pinned and hidden == bare
+    stored.response = _only(response, "id", "object", "created", "usage") | {"model": stored.model, "choices": hidden}
     return stored
+
+
+def _without_defects(attempts: list[jsonio.Object]) -> list[jsonio.Object]:
+    return [{name: value for name, value in one.items() if name != "defect"} for one in attempts]
 
 
 def _only(fields: dict[str, Any], *names: str) -> dict[str, Any]:

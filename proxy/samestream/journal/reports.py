@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from samestream.apis.openai import assistant_message
 from samestream.core.answer import stored_choices
@@ -11,8 +12,11 @@ from samestream.core.events import Delta
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
 from samestream.core.repair import Flag
+from samestream.journal.parts import Cutter
 from samestream.journal.selection import Selection
 from samestream.journal.store import Store
+from samestream.journal.turn_keys import message_hashes
+from samestream.journal.turns import is_linkable
 
 GROUPS: dict[str, Callable[[Record], str]] = {
     "key": lambda record: record.key_name,
@@ -72,21 +76,43 @@ def chat_lines(record: Record) -> list[Object]:
 
 def whole_conversations(store: Store, selection: Selection) -> tuple[list[int], int]:
     """The `seq` of each chat that no later one repeats in full, and how many exchanges are not usable chats."""
-    repeated: set[str] = set()
+    children: dict[str, list[_Hashes]] = defaultdict(list)
     chosen = []
     unusable = 0
-    for seq, record in store.numbered(selection, bodies=False, newest_first=True, upto=store.last_seq()):
+    for seq, record in store.numbered(selection, bodies=True, newest_first=True, upto=store.last_seq()):
         if not record.is_generation or (record.replay_of and not selection.run):
             continue
-        if record.id not in repeated:
-            whole = store.load(seq, bodies=True)
-            if not (whole and chat_lines(whole)):
+        own = _Hashes.of(record)
+        if not any(child.repeats(own) for child in children.pop(record.id, ())):
+            if not chat_lines(record):
                 unusable += 1
                 continue
             chosen.append(seq)
-        if (record.cache_break or {}).get("reason") != "history":  # as after a compaction
-            repeated.add(record.parent)
+        if record.parent:
+            children[record.parent].append(own)
     return chosen[::-1], unusable
+
+
+class _Hashes(NamedTuple):
+    """Of a chat's messages."""
+
+    system: list[bytes]
+    others: list[bytes]
+
+    @classmethod
+    def of(cls, record: Record) -> "_Hashes":
+        messages = record.asked["messages"] if is_linkable(record) else []
+        hashes = cls([], [])
+        for message, digest in zip(
+            messages, message_hashes(messages, Cutter().digests) if messages else (), strict=True
+        ):
+            (hashes.system if message["role"] in ("system", "developer") else hashes.others).append(digest)
+        return hashes
+
+    def repeats(self, earlier: "_Hashes") -> bool:
+        """A system prompt may change on every turn. But with another one, a first question is another chat."""
+        is_same_chat = len(earlier.others) > 1 or self.system[: len(earlier.system)] == earlier.system
+        return is_same_chat and self.others[: len(earlier.others)] == earlier.others
 
 
 def _turn(choice: Delta) -> Object:

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from samestream.core.jsonio import listed, well_formed
+from samestream.core.jsonio import well_formed
 from samestream.core.record import Record
-from samestream.core.text import written_in
+from samestream.journal.texts import searched_in
 
 
 def column_text(text: str) -> str:
@@ -33,18 +33,15 @@ class Selection:
     source: str | None = None
     key: str | None = None  # the key's name
     pinned: bool = False
-    text: str | None = None  # searched for in the request's and the answer's text, in any letter case
+    text: str | None = None  # searched for in all of a record's text, in any letter case
     session: str | None = None
 
     def has_key_and_text(self, record: Record) -> bool:
         """Applies the key and text filters. SQL cannot do that, because both are stored compressed."""
         if self.key not in (None, record.key_name):
             return False
-        choices = listed((record.response or {}).get("choices"), dict)
-        answers = [[choice.get("message"), choice.get("text")] for choice in choices] or record.response
-        texts = written_in([record.request, record.resolved, answers, record.error])
         wanted = (self.text or "").casefold()
-        return not wanted or any(wanted in text.casefold() for text in texts)
+        return not wanted or any(wanted in text.casefold() for text in searched_in(record))
 
     def sql(self, like_in_any_case: str) -> tuple[str, list[Any]]:
         tests = [

@@ -12,8 +12,10 @@ from samestream.core.repair import Flag
 from samestream.core.text import one_line
 from samestream.journal.database import FORMAT, Database, Unavailable, batches, rows_of
 from samestream.journal.packing import Packed, Packer
+from samestream.journal.parts import Cutter
 from samestream.journal.selection import Selection, column_text, tags_of
-from samestream.journal.turns import Turn, cache_break, find_turns
+from samestream.journal.turn_keys import TurnKey
+from samestream.journal.turns import Links, Turn, cache_break, find_parents, find_turns, links_of
 
 _PAGE = 200
 _ROWS = 32  # per statement; SQLite keeps a prepared statement for each row count
@@ -95,30 +97,38 @@ class Store:
                 )
         if fresh:
             self._run(f"INSERT INTO details VALUES {rows_of(4, len(fresh))}", details)
-            self._add_turns(fresh)
+            self._add_turns([(seq, packed.links) for seq, packed in fresh])
         return len(fresh)
 
     def _link(self, batch: list[Packed]) -> None:
         """Gives each later turn its parent, its session, and the reason for any cache break."""
-        later = [(packed, packed.links) for packed in batch if packed.links and packed.links.parent_key]
-        parents = find_turns(self.database, {links.parent_key for _, links in later}) if later else {}
-        for packed, links in later:
-            if parent := parents.get(links.parent_key):
+        later = [(packed, packed.links) for packed in batch if packed.links and packed.links.last_turn]
+        parents = find_parents(self.database, [links for _, links in later]) if later else []
+        for (packed, links), parent in zip(later, parents, strict=True):
+            if parent:
                 record = packed.record
                 record.parent = parent.id
                 record.session = record.session or parent.session or parent.id
                 record.cache_break = cache_break(links, parent.prompt or b"")
                 packed.summary = self.packer.summary(record)
 
-    def _add_turns(self, fresh: list[tuple[int, Packed]]) -> None:
+    def _add_turns(self, fresh: Sequence[tuple[int, Links | None]]) -> None:
         rows = [
-            (seq, choice, turn.key, column_text(turn.model), self.packer.pack_text(turn.thought), packed.links.prompt)
-            for seq, packed in fresh
-            if packed.links
-            for choice, turn in enumerate(packed.links.turns)
+            (seq, choice, turn.key.joined, column_text(turn.model), self.packer.pack_thought(turn), links.prompt)
+            for seq, links in fresh
+            if links
+            for choice, turn in enumerate(links.turns)
         ]
         for _, some in batches(rows, _ROWS):
             self._run(f"INSERT INTO turns VALUES {rows_of(6, len(some))}", list(itertools.chain(*some)))
+
+    def replace_turns(self, seq: int, record: Record) -> None:
+        """Gives an exchange's turns today's keys. Call this in a transaction."""
+        old = self._run("DELETE FROM turns WHERE seq = ? RETURNING thought", (seq,))
+        if old and (links := links_of(record, record, Cutter())):
+            # The thought of a redacted exchange was never kept.
+            turns = links.turns if any(thought for (thought,) in old) else [Turn(turn.key, "") for turn in links.turns]
+            self._add_turns([(seq, links._replace(turns=turns))])
 
     def _without_orphans(self, batch: list[Packed]) -> list[Packed]:
         """Leaves out each shadow copy or replay whose original was erased meanwhile, because it holds the same text."""
@@ -299,7 +309,10 @@ class Store:
 
     def turns(self, keys: Collection[str]) -> dict[str, Turn]:
         found = find_turns(self.database, keys)
-        return {wanted: Turn(one.key, one.model, self.packer.unpack_text(one.thought)) for wanted, one in found.items()}
+        return {
+            wanted: Turn(TurnKey.read(one.key), one.model, *self.packer.unpack_thought(one.thought))
+            for wanted, one in found.items()
+        }
 
     def models(self) -> list[str]:
         return [name for (name,) in self._run("SELECT DISTINCT model FROM exchanges WHERE outcome = 'ok'") if name]

@@ -8,7 +8,7 @@ from samestream.core.record import Record
 from samestream.core.tasks import offload
 from samestream.journal.parts import Cutter
 from samestream.journal.reader import OptionalReads, Reader
-from samestream.journal.turn_keys import PART, PARTS, is_same_turn, turn_keys
+from samestream.journal.turn_keys import PART, PARTS, is_same_turn, offered_in, turn_keys
 from samestream.journal.turns import Turn, is_linkable, turns_of
 
 _REMEMBERED_CHARACTERS = 16 << 20
@@ -30,21 +30,24 @@ class Thoughts:
         for turn in turns:
             if 0 < len(turn.thought) < _REMEMBERED_CHARACTERS // 16:
                 for parts in range(1, PARTS + 1):
-                    self._remembered[turn.key[: parts * PART]] = turn
+                    self._remembered[turn.key.joined[: parts * PART]] = turn
 
-    async def dropped_from(
-        self, messages: list[Object], owner: str, session: str, model: str, size: int
-    ) -> dict[int, str]:
+    async def dropped_from(self, chat: Object, owner: str, session: str, model: str, size: int) -> dict[int, str]:
         """The thought of each assistant turn that has none, by the turn's position. `size` is that of the request."""
+        messages = chat["messages"]
         bare = [(at, messages[at]) for at in assistant_turns(messages) if not thought_in(messages[at])]
         if not bare:
             return {}
-        keys = await offload(size, turn_keys, owner, session, messages, bare, Cutter().digests)
-        turns = await self._find(set(keys))
+        offered = await offload(size, offered_in, chat)
+        keys = await offload(size, turn_keys, owner, session, offered, messages, bare, Cutter().digests)
+        turns = await self._find({key.joined for key in keys})
+        still_offered = set(offered)
         thoughts = {}
         for (at, message), key in zip(bare, keys, strict=True):
-            turn = turns.get(key)
-            if turn and turn.thought and turn.model == model and is_same_turn(message, key, turn.key):
+            turn = turns.get(key.joined)
+            if not (turn and turn.thought and turn.model == model and is_same_turn(message, key, turn.key)):
+                continue
+            if key.has_session_of(turn.key) or still_offered.issuperset(turn.offered):
                 thoughts[at] = turn.thought
         return thoughts
 

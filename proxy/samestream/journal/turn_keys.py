@@ -1,68 +1,111 @@
 """The keys by which an assistant turn is found again. They depend on neither the protocol nor the reasoning.
 
-A key has four parts, so that a look-up can settle for a shorter match:
-
-1. the caller and the turn itself;
-2. the ends of the first question and of the message before the turn, which clients seldom change;
-3. everything that the model had read before the turn;
-4. the session.
+One app's users share a key and may get equal answers, so an equal turn proves nothing by itself.
 """
 
 import hashlib
 import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from samestream.core.conversation import texts_of
 from samestream.core.jsonio import Object, arguments_value, dumps, listed
 from samestream.policy.nonce import without_nonce
 
 PART = 12  # hex digits
-PARTS = 4
 _INVALID_KEYS = ("INVALID_JSON", "invalid")  # under which a client sends back arguments that were not JSON
-# Some servers and models only number their calls, as in `call_1` or `functions.read:0`.
-_RANDOM_ID = re.compile(r"(?:[a-z-]+[_-])?(?=.*\d)[A-Za-z0-9-]{8,}")
+_ID_CORE = re.compile(r"[A-Za-z0-9]{8,}")
 
 Digests = Callable[[list[Object]], list[bytes]]
+
+
+class TurnKey(NamedTuple):
+    """Hashes, which are stored joined in this order, so that a look-up can settle for a shorter match."""
+
+    turn: str  # with the caller
+    question: str  # the user's first messages, up to their answer
+    preceding: str  # the message before the turn
+    history: str  # every message before the turn
+    offered: str
+    session: str
+
+    @classmethod
+    def read(cls, joined: str) -> "TurnKey":
+        return cls(*(joined[at : at + PART] for at in range(0, len(cls._fields) * PART, PART)))
+
+    @property
+    def joined(self) -> str:
+        return "".join(self)
+
+    def has_session_of(self, other: "TurnKey") -> bool:
+        return self.session == other.session != _NO_SESSION
+
+
+PARTS = len(TurnKey._fields)
+
+
+def offered_in(chat: Object) -> list[str]:
+    """A hash of each thing that a model reads beside the messages."""
+    options = chat.get("chat_template_kwargs")
+    variables = [one for one in options.items() if type(one[1]) is not bool] if type(options) is dict else []
+    things = [*listed(chat.get("tools")), *listed(chat.get("functions")), *listed(chat.get("documents")), *variables]
+    return list(map(_part, filter(None, [*things, chat.get("response_format")])))
 
 
 def turn_keys(
     owner: str,
     session: str,
+    offered: list[str],
     messages: list[Object],
     turns: Sequence[tuple[int, Object]],
     digests: Digests,
-) -> list[str]:
+) -> list[TurnKey]:
     """The key of each turn, which follows that many of the messages. `digests` hashes messages."""
-    histories = _histories(messages, {at for at, _ in turns}, digests)
-    session_part = _part(session)
-    first_question = next((at for at, one in enumerate(messages) if one["role"] == "user"), len(messages))
+    hashes = message_hashes(messages, digests)
+    from_user = itertools.dropwhile(lambda at: messages[at]["role"] != "user", range(len(messages)))
+    opening = itertools.takewhile(lambda at: messages[at]["role"] != "assistant", from_user)
+    question = _part([hashes[at].hex() for at in opening if messages[at]["role"] == "user"])
+    histories = {}
+    running = hashlib.blake2b(digest_size=PART // 2)
+    for start, end in itertools.pairwise([0, *sorted({at for at, _ in turns})]):
+        running.update(b"".join(hashes[start:end]))
+        histories[end] = running.hexdigest()
+    shared = (_part(offered), _part(session))
     keys = []
     for at, turn in turns:
         calls = [_call(call) for call in turn.get("tool_calls") or ()]
         said = "".join("".join(texts_of(turn)).split())
-        place = [_ending(messages[number]) for number in (first_question, at - 1) if 0 <= number < at]
-        keys.append(_part([owner, said, calls]) + _part(place) + histories[at] + session_part)
+        preceding = hashes[at - 1].hex()[:PART] if at else ""
+        keys.append(TurnKey(_part([said, calls, owner]), question, preceding.ljust(PART, "0"), histories[at], *shared))
     return keys
 
 
-def is_same_turn(turn: Object, wanted: str, found: str) -> bool:
-    """One app's users share a key, and may get equal answers. A thought must never pass from one to another."""
-    has_random_id = any(_RANDOM_ID.fullmatch(str(call.get("id"))) for call in turn.get("tool_calls") or ())
-    return has_random_id or found.startswith(wanted[: 3 * PART])
+def may_be_parent(turn: Object, wanted: TurnKey, found: TurnKey) -> bool:
+    """Clients edit, trim and compact their history, so one more thing in common is enough."""
+    is_placed = wanted.question == found.question or wanted.preceding == found.preceding
+    return is_placed or wanted.has_session_of(found) or has_random_id(turn)
 
 
-def _histories(messages: list[Object], lengths: set[int], digests: Digests) -> Mapping[int, str]:
-    """A hash of the first messages, for each of these lengths."""
+def is_same_turn(turn: Object, wanted: TurnKey, found: TurnKey) -> bool:
+    """Whether it is sure enough to give the turn a thought, which may hold anything that the model had read."""
+    if wanted.history == found.history:
+        return True
+    if wanted.has_session_of(found):  # an equal text may still be another turn of the session
+        return bool(turn.get("tool_calls")) or wanted.preceding == found.preceding
+    return wanted.question == found.question and has_random_id(turn)
+
+
+def has_random_id(turn: Object) -> bool:
+    """Some servers and models only number their calls, as in `call_00000001` or `functions.read:0`."""
+    ids = (str(call.get("id")) for call in turn.get("tool_calls") or ())
+    cores = (core for one in ids if ":" not in one for core in _ID_CORE.findall(one))
+    return any(len(set(core)) >= 7 and not core.isdigit() and not (core.isalpha() and core.islower()) for core in cores)
+
+
+def message_hashes(messages: list[Object], digests: Digests) -> list[bytes]:
     hashes = digests(list(map(_as_resent, without_nonce(messages))))
-    if len(hashes) < len(messages):  # the first message held only a nonce, and still counts in `lengths`
-        hashes.insert(0, b"")
-    running = hashlib.blake2b(digest_size=PART // 2)
-    histories = {}
-    for start, end in itertools.pairwise([0, *sorted(lengths)]):
-        running.update(b"".join(hashes[start:end]))
-        histories[end] = running.hexdigest()
-    return histories
+    return hashes if len(hashes) == len(messages) else [b"", *hashes]  # the first message held only a nonce
 
 
 def _as_resent(message: Object) -> Object:
@@ -85,14 +128,12 @@ def _part(value: object) -> str:
     return hashlib.blake2b(dumps(value), digest_size=PART // 2).hexdigest()
 
 
-def _ending(message: Object) -> str:
-    texts = texts_of(message)
-    return texts[-1][-1000:] if texts else ""
-
-
 def _call(call: Object) -> object:
     function = call["function"] if isinstance(call.get("function"), dict) else {}
     written = function.get("arguments")
     value = arguments_value(written) if isinstance(written, str) else written
     is_valid = isinstance(value, dict) and not any(key in value for key in _INVALID_KEYS)
     return call.get("id"), function.get("name"), dumps(value, sort_keys=True).decode() if is_valid else None
+
+
+_NO_SESSION = _part("")

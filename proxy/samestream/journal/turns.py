@@ -2,7 +2,7 @@
 
 import itertools
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from samestream.core import jsonio
@@ -12,24 +12,26 @@ from samestream.core.record import Record
 from samestream.journal.database import Database, batches, rows_of
 from samestream.journal.parts import Cutter
 from samestream.journal.privacy import REDACTED
-from samestream.journal.turn_keys import PART, PARTS, turn_keys
+from samestream.journal.turn_keys import PART, PARTS, TurnKey, may_be_parent, offered_in, turn_keys
 
 _CHECKSUM = 4  # bytes
+_MOST_EQUAL = 100
 
 
 class Turn(NamedTuple):
     """One choice of an answer, as a later request can find it."""
 
-    key: str
+    key: TurnKey
     model: str
-    thought: str
+    thought: str = ""
+    offered: Sequence[str] = ()  # what the model saw beside the messages while it thought
 
 
 class Links(NamedTuple):
     """What the store needs to link one chat."""
 
     turns: list[Turn]
-    parent_key: str  # empty for a first turn
+    last_turn: tuple[Object, TurnKey] | None  # the request's, which is its parent's answer
     prompt: bytes  # checksums of what was sent: the replica, the model, the tools, and each message
     leading_systems: int = 0
     dropped_thought: int | None = None  # the first message whose thought the template has stopped showing
@@ -49,8 +51,8 @@ def model_of(record: Record) -> str:
     return "" if record.fallback_from else str(record.ruled.get("model") or (record.asked or {}).get("model", ""))
 
 
-def turns_of(record: Record, stored: Record, cutter: Cutter) -> tuple[list[Turn], str]:
-    """The answer's turns, and the key of the turn before them.
+def turns_of(record: Record, stored: Record, cutter: Cutter) -> tuple[list[Turn], tuple[Object, TurnKey] | None]:
+    """The answer's turns, and the turn before them with its key.
 
     `stored` is the record as it may be kept. If any of it was left out or redacted, its thoughts are not kept.
     """
@@ -61,13 +63,15 @@ def turns_of(record: Record, stored: Record, cutter: Cutter) -> tuple[list[Turn]
     last = history_length(messages) - 1
     if last >= 0:
         wanted.append((last, messages[last]))
-    keys = turn_keys(record.owner, record.session, messages, wanted, cutter.digests)
+    offered = offered_in(record.asked)
+    keys = turn_keys(record.owner, record.session, offered, messages, wanted, cutter.digests)
     is_whole = stored is record or (stored.request, stored.response) == (record.request, record.response)
     turns = []
     for key, answer in zip(keys, answers, strict=False):
         thought = thought_in(answer) if is_whole else ""
-        turns.append(Turn(key, model_of(record), "" if REDACTED in thought else thought))
-    return turns, keys[-1] if last >= 0 else ""
+        is_kept = thought and REDACTED not in thought
+        turns.append(Turn(key, model_of(record), thought, offered) if is_kept else Turn(key, ""))
+    return turns, (messages[last], keys[-1]) if last >= 0 else None
 
 
 def is_linkable(record: Record) -> bool:
@@ -79,16 +83,16 @@ def is_linkable(record: Record) -> bool:
 def links_of(record: Record, stored: Record, cutter: Cutter) -> Links | None:
     if not is_linkable(record):
         return None
-    turns, parent_key = turns_of(record, stored, cutter)
+    turns, last_turn = turns_of(record, stored, cutter)
     sent = listed((record.sent or {}).get("messages"), dict) if record.source == "live" else []
     if not sent:
-        return Links(turns, parent_key, b"")
+        return Links(turns, last_turn, b"")
     settings = (record.replica, (record.backend, record.sent.get("model")), record.sent.get("tools"))
     checksums = [zlib.crc32(jsonio.dumps(one)).to_bytes(_CHECKSUM) for one in settings]
     prompt = b"".join(checksums + [digest[:_CHECKSUM] for digest in cutter.digests(sent)])
     systems = next((at for at, one in enumerate(sent) if one.get("role") not in ("system", "developer")), len(sent))
     dropped = _dropped_thought(sent) if (record.template or {}).get("thoughts") == "current" else None
-    return Links(turns, parent_key, prompt, systems, dropped)
+    return Links(turns, last_turn, prompt, systems, dropped)
 
 
 def _dropped_thought(sent: list[Object]) -> int | None:
@@ -140,3 +144,32 @@ def find_turns(database: Database, keys: Collection[str]) -> dict[str, Found]:
         )
         found |= {wanted: Found(*rest) for wanted, *rest in rows}
     return found
+
+
+def find_parents(database: Database, chats: list[Links]) -> list[Found | None]:
+    """The parent of each chat, if it has one."""
+    found = find_turns(database, {links.last_turn[1].joined for links in chats if links.last_turn})
+    parents: list[Found | None] = []
+    for links in chats:
+        parent = found.get(links.last_turn[1].joined) if links.last_turn else None
+        if not (links.last_turn and parent and may_be_parent(*links.last_turn, TurnKey.read(parent.key))):
+            parents.append(None)
+        elif parent.session:
+            parents.append(parent)
+        else:
+            taken = {one.id for one in parents if one}
+            parents.append(next((one for one in _unanswered(database, parent.key) if one.id not in taken), parent))
+    return parents
+
+
+def _unanswered(database: Database, key: str) -> list[Found]:
+    """Equal first turns that nobody has gone on from. Strangers who began alike then each get a session."""
+    rows = database.run(
+        "SELECT key, id, session, equal.model, thought, prompt"
+        f" FROM (SELECT * FROM turns WHERE key = ? ORDER BY seq DESC LIMIT {_MOST_EQUAL}) AS equal"
+        " JOIN exchanges ON exchanges.seq = equal.seq WHERE session = '' AND NOT EXISTS"
+        " (SELECT 1 FROM exchanges AS later WHERE later.session <> '' AND later.session = exchanges.id)"
+        " ORDER BY equal.seq DESC",
+        (key,),
+    )
+    return [Found(*row) for row in rows]

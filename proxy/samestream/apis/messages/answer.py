@@ -4,7 +4,7 @@ from samestream.apis.base import named_event
 from samestream.apis.blocks import Block, BlockEncoder, Blocks
 from samestream.apis.messages.tool_input import INVALID, StreamedInput, whole_input
 from samestream.core.errors import ApiError
-from samestream.core.estimate import prompt_tokens_in, tokens_in
+from samestream.core.estimate import tokens_in, tokens_in_json
 from samestream.core.events import Delta, Ending, TokenKind, usage_of
 from samestream.core.jsonio import Object
 
@@ -17,6 +17,7 @@ _ERROR_TYPES = {
     503: "overloaded_error",
     504: "timeout_error",
 }
+_TOKENS_A_PICTURE = 1000
 _TOO_LONG = "prompt is too long"
 _NEVER_KNOWN = dict.fromkeys(
     ("cache_creation", "inference_geo", "output_tokens_details", "server_tool_use", "service_tier")
@@ -100,7 +101,8 @@ class MessagesEncoder(BlockEncoder):
         if usage and usage["prompt_tokens"]:
             return usage
         written = tokens_in("".join(block.text for block in blocks.all))
-        return usage_of(prompt_tokens_in(self._request), (usage or {}).get("completion_tokens") or written)
+        read = tokens_in_json([self._request.input, self._request.params.get("tools")], _TOKENS_A_PICTURE)
+        return usage_of(read, (usage or {}).get("completion_tokens") or written)
 
     def _message(self, content: list[Object], usage: Object | None) -> Object:
         head = {"id": self.id_prefix + self._id, "type": "message", "role": "assistant", "model": self._request.model}

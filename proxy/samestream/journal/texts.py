@@ -1,0 +1,134 @@
+"""Finds the text in a record, however it is encoded. Redaction, search and erasing all go by this."""
+
+import contextlib
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from samestream.core import jsonio
+from samestream.core.record import TEXT_FIELDS, Raw, Record
+
+Path = tuple[object, ...]
+Change = Callable[[str, Path], str]
+
+# In these objects, the user or the model chooses the keys, and any number may be private.
+_FREE_FORM = frozenset(
+    {"metadata", "client_metadata", "input", "arguments", "chat_template_kwargs", "default", "const"}
+)
+_FIELD_NAME = re.compile(r"[$a-z][a-zA-Z_]*|\d{1,6}")  # the latter is a token's id
+_SMALLEST_PRIVATE = 10**6  # elsewhere, a smaller number is a parameter, a count or a token's id
+_LARGE_FIGURES = ("created", "seed", "_at", "_duration", "_ns", "max_tokens")
+_ESCAPES = re.compile(r"""(?:\\u[0-9a-fA-F]{4}|\\[nrtbf"/\\])+""")
+_DEEPEST_ENCODING = 4
+
+# A single word in one of these fields is the protocol's, so a search for `user` or `stop` does not find everything.
+_PROTOCOL = frozenset(
+    {
+        *("role", "type", "model", "status", "id", "call_id", "tool_call_id", "tool_use_id", "previous_response_id"),
+        *("tool_choice", "reasoning_effort", "effort", "include", "detail", "format", "encoding_format", "media_type"),
+        *("signature", "encrypted_content", "code", "param", "data", "object", "system_fingerprint", "request_id"),
+        *("finish_reason", "done_reason", "created_at", "way", "replica", "error", "session", "event_id", "msg"),
+    }
+)
+_INLINE_FILE = re.compile(r"data:[\w/+.;=-]*;base64,")
+
+
+def changed(value: Any, change: Change, path: Path = (), free_form: bool = False) -> Any:
+    """A copy in which each text has passed through `change`: strings, what they encode, chosen keys and numbers."""
+    if isinstance(value, str):
+        return _changed_string(value, change, path)
+    if isinstance(value, list):
+        return [changed(item, change, _place_of(item, path), free_form) for item in value]
+    if isinstance(value, dict):
+        copy = {}
+        for key, item in value.items():
+            name = change(key, ()) if free_form or not _FIELD_NAME.fullmatch(key) else key
+            is_free = free_form or (key in _FREE_FORM and isinstance(item, dict))
+            copy[name] = changed(item, change, (*path, None if free_form else key), is_free)
+        return copy
+    if type(value) in (int, float) and (free_form or _may_be_private(value, path)):
+        digits = str(value)
+        return value if (new := change(digits, ())) == digits else new
+    return value
+
+
+def _place_of(item: object, path: Path) -> Path:
+    """The chunks of several choices or calls come in turns."""
+    return (*path, item["index"]) if type(item) is dict and type(item.get("index")) is int else path
+
+
+def _may_be_private(number: float, path: Path) -> bool:
+    return abs(number) >= _SMALLEST_PRIVATE and not (path and str(path[-1]).endswith(_LARGE_FIGURES))
+
+
+def _changed_string(text: str, change: Change, path: Path) -> str:
+    """A string may be JSON, whole or cut off, whose escapes hide its text."""
+    if "\\" in text and (value := jsonio.arguments_value(text)) is not None:
+        new = changed(value, change, free_form=True)
+        return change(text if new == value else json.dumps(new, ensure_ascii=False), path)
+    text = decoded = change(text, path)
+    for _ in range(_DEEPEST_ENCODING):
+        if not _ESCAPES.search(decoded):
+            break
+        decoded = _ESCAPES.sub(lambda found: jsonio.well_formed(json.loads(f'"{found[0]}"')), decoded)
+        if (new := change(decoded, ())) != decoded:
+            text = decoded = new
+    return text
+
+
+def texts_in(value: Any) -> list[tuple[str, Path]]:
+    found = []
+
+    def note(text: str, path: Path) -> str:
+        found.append((text, path))
+        return text
+
+    changed(value, note)
+    return found
+
+
+def texts_in_answer(events: Any) -> list[tuple[str, Path]]:
+    """Chunks and tokens spell a text only together, so the strings at the same place are also joined."""
+    pieces: dict[Path, list[str]] = {}
+    found = []
+    for text, path in texts_in(events):
+        if "top_logprobs" not in path:
+            pieces.setdefault(path, []).append(text)
+    for path, parts in pieces.items():
+        found += [(text, path) for text in set(parts)]
+        if path and len(parts) > 1:
+            found += [(text, path) for text, _ in texts_in("".join(parts))]
+    return found
+
+
+def events_in(raw: Raw) -> list[Any]:
+    """A backend's answers, as JSON values. Whatever is not JSON stays text."""
+    events = []
+    for answer in raw.split():
+        data = b"".join(answer.pieces)
+        with contextlib.suppress(ValueError):
+            events.append(jsonio.loads(data))
+            continue
+        for line in data.splitlines():
+            try:
+                events.append(jsonio.loads(line.removeprefix(b"data:")))
+            except ValueError:
+                if not line.startswith((b"event:", b":")) and b"[DONE]" not in line:
+                    events.append(line.decode(errors="replace"))
+    return events
+
+
+def searched_in(record: Record) -> Iterator[str]:
+    """The texts in which a user may look for something."""
+    fields = {name: getattr(record, name) for name in TEXT_FIELDS}
+    yield from _without_protocol(texts_in(fields))
+    yield from _without_protocol(texts_in_answer(record.response))
+    yield from _without_protocol(texts_in_answer(events_in(record.raw)) if record.raw else [])
+
+
+def _without_protocol(texts: list[tuple[str, Path]]) -> Iterator[str]:
+    for text, path in texts:
+        is_word = path and path[-1] in _PROTOCOL and " " not in text
+        if not (is_word or _INLINE_FILE.match(text)):
+            yield text
