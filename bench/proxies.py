@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -97,11 +97,11 @@ async def listens(port: int) -> bool:
 
 @contextlib.asynccontextmanager
 async def started(
-    name: str, upstream: str, probe: Callable[[int], Awaitable[bool]] = answers
+    name: str, upstream: str, probe: Callable[[int], Awaitable[bool]] = answers, flags: Sequence[object] = ()
 ) -> AsyncIterator[Started]:
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w") as log:
         folder, port = Path(scratch), free_port()
-        command = list(map(str, COMMANDS[name](upstream, port, folder)))
+        command = list(map(str, [*COMMANDS[name](upstream, port, folder), *flags]))
         began = time.monotonic()
         process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | _ENVIRONMENT)
         try:

@@ -10,7 +10,7 @@ upstream: ""
 models: {}
 # The proxy's configuration file. The chart sets its listeners, the journal's place and size, and the drain.
 config:
-  limits: {bodies_in_flight: 64MB, request_body: 32MB, answer: 64MB}  # within resources.limits.memory
+  limits: {memory: 340MB, request_body: 32MB, answer: 64MB}  # within resources.limits.memory
 
 # Variables from Secrets, for ${NAME} in config. For example, HF_TOKEN: {name: hugging-face, key: token}
 secretEnv: {}

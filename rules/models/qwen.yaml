@@ -2,5 +2,5 @@
 pack: qwen
 match: ["*qwen*", "*hermes*", "*qwen3*instruct*", "*qwen3*coder*", "*qwq*preview*"]
 detect: <|im_start|>
-stop: ["<|im_end|>\n<|im_start|>", "<|im_start|>user"]
+stop: ["<|im_end|>\n<|im_start|>", "<|im_start|>user\n"]
 fill_in: "<|fim_prefix|>{prompt}<|fim_suffix|>{suffix}<|fim_middle|>"

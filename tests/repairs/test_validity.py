@@ -40,3 +40,26 @@ def test_slow_checks_of_one_value_are_skipped():
         deep = [deep]
     assert mismatch(deep, {"allOf": [{"items": {"$ref": "#"}}] * 2}) is None
     assert mismatch("a" * 60 + "!", {"pattern": r"^(?=a)(a|aa)+\1$"}) is None
+
+
+@pytest.mark.parametrize("name", ["baseRef", "$dynamicRef", "$ref", "pattern"])
+def test_a_propertys_name_is_no_keyword(name):
+    schema = {"properties": {name: {"type": "string"}}, "required": [name]}
+    assert can_check(schema) and mismatch({}, schema)
+
+
+def test_a_reference_that_cannot_be_followed_is_skipped():
+    assert not can_check({"$dynamicAnchor": "a", "items": {"$dynamicRef": "#a"}})
+
+
+@pytest.mark.parametrize("optional", [{"type": ["string", "null"]}, {"type": "string", "nullable": True}])
+def test_an_optional_enum_takes_null(optional):
+    schema = {"properties": {"unit": optional | {"enum": ["F", "C"]}, "other": {"type": "string", "enum": ["F"]}}}
+    assert mismatch({"unit": None}, schema) is None
+    assert mismatch({"unit": "K"}, schema) and mismatch({"other": None}, schema)
+
+
+def test_the_patterns_of_a_request_share_their_memory():
+    large = {"pattern": r"^[\p{L} ]{1,20}$|^x1$"}
+    assert not can_check(large, patterns=200) and mismatch("1", large)
+    assert mismatch("a", {"pattern": r"^\d{4}$"}, patterns=200)

@@ -1,4 +1,4 @@
 backends:
   model:
     url: http://vllm:8000
-limits: {bodies_in_flight: 64MB, request_body: 32MB, answer: 64MB}  # within the container's 512Mi
+limits: {memory: 340MB, request_body: 32MB, answer: 64MB}  # within the container's 512Mi

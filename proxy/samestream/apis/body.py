@@ -14,7 +14,7 @@ _OTHER_SPELLINGS = frozenset(map("".join, itertools.product(*zip("model", "MODEL
 
 
 def read_body(data: bytes, limits: Limits) -> Object:
-    _check_counts(data, limits)
+    """Call `checked_counts` first."""
     try:
         body = _parsed(data, limits.json_depth)
     except jsonio.TooDeep:
@@ -37,11 +37,9 @@ def _parsed(data: bytes, max_depth: int) -> Any:
         return jsonio.loads(jsonio.dumps(jsonio.loads(data, "text", max_depth)))
 
 
-def _check_counts(data: bytes, limits: Limits) -> None:
-    """Runs before parsing, because millions of tiny values cost far more time and memory than their bytes."""
-    if len(data) <= 2 * min(limits.json_objects, limits.json_values):  # each takes at least two bytes
-        return
-    objects, values = jsonio.count_items(data, limits.json_values)
+def checked_counts(data: bytes, limits: Limits) -> tuple[int, int]:
+    """The objects and lists, and all values. Millions of tiny ones cost far more time and memory than their bytes."""
+    objects, values = jsonio.count_items(data)
     if objects > limits.json_objects:
         if jsonio.starts_deeper(data, limits.json_depth):
             raise _too_deep(limits.json_depth)
@@ -49,7 +47,7 @@ def _check_counts(data: bytes, limits: Limits) -> None:
     elif values > limits.json_values:
         problem = f"values than limits.json_values ({limits.json_values:,})"
     else:
-        return
+        return objects, values
     raise ApiError(413, f"the request has more {problem}", "request_too_large")
 
 

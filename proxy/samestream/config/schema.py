@@ -234,6 +234,17 @@ class OfflineConfig(Section):
     pace: Literal["instant", "recorded"] = "instant"
 
 
+CONTAINER_MEMORY = Path("/sys/fs/cgroup/memory.max")
+
+
+def _share_of_container() -> int | None:
+    """Two thirds of a container's memory. The rest is for the program itself and the journal's backlog."""
+    try:
+        return int(CONTAINER_MEMORY.read_text()) * 2 // 3
+    except (OSError, ValueError):  # there is no container, or it has no limit
+        return None
+
+
 class Limits(Section):
     request_body: Size = units.size("64MB")
     json_depth: Annotated[int, Field(ge=4, le=250)] = 128
@@ -246,6 +257,7 @@ class Limits(Section):
     n: Count = 128
     requests_in_flight: Count = 10_000
     bodies_in_flight: Size = units.size("1GB")
+    memory: Annotated[Size | None, OrOff] = Field(default_factory=_share_of_container)
 
 
 class Timeouts(Section):

@@ -63,7 +63,7 @@ class ApiError(Exception):
     @property
     def transient(self) -> bool:
         """Whether another attempt on the same backend may succeed."""
-        if self.permanent or self.code in _ONLY_ELSEWHERE:
+        if self.permanent or self.code in (*_ONLY_ELSEWHERE, "memory_full"):
             return False
         return self.status in (429, 500, 502, 503, 504)
 

@@ -73,6 +73,23 @@ class Delta:
             ]
         return stored
 
+    def in_two(self) -> tuple[str, Object]:
+        """Its main text, and the other fields of `to_json`. Those are equal for all tokens of a kind."""
+        rest = self._beside_content() if self.calls or any(_rare_values(self)) else {}
+        if self.content or not (self.reasoning or self.calls):
+            return self.content, rest
+        if self.reasoning:
+            return rest.pop("reasoning"), rest | {"in": "reasoning"}
+        return rest["calls"][0].pop("arguments", ""), rest | {"in": "arguments"}
+
+    @staticmethod
+    def rejoined(text: str, rest: Object) -> Object:
+        """The opposite of `in_two`."""
+        if rest.get("in") != "arguments":
+            return rest | {rest.get("in", "content"): text}
+        first, *others = rest["calls"]
+        return rest | {"calls": [first | {"arguments": text}, *others]}
+
     @classmethod
     def from_json(cls, stored: Object) -> Self:
         delta = cls(**{name: stored[name] for name in _STORED if name in stored})
@@ -111,16 +128,6 @@ class TokenKind:
         else:
             delta.calls = [Call(call.index, call.id, None, text, legacy=call.legacy) for call in model.calls or ()]
         return delta
-
-    def beside_content(self, texts: list[str]) -> list[Object]:
-        """Each token's journal fields other than content and time. For speed, only one delta is built."""
-        stored = self.delta(texts[0])._beside_content()
-        if self.channel == "content":
-            return [stored] * len(texts)
-        if self.channel == "reasoning":
-            return [{**stored, "reasoning": text} for text in texts]
-        (call,) = stored["calls"]
-        return [{**stored, "calls": [{**call, "arguments": text}]} for text in texts]
 
 
 # The cheapest form of a text-only delta: its kind, its text and its time.
@@ -164,20 +171,21 @@ class Deltas(Sequence[Delta]):
         return deltas
 
     def columns(self) -> tuple[list[str], list[int], list[Object]]:
-        """Three parallel lists: each delta's content, its time, and its other `to_json` fields."""
+        """Three parallel lists: each delta's main text, its time, and its other fields."""
         texts: list[str] = []
         times: list[int] = []
         rests: list[Object] = []
         for kind, row in self._rows():
             if kind:
-                texts += map(_TEXT, row) if kind.channel == "content" else [""] * len(row)
+                texts += map(_TEXT, row)
                 times += map(_TIME, row)
-                rests += kind.beside_content(list(map(_TEXT, row)))
+                rests += [kind.delta(row[0][1]).in_two()[1]] * len(row)
                 continue
             for delta in row:
-                texts.append(delta.content)
+                text, rest = delta.in_two()
+                texts.append(text)
                 times.append(delta.at)
-                rests.append(delta._beside_content() if delta.calls or any(_rare_values(delta)) else {})
+                rests.append(rest)
         return texts, times, rests
 
 

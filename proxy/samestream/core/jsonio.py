@@ -22,6 +22,7 @@ Tolerance = Literal["nothing", "text", "anything"]
 NO_PROBABILITY = -9999.0
 MARK = secrets.token_hex(16)  # a placeholder that no client can guess, used to locate a value in written JSON
 _QUICK_TO_COUNT = 8192
+_SLICE = 1 << 18
 _DEEPEST_ARGUMENTS = 500  # half of Python's recursion limit
 _ROUNDED = 2.0**63  # orjson reads an integer beyond 64 bits as a float, which is then at least this large
 
@@ -133,14 +134,17 @@ def starts_deeper(data: bytes, limit: int) -> bool:
     return any(depth > limit for depth in depths)
 
 
-def count_items(data: bytes, most: int) -> tuple[int, int]:
-    """Counts objects and lists, and values of any kind, without building them. Past `most` values it may stop."""
+def count_items(data: bytes) -> tuple[int, int]:
+    """Counts objects and lists, and values of any kind, without building them."""
     plain = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
-    if (strings := plain.count(b'"') // 2) > 2 * most:  # each value has one key at most
-        return 0, strings // 2 + 1
-    outside_strings = re.sub(rb'"[^"]*+"', b"", plain)
-    containers = outside_strings.count(b"{") + outside_strings.count(b"[")
-    return containers, containers + outside_strings.count(b",")
+    containers = commas = quotes = 0
+    for start in range(0, len(plain), _SLICE):  # all the strings at once would take many times the memory
+        pieces = plain[start : start + _SLICE].split(b'"')
+        outside_strings = b"".join(pieces[quotes % 2 :: 2])
+        quotes += len(pieces) - 1
+        containers += outside_strings.count(b"{") + outside_strings.count(b"[")
+        commas += outside_strings.count(b",")
+    return containers, containers + commas
 
 
 def listed(value: object, kind: type = object) -> list[Any]:

@@ -81,14 +81,13 @@ class Raw:
             body: Object = {"text": data.decode()}
         except UnicodeDecodeError:
             body = {"base64": base64.b64encode(data).decode()}
-        head = {"status": self.status, "content_type": self.content_type, "complete": self.complete}
-        if self.starts:
-            body["starts"] = self.starts
-        if self.resumes:
-            body["resumes"] = self.resumes
-        if self.tries:
-            body["tries"] = self.tries
-        return head | body | {"sizes": list(map(len, self.pieces)), "times": self.times}
+        return self.without_body() | body
+
+    def without_body(self) -> Object:
+        head: Object = {"status": self.status, "content_type": self.content_type, "complete": self.complete}
+        several = {"starts": self.starts, "resumes": self.resumes, "tries": self.tries}
+        head |= {name: places for name, places in several.items() if places}
+        return head | {"sizes": list(map(len, self.pieces)), "times": self.times}
 
     @classmethod
     def from_json(cls, stored: Object) -> Self:

@@ -7,6 +7,7 @@ from typing import Protocol
 from samestream.config.routes import ServerRoute
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
+from samestream.core.memory import Claim
 from samestream.core.record import Record
 
 _SESSION_HEADERS = ("x-samestream-session", "x-claude-code-session-id", "session-id", "x-session-id")
@@ -28,6 +29,7 @@ class Incoming:
     original: Record | None = None  # the recorded exchange that a tool is sending again
     # Raises ApiError if a reload has taken away the caller's access to this model. Called after each wait.
     check_access: Callable[[str], None] = lambda model: None
+    claim: Claim | None = None  # set if memory is limited
     arrived: float = field(default_factory=monotonic)
 
     @property

@@ -2,7 +2,6 @@
 
 from samestream.apis import openai, responses
 from samestream.apis.base import Api, Encoder, Translation
-from samestream.apis.body import read_body
 from samestream.core.pictures import names_outside_media
 from samestream.core.request import Request
 from samestream.core.tasks import offload
@@ -11,6 +10,7 @@ from samestream.exchange.client import Incoming
 from samestream.exchange.finish import Asked, Exchange
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.models import PLACEHOLDER, only_model
+from samestream.exchange.request_body import parsed_body
 from samestream.policy.fingerprint import fingerprints_of
 from samestream.policy.plan import Plan
 from samestream.policy.sampling import random_seed
@@ -34,7 +34,7 @@ async def read_generation(gateway: Gateway, api: Api, incoming: Incoming) -> Gen
     """Raises ApiError for a request that is too malformed to become an exchange."""
     headers = incoming.headers
     size = len(incoming.body)
-    body = await offload(size, read_body, incoming.body, gateway.config.limits)
+    body = await parsed_body(incoming, gateway.config.limits)
     caller = gateway.caller(headers) if api.kind == "chat" or gateway.pins else ""
     translation = Translation(body)
     if api.translate:

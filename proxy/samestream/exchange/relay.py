@@ -159,6 +159,7 @@ class _Passthrough:
     """Passes a successful answer on, and collects an error."""
 
     finished = False
+    memory = 0
 
     def __init__(self, common: Common) -> None:
         self._common = common

@@ -8,7 +8,6 @@ from aiohttp import BodyPartReader, MultipartReader, StreamReader
 from aiohttp.base_protocol import BaseProtocol
 from aiohttp.http import HttpProcessingError
 
-from samestream.apis.body import read_body
 from samestream.apis.embeddings import EMBEDDINGS, RERANK, check_request
 from samestream.config.packs import Packs
 from samestream.config.schema import Settings
@@ -19,6 +18,7 @@ from samestream.core.tasks import LARGE, offload
 from samestream.exchange.client import Incoming
 from samestream.exchange.finish import Asked
 from samestream.exchange.gateway import Gateway
+from samestream.exchange.request_body import parsed_body
 from samestream.upstream.call import Message
 
 _LONGEST_MODEL = 1024
@@ -34,7 +34,7 @@ async def read_relayed(gateway: Gateway, incoming: Incoming, recorded: bool) -> 
         if span := await _model_field(data, kind):
             model = data[span].decode(errors="replace")
     elif data and (recorded or ("json" in kind.lower() and data.lstrip()[:1] == b"{")):
-        body = await offload(len(data), read_body, data, gateway.config.limits)
+        body = await parsed_body(incoming, gateway.config.limits)
         kind = "application/json"
         model = body["model"][:_LONGEST_MODEL] if isinstance(body.get("model"), str) else ""
 

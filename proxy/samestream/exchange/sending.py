@@ -22,12 +22,14 @@ from samestream.upstream.replica import Replica
 
 # After a stop string matches, a backend that is about to end anyway gets this long to send its usage.
 _GRACE_SECONDS = 0.25
+_CLAIM_STEP = 4096  # bytes of an answer
 
 
 class AnswerReader(Protocol):
     producing: bool  # the backend has sent output
     satisfied: bool  # no more bytes are needed, except for the usage
     ended: bool  # no more bytes are needed
+    memory: int  # about how many bytes it has taken for the answer so far
 
     @property
     def finished(self) -> bool:
@@ -116,6 +118,9 @@ class _Receiver:
         self._keeps_raw = hop.keeps_raw
         self._arrived = hop.incoming.arrived
         self._most = hop.backend.longest_answer
+        self._claim = hop.incoming.claim
+        self._claimed = hop.reader.memory
+        self._unchecked_until = min(self._most, _CLAIM_STEP) if self._claim else self._most
         self._grace: asyncio.TimerHandle | None = None
 
     @property
@@ -134,28 +139,38 @@ class _Receiver:
         at = int((now - self._arrived) * 1000)
         size = len(data)
         self.size += size
-        too_large = self.size > self._most
-        if too_large:
+        is_due = self.size > self._unchecked_until
+        if is_due and self.size > self._most:
             data = data[: self._most - self.size]
         if self._keeps_raw:
             self.raw.pieces.append(data)
             self.raw.times.append(at)
         if output := self._reader.feed(data, at):
             self._sink.take(output, now, size)
-        if self._reader.satisfied or too_large:
-            self._stop_reading(too_large)
+        if self._reader.satisfied:
+            self._stop_reading()
+        if is_due:
+            self._check_size()
 
     def close(self) -> None:
         del self.call  # breaks a reference cycle, so that both are freed at once
         if self._grace:
             self._grace.cancel()
 
-    def _stop_reading(self, too_large: bool) -> None:
+    def _check_size(self) -> None:
+        """Raises ApiError, which ends the call."""
+        if self.size > self._most:
+            message = f"the backend's answer is larger than limits.answer ({show_size(self._most)})"
+            raise ApiError(502, message, "answer_too_large", fault="proxy")
+        if self._claim and self._keeps_raw:
+            needed = self.size + self._reader.memory
+            self._claim.grow_with(self.call, needed - self._claimed)
+            self._claimed = needed
+        self._unchecked_until = min(self._most, self.size + _CLAIM_STEP)
+
+    def _stop_reading(self) -> None:
         if self._reader.ended:
             self.call.stop(None, linger=self._reader.finished)
-        elif too_large:
-            message = f"the backend's answer is larger than limits.answer ({show_size(self._most)})"
-            self.call.stop(ApiError(502, message, "answer_too_large", fault="proxy"))
         elif not self._grace:
             enough = ApiError(502, "cut short")  # never shown, because every choice has ended
             self._grace = asyncio.get_running_loop().call_later(_GRACE_SECONDS, self.call.stop, enough)

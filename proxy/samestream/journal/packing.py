@@ -1,17 +1,19 @@
 """A record as it is stored: compressed, with what requests repeat (messages, images, tools) kept as shared parts."""
 
+import codecs
+import contextlib
 import functools
 import itertools
 import operator
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from samestream.core import jsonio
-from samestream.core.events import Deltas
+from samestream.core.events import Delta, Deltas
 from samestream.core.jsonio import Object
-from samestream.core.record import BODIES, REQUESTS, Record
+from samestream.core.record import BODIES, REQUESTS, Raw, Record
 from samestream.journal.dictionary import DICTIONARY
 from samestream.journal.parts import Cutter, joined
 from samestream.journal.turns import Links, Turn, links_of
@@ -87,12 +89,25 @@ class Packer:
             else:
                 large = True
                 stored[name] = cutter.layout(request)
-        body = self.compress(jsonio.dumps(stored))
+        body = self._body(stored, record.raw)
         parts = cutter.parts
         # The store would compress only the new parts, but would delay other commits meanwhile.
         if sum(map(len, parts.values())) >= _SLOW_TO_COMPRESS:
             parts = {digest: self.compress(part) for digest, part in parts.items()}
         return Packed(record, self.summary(record), body, parts, imported, links)
+
+    def _body(self, stored: Object, raw: Raw | None) -> bytes:
+        """A long raw answer is written slice by slice, because three whole copies of it would be needed otherwise."""
+        if not raw:
+            return self.compress(jsonio.dumps(stored))
+        times = {"times": _steps(raw.times)}
+        if sum(map(len, raw.pieces)) > _SLOW_TO_COMPRESS:
+            with contextlib.suppress(UnicodeDecodeError):
+                marked = raw.without_body() | times | {"text": jsonio.MARK}
+                before, after = jsonio.dumps(stored | {"raw": marked}).split(jsonio.MARK.encode())
+                frames = itertools.chain([before], _as_json_text(raw.pieces), [after])
+                return b"".join(self._long_compressor.compress(one, zstd.ZstdCompressor.FLUSH_FRAME) for one in frames)
+        return self.compress(jsonio.dumps(stored | {"raw": raw.to_json() | times}))
 
     def unpack(
         self, summary: bytes, pinned: bool, body: bytes | None = None, parts: Sequence[bytes] | None = None
@@ -130,11 +145,20 @@ def own_packer() -> Packer:
 
 
 def expanded_size(data: bytes | None) -> int:
-    return (
-        (zstd.get_frame_info(data).decompressed_size or 0)
-        if data and data.startswith(_COMPRESSED)
-        else len(data or b"")
-    )
+    """At least. Only a long body has several frames."""
+    if not data or not data.startswith(_COMPRESSED):
+        return len(data or b"")
+    has_more = zstd.get_frame_size(data) < len(data)
+    return (zstd.get_frame_info(data).decompressed_size or 0) + (_SLOW_TO_COMPRESS if has_more else 0)
+
+
+def _as_json_text(pieces: list[bytes]) -> Iterator[bytes]:
+    """The inside of one JSON string, in slices. Raises UnicodeDecodeError."""
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    ends = itertools.accumulate(map(len, pieces))
+    for _, group in itertools.groupby(zip(ends, pieces, strict=True), lambda pair: pair[0] // _SLOW_TO_COMPRESS):
+        yield jsonio.dumps(decoder.decode(b"".join(piece for _, piece in group)))[1:-1]
+    decoder.decode(b"", final=True)
 
 
 def _steps(numbers: list[int]) -> list[int]:
@@ -148,8 +172,6 @@ def _in_columns(record: Record) -> Object:
         texts, times, rest = (deltas if isinstance(deltas, Deltas) else Deltas(deltas)).columns()
         waits = _steps(times)
         answer["deltas"] = {"text": "".join(texts), "lengths": list(map(len, texts)), "waits": waits, "rest": rest}
-    if record.raw:
-        answer["raw"] = record.raw.to_json() | {"times": _steps(record.raw.times)}
     return answer
 
 
@@ -157,7 +179,8 @@ def _in_rows(answer: Object) -> Object:
     if columns := answer["deltas"]:
         cuts = itertools.pairwise([0, *itertools.accumulate(columns["lengths"])])
         rows = zip(columns["rest"], cuts, itertools.accumulate(columns["waits"]), strict=True)
-        answer["deltas"] = [rest | {"content": columns["text"][start:end], "at": at} for rest, (start, end), at in rows]
+        text = columns["text"]
+        answer["deltas"] = [Delta.rejoined(text[start:end], rest) | {"at": at} for rest, (start, end), at in rows]
     if answer["raw"]:
         answer["raw"]["times"] = list(itertools.accumulate(answer["raw"]["times"]))
     return answer

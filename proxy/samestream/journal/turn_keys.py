@@ -75,7 +75,7 @@ def turn_keys(
     keys = []
     for at, turn in turns:
         calls = [_call(call) for call in turn.get("tool_calls") or ()]
-        said = "".join("".join(texts_of(turn)).split())
+        said = hashlib.sha256("".join(texts_of(turn)).encode(errors="replace").translate(None, b" \t\r\n")).hexdigest()
         preceding = hashes[at - 1].hex()[:PART] if at else ""
         keys.append(TurnKey(_part([said, calls, owner]), question, preceding.ljust(PART, "0"), histories[at], *shared))
     return keys

@@ -84,10 +84,19 @@ class NextTurn(Stops):
         self._passed.clear()
         self._after_call = True
 
+    def close(self, complete: bool) -> None:
+        if self._tail in self._stops.strings and not self._hit:
+            super()._found(self._tail, 0, self._tail)
+        super().close(complete)
+
     def _found(self, text: str, at: int, stop: str) -> None:
-        before = "".join(self._passed).removesuffix(text[at:])
-        if self._has_ended(before):
+        following = text[at + len(stop) :]
+        is_run_on = not following.startswith(" ") and self._has_ended("".join(self._passed).removesuffix(text[at:]))
+        if is_run_on and following:
             super()._found(text, at, stop)
+        elif is_run_on:  # the sentence may still go on
+            self.emit(text[:at])
+            self._tail = stop
         else:  # an answer that quotes one marker may hold any
             self.emit(text)
             self._stops = markers()

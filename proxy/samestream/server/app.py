@@ -12,6 +12,7 @@ from samestream.core import jsonio
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError, as_api_error, unavailable
 from samestream.core.jsonio import Object
+from samestream.core.memory import FOR_REQUEST, Claim, Memory
 from samestream.core.record import new_id
 from samestream.core.text import one_line
 from samestream.exchange.client import Incoming, Responder
@@ -47,6 +48,7 @@ class App:
         if gateway.writer:
             gateway.writer.under_way = self.traffic.busy
         self._bodies = Bodies()
+        self._memory = Memory()
         self._access = Access(gateway.config)
         self._admin = Admin(lambda: self.gateway, self.traffic)
         self._relay = self._exchange(relay)
@@ -103,7 +105,7 @@ class App:
                 route = fixed or await self._other_route(key, incoming, client)
                 if incoming.query and incoming.route:  # a `passthrough` route is the operator's own choice
                     refuse_administration(self.gateway.common, incoming)
-                incoming.body = await self._bodies.read(request, self.gateway.config)
+                incoming.body = await self._bodies.read(request, self.gateway.config, incoming.claim)
                 incoming.arrived = monotonic()  # a slow upload must not count as the backend's latency
                 await route(incoming, client)
         except ConnectionError:
@@ -113,6 +115,8 @@ class App:
             await client.send_error(refusal)
         finally:
             self._bodies.release(incoming.body)
+            if incoming.claim:
+                incoming.claim.release()
             self.traffic.leave(request.protocol)
         return client.response
 
@@ -130,6 +134,9 @@ class App:
         if len(self.traffic.busy) > limits.requests_in_flight:
             message = f"more requests are under way than limits.requests_in_flight ({limits.requests_in_flight})"
             raise unavailable(message, "too_many_requests_in_flight")
+        if limits.memory:
+            incoming.claim = Claim(self._memory, limits.memory)
+            incoming.claim.grow(FOR_REQUEST)
 
     async def _other_route(self, key: tuple[str, str], incoming: Incoming, client: HttpResponder) -> Route:
         """For a path that is not one of the proxy's fixed ones. `key` has the start of a path that ends in an id."""

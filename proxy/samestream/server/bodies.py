@@ -7,6 +7,7 @@ from aiohttp import HttpVersion11, web
 from samestream.config.schema import Config, Limits
 from samestream.config.units import show_size
 from samestream.core.errors import ApiError, unavailable
+from samestream.core.memory import FOR_ARRIVING_BYTE, Claim
 from samestream.core.tasks import LARGE, offload
 from samestream.server.listener import protocol_error
 
@@ -17,7 +18,7 @@ class Bodies:
     def __init__(self) -> None:
         self._in_flight = 0  # bytes that have arrived: a declared length alone reserves nothing
 
-    async def read(self, request: web.BaseRequest, config: Config) -> bytes:
+    async def read(self, request: web.BaseRequest, config: Config, claim: Claim | None) -> bytes:
         content = request.content
         limits = config.limits
         pieces = []
@@ -26,14 +27,14 @@ class Bodies:
         try:
             if content.is_eof():  # most bodies have fully arrived by now
                 pieces.append(content.read_nowait())
-                size = self._count(0, len(pieces[0]), limits)
+                size = self._count(0, len(pieces[0]), limits, claim)
             else:
                 self._check(request.content_length or 0, 0, limits)
                 if request.headers.get("expect", "").lower() == "100-continue" and request.version >= HttpVersion11:
                     await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
                 async with asyncio.timeout(patience):
                     async for piece in content.iter_any():
-                        size = self._count(size, len(piece), limits)
+                        size = self._count(size, len(piece), limits, claim)
                         pieces.append(piece)
                         if size > LARGE:
                             await asyncio.sleep(0)  # decompression never waits, and would block the event loop
@@ -52,8 +53,10 @@ class Bodies:
     def release(self, body: bytes) -> None:
         self._in_flight -= len(body)
 
-    def _count(self, size: int, more: int, limits: Limits) -> int:
+    def _count(self, size: int, more: int, limits: Limits, claim: Claim | None) -> int:
         self._check(size + more, more, limits)
+        if claim:
+            claim.grow(more * FOR_ARRIVING_BYTE)
         self._in_flight += more
         return size + more
 

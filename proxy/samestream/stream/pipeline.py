@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from samestream.core.errors import ApiError
 from samestream.core.events import Delta, Ending, Output, TokenKind, merged, usage_of
 from samestream.core.jsonio import Object
+from samestream.core.memory import FOR_PARSED_BYTE, FOR_TOKEN
 from samestream.dialects.decoder import Expected
 from samestream.dialects.dialect import Dialect
 from samestream.repairs.normalizer import Normalizer
@@ -57,6 +58,7 @@ class Pipeline:
         self.received = Received() if resumable else None
         self.closed = False  # a resumable pipeline stays open after a failure, until `abandon`
         self.lacks_only_usage = False  # the connection broke after every choice had finished
+        self.memory = 0
         self._expects_usage = expected.stream and dialect.pack.stream_usage
         self._pack = dialect.pack
         self._first_index = first_index
@@ -102,6 +104,7 @@ class Pipeline:
     def feed(self, data: bytes, at: int = 0) -> Output:
         """`at` is the time of the read."""
         if (pattern := self._pattern) and (text := pattern.text(data)):
+            self.memory += FOR_TOKEN
             if len(text) <= (self._room or self._ask_stages(pattern.kind)) and not self._trigger(text):
                 self._room -= len(text)
                 self._skipped.append(text)
@@ -113,6 +116,7 @@ class Pipeline:
         if len(events := self.decoder.split(data)) > 1:
             return [item for event in events for item in self.feed(event, at)]
         self._catch_up()
+        self.memory += len(data) * FOR_PARSED_BYTE
         deltas = self.decoder.feed(data)
         self.producing = self.producing or any(delta.has_output for delta in deltas)
         deltas = _timed(self._placed(deltas), at)

@@ -58,6 +58,7 @@ class HttpCall:
         self._timeouts = timeouts
         self._connection: Connection | None = None
         self._paused = False
+        self._waits_for_memory = False
         self._began = self._heard = monotonic()
         self._ended: asyncio.Future[ApiError | None] = replica.loop.create_future()
 
@@ -89,10 +90,14 @@ class HttpCall:
             self._heard = monotonic()
             self._apply_pause()
 
+    def wait_for_memory(self, waits: bool) -> None:
+        self._waits_for_memory = waits
+        self._apply_pause()
+
     def _apply_pause(self) -> None:
         if not self._connection:
             return
-        if self._paused:
+        if self._paused or self._waits_for_memory:
             self._connection.transport.pause_reading()
         else:
             self._connection.transport.resume_reading()
