@@ -136,6 +136,11 @@ def call(url, body=None):
         return json.load(response)
 
 
+def answers(url):
+    with urllib.request.urlopen(url, timeout=300) as response:
+        return response.status == 200
+
+
 def llama_server(port):
     folder = conda_environment("llama-server", "llama.cpp=9222=cpu*")
     options = f"--alias smol --host 127.0.0.1 --port {port} -c 2048 -t 2 --offline --no-ui"
@@ -275,7 +280,7 @@ def wait_until(ready, process, log):
 
 
 @contextlib.contextmanager
-def running(name, port=None, options=(), chats=True):
+def running(name, port=None, options=(), ready_at=None):
     """Yields the URL of a server that is ready to answer. Its `options` come last, so they beat the usual ones."""
     fetch_model()
     port = port or free_port()
@@ -301,7 +306,7 @@ def running(name, port=None, options=(), chats=True):
             create_on_ollama(environment)
         hello = {"model": "smol", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
         probe = (f"{url}/config",) if name == "gradio" else (f"{url}/v1/chat/completions", hello)
-        wait_until(lambda: call(*probe) if chats else call(f"{url}/v1/models"), process, log)
+        wait_until(lambda: answers(url + ready_at) if ready_at else call(*probe), process, log)
         PROCESSES[url] = process
         yield url
         log.unlink()

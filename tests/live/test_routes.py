@@ -5,6 +5,7 @@ import subprocess
 import urllib.error
 
 import anthropic
+import httpx
 import openai
 import pytest
 
@@ -78,7 +79,7 @@ print(seen)"""
 @pytest.mark.parametrize("name", [name for name in FOR_EMBEDDINGS if name in CHOSEN])
 def test_embeddings_and_the_servers_own_routes(name):
     with (
-        servers.running(name, options=FOR_EMBEDDINGS[name], chats=False) as direct,
+        servers.running(name, options=FOR_EMBEDDINGS[name], ready_at="/v1/models") as direct,
         proxied("--upstream", direct, "--journal", "off") as url,
         openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as client,
     ):
@@ -98,3 +99,20 @@ def test_embeddings_and_the_servers_own_routes(name):
             gap = {"input_prefix": "def f():", "input_suffix": "", "n_predict": 2}
             assert servers.call(f"{url}/infill", gap)["tokens_predicted"] > 0
             assert servers.call(f"{url}/props")["total_slots"] > 0
+
+
+@pytest.mark.parametrize("name", sorted({"vllm", "llama-server"} & {name for name, url in CHOSEN.items() if not url}))
+def test_the_servers_key_guards_every_relayed_route(name):
+    path, body = (
+        ("/invocations", {"model": "smol", "prompt": "Hi", "max_tokens": 1}) if name == "vllm" else ("/models", None)
+    )
+
+    def status(url, key):
+        headers = {"authorization": f"Bearer {key}"}
+        return httpx.request("POST" if body else "GET", url + path, json=body, headers=headers, timeout=60).status_code
+
+    with (
+        servers.running(name, options=["--api-key", "secret"], ready_at="/health") as direct,
+        proxied("--upstream", direct, "--journal", "off") as url,
+    ):
+        assert [status(direct, "wrong"), status(url, "wrong"), status(url, "secret")] == [200, 401, 200]

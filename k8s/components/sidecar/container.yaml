@@ -24,7 +24,7 @@ spec:
           readinessProbe: {httpGet: {path: /readyz, port: 7264}, periodSeconds: 5, timeoutSeconds: 3}
           livenessProbe: {httpGet: {path: /healthz, port: 7264}, timeoutSeconds: 5, failureThreshold: 6}
           resources:
-            requests: {cpu: 100m, memory: 512Mi}  # traffic with pictures takes 340 to 450 MiB
+            requests: {cpu: 100m, memory: 512Mi}
             limits: {cpu: "1", memory: 512Mi}
           securityContext:
             runAsNonRoot: true
