@@ -51,6 +51,17 @@ async def test_a_tool_that_is_not_allowed_never_reaches_the_client(turns, asked,
     assert (await proxy.ask(stream=stream, **allowing(mode))).answer.calls and len(asked) == 3
 
 
+async def test_a_responses_client_gets_only_an_allowed_tool(turns, asked):
+    proxy = await turns(calling("wipe"), calling("read"), dialect="vllm")
+    offered = [{"type": "function", "name": name} for name in ("read", "wipe")]
+    choice = {"type": "allowed_tools", "mode": "auto", "tools": offered[:1]}
+    reply = await proxy.call(
+        "POST", "/v1/responses", json={"model": "m", "input": "Hi", "tools": offered, "tool_choice": choice}
+    )
+    assert [item["name"] for item in reply.json["output"]] == ["read"]
+    assert (asked[0]["tool_choice"], len(asked[0]["tools"])) == ("auto", 1)
+
+
 async def test_a_second_try_that_need_not_call_may_answer(turns):
     proxy = await turns(calling("wipe"), says("I cannot."), dialect="vllm")
     assert (await proxy.ask(**allowing("auto"))).answer.content == "I cannot."
@@ -86,6 +97,15 @@ async def test_logprobs_are_those_of_the_text(turns, tries, stream):
     entries = proxy.record(reply).response["choices"][0]["logprobs"]["content"]
     assert reply.answer.content == "".join(one["token"] for one in entries) == '{"n": 1}'
     assert reply.data.count(b'"logprob"') == 2
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("stop", "kept"), [(" END", 2), (" ENDS", 4)])
+async def test_logprobs_end_at_a_stop_string(turns, stream, stop, kept):
+    tokens = ["Hi", " there", " END", " more"]
+    proxy = await turns(scored(*tokens))
+    reply = await proxy.ask(stream=stream, stop=stop, logprobs=True)
+    assert [one["token"] for one in proxy.record(reply).response["choices"][0]["logprobs"]["content"]] == tokens[:kept]
 
 
 async def test_a_whole_answer_is_kept_however_long_its_thought_repeats(proxy, backend):

@@ -115,4 +115,5 @@ def test_the_servers_key_guards_every_relayed_route(name):
         servers.running(name, options=["--api-key", "secret"], ready_at="/health") as direct,
         proxied("--upstream", direct, "--journal", "off") as url,
     ):
-        assert [status(direct, "wrong"), status(url, "wrong"), status(url, "secret")] == [200, 401, 200]
+        assert status(url, "wrong") in (401, 404)  # without a key, the proxy may not yet know the server's routes
+        assert [status(direct, "wrong"), status(url, "secret"), status(url, "wrong")] == [200, 200, 401]

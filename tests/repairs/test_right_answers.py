@@ -144,6 +144,7 @@ def test_this_projects_own_docs_packs_and_source_pass_unchanged(pack):
         '<tool_call>{"name": "read", ... is how it starts.',
         "<tool_call>name</tool_call> is the shortest form.",
         "{'name': 'read', 'arguments': {}}",
+        """x = '<tool_call>{"name": "read", "arguments": {}}</tool_call>'""",
     ],
 )
 def test_a_sketch_of_a_call_stays_text(written):
@@ -157,6 +158,7 @@ def test_a_sketch_of_a_call_stays_text(written):
         ("Replace <tool_call> with <call>.\n", '<tool_call>{"name": "read", "arguments": {}}</tool_call>'),
         ('It has <tool_call>{"name": "write" in it.\n', '<tool_call>{"name": "read", "arguments": {}}</tool_call>'),
         ("Let me look ", '<tool_call>{"name": "read", "arguments": {"a": }}</tool_call>'),
+        ("Let me look ", '<tool_call>{"name": "read", "arguments": {"a": 1,}}'),
         ('A 5" disk, and "a quote". ', "<tool_call>read</tool_call>"),
     ],
 )
@@ -202,6 +204,11 @@ def test_a_backslash_in_a_python_call(path, calls):
         'total: 12\ncustomer: {"name": "Ann"}',
         "I will not just return {} or guess.",
         "I cannot return {}.",
+        "Sorry, I cannot extract that.\n{}",
+        "I cannot. An empty object looks like this: {}.",
+        'Customer: {"name": "Ann"}\nTotal: 12',
+        'Name: Ann\nAddress: {"city": "Rome"}',
+        '```json\n{"a": 1}\n```\nor {"a": 2}',
         '{"a": 1}\n{"a": 2}',
         '{"a": 1}, "b": 2}',
         '[{"a": 1}, ',
@@ -212,7 +219,16 @@ def test_a_fragment_is_not_the_json_answer(written):
     assert (result.answer.content, result.flags) == (written, {"invalid_json"})
 
 
-@pytest.mark.parametrize("written", ['Here it is: {"a": 1}', 'Sure!\n\n```json\n{"a": 1}\n```\nAnything else?'])
+@pytest.mark.parametrize(
+    "written",
+    [
+        'Here it is: {"a": 1}',
+        'Answer: {"a": 1}',
+        'The result for "Ann":\n{"a": 1}',
+        'Sure!\n\n```json\n{"a": 1}\n```\nAnything else?',
+        'Here [as asked]:\n```json\n{"a": 1}\n```\nUse {a} in it.',
+    ],
+)
 def test_introduced_json_is_the_answer(written):
     assert however_cut(written, response_format=JSON).content == '{"a": 1}'
 
@@ -221,6 +237,10 @@ def test_introduced_json_is_the_answer(written):
     ("written", "reasoning", "content"),
     [
         ("<think>The tag `</think>` ends it.</think>Yes", "The tag `</think>` ends it.", "Yes"),
+        ("<think>The tag </think> ends it.</think>Yes", "The tag </think> ends it.", "Yes"),
+        ("<think>That is all </think> Yes", "That is all", "Yes"),
+        ("Yes.\n<|im_end|>\n<|im_start|>user\nMore?", "", "Yes.\n"),
+        ("Turns are set apart by:\n<|im_end|>\n<|im_start|>user", "", None),
         ("</think> ends a thought.", "", "</think> ends a thought."),
         ("</think>\n\nYes", "", "Yes"),
         ("It is:\n\n<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nHo", "", None),
@@ -232,8 +252,31 @@ def test_a_quoted_tag_ends_nothing(written, reasoning, content):
     assert (answer.reasoning, answer.content) == (reasoning, content or written)
 
 
-def test_a_channels_message_may_mention_its_end():
-    said = "Harmony has <|end|> and `<|call|>` for that."
+def test_calls_in_an_invented_turn_are_not_delivered():
+    call = '<tool_call>\n{"name": "%s", "arguments": {}}\n</tool_call>'
+    turns = "\n<|im_end|>\n<|im_start|>user\nok<|im_end|>\n<|im_start|>assistant\n"
+    answer = however_cut(call % "read" + turns + call % "write", model="qwen2.5", tools=TOOLS)
+    assert (answer.content, answer.calls) == ("", [("read", "{}")])
+
+
+@pytest.mark.parametrize("said", ["We need to answer ", "Plan:\n\n    1. read", "> Note", "The `a file"])
+@pytest.mark.parametrize("channel", ["analysis", "commentary"])
+def test_the_next_message_ends_a_channels_message(channel, said):
+    call = '<|start|>assistant<|channel|>commentary to=functions.read<|message|>{"a":1}<|call|>'
+    answer = however_cut(f"<|channel|>{channel}<|message|>{said}<|end|>{call}", model="gpt-oss", tools=TOOLS)
+    assert ((answer.reasoning + answer.content).strip(), answer.calls) == (said.strip(), [("read", '{"a":1}')])
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Harmony has <|end|> and `<|call|>` for that.",
+        "Write `<|end|><|start|>assistant` there.",
+        "Write `<|message|>Hi<|end|><|start|>assistant` there.",
+        "So:\n```\nHi<|end|><|start|>assistant\n```\nSee?",
+    ],
+)
+def test_a_channels_message_may_mention_its_end(said):
     assert however_cut(f"<|channel|>final<|message|>{said}<|return|>", model="gpt-oss").content == said
 
 

@@ -59,6 +59,13 @@ def test_an_optional_enum_takes_null(optional):
     assert mismatch({"unit": "K"}, schema) and mismatch({"other": None}, schema)
 
 
+@pytest.mark.parametrize("own", [{"$ref": "#/$defs/n"}, {"allOf": [{"$ref": "#/$defs/n"}]}, {"const": 1}])
+def test_any_nullable_schema_takes_null(own):
+    schema = {"$defs": {"n": {"type": "integer"}}, "properties": {"a": own | {"nullable": True}, "b": own}}
+    assert mismatch({"a": None}, schema) is mismatch({"a": 1}, schema) is None
+    assert mismatch({"a": "x"}, schema) and mismatch({"b": None}, schema)
+
+
 def test_the_patterns_of_a_request_share_their_memory():
     large = {"pattern": r"^[\p{L} ]{1,20}$|^x1$"}
     assert not can_check(large, patterns=200) and mismatch("1", large)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from samestream.config.packs import CallFormat
 from samestream.core.events import Call
-from samestream.core.jsonio import well_formed
+from samestream.core.jsonio import arguments_value, well_formed
 from samestream.core.repair import Repair
 from samestream.repairs.call_syntax import (
     Tools,
@@ -244,7 +244,7 @@ class CallFinder:
         if at:
             return form.open + body[at:]  # the remaining call may be in another format
         first, closed, rest = body.partition(form.close)
-        if self._output.in_mid_sentence() and (form.open in first or not closed):
+        if self._output.in_mid_sentence() and (form.open in first or not (closed or first.rstrip().endswith("}"))):
             mention = max(first.rfind(form.open), 0)
             self._emit(form.open + body[:mention])
             return body[mention:]
@@ -285,7 +285,10 @@ class CallFinder:
         """An agent corrects a faulty call, but it takes the same call as text for the end of its task."""
         closed = bool(close or not form.close)
         calls = faulty_calls(form, body, self._tools, closed, self._repairs) if form.open else []
-        if calls:
+        is_mended = form.syntax == "json" and all(arguments_value(text) is not None for _, text in calls)
+        if calls and is_mended and body.rstrip().endswith("}"):
+            self._output.calls(_structured(calls), form.open + body + close)
+        elif calls:
             self._deliver_doubted(calls, form, body, close)
         return bool(calls)
 

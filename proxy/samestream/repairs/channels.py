@@ -11,13 +11,14 @@ from samestream.core.repair import Repair
 from samestream.repairs.code_spans import CodeSpans
 from samestream.repairs.jsonscan import JsonScanner
 from samestream.repairs.markers import Markers, markers
-from samestream.repairs.mentions import KEPT, in_mid_sentence
+from samestream.repairs.mentions import KEPT, in_mid_sentence, opens_quote
 from samestream.repairs.rules import TextRules
 from samestream.repairs.stage import Bypass, Progress, Stage
 
 _STARTS = ("<|start|>", "<|channel|>", "to=functions.")
 _MESSAGE = "<|message|>"
 _ENDS = markers("<|end|>", "<|call|>", "<|return|>")
+_NEXT_MESSAGE = "<|start|>assistant"
 _LONGEST_HEADER = 300
 _MENTION = re.compile(r"<\|(?:start|channel)\|>[^\w<]")
 _RECIPIENT = re.compile(r"to=([^\s<]+)")
@@ -35,6 +36,7 @@ class Channels(Stage):
         self._scanner = JsonScanner()
         self._code = CodeSpans()
         self._last = ""  # the end of the message so far
+        self._shows_markup = False
 
     def allows(self, bypass: Bypass) -> bool:
         if bypass.channel != "content" or self._state != self._message:
@@ -50,7 +52,9 @@ class Channels(Stage):
             text = self._state(text)
 
     def close(self, complete: bool) -> None:
-        if self._state == self._message:
+        if self._state == self._message and self._tail in self._ends().strings:
+            self._end_message(self._tail, complete)
+        elif self._state == self._message:
             self._route(self._tail)
             self._end_message("", complete)
         else:
@@ -88,19 +92,25 @@ class Channels(Stage):
         if found := ends.find(text):
             at, marker = found
             self._route(text[:at])
-            if self._is_quoted():
-                self._route(marker)
-            else:
+            rest = text[at + len(marker) :]
+            if not self._is_quoted(rest):
                 self._end_message(marker, True)
-            return text[at + len(marker) :]
+            elif not self._is_quoted(_NEXT_MESSAGE) and _NEXT_MESSAGE.startswith(rest):
+                self._tail = marker + rest
+                return ""
+            else:
+                self._route(marker)
+            return rest
         held = ends.tail(text)
         self._route(text[:held])
         self._tail = text[held:]
         return ""
 
-    def _is_quoted(self) -> bool:
+    def _is_quoted(self, following: str) -> bool:
         if self._kind() == "call":
             return self._scanner.in_string
+        if following.startswith(_NEXT_MESSAGE):
+            return opens_quote(self._last) or self._code.in_block or (self._shows_markup and self._code.inside())
         return in_mid_sentence(self._last) or (self._kind() == "content" and self._code.inside())
 
     def _ends(self) -> Markers:
@@ -120,6 +130,7 @@ class Channels(Stage):
             self._scanner.feed(text)
         elif self._kind() == "content":
             self._code.feed(text)
+        self._shows_markup |= "<|" in self._last + text
         self._last = (self._last + text)[-KEPT:]
         if text:
             targets = {"call": self._held.append, "reasoning": self.after.reasoning}
@@ -132,6 +143,7 @@ class Channels(Stage):
         self._scanner = JsonScanner()
         self._code = CodeSpans()
         self._last = ""
+        self._shows_markup = False
         if self._kind() == "other":
             self.emit(marker)
         elif self._kind() == "call":

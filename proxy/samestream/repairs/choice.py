@@ -153,7 +153,7 @@ class Choice:
     def _hold_logprobs(self, delta: Delta, is_last: bool) -> None:
         """Where the proxy may drop text, log-probabilities wait until theirs has passed."""
         rules = self._rules
-        if rules.promise is NO_PROMISE and not rules.after_defect:
+        if rules.promise is NO_PROMISE and not (rules.after_defect or (rules.stops and rules.chat)):
             return
         output = self._output
         held = self._held_logprobs = self._held_logprobs or logprobs.HeldLogprobs()
@@ -164,8 +164,8 @@ class Choice:
         if is_last or (has_passed and (output.calls or not delta.calls)):
             defect = self.progress.defect
             is_rejected = bool(defect and defect.withheld and defect.kind != "dead")
-            is_unwrapped = Repair.unwrap_json in self.progress.notes.repairs
-            delta.logprobs = held.release(only_shown=is_rejected or is_unwrapped or bool(rules.after_defect))
+            is_cut = bool(self.progress.stop) or Repair.unwrap_json in self.progress.notes.repairs
+            delta.logprobs = held.release(only_shown=is_rejected or is_cut or bool(rules.after_defect))
 
     def _shape_logprobs(self, delta: Delta, values: dict[str, object]) -> None:
         if self._rules.chat:

@@ -44,6 +44,10 @@ class CodeSpans:
         self._end_run("<")
         return bool(self._opened_by or self._in_string or self._line.startswith("> ") or self._is_indented())
 
+    @property
+    def in_block(self) -> bool:
+        return self._fenced
+
     def _follow_strings(self, piece: str) -> None:
         text = self._last + piece
         self._last = "_" if piece[-1] == "\\" else piece[-1]

@@ -18,7 +18,9 @@ _FENCED = re.compile(r"```\w*\s(.*)```", re.DOTALL)
 _OPENER = re.compile(r"[{\[]")
 # What ends an introduction: a fence, a line, a sentence, or a colon that does not follow a key.
 _INTRODUCED = re.compile(r"(?:\A|```\w*|[\n.!?:。！？：])[\s*`]*\Z")
-_KEY = re.compile(r"""(?:["']|^[\s-]*[a-z_]\w*)\s*:\s*\Z""", re.MULTILINE)
+_KEY = re.compile(r"""(?:(?:^|,)[\s-]*["'][^"'\n]*["']|^[\s-]*[a-z_]\w*)\s*:\s*\Z""", re.MULTILINE)
+_LABEL = re.compile(r"^[ *-]*\w+(?: \w+)?\**: ", re.MULTILINE)  # as in `Total: 12`
+_OTHER_OBJECT = re.compile(r"""\{\s*(?:["'}]|\w+\s*:)|```""")
 # What may follow the JSON: the end of its line, fence or sentence, and then no part of another value.
 _CONCLUDED = re.compile(r"[ \t*`]*(?:\Z|\r?\n|[.!。](?:\s|\Z))[^{}]*")
 _LONGEST_ENDING = 200  # of an introduction
@@ -31,6 +33,12 @@ def json_in(text: str, lists: bool) -> str | None:
         with contextlib.suppress(ValueError, RecursionError):
             whole_value(whole)
             return whole
+    if (block := _FENCED.search(text)) and not _OTHER_OBJECT.search(text[: block.start()] + text[block.end() :]):
+        return _one_value(block[1].strip(), lists)
+    return _one_value(text, lists)
+
+
+def _one_value(text: str, lists: bool) -> str | None:
     if not (opener := _OPENER.search(text)):
         return None
     try:
@@ -40,7 +48,11 @@ def json_in(text: str, lists: bool) -> str | None:
     before = text[: opener.start()][-_LONGEST_ENDING:]
     is_introduced = _INTRODUCED.search(before) and not _KEY.search(before)
     is_alone = isinstance(value, dict) or (lists and not re.search(r"[\[\]]", text[end:]))
-    return text[opener.start() : end] if is_introduced and is_alone and _CONCLUDED.fullmatch(text, end) else None
+    is_one_field = _LABEL.search(before) and len(_LABEL.findall(before + "\n" + text[end:])) > 1
+    # An empty value beside sentences belongs to a refusal or an example.
+    if value and is_introduced and is_alone and not is_one_field and _CONCLUDED.fullmatch(text, end):
+        return text[opener.start() : end]
+    return None
 
 
 class JsonAnswer(Stage):

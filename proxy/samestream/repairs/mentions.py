@@ -35,7 +35,7 @@ class Surroundings:
         return bool(self._doubted)
 
     def is_quoted(self) -> bool:
-        return self._code.inside()
+        return self._code.inside() or opens_quote(self._before)
 
     def in_mid_sentence(self) -> bool:
         return not self._doubted and in_mid_sentence(self._before)

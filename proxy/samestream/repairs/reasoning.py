@@ -6,7 +6,7 @@ from samestream.config.packs import Reasoning
 from samestream.core.events import Call, Defect
 from samestream.core.repair import Repair
 from samestream.repairs.markers import markers
-from samestream.repairs.mentions import KEPT, opens_quote
+from samestream.repairs.mentions import KEPT, in_mid_sentence, opens_quote
 from samestream.repairs.rules import Promise, TextRules
 from samestream.repairs.stage import Bypass, Progress, Stage
 from samestream.repairs.white_space import Edges
@@ -50,6 +50,8 @@ class Thinking(Stage):
     def close(self, complete: bool) -> None:
         if self._state == self._before and self._tail == self._tags.close:
             self._enter(self._tail)
+        elif self._state == self._inside and self._tail.startswith(self._tags.close):
+            self.progress.unmarked = False
         elif self._state == self._before and not (self._opened and self._tail):
             self._give_up()
         elif held := self._edges.release() + self._tail:
@@ -91,12 +93,13 @@ class Thinking(Stage):
         tag = self._tags.close
         text = self._last + self._tail + text
         at = text.find(tag, len(self._last))
-        while at >= 0 and opens_quote(text[max(at - KEPT, 0) : at]):
+        while at >= 0 and _is_mention(text[max(at - KEPT, 0) : at], text[at + len(tag) : at + len(tag) + 2]):
             at = text.find(tag, at + len(tag))
-        closed = at >= 0
-        thought = text[len(self._last) : at if closed else None]
         rest = text[at + len(tag) :]
-        held = len(thought) if closed else markers(tag).tail(thought)
+        is_undecided = at >= 0 and rest in ("", " ") and _is_mention(text[max(at - KEPT, 0) : at], " a")
+        closed = at >= 0 and not is_undecided
+        thought = text[len(self._last) : at if closed else None]
+        held = at - len(self._last) if at >= 0 else markers(tag).tail(thought)
         self._tail = thought[held:]
         self._last = (self._last + thought[:held])[-KEPT:]
         if thought := self._edges.feed(thought[:held]):
@@ -116,6 +119,12 @@ class Thinking(Stage):
         self.step_aside()
         self.emit(self._edges.release() + self._tail)
         self._tail = ""
+
+
+def _is_mention(before: str, following: str) -> bool:
+    """Whether a closing tag is in quotes, or in a sentence that goes on."""
+    goes_on = following.startswith(" ") and following[1:].islower()
+    return opens_quote(before) or (in_mid_sentence(before) and goes_on)
 
 
 class UnmarkedAnswer(Stage):

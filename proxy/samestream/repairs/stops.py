@@ -91,7 +91,9 @@ class NextTurn(Stops):
 
     def _found(self, text: str, at: int, stop: str) -> None:
         following = text[at + len(stop) :]
-        is_run_on = not following.startswith(" ") and self._has_ended("".join(self._passed).removesuffix(text[at:]))
+        is_run_on = not following.startswith(" ") and self._has_ended(
+            "".join(self._passed).removesuffix(text[at:]), stop
+        )
         if is_run_on and following:
             super()._found(text, at, stop)
         elif is_run_on:  # the sentence may still go on
@@ -101,10 +103,12 @@ class NextTurn(Stops):
             self.emit(text)
             self._stops = markers()
 
-    def _has_ended(self, before: str) -> bool:
+    def _has_ended(self, before: str, stop: str) -> bool:
         before = next((before.removesuffix(token) for token in self._end_tokens if before.endswith(token)), before)
-        if not before:
+        if not before.strip():
             return self._after_call
+        if stop.startswith(self._end_tokens):  # the model's own end may take a line of its own
+            before = before.removesuffix("\n")
         code = CodeSpans()
         code.feed(before)
         is_set_off = _SET_OFF.match(before[-1]) or opens_quote(before)

@@ -21,6 +21,7 @@ _MOST_VISITS = 100_000  # how often one value may be checked, as references mult
 _USUAL_DEPTH = 4  # of a value; a schema that is slow only for deeper ones is skipped only for those
 _LONGEST_REASON = 300
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
+_MAY_REFUSE_NULL = ("$ref", "allOf", "anyOf", "oneOf", "const")
 _IN_PLACE_BY_NAME = ("dependentSchemas", "dependencies")
 _FOR_EACH = (
     *("items", "prefixItems", "additionalItems", "contains", "unevaluatedItems"),
@@ -98,6 +99,8 @@ def _allow_null(part: Object) -> None:
         part["type"] = [*types, "null"]
     if (is_nullable or "null" in types) and isinstance(part.get("enum"), list) and None not in part["enum"]:
         part["enum"].append(None)
+    if is_nullable and (others := {name: part.pop(name) for name in _MAY_REFUSE_NULL if name in part}):
+        part["anyOf"] = [{"type": "null"}, others]
 
 
 def _parts(schema: Any) -> Iterator[Object]:

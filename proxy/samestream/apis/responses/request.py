@@ -143,6 +143,9 @@ def _tools(request: Fields, result: Translation) -> None:
         allowed = {toolbox.chosen(tool) for tool in listed if tool.value.get("type") not in toolbox.hosted}
         functions = {name: one for name, one in functions.items() if name in allowed}
         choice = choice.get("mode")
+        if functions and functions != toolbox.functions and choice in (None, "auto", "required"):
+            names = [{"type": "function", "function": {"name": name}} for name in functions]
+            choice = {"type": "allowed_tools", "allowed_tools": {"mode": choice or "auto", "tools": names}}
     elif type(choice) is dict:
         choice = {"type": "function", "function": {"name": toolbox.chosen(request.inner("tool_choice"))}}
     if type(choice) is not dict and choice not in (None, "auto", "none", "required"):

@@ -23,7 +23,7 @@ def narrow_tools(draft: Draft) -> bool:
     if choice == "none" and (ignores or not draft.supports.tools):
         draft.withhold_tools()
         return True
-    if not chosen or (draft.dialect.named_tool_choice and not ignores):
+    if not chosen or (wanted.named and draft.dialect.named_tool_choice and not ignores):
         return is_refused
     params["tools"] = chosen
     if not is_refused:
