@@ -2,10 +2,8 @@ import json
 
 import pytest
 
-from samestream.config.load import load_setup
-from samestream.core.answer import answer_hash, stored_choices
-from samestream.stream.rerun import Rerun
 from tests.conformance.cases import CASES, player
+from tests.support.rerun import assert_renormalizes
 
 
 def check(expect, reply, answered):
@@ -44,10 +42,5 @@ async def test_case(case, backend, start):
         record = proxy.record(reply)
         assert record.outcome == ("error" if reply.answer.error else "ok")
         if "refuses" not in case["upstream"]:
-            assert whole.startswith(b"".join(record.raw.split()[0].pieces))
-        if record.raw.status == 200 and "ask_again" in record.repairs:
-            again = Rerun.as_recorded(record, record.raw, load_setup({})).outcome()
-            assert (again.outcome, answer_hash(stored_choices(again))) == (
-                record.outcome,
-                answer_hash(stored_choices(record)),
-            )
+            assert whole.startswith(b"".join(record.every_attempt()[0].raw.pieces))
+        assert_renormalizes(record, rules=case["rules"])

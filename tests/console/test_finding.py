@@ -83,8 +83,8 @@ async def test_back_keeps_the_keyboards_place_and_a_paused_list(proxy, visit, pa
     await page.get_by_label("Live").uncheck()
     for key in "jj":
         await page.keyboard.press(key)
-    async with page.expect_navigation():
-        await page.keyboard.press("Enter")
+    await page.keyboard.press("Enter")
+    await page.wait_for_url("**/exchange/*")
     await page.go_back()
     await expect(page.get_by_role("link", name="two")).to_be_focused()
     await expect(page.get_by_label("Live")).not_to_be_checked()

@@ -139,7 +139,7 @@ async def test_long_names_can_be_read_at_400_pixels(proxy, visit, page):
     for width in (1400, 400):
         await page.set_viewport_size({"width": width, "height": 800})
         await visit("/")
-        await expect(page.locator("td.name")).to_have_text([model, "main", run])
+        await expect(page.locator("td.name")).to_have_text([f"{model} → m", "main", run])
         boxes = [await cell.bounding_box() for cell in await page.locator("td.name > *, td.wide").all()]
         assert all(box["x"] + box["width"] <= width for box in boxes)
         assert await page.locator(".scroll").evaluate("card => card.scrollWidth <= card.clientWidth")
@@ -179,10 +179,8 @@ async def test_fitting_attempts_the_key_and_shadow_copies(start, backend, new_ba
     reply = await proxy.ask({"x-api-key": "k"}, stream=True, n=2)
     await visit(f"/exchange/{reply.id}")
     await expect(page.locator("#fitted")).to_contain_text(MEANINGS["split_choices"])
-    await expect(page.locator("#attempts li")).to_contain_text(
-        ["failed with incomplete_answer", "the same request again"]
-    )
-    await expect(page.locator(".facts")).to_contain_text("batch")
+    await expect(page.locator(".attempt")).to_contain_text(["failed with incomplete_answer", "repeated the request"])
+    await expect(page.locator(".facts").first).to_contain_text("batch")
     await eventually(lambda: proxy.records()[-1].replay_of)
     await page.get_by_role("link", name="Shadow").click()
     await expect(page.locator(".facts")).to_contain_text("0 of 1")

@@ -292,8 +292,8 @@ async def test_runs_are_paired_prompt_by_prompt(proxy, backend):
 @pytest.mark.parametrize(
     ("one", "other", "cause", "place"),
     [
-        ({"tools": tools("f")}, {"tools": tools("g")}, "parameter", "tools[0].function.name"),
-        ({"tools": tools("f")}, {"tools": tools("f", "g")}, "parameter", "tools[1]"),
+        ({"tools": tools("f")}, {"tools": tools(f={"type": "array"})}, "parameter", "tools.f.parameters.type"),
+        ({"tools": tools("f")}, {"tools": tools("f", "g")}, "parameter", "tools.g"),
         ({"stop": ["x"]}, {"stop": ["y"]}, None, "stop[0]"),
         ({"n": 2, "seed": 1}, {"n": 2, "seed": 1}, "sampling", None),
     ],

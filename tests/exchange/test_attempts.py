@@ -35,7 +35,7 @@ async def test_a_fallback_uses_its_own_models_pack(start, backend, other):
     assert reply.json["choices"][0]["message"]["tool_calls"][0]["function"]["name"] == "f"
     assert backend.posts[0].json["temperature"] > 0 == other.posts[0].json["temperature"]
     record = proxy.record(reply)
-    assert [one["way"] for one in record.attempts] == ["first", "fallback"]
+    assert [one.way for one in record.attempts] == ["first", "fallback"]
     assert recomputed(record)[0]["finish_reason"] == "tool_calls"
 
 

@@ -67,7 +67,7 @@ def start_with(start, replicas):
 
 
 def recomputed(record):
-    return Rerun.as_recorded(record, record.raw, load_setup({})).outcome().response["choices"]
+    return Rerun.as_recorded(record, load_setup({})).outcome().response["choices"]
 
 
 BREAKS = {
@@ -87,7 +87,7 @@ async def test_each_kind_of_break_is_resumed_on_another_replica(start_with, repl
     first, second = (one.pop("replica") for one in replicas.asked)
     assert first != second and replicas.asked[0] == replicas.asked[1]
     record = proxy.record(reply)
-    assert [(one["way"], one.get("error")) for one in record.attempts] == [("first", code), ("repeat", None)]
+    assert [(one.way, one.error) for one in record.attempts] == [("first", code), ("repeat", "")]
     assert (record.flags, record.usage, recomputed(record)) == (["resumed"], USAGE, record.response["choices"])
     assert await proxy.metric("resumed_streams_total", result="repeated") == await proxy.metric("requests_total") == 1
     assert await proxy.metric("broken_streams_total") == 0
@@ -148,7 +148,7 @@ async def test_a_failed_continuation_is_repeated(start_with, refusal):
     proxy = await start_with([text("One "), drop], refusal, says("One two"), main={"dialect": "vllm"})
     record = proxy.record(reply := await proxy.ask(stream=True))
     assert reply.answer.content == "One two" and recomputed(record) == record.response["choices"]
-    assert [one["way"] for one in record.attempts] == ["first", "continue", "repeat"]
+    assert [one.way for one in record.attempts] == ["first", "continue", "repeat"]
     assert await proxy.metric("resumed_streams_total", result="repeated") == 1
 
 

@@ -5,14 +5,16 @@ import sqlite3
 
 import pytest
 
-from samestream.core.conversation import title_of
+from samestream.core.messages import title_of
 from tests.support.backend import DONE, chunk
 from tests.support.offline import HI, tools
 from tests.support.pictures import showing
+from tests.support.protocols import messages
 from tests.support.proxy import command_beside
 from tests.support.sessions import Agent, thinking_model, thoughts_sent
 from tests.upstream.test_templates import serve
 
+LOOK = {"name": "look", "input_schema": {"type": "object"}}
 # It shows thoughts since the last user turn, or all of them with its switch.
 TEMPLATE = (
     "{{ tools or '' }}{% set last = namespace(user=0) %}"
@@ -136,6 +138,66 @@ async def test_a_call_with_a_random_id_keeps_its_thought_when_the_history_change
     agent.messages[0] = {"role": "system", "content": "It is a minute later."}
     await agent.step()
     assert thoughts_sent(backend) == ["Hm"]
+
+
+async def test_a_thought_stays_in_its_named_session(proxy, backend):
+    calls = [{"index": 0, "id": "chatcmpl-tool-9f3a77c01b2e", "function": {"name": "look", "arguments": "{}"}}]
+    backend.plays(chunk({"reasoning_content": "Her PIN"}), chunk({"tool_calls": calls}, "stop"), DONE)
+    agent = Agent(proxy, {"x-session-id": "one"})
+    await agent.step()
+    agent.headers = {"x-session-id": "two"}
+    agent.messages[0] = {"role": "system", "content": "Another user."}
+    await agent.step()
+    assert thoughts_sent(backend) == []
+
+
+async def test_a_replay_gets_the_recorded_thought_and_not_the_newest(proxy, backend):
+    agent = Agent(proxy, task="Answer")
+    await agent.step()
+    await agent.step()
+    await Agent(proxy, task="Answer").step()
+    await command_beside("replay", "--text", "More", "--upstream", backend.url, "--journal", proxy.journal)
+    assert (len(backend.posts), thoughts_sent(backend)) == (4, ["Thought 1"])
+
+
+async def test_a_count_includes_the_restored_thoughts(start, backend):
+    proxy = await start(main={"dialect": "vllm"}, rules=[{"pack": "qwen3"}])
+    generates = backend.script
+    backend.script = lambda request: (
+        request.reply({"tokens": [1]}) if "tokenize" in request.path else generates(request)
+    )
+    said = (await messages(proxy, model="qwen3", tools=[LOOK])).json["content"][-1]
+    result = {"type": "tool_result", "tool_use_id": said["id"], "content": "Sunny"}
+    history = [*HI, {"role": "assistant", "content": [said]}, {"role": "user", "content": [result]}]
+    await messages(proxy, path="/v1/messages/count_tokens", model="qwen3", tools=[LOOK], messages=history)
+    assert (backend.posts[-1].path, thoughts_sent(backend)) == ("/tokenize", ["Thought 1"])
+
+
+async def test_a_moved_cache_mark_is_no_cache_break(proxy):
+    def marked(message):
+        part = {"type": "text", "text": message["content"], "cache_control": {"type": "ephemeral"}}
+        return message | {"content": [part]}
+
+    agent = Agent(proxy)
+    for _ in range(4):
+        await agent.step(messages=[*agent.messages[:-1], marked(agent.messages[-1])])
+    records = proxy.records()
+    assert [(one.parent, one.cache_break) for one in records[1:]] == [(one.id, None) for one in records[:-1]]
+
+
+async def test_a_turn_that_nobody_answered_has_no_cache_break(proxy, backend):
+    agent = Agent(proxy)
+    first = await agent.step()
+    backend.script = lambda request: request.reply({"error": {"message": "No"}}, 400)
+    record = proxy.record(await proxy.ask(model="qwen3-other", messages=agent.messages))
+    assert (record.parent, record.cache_break) == (first.id, None)
+
+
+async def test_a_removed_system_prompt_is_a_system_break(proxy):
+    agent = Agent(proxy)
+    await agent.step()
+    del agent.messages[0]
+    assert proxy.record(await agent.step()).cache_break == {"reason": "system", "message": 0}
 
 
 async def test_sessions_with_equal_words_stay_apart(proxy, backend):

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from samestream.core.attempt import Raw
 from samestream.core.errors import ApiError, cancellation
 from samestream.core.events import Ending
-from samestream.core.record import Raw
 from samestream.dialects.registry import dialect_named
 from samestream.exchange.steps import (
     FOR_GENERATION,

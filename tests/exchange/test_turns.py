@@ -77,7 +77,7 @@ async def test_the_client_gets_one_turn_and_the_record_every_try(turns, asked):
     assert asked[1]["max_tokens"] == 7 and asked[1]["messages"][-2]["content"] == '{"n": "x"}'
     assert 'at `n`, "x" is not of type "integer"' in asked[1]["messages"][-1]["content"]
     record = proxy.record(reply)
-    assert [(one["way"], "defect" in one) for one in record.attempts] == [("first", True), ("ask_again", False)]
+    assert [(one.way, bool(one.defect)) for one in record.attempts] == [("first", True), ("ask_again", False)]
     assert (record.flags, record.pinned, recomputed(record)) == ([], True, record.response["choices"])
     assert await proxy.metric("tokens_total", type="input") == record.spent["prompt_tokens"] == 6
 

@@ -38,7 +38,7 @@ def journal(request, tmp_path):
 
 
 def test_format_1_opens_whole(journal):
-    with contextlib.closing(open_store(journal)) as store:
+    with contextlib.closing(open_store(journal, if_older="upgrade")) as store:
         found = [
             json.loads(json.dumps(record.to_json() | {"format": 1}))
             for record in store.select(Selection(), bodies=True)
@@ -101,7 +101,7 @@ def test_an_export_means_the_same_however_it_was_saved(data):
         ({"raw": {"text": ""}}, "`raw`"),
         ({"response": {"choices": ["x"]}}, "`response`"),
         ({"request": {"messages": "hi"}}, "`request`"),
-        ({"format": 3}, "an export of format 3"),
+        ({"format": 4}, "an export of format 4"),
     ],
 )
 def test_a_line_that_cannot_be_read_is_named_and_the_rest_kept(line, problem):
@@ -111,8 +111,8 @@ def test_a_line_that_cannot_be_read_is_named_and_the_rest_kept(line, problem):
 
 
 def test_a_newer_export_is_refused():
-    with pytest.raises(UsageError, match="f:1: an export of format 3"):
-        read(json.dumps(LINES[0] | {"format": 3}).encode())
+    with pytest.raises(UsageError, match="f:1: an export of format 4"):
+        read(json.dumps(LINES[0] | {"format": 4}).encode())
 
 
 def test_the_import_commands_exit_status(tmp_path):
@@ -133,6 +133,8 @@ def test_the_team_commands_on_format_1(journal):
     def log(*words):
         return command("log", *words, "--journal", journal).stdout
 
+    if not journal.endswith(".jsonl"):
+        log("upgrade")
     usage = {row["model"]: row for row in json.loads(log("usage", "--by", "model", "--json"))}
     live = [line for line in LINES if line["usage"] and line["source"] == "live"]
     assert sum(row["output_tokens"] for row in usage.values()) == sum(
@@ -149,11 +151,54 @@ def test_the_team_commands_on_format_1(journal):
         ]
 
 
+def lines_of(name):
+    return [json.loads(line) for line in (HERE / name).read_text().splitlines()]
+
+
+def records_of(name, folder):
+    with contextlib.closing(open_store(str(shutil.copy(HERE / name, folder)))) as store:
+        return list(store.select(Selection(), bodies=True))
+
+
+def as_exported(record, number):
+    return json.loads(json.dumps(record.to_json() | {"format": number}))
+
+
+@pytest.mark.parametrize("number", [2, 3])
+@pytest.mark.parametrize("kind", ["sqlite", "jsonl"])
+def test_attempts_open_whole_and_are_joined_again(number, kind, tmp_path):
+    records = records_of(f"attempts-{number}.{kind}", tmp_path)
+    for record, line in zip(records, lines_of(f"attempts-{number}.jsonl"), strict=True):
+        found = as_exported(record, number)
+        found["attempts"] = [
+            {name: new[name] for name in old} for new, old in zip(found["attempts"], line["attempts"], strict=True)
+        ]
+        assert {name: found[name] for name in line} == line
+    assert len(records) == 14
+    assert command("replay", "--renormalize", "--journal", tmp_path / f"attempts-{number}.{kind}").returncode == 0
+
+
+@pytest.mark.parametrize("journal", ["sqlite", "postgresql"], indirect=True)
+def test_only_log_upgrade_and_a_proxy_change_the_format(journal):
+    def number():
+        if "://" not in journal:
+            return Path(journal).read_bytes()[63]
+        with psycopg.connect(journal) as connection:
+            return len(connection.execute("SELECT 1 FROM pg_tables WHERE tablename = 'turns'").fetchall()) * 2 + 1
+
+    listed = command("log", "list", "--journal", journal)
+    assert "log upgrade" in listed.stderr and listed.returncode == (2 if "://" in journal else 0)
+    for words in (("delete", LINES[0]["id"], "--yes"), ("unpin", LINES[0]["id"]), ("import", HERE / "export-2.jsonl")):
+        refused = command("log", *words, "--journal", journal)
+        assert refused.returncode == 2 and "log upgrade" in refused.stderr
+    assert number() == 1
+    assert command("log", "upgrade", "--journal", journal).returncode == 0 and number() == 3
+
+
 @pytest.mark.parametrize("name", ["store-2.sqlite", "export-2.jsonl"])
 def test_format_2_opens_whole(name, tmp_path):
-    lines = [json.loads(line) for line in (HERE / "export-2.jsonl").read_text().splitlines()]
-    with contextlib.closing(open_store(str(shutil.copy(HERE / name, tmp_path)))) as store:
-        found = [json.loads(json.dumps(record.to_json())) for record in store.select(Selection(), bodies=True)]
+    lines = lines_of("export-2.jsonl")
+    found = [as_exported(record, 2) for record in records_of(name, tmp_path)]
     assert [{name: record[name] for name in line} for record, line in zip(found, lines, strict=True)] == lines
     assert [record["parent"] for record in found] == ["", lines[0]["id"], lines[1]["id"]]
 

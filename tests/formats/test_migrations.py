@@ -44,7 +44,7 @@ sqlite_only = pytest.mark.parametrize("journal", ["sqlite"], indirect=True)
 
 
 def records_in(journal):
-    with contextlib.closing(open_store(journal)) as store:
+    with contextlib.closing(open_store(journal, if_older="upgrade")) as store:
         return list(store.select(Selection(), bodies=True))
 
 
@@ -96,7 +96,7 @@ import os
 from samestream.journal import migrations, opening
 upgrade = migrations._upgrade_rows
 migrations._upgrade_rows = lambda store: (upgrade(store), os.kill(os.getpid(), 9))
-opening.open_store({journal!r})"""
+opening.open_store({journal!r}, if_older="upgrade")"""
     assert subprocess.run([sys.executable, "-c", killed], check=False).returncode == -signal.SIGKILL
     with contextlib.closing(psycopg.connect(journal) if "://" in journal else sqlite3.connect(journal)) as raw:
         columns = raw.execute(f"SELECT * FROM {'samestream.' if '://' in journal else ''}exchanges").description
@@ -133,7 +133,8 @@ def test_a_read_only_file_is_read_and_left_alone(journal, monkeypatch):
         )
 
     monkeypatch.setattr(sqlite3, "connect", read_only)
-    assert generations(journal)[0].thinking is True
+    with contextlib.closing(open_store(journal)) as store:
+        assert store.load(1, bodies=True).thinking is True
     assert Path(journal).read_bytes() == before
 
 

@@ -28,7 +28,7 @@ values = st.recursive(
 def test_any_request_comes_back_as_it_was(request, other):
     packer, sent = Packer(), {"messages": [request, other, request], "same": request}
     packed = packer.pack(Record("id", request=request, sent=sent))
-    record = packer.unpack(packed.summary, False, packed.body, list(packed.parts.values()))
+    record = Record.from_json(packer.unpack_json(packed.summary, False, packed.body, list(packed.parts.values())))
     assert json.dumps([record.request, record.sent]) == json.dumps([request, sent])
 
 

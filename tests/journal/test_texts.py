@@ -81,6 +81,25 @@ async def test_a_search_for_a_word_of_the_protocol_finds_nothing(proxy, word):
     assert Selection(text="hello").has_key_and_text(record) and not Selection(text=word).has_key_and_text(record)
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"tools": tools(f={"properties": {"zebulon": {}}})},
+        {"messages": [{"role": "user", "content": "data:image/png;base64,AAAA shows Zebulon"}]},
+        {"headers": {"x-session-id": "zebulon@example.com"}},
+    ],
+)
+async def test_a_name_is_found_where_it_looks_like_the_protocol(proxy, fields):
+    assert Selection(text="zebulon").has_key_and_text(proxy.record(await proxy.ask(**fields)))
+
+
+async def test_an_overwritten_argument_is_redacted(start, backend):
+    function = {"name": "f", "arguments": f'{{"card": "a\\n{CARD}", "card": "x"}}'}
+    backend.plays(chunk({"tool_calls": [{"index": 0, "id": "c", "function": function}]}, "tool_calls"))
+    proxy = await start(journal={"redact": PATTERNS})
+    assert (await proxy.ask(tools=tools("f"))).status == 200 and is_clean(proxy)
+
+
 async def test_erasing_by_text_leaves_none(start, backend):
     proxy = await start(main={"dialect": "llamacpp"})
     thought = [chunk({"reasoning_content": "Zoë's address"}), *says("No.")]

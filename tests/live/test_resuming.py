@@ -13,6 +13,7 @@ from samestream.journal.opening import open_store
 from samestream.journal.selection import Selection
 from tests.live import servers
 from tests.live.conftest import CHOSEN, proxied
+from tests.support.rerun import assert_renormalizes
 
 STREAMS, TOKENS = 20, 40
 OPTIONS = {"llama-server": ["-np", "20", "-c", "5120", "-t", "1"], "vllm": ["--max-num-seqs", "20"]}
@@ -51,7 +52,14 @@ async def test_no_client_notices_a_killed_replica(name, tmp_path, capsys):
         servers.kill(servers.PROCESSES[urls[0]])
         resumed = await running
     with contextlib.closing(open_store(str(tmp_path / "j.db"))) as store:
-        ways = [record.attempts[-1]["way"] for record in store.select(Selection(tags=("resumed",)), False)]
+        records = list(store.select(Selection(tags=("resumed",)), True))
+    for record in records:
+        broken, *_, last = record.attempts
+        assert (broken.replica, broken.error, broken.raw.complete) == (urls[0], "backend_connection_lost", False)
+        assert (last.replica, last.error, bool(broken.message and broken.raw.pieces)) == (urls[1], "", True)
+        assert (last.sent != broken.sent) == (last.way == "continue")
+        assert_renormalizes(record)
+    ways = [record.attempts[-1].way for record in records]
     pauses = sorted(max(b - a for a, b in itertools.pairwise(times)) for times in arrivals)[-len(ways) :]
     equal = sum(one == other for one, other in zip(whole, resumed, strict=True))
     with capsys.disabled():

@@ -163,7 +163,7 @@ async def test_each_choice_is_a_request_where_the_server_ignores_n(start, backen
     assert texts == [f"{start} a b c" for start in ("x42", "x43", "y42", "y43")]
     assert reply.answer.usage == {"prompt_tokens": 6, "completion_tokens": 8, "total_tokens": 14}
     assert "x-samestream-ignored" not in reply.headers or "n" not in reply.headers["x-samestream-ignored"].split(",")
-    assert len(proxy.record(reply).raw.split()) == 4
+    assert len(proxy.record(reply).attempts) == 4
     assert (await command_beside("replay", "--renormalize", "--journal", proxy.journal)).returncode == 0
 
 

@@ -11,7 +11,7 @@ from samestream.config import units
 from samestream.config.flags import default_journal, flagged_journal, given
 from samestream.core.errors import UsageError
 from samestream.core.repair import Flag, Repair
-from samestream.journal.database import Unavailable
+from samestream.journal.database import IfOlder, Unavailable
 from samestream.journal.opening import is_export, open_store
 from samestream.journal.selection import Selection
 from samestream.journal.store import Store
@@ -46,10 +46,11 @@ class Journal:
         return where
 
     @contextlib.contextmanager
-    def opened(self, create: bool = False, writing: bool = False) -> Iterator[Store]:
+    def opened(self, create: bool = False, writing: bool = False, upgrading: bool = False) -> Iterator[Store]:
         if writing and is_export(self.where):
             raise UsageError(f"{self.where} is an export, which can only be read")
-        with contextlib.closing(open_store(self.where, create)) as store:
+        if_older: IfOlder = "refuse" if create or writing else "copy"
+        with contextlib.closing(open_store(self.where, create, "upgrade" if upgrading else if_older)) as store:
             try:
                 yield store
             except Unavailable as error:

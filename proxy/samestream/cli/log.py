@@ -102,7 +102,7 @@ def show(journal: Journal, exchange_id: str, everything: bool, as_json: bool) ->
     if as_json:
         print_json(record.to_json())
     else:
-        show_record(record, everything)
+        show_record(record, everything, journal.setup)
 
 
 @command.command()
@@ -275,3 +275,14 @@ def unpin(journal: Journal, ids: tuple[str, ...], selection: Selection, everythi
     if not count:
         raise UsageError("no pin matches")
     click.echo(f"Unpinned {count}.")
+
+
+@command.command()
+@with_journal
+def upgrade(journal: Journal) -> None:
+    """Bring the journal to this release's format.
+
+    A proxy of an older release cannot start on it afterwards.
+    """
+    with journal.opened(writing=True, upgrading=True) as store:
+        click.echo(f"The journal has format {store.database.format()}.")

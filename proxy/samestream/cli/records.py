@@ -5,9 +5,12 @@ import time
 
 import click
 
-from samestream.console.messages import shown_answer, shown_request
+from samestream.config.load import Setup
+from samestream.console.attempts import ShownAttempt, shown_attempts
+from samestream.console.messages import ShownMessage, shown_answer, shown_request
+from samestream.core.attempt import Raw
 from samestream.core.jsonio import Object
-from samestream.core.record import Raw, Record
+from samestream.core.record import Record
 from samestream.core.text import json_text, one_line, printable, shortened_json
 from samestream.journal.sessions import Session
 
@@ -23,7 +26,7 @@ def list_line(record: Record) -> str:
     outcome = click.style(f"{record.outcome:9}", fg=_COLOURS[record.outcome])
     tokens = record.usage.get("completion_tokens", "") if record.usage else ""
     flags = "".join(
-        click.style(f"[{one_line(flag)}] ", fg="yellow") for flag in record.flags + ["pinned"] * record.pinned
+        click.style(f"[{one_line(flag)}] ", fg="yellow") for flag in record.marks + ["pinned"] * record.pinned
     )
     return (
         f"{one_line(record.id[:12]):12}  {_when(record.started)}  {outcome}  {one_line(record.model, 19):20}  "
@@ -37,6 +40,7 @@ def session_row(session: Session) -> Object:
         "session": session.session,
         "started": _when(session.started),
         "turns": session.turns,
+        "from_pins": session.pinned_turns,
         "input": session.input_tokens,
         "cached": cached,
         "output": session.output_tokens,
@@ -46,22 +50,49 @@ def session_row(session: Session) -> Object:
     }
 
 
-def show_record(record: Record, everything: bool) -> None:
-    facts = record.summary() | {"started": _when(record.started), "preview": None}
+def show_record(record: Record, everything: bool, setup: Setup) -> None:
+    facts = record.summary() | {"started": _when(record.started), "preview": None, "attempts": None}
     for name, value in facts.items():
         if value:
-            shown = ", ".join(map(str, value)) if isinstance(value, list) and name != "attempts" else value
+            shown = ", ".join(map(str, value)) if isinstance(value, list) else value
             click.echo(f"{name:12} {one_line(shown, 4000) if isinstance(shown, str) else json_text(shown)}")
     if not everything and record.is_generation and record.asked:
         _show_turn(record)
-        return
+    else:
+        _show_bodies(record)
+    for number, shown in enumerate(shown_attempts(record, setup), 1):
+        _show_attempt(number, shown, everything)
+
+
+def _show_bodies(record: Record) -> None:
     sections = {
         "Request": record.request and shortened_json(record.request),
         "Request as understood": record.resolved and shortened_json(record.resolved),
         "Request as sent": record.sent and shortened_json(record.sent),
-        "Raw answer": record.raw and _raw_text(record.raw),
+        "Raw answer": record.raw and not record.attempts and _raw_text(record.raw),
         "Normalized answer": record.response and shortened_json(record.response),
     }
+    _show_sections(sections)
+
+
+def _show_attempt(number: int, shown: ShownAttempt, everything: bool) -> None:
+    attempt = shown.attempt
+    click.secho(f"\n== Attempt {number}: {one_line(attempt.replica) or 'no replica'}", bold=True)
+    click.echo(printable(shown.reason))
+    for change in shown.changes:
+        click.echo(f"changed {one_line(change, 400)}")
+    _show_messages([one._replace(heading=f"added: {one.heading}") for one in shown.added])
+    _show_messages([one._replace(heading=f"{attempt.answered_by} wrote: {one.heading}") for one in shown.answer])
+    if attempt.error:
+        click.secho(printable(f"It failed with {attempt.error}: {attempt.message}".removesuffix(": ")), fg="red")
+    elif attempt.defect:
+        click.secho(printable(f"It was rejected, because {attempt.defect}."), fg="yellow")
+    if everything:
+        sent = attempt.sent and shortened_json(attempt.sent)
+        _show_sections({"Request as sent": sent, "Raw answer": attempt.raw and _raw_text(attempt.raw)})
+
+
+def _show_sections(sections: Object) -> None:
     for title, text in sections.items():
         if text:
             click.secho(f"\n{title}", bold=True)
@@ -72,8 +103,13 @@ def _show_turn(record: Record) -> None:
     history, new = shown_request(record)
     if history:
         click.echo(f"\n({len(history)} earlier messages; --all shows everything)")
-    for message in [*new, *shown_answer(record)]:
-        click.secho(f"\n{one_line(message.heading)}{' (error)' if message.failed else ''}", bold=True)
+    _show_messages([*new, *shown_answer(record)])
+
+
+def _show_messages(messages: list[ShownMessage]) -> None:
+    for message in messages:
+        place = "" if message.number is None else f"[{message.number}] "
+        click.secho(f"\n{place}{one_line(message.heading)}{' (error)' if message.failed else ''}", bold=True)
         if message.thought:
             click.secho(printable(message.thought), dim=True)
         for part in message.parts:

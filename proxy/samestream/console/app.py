@@ -9,7 +9,7 @@ from aiohttp import web
 
 from samestream.config.load import Setup
 from samestream.console.pages import STATIC, render
-from samestream.console.views import Views
+from samestream.console.views import BadQuery, Views
 from samestream.core.errors import UsageError
 from samestream.core.hosts import host_of, is_loopback
 from samestream.journal.database import Unavailable
@@ -24,6 +24,7 @@ _HEADERS = {
     "referrer-policy": "no-referrer",
     "cache-control": "no-store",
 }
+_DOWN = "The journal cannot be read at the moment. Check that its database is running, and then reload this page."
 _STATIC = {"/console.css": "text/css", "/console.js": "text/javascript"}
 
 
@@ -49,10 +50,12 @@ class Console:
             response = _answer(
                 200, await self._reader.read(lambda store: self._views.page(store, request.path, request.query))
             )
+        except BadQuery as error:
+            response = _problem(400, str(error))
         except UsageError as error:
             response = _problem(404, str(error))
         except Unavailable as error:
-            response = _problem(503, f"The journal cannot be read: {error}")
+            response = _problem(503, _DOWN, str(error))
         response.set_cookie(self._cookie, self.token, httponly=True, samesite="Strict")
         return response
 
@@ -61,8 +64,8 @@ def _answer(status: int, text: str, kind: str = "text/html") -> web.Response:
     return web.Response(status=status, text=text, content_type=kind, headers=_HEADERS)
 
 
-def _problem(status: int, message: str) -> web.Response:
-    return _answer(status, render("problem", message=message))
+def _problem(status: int, message: str, detail: str = "") -> web.Response:
+    return _answer(status, render("problem", message=message, detail=detail))
 
 
 @contextlib.asynccontextmanager

@@ -26,21 +26,23 @@ def chunk_rows(record: Record, played: Record | None, setup: Setup) -> Object:
     steps = list[EventStep]()
     if record.raw:
         with contextlib.suppress(ApiError):
-            steps = list(itertools.islice(Rerun.as_recorded(record, record.raw, setup).steps(), _MOST_ROWS))
+            steps = Rerun.as_recorded(record, setup).run()[0][:_MOST_ROWS]
     deltas, ending = recorded_answer(source)
     ending = ending if record.outcome == "ok" else Ending(error=record.failure())
     again = [delta for step in steps for delta in step.deltas]
     whole = len(steps) < _MOST_ROWS
     aligned = bool(steps) and list(map(_said, again)) == list(map(_said, deltas if whole else deltas[: len(again)]))
     if not aligned:
-        events = itertools.islice(events_of(record.raw), _MOST_ROWS) if record.raw else ()
-        steps = [EventStep(at, event, [], []) for at, event in events]
+        raws = [(number, one.raw) for number, one in enumerate(record.every_attempt()) if one.raw]
+        events = (EventStep(at, event, [], [], number) for number, raw in raws for at, event in events_of(raw))
+        steps = list(itertools.islice(events, _MOST_ROWS))
         steps += [EventStep(delta.at, b"", [delta], []) for delta in deltas[:_MOST_ROWS]]
         steps = sorted(steps, key=lambda step: step.at)
         whole = whole and len(deltas) <= _MOST_ROWS
     rows = [
         {
             "at": step.at,
+            "attempt": step.attempt + 1 if record.attempts and (aligned or step.raw) else None,
             "raw": step.raw and _brief(step.raw),
             "last": aligned and not step.raw,
             "repairs": step.repairs,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from samestream.config.load import Setup
 from samestream.config.schema import SHADOW_RUN
+from samestream.console.attempts import shown_attempts
 from samestream.console.chunks import chunk_rows
 from samestream.console.messages import shown_answer, shown_request
 from samestream.core.errors import ApiError
@@ -28,6 +29,7 @@ def exchange_page(store: Store, record: Record, setup: Setup) -> Object:
     page: Object = {
         "record": record,
         "answer": shown_answer(record) if record.is_generation else [],
+        "attempts": shown_attempts(record, setup),
         "timeline": _timeline(record),
         "response": record.response,
     }

@@ -61,6 +61,7 @@ MEANINGS: dict[str, str] = {
     Flag.unknown_tool: "The model called a tool that was not offered.",
     Flag.invalid_json: "A call's arguments, or an answer that should be JSON, are not valid JSON.",
     Flag.schema_mismatch: "A call's arguments, or an answer, do not fit their schema.",
+    Flag.fallback: "The backend failed, so its fallback was asked.",
     Flag.missing_call: "The answer lacks the call that `tool_choice` demands.",
     Fit.drop_nonce: "Claude Code's billing line was removed, because it defeats caches.",
     Fit.set_thinking_switch: "Thinking was switched on or off with the parameter that this server reads.",

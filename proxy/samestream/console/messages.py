@@ -1,12 +1,14 @@
 """A conversation as people read it, in the console and in `log show`."""
 
 import re
+from collections.abc import Set
 from typing import NamedTuple
 
 from samestream.apis.openai import assistant_message
 from samestream.core.answer import stored_choices
-from samestream.core.conversation import history_length, readable_json, texts_of, thought_in
+from samestream.core.events import Delta
 from samestream.core.jsonio import Object, listed
+from samestream.core.messages import history_length, readable_json, texts_of, thought_in
 from samestream.core.pictures import url_of
 from samestream.core.record import Record
 from samestream.core.text import json_text
@@ -28,6 +30,7 @@ class ShownMessage(NamedTuple):
     parts: list[Object]  # each has a `text`, a `call`, a picture's `caption`, or some `other` value
     thought: str = ""
     failed: bool = False  # it is a tool's result, and the tool failed
+    number: int | None = None  # its place among the request's messages
 
 
 def shown_request(record: Record) -> tuple[list[ShownMessage], list[ShownMessage]]:
@@ -38,16 +41,23 @@ def shown_request(record: Record) -> tuple[list[ShownMessage], list[ShownMessage
             ShownMessage("prompt", "prompt", [{"text": prompt} if isinstance(prompt, str) else {"other": prompt}])
         ]
     messages = record.asked["messages"]
-    failed = _failed_calls(record)
-    shown = [_shown(message, call, failed) for message, call in with_answered_calls(messages)]
+    shown = shown_messages(messages, _failed_calls(record))
     known = history_length(messages)
     if known == len(messages):  # the request continues its last turn
         known -= 1
     return shown[:known], shown[known:]
 
 
+def shown_messages(messages: list[Object], failed_calls: Set[str] = frozenset()) -> list[ShownMessage]:
+    paired = enumerate(with_answered_calls(messages))
+    return [_shown(message, call, failed_calls)._replace(number=number) for number, (message, call) in paired]
+
+
 def shown_answer(record: Record) -> list[ShownMessage]:
-    choices = stored_choices(record)
+    return shown_choices(stored_choices(record))
+
+
+def shown_choices(choices: list[Delta]) -> list[ShownMessage]:
     shown = []
     for choice in choices:
         name = f"choice {choice.index}" if len(choices) > 1 else "assistant"
@@ -64,7 +74,7 @@ def _failed_calls(record: Record) -> set[str]:
     return {str(block.get("tool_use_id")) for block in blocks if block.get("is_error")}
 
 
-def _shown(message: Object, answered: Object | None, failed: set[str]) -> ShownMessage:
+def _shown(message: Object, answered: Object | None, failed: Set[str]) -> ShownMessage:
     content = message.get("content") or []
     parts: list[Object] = []
     for part in [{"text": content}] if isinstance(content, str) else content:

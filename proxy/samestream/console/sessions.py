@@ -4,9 +4,9 @@ import itertools
 
 from samestream.console.messages import shown_request
 from samestream.core.answer import stored_choices
-from samestream.core.conversation import asked_in
 from samestream.core.errors import UsageError
 from samestream.core.jsonio import Object
+from samestream.core.messages import asked_in
 from samestream.core.record import Record
 from samestream.core.text import one_line
 from samestream.journal.selection import Selection

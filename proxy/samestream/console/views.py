@@ -1,8 +1,9 @@
 """What each page shows."""
 
-import contextlib
 import itertools
+import re
 from dataclasses import replace
+from typing import get_args
 from urllib.parse import urlencode
 
 from multidict import MultiMapping
@@ -16,11 +17,12 @@ from samestream.console.sessions import session_page, sessions_page
 from samestream.console.shadow import shadow_runs
 from samestream.core.errors import UsageError
 from samestream.core.jsonio import Object
-from samestream.core.record import Record
+from samestream.core.record import Outcome, Record
 from samestream.core.repair import Flag, Repair
+from samestream.core.text import one_line
 from samestream.diff.comparison import compare, compare_runs
 from samestream.journal.lookup import exchanges_to_compare, runs_to_compare
-from samestream.journal.selection import Selection
+from samestream.journal.selection import Selection, exchange_id_in
 from samestream.journal.store import Store
 
 Query = MultiMapping[str]
@@ -28,7 +30,13 @@ _FILTERS = ("text", "model", "run", "key", "outcome", "tag", "since")
 _PAGE = 50
 _LIVE_PAGE = 200
 _SEARCHED = 5000  # exchanges for one page of a text search
-_SHORTEST_ID = 8
+_MOST_ROWS = 500
+_SHORTEST_ID = 4
+_SHORTEST_SURE_ID = 8  # a shorter one may also be a word or a number in the text
+
+
+class BadQuery(UsageError):
+    """A value in the address is malformed."""
 
 
 class Views:
@@ -72,28 +80,27 @@ class Views:
 
 
 def _number(query: Query, name: str, default: int) -> int:
-    text = query.get(name, "")
-    return int(text[:18]) if text.isdecimal() else default
+    text = query.get(name, "").strip()
+    if text and not re.fullmatch(r"[0-9]{1,18}", text):
+        raise BadQuery(f"`{name}` must be a whole number, and not `{one_line(text, 40)}`.")
+    return int(text) if text else default
 
 
 def _list(store: Store, query: Query) -> Object:
     filters = {name: query[name].strip() for name in _FILTERS if query.get(name, "").strip()}
     page: Object = {"filters": filters, "tags": {"Flags": list(Flag), "Repairs": sorted(Repair)}, "rows": []}
-    try:
-        wanted = _selection(filters)
-        after = max(int(query.get("after", 0)), 0)
-        upto = max(int(query.get("upto", 2**62)), 0)
-    except ValueError as error:
-        return page | {"problem": str(error)}
-    if wanted.text and "after" not in query and (found := _with_id(store, wanted.text)):
-        return page | {"rows": [(store.seq_of(found.id), found.without_bodies())]}
     last = store.last_seq()
+    try:
+        wanted = _by_id_if_known(store, _selection(filters))
+        after = _number(query, "after", 0)
+        upto = min(_number(query, "upto", last), _number(query, "top", last), last)
+        most = _LIVE_PAGE if "after" in query else min(max(_number(query, "rows", 0), _PAGE), _MOST_ROWS)
+    except BadQuery as error:
+        return page | {"problem": str(error)}
     if after > last:  # the journal was replaced, or its newest rows were deleted
         page["restarts"] = True
         after = 0
-    upto = min(upto, last)
     in_sql = replace(wanted, text=None, key=None)
-    most = _LIVE_PAGE if "after" in query else _PAGE
     rows: list[tuple[int, Record]] = page["rows"]
     for count, (seq, record) in enumerate(store.numbered(in_sql, bool(wanted.text), True, after, upto)):
         if len(rows) == most or count == _SEARCHED:
@@ -102,18 +109,23 @@ def _list(store: Store, query: Query) -> Object:
                 page["skipped"] = store.count(in_sql, after, seq)
                 page["exact"] = wanted == in_sql
             break
-        is_named = wanted.text in (record.request_id, record.session)
-        if (replace(wanted, text=None) if is_named else wanted).has_key_and_text(record):
+        if (replace(wanted, text=None) if _is_named(record, wanted.text) else wanted).has_key_and_text(record):
             rows.append((seq, record.without_bodies()))
     return page | {"live": None if "upto" in query else "/rows?" + urlencode(filters | {"after": upto})}
 
 
 def _selection(filters: dict[str, str]) -> Selection:
-    """Raises ValueError."""
+    for name, known in (("outcome", get_args(Outcome)), ("tag", (*Flag, *Repair))):
+        if name in filters and filters[name] not in known:
+            raise BadQuery(f"There is no {name} `{one_line(filters[name], 40)}`. Choose one from the list.")
+    try:
+        since = moment(filters["since"]) if "since" in filters else None
+    except ValueError as error:
+        raise BadQuery(f"{error}.") from None
     model = filters.get("model")
     return Selection(
         model=model if not model or "*" in model else f"*{model}*",
-        since=moment(filters["since"]) if "since" in filters else None,
+        since=since,
         outcome=filters.get("outcome"),
         run=filters.get("run"),
         tags=(filters["tag"],) if "tag" in filters else (),
@@ -122,8 +134,15 @@ def _selection(filters: dict[str, str]) -> Selection:
     )
 
 
-def _with_id(store: Store, text: str) -> Record | None:
-    """The exchange whose id, or whose answer's id, someone has pasted."""
-    with contextlib.suppress(UsageError):
-        return store.find(text.strip("\"'")) if len(text) >= _SHORTEST_ID else None
-    return None
+def _by_id_if_known(store: Store, wanted: Selection) -> Selection:
+    """Someone may have pasted an exchange's id or its answer's id. Those are found however old they are."""
+    start = exchange_id_in((wanted.text or "").strip("\"'"))
+    if len(start) >= _SHORTEST_SURE_ID and store.count(Selection(id_start=start), 0, store.last_seq()):
+        return replace(wanted, text=None, id_start=start)
+    return wanted
+
+
+def _is_named(record: Record, text: str | None) -> bool:
+    if not text:
+        return False
+    return text in (record.request_id, record.session) or (len(text) >= _SHORTEST_ID and record.id.startswith(text))

@@ -1,60 +1,110 @@
-"""Reading a conversation: a message's text and thought, and what a person asked."""
+"""A chat's messages, read once for the fingerprint, the session links, the cache breaks and the choice of a replica."""
 
+import hashlib
 import json
-import re
-from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
-from samestream.core.jsonio import Object, arguments_value, listed
+from samestream.core.canonical import plain, without_default, without_nulls
+from samestream.core.jsonio import Object, arguments_value, dumps
+from samestream.core.messages import texts_of
+from samestream.core.nonce import without_nonce
 
-_LONGEST_TITLE = 2000
-_LONGEST_PREAMBLE = 200_000
-# Agents wrap their own additions to a user turn in tags.
-_AGENTS_TEXT = re.compile(
-    r"\s*(?:# AGENTS\.md instructions.*|<(system-reminder|[a-z]+[_-][\w-]+)>.*?</\1>\s*)", re.DOTALL
-)
-
-
-def texts_of(message: Object) -> list[str]:
-    content = message.get("content")
-    if isinstance(content, str):
-        return [content] if content else []
-    return [part["text"] for part in listed(content, dict) if isinstance(part.get("text"), str)]
+_INVALID_KEYS = ("INVALID_JSON", "invalid")  # under which a client sends back arguments that were not JSON
+_LASTING = frozenset({"role", "content", "tool_calls", "tool_call_id"})
 
 
-def thought_in(message: Object) -> str:
-    thought = message.get("reasoning_content") or message.get("reasoning")
-    return thought if isinstance(thought, str) else ""
+class ParsedArguments(dict[str, Any]):
+    """The value of each call's arguments, by their text. None if they are not JSON."""
+
+    def __missing__(self, text: str) -> Any:
+        value = self[text] = arguments_value(text)
+        return value
 
 
-def assistant_turns(messages: Sequence[Object]) -> list[int]:
-    return [at for at, message in enumerate(messages) if message["role"] == "assistant"]
+class _CallNumbers(dict[str, int]):
+    """Each call id's place in the order of first appearance."""
+
+    def __missing__(self, call_id: str) -> int:
+        number = self[call_id] = len(self)
+        return number
 
 
-def history_length(messages: Sequence[Object]) -> int:
-    """How many messages there are up to the last assistant turn. The others are new in this request."""
-    return next((at for at in range(len(messages), 0, -1) if messages[at - 1]["role"] == "assistant"), 0)
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    messages: list[Object]  # as the client sent them
+    forms: list[Object]  # canonical, as the fingerprint hashes them
+    digests: list[bytes]  # these also ignore what clients change between turns
+    arguments: Any  # ParsedArguments
+    call_numbers: Any
+
+    @classmethod
+    def read(cls, messages: list[Object]) -> Self:
+        arguments = ParsedArguments()
+        numbers = _CallNumbers()
+        forms = [_form(message, arguments, numbers) for message in messages]
+        lasting = list(map(_lasting, forms))
+        if messages and (rest := without_nonce(messages[:2]))[0] is not messages[0]:
+            is_left = len(rest) == len(messages[:2])
+            lasting[0] = _lasting(_form(rest[0], arguments, numbers)) if is_left else {}
+        return cls(messages, forms, [hashlib.sha256(dumps(one)).digest() for one in lasting], arguments, numbers)
+
+    def forms_of(self, messages: list[Object]) -> list[Object]:
+        """For the same messages after the rules, which may have changed a few."""
+        if messages is self.messages:
+            return self.forms
+        known = dict(zip(map(id, self.messages), self.forms, strict=True))
+        return [known.get(id(one)) or _form(one, self.arguments, self.call_numbers) for one in messages]
+
+    def said_in(self, turn: Object) -> bytes:
+        """A hash of an assistant turn that is the same in any protocol, before and after a client has had it."""
+        said = hashlib.sha256("".join(texts_of(turn)).encode(errors="replace").translate(None, b" \t\r\n"))
+        for call in turn.get("tool_calls") or ():
+            function = call["function"] if isinstance(call.get("function"), dict) else {}
+            written = function.get("arguments")
+            value = self.arguments[written] if isinstance(written, str) else written
+            is_valid = isinstance(value, dict) and not any(key in value for key in _INVALID_KEYS)
+            said.update(dumps([call.get("id"), function.get("name"), value if is_valid else None], sort_keys=True))
+        return said.digest()
 
 
-def asked_in(messages: Sequence[Object]) -> str:
-    """The start of the last thing that a person wrote."""
-    for message in reversed(messages):
-        for text in reversed(texts_of(message)) if message["role"] == "user" else ():
-            start = 0
-            while added := _AGENTS_TEXT.match(text, start, _LONGEST_PREAMBLE):
-                start = added.end()
-            if (asked := text[start : start + _LONGEST_TITLE]).strip():
-                return asked
-    return ""
+def _form(message: Object, arguments: ParsedArguments, numbers: _CallNumbers) -> Object:
+    """docs/formats.md says what does not count. A change here changes the fingerprint's version."""
+    content: Any = message.get("content")
+    if len(message) == 2 and type(content) is str:
+        return {"content": content, "role": message["role"]}
+    form = message | {"id": None, "tool_calls": None}
+    if type(content) is list:
+        only = without_nulls(content[0]) if len(content) == 1 else {}
+        if only.keys() == {"type", "text"} and only["type"] == "text":
+            form["content"] = only["text"]
+        if type(form["content"]) is list:
+            form["content"] = [without_default(part, "image_url", "detail", "auto") for part in content]
+    if calls := message.get("tool_calls"):
+        form["tool_calls"] = [_call(call, arguments, numbers) for call in calls]
+        form["content"] = form.get("content") or None
+    if message.get("tool_call_id") is not None:
+        form["tool_call_id"] = numbers[str(message["tool_call_id"])]
+    canonical: Object = plain(form, known=True)
+    return canonical
 
 
-def title_of(messages: Sequence[Object], answer: Object) -> str:
-    """What the person asked in this turn. In a tool loop, it is the tool that the model called."""
-    functions = [call["function"] for call in answer.get("tool_calls") or ()]
-    called = ", ".join(f"{one['name']} {readable_json(one['arguments'][:_LONGEST_TITLE])}" for one in functions[:5])
-    return asked_in(messages[history_length(messages) :]) or called or asked_in(messages)
+def _call(call: Object, arguments: ParsedArguments, numbers: _CallNumbers) -> Object:
+    """Normalizes the arguments' spacing, because Messages sends them as an object and chat templates parse them."""
+    form = call | {"id": numbers[str(call.get("id"))], "index": None}
+    function = call.get("function")
+    if type(function) is dict and type(text := function.get("arguments")) is str and arguments[text] is not None:
+        form["function"] = function | {"arguments": json.dumps(arguments[text])}
+    return form
 
 
-def readable_json(text: str) -> str:
-    """JSON with its characters in place of their escapes. Other text stays as it is."""
-    value = arguments_value(text)
-    return text if value is None else json.dumps(value, ensure_ascii=False)
+def _lasting(form: Object) -> Object:
+    """Without reasoning, cache marks and the form of a lone text."""
+    content = form.get("content")
+    if type(content) is list:
+        parts = [part.get("text", without_nulls(part | {"cache_control": None})) for part in content]
+        form = form | {"content": parts[0] if len(parts) == 1 else parts}
+    if form.keys() <= _LASTING:
+        return form
+    kept = _LASTING | {"name"} if form["role"] == "user" else _LASTING
+    return {name: value for name, value in form.items() if name in kept}

@@ -1,20 +1,23 @@
 """What is known about one exchange. Its JSON form is a line of `log export`; docs/formats.md defines it."""
 
-import base64
 import hashlib
 import itertools
 import operator
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
-from samestream.core.errors import ApiError
+from samestream.core.attempt import Raw, RecordedAttempt, joined_raw, with_answer
+from samestream.core.conversation import Conversation
+from samestream.core.errors import ApiError, cancellation
 from samestream.core.events import Delta
 from samestream.core.jsonio import Object, dumps
+from samestream.core.repair import Flag
 from samestream.core.request import Kind
+from samestream.core.stored import Body, Figure, Holds, Name, Text, Unstored, fields_holding
 
-EXPORT_FORMAT = 2
+EXPORT_FORMAT = 3
 _GENERATION_PATHS = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages")
 Outcome = Literal["ok", "error", "cancelled"]
 
@@ -30,137 +33,117 @@ def pin_key(fingerprint: str, backend: str, revision: str, caller: str) -> str:
     return hashlib.sha256(dumps([fingerprint, backend, revision, caller])).hexdigest()[:32]
 
 
-@dataclass(slots=True)
-class Raw:
-    """A backend's answer as it was read."""
+# Each of these values is made once while a request is handled, and a record is composed of them.
 
-    status: int = 0
-    content_type: str = ""
-    pieces: list[bytes] = field(default_factory=list)
-    times: list[int] = field(default_factory=list)  # milliseconds since the request arrived
-    complete: bool = False  # according to the HTTP framing
-    starts: list[int] = field(default_factory=list)  # with several requests: each later answer's first piece
-    # For each resumed attempt: its first piece, and how many characters and tokens of the answer its prompt held.
-    resumes: list[list[int]] = field(default_factory=list)
-    # For each try after a faulty turn: its first piece, and 1 if its prompt left a thinking block open.
-    tries: list[list[int]] = field(default_factory=list)
+
+@dataclass(kw_only=True)
+class Arrival:
+    started: Figure[float] = 0  # seconds since 1970
+    path: Figure[str] = "/v1/chat/completions"
+    address: Figure[str] = ""  # the proxy's address, as the client wrote it
+    key_name: Figure[str] = ""  # the name of the caller's key in `auth.keys`
+    request_id: Name[str] = ""
+    run: Name[str] = ""
+    session: Name[str] = ""  # from a header; otherwise the journal gives it the parent's session, or its own id
+    replay_of: Figure[str] = ""
+
+
+@dataclass(kw_only=True)
+class Question:
+    model: Name[str] = ""
+    caller: Figure[str] = ""  # a keyed hash of the credential; set for chats, and in pin mode
+    sampling: Figure[str] = ""
+    thinking: Figure[bool | None] = None  # what a Messages or Responses client asked for
+    rules: Figure[list[int]] = field(default_factory=list)
+    ruled: Text[Object] = field(default_factory=dict)  # the model and parameters set by rules; null means dropped
+    text_rules: Figure[Object] = field(default_factory=dict)
+    request: Body[Any] = None
+    resolved: Body[Any] = None  # the request as a self-contained chat or completion; None if it equals `request`
+    conversation: Unstored[Conversation | None] = field(default=None, compare=False, repr=False)
+
+    @property
+    def asked(self) -> Any:
+        """The request as a chat or a completion, which is the form that comparisons and replays use."""
+        return self.resolved or self.request
+
+
+@dataclass(kw_only=True)
+class Identity:
+    fingerprint: Figure[str] = ""
+    unmasked: Figure[str] = ""  # the fingerprint without masking, if an `ignore` rule applied
+    outdated: Figure[bool] = False  # an earlier release took the fingerprint, and today's may differ
+
+
+@dataclass(kw_only=True)
+class Provenance:
+    """Where an answer comes from, and what was done to its request."""
+
+    source: Figure[Literal["live", "journal"]] = "live"
+    recording: Figure[str] = ""  # the exchange whose answer was repeated
+    backend: Figure[str] = ""
+    revision: Figure[str] = ""
+    fallback_from: Figure[str] = ""
+    dialect: Figure[str] = ""
+    seed: Figure[int | None] = None  # if the proxy drew it
+    injected: Text[Object] = field(default_factory=dict)
+    ignored: Name[list[str]] = field(default_factory=list)
+    truncated: Figure[Object | None] = None
+    fitted: Figure[list[str]] = field(default_factory=list)
+    template: Figure[Object | None] = None  # what was known of the chat template
+
+
+@dataclass(kw_only=True)
+class Work:
+    """What the attempts add up to."""
+
+    answered_by: Name[str] = ""
+    replica: Figure[str] = ""
+    retries: Figure[int] = 0
+    attempts: Text[list[RecordedAttempt]] = field(default_factory=list)  # set if there was more than one
+    repairs: Figure[list[str]] = field(default_factory=list)
+    flags: Figure[list[str]] = field(default_factory=list)
+    advice: Figure[str] = ""
+    spent: Figure[Object | None] = None  # the tokens of all tries, if the proxy asked more than once
+    sent: Body[Any] = None  # by the first attempt that the answer consists of
+    raw: Body[Raw | None] = None  # of the last one
+
+
+@dataclass(kw_only=True)
+class Result:
+    outcome: Figure[Outcome] = "ok"
+    status: Figure[int] = 200
+    error: Text[Object | None] = None
+    pinned: Figure[bool] = False
+    answer_hash: Figure[str] = ""  # "<hash of the backend and its revision>:<hash of the answer>"
+    usage: Figure[Object | None] = None
+    timings: Figure[dict[str, float]] = field(default_factory=dict)  # seconds
+    preview: Text[str] = ""
+    deltas: Body[Sequence[Delta] | None] = None
+    response: Body[Any] = None
+
+
+@dataclass(kw_only=True)
+class Relations:
+    """The journal adds these when it writes the record."""
+
+    parent: Figure[str] = ""  # the exchange whose answer is this request's last assistant turn
+    cache_break: Figure[Object | None] = None  # why the prompt does not extend the parent's
+    drifted_from: Figure[str] = ""
+
+
+Part = Arrival | Question | Identity | Provenance | Work | Result
+
+
+@dataclass
+class Record(Relations, Result, Work, Provenance, Identity, Question, Arrival):
+    id: Figure[str]
 
     @classmethod
-    def joined(cls, raws: list["Raw"]) -> "Raw":
-        offsets = [0, *itertools.accumulate(len(raw.pieces) for raw in raws[:-1])]
-        starts = [offset + at for offset, raw in zip(offsets, raws, strict=True) for at in (0, *raw.starts)][1:]
-        placed = list(zip(offsets, raws, strict=True))
-        return replace(
-            raws[-1],
-            pieces=[piece for raw in raws for piece in raw.pieces],
-            times=[at for raw in raws for at in raw.times],
-            starts=starts,
-            resumes=[[offset + at, *rest] for offset, raw in placed for at, *rest in raw.resumes],
-            tries=[[offset + at, *rest] for offset, raw in placed for at, *rest in raw.tries],
-        )
-
-    def split(self) -> list["Raw"]:
-        """One `Raw` per backend request. Each keeps its own entry in `resumes` or `tries`."""
-        raws = [
-            Raw(
-                200,
-                self.content_type,
-                self.pieces[start:end],
-                self.times[start:end],
-                complete=all(at != end for at, *_ in self.resumes),
-                resumes=[[0, *rest] for at, *rest in self.resumes if at == start],
-                tries=[[0, *rest] for at, *rest in self.tries if at == start],
-            )
-            for start, end in itertools.pairwise([0, *self.starts, len(self.pieces)])
-        ]
-        return [*raws[:-1], replace(raws[-1], status=self.status, complete=self.complete)]
-
-    def to_json(self) -> Object:
-        data = b"".join(self.pieces)
-        try:
-            body: Object = {"text": data.decode()}
-        except UnicodeDecodeError:
-            body = {"base64": base64.b64encode(data).decode()}
-        return self.without_body() | body
-
-    def without_body(self) -> Object:
-        head: Object = {"status": self.status, "content_type": self.content_type, "complete": self.complete}
-        several = {"starts": self.starts, "resumes": self.resumes, "tries": self.tries}
-        head |= {name: places for name, places in several.items() if places}
-        return head | {"sizes": list(map(len, self.pieces)), "times": self.times}
-
-    @classmethod
-    def from_json(cls, stored: Object) -> Self:
-        data = stored["text"].encode() if "text" in stored else base64.b64decode(stored["base64"])
-        # The last piece takes the rest, so that a recording whose text was edited stays whole.
-        cuts = [0, *itertools.accumulate(stored["sizes"][:-1]), len(data)]
-        pieces = [data[start:end] for start, end in itertools.pairwise(cuts)] if data else []
-        times = [int(at) for at in stored["times"]]
-        starts = [int(at) for at in stored.get("starts", ())]
-        resumes = [[int(at), int(characters), int(tokens)] for at, characters, tokens in stored.get("resumes", ())]
-        tries = [[int(at), int(opened)] for at, opened in stored.get("tries", ())]
-        status = int(stored["status"])
-        return cls(status, str(stored["content_type"]), pieces, times, bool(stored["complete"]), starts, resumes, tries)
-
-
-@dataclass(slots=True)
-class Record:
-    id: str
-    started: float = 0  # seconds since 1970
-    path: str = "/v1/chat/completions"
-    fingerprint: str = ""
-    unmasked: str = ""  # the fingerprint without masking, if an `ignore` rule applied
-    outdated: bool = False  # an earlier release took the fingerprint, and today's may differ
-    outcome: Outcome = "ok"
-    status: int = 200
-    source: Literal["live", "journal"] = "live"
-    recording: str = ""  # the exchange whose answer was repeated
-    replay_of: str = ""
-    pinned: bool = False
-    caller: str = ""  # a keyed hash of the credential; set for chats, and in pin mode
-    key_name: str = ""  # the name of the caller's key in `auth.keys`
-    request_id: str = ""
-    address: str = ""  # the proxy's address, as the client wrote it
-    run: str = ""
-    session: str = ""  # from a header; otherwise the journal gives it the parent's session, or its own id
-    parent: str = ""  # the exchange whose answer is this request's last assistant turn
-    cache_break: Object | None = None  # why the prompt does not extend the parent's
-    model: str = ""
-    backend: str = ""
-    replica: str = ""
-    fallback_from: str = ""
-    retries: int = 0
-    attempts: list[Object] = field(default_factory=list)  # set if there was more than one
-    revision: str = ""
-    dialect: str = ""
-    sampling: str = ""
-    seed: int | None = None  # if the proxy drew it
-    thinking: bool | None = None  # what a Messages or Responses client asked for
-    rules: list[int] = field(default_factory=list)
-    ruled: Object = field(default_factory=dict)  # the model and parameters set by rules; null means dropped
-    text_rules: Object = field(default_factory=dict)
-    injected: Object = field(default_factory=dict)
-    ignored: list[str] = field(default_factory=list)
-    truncated: Object | None = None
-    fitted: list[str] = field(default_factory=list)
-    template: Object | None = None  # what was known of the chat template
-    repairs: list[str] = field(default_factory=list)
-    flags: list[str] = field(default_factory=list)
-    advice: str = ""
-    answer_hash: str = ""  # "<hash of the backend and its revision>:<hash of the answer>"
-    drifted_from: str = ""
-    usage: Object | None = None
-    spent: Object | None = None  # the tokens of all tries, if the proxy asked more than once
-    timings: dict[str, float] = field(default_factory=dict)  # seconds
-    error: Object | None = None
-    preview: str = ""
-    # The bodies: absent under `journal.bodies: false`, and not loaded for a list.
-    request: Any = None
-    resolved: Any = None  # the request as a self-contained chat or completion; None if it equals `request`
-    sent: Any = None
-    raw: Raw | None = None
-    deltas: Sequence[Delta] | None = None
-    response: Any = None
+    def of(cls, exchange_id: str, *parts: Part) -> Self:
+        values: Object = {}
+        for part in parts:
+            values |= vars(part)
+        return cls(exchange_id, **values)
 
     @property
     def kind(self) -> Kind:
@@ -169,11 +152,6 @@ class Record:
     @property
     def is_generation(self) -> bool:
         return self.path in _GENERATION_PATHS
-
-    @property
-    def asked(self) -> Any:
-        """The request as a chat or a completion, which is the form that comparisons and replays use."""
-        return self.resolved or self.request
 
     @property
     def owner(self) -> str:
@@ -187,7 +165,12 @@ class Record:
         return cached if type(cached) is int and 0 <= cached <= (self.usage or {}).get("prompt_tokens", 0) else None
 
     @property
-    def work(self) -> Object | None:
+    def marks(self) -> list[str]:
+        """Its flags, and whatever else a list shows and filters by."""
+        return [*self.flags, Flag.fallback] if self.fallback_from else self.flags
+
+    @property
+    def tokens(self) -> Object | None:
         """The tokens that the backend read and wrote. Limits, metrics and reports count these."""
         return self.spent or self.usage
 
@@ -199,31 +182,61 @@ class Record:
         """The error that a client gets when this exchange is replayed but has no answer."""
         return ApiError.from_json(self.error or {"status": 502, "message": f"the recording {self.id} has no answer"})
 
+    def every_attempt(self) -> list[RecordedAttempt]:
+        """A single attempt is not stored apart, because the record says all about it."""
+        if self.attempts or self.source != "live":
+            return self.attempts
+        only = RecordedAttempt(
+            **{name: getattr(self, name) for name in _OF_ONLY_ATTEMPT}, ended=self.timings.get("total", 0)
+        )
+        if self.outcome == "cancelled":
+            return [only.failed(cancellation())]
+        return [only.failed(self.failure() if self.error else None)]
+
     def without_bodies(self) -> Self:
-        return replace(self, request=None, resolved=None, sent=None, raw=None, deltas=None, response=None)
+        attempts = [replace(one, sent=None, raw=None) for one in self.attempts]
+        return replace(self, **dict.fromkeys(BODIES), conversation=None, attempts=attempts)  # type: ignore[arg-type]
 
     def summary(self) -> Object:
-        return dict(zip(_SUMMARY, _summary_values(self), strict=True))
+        summary = dict(zip(_SUMMARY, _summary_values(self), strict=True))
+        return {"id": self.id} | summary | {"attempts": [one.summary() for one in self.attempts]}
 
     def short_summary(self) -> Object:
-        """The summary without its empty values."""
+        """The summary without the values that `from_json` gives by itself."""
         values = _summary_values(self)
         summary = dict(zip(itertools.compress(_SUMMARY, values), filter(None, values), strict=True))
         if self.thinking is False:
             summary["thinking"] = False
+        if self.attempts:
+            summary["attempts"] = [one.summary() for one in self.attempts]
+        summary["answered_by"] = self.answered_by
+        if self.answered_by == self._usual_answerer:
+            del summary["answered_by"]
         return summary
 
+    @property
+    def _usual_answerer(self) -> str:
+        return self.model if self.outcome == "ok" else ""
+
     def to_json(self) -> Object:
-        bodies = {name: getattr(self, name) for name in (*REQUESTS, "response")}
+        bodies = {name: getattr(self, name) for name in BODIES}
         bodies["deltas"] = None if self.deltas is None else [delta.to_json() for delta in self.deltas]
-        return {"format": EXPORT_FORMAT} | self.summary() | bodies | {"raw": self.raw and self.raw.to_json()}
+        bodies["raw"] = joined_raw(self.attempts) if self.attempts else self.raw and self.raw.to_json()
+        return (
+            {"format": EXPORT_FORMAT} | self.summary() | bodies | {"attempts": [one.to_json() for one in self.attempts]}
+        )
 
     @classmethod
     def from_json(cls, stored: Object) -> Self:
         record = cls(**{name: stored[name] for name in (*_SUMMARY, *REQUESTS, "response") if name in stored})
         if record.is_generation and not record.session:
             record.session = record.id
-        if stored.get("raw"):
+        if "answered_by" not in stored:
+            record.answered_by = record._usual_answerer
+        record.attempts = [RecordedAttempt.from_json(one) for one in stored.get("attempts", ())]
+        if answers := with_answer(record.attempts):
+            record.raw = answers[-1].raw
+        elif stored.get("raw"):
             record.raw = Raw.from_json(stored["raw"])
         if stored.get("deltas") is not None:
             record.deltas = [Delta.from_json(delta) for delta in stored["deltas"]]
@@ -231,20 +244,7 @@ class Record:
 
 
 REQUESTS = ("request", "resolved", "sent")
-# Beside the answer, these can hold what a user or a model wrote.
-TEXT_FIELDS = (
-    *REQUESTS,
-    "error",
-    "injected",
-    "ruled",
-    "ignored",
-    "attempts",
-    "run",
-    "session",
-    "request_id",
-    "model",
-    "preview",
-)
-BODIES = (*REQUESTS, "raw", "deltas", "response")
-_SUMMARY = tuple(one.name for one in fields(Record) if one.name not in BODIES)
+BODIES = fields_holding(Record, Holds.body)
+_SUMMARY = fields_holding(Record, Holds.figure, Holds.label, Holds.text)
 _summary_values = operator.attrgetter(*_SUMMARY)
+_OF_ONLY_ATTEMPT = ("backend", "replica", "dialect", "template", "answered_by", "sent", "raw")

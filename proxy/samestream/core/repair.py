@@ -85,6 +85,7 @@ class Flag(StrEnum):
     invalid_json = auto()
     schema_mismatch = auto()
     missing_call = auto()
+    fallback = auto()
 
 
 class Fit(StrEnum):

@@ -10,13 +10,14 @@ from typing import Any
 from samestream.config.packs import Common
 from samestream.core.errors import ApiError, bad_answer
 from samestream.core.events import Delta, usage_of
-from samestream.core.jsonio import Object, dumps
+from samestream.core.jsonio import Object, dumps, well_formed
 from samestream.core.repair import Repair
 from samestream.core.text import excerpt
 from samestream.dialects import sse
 from samestream.dialects.errors import read_error, read_http_error
 
 _LONGEST_ERROR = 1 << 20
+_LONGEST_NAME = 1024
 _EVENT = re.compile(rb"(?!\Z)(?:[^\n]++|\n(?!\r?\n))*+(?:\n\r?\n)?")
 _BEFORE_START = codecs.BOM_UTF8 + b" \t\r\n"
 
@@ -45,6 +46,7 @@ class Decoder(ABC):
         self.failure: ApiError | None = None
         self.reported_failure = False  # the backend sent an error, so it has stopped generating
         self.usage: Object | None = None
+        self.model = ""  # as the backend names it
         self.spare: Object | None = None  # unknown fields of chunks that had no choice
         self.repeatable = False  # the last read was one event that gave one delta and changed nothing else
         self._expected = expected
@@ -185,6 +187,10 @@ class Decoder(ABC):
         self._repairs.add(Repair.surface_error)
         self.reported_failure = True
         return read_error(value, self._common)
+
+    def _note_model(self, name: Any) -> None:
+        if name and type(name) is str:
+            self.model = well_formed(name[:_LONGEST_NAME])
 
     def _count_tokens(self, prompt: Any, completion: Any) -> None:
         total = prompt + completion if type(prompt) is type(completion) is int else None

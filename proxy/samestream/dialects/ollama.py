@@ -18,6 +18,7 @@ class OllamaDecoder(Decoder):
             raise self._reported(value)
         if type(value) is not dict or "done" not in value:
             raise unreadable("an event", value)
+        self._note_model(value.get("model"))
         message = value.get("message") or {"content": value.get("response"), "thinking": value.get("thinking")}
         if not _is_message(message) or not isinstance(value.get("done_reason"), str | None):
             raise unreadable("an event", value)

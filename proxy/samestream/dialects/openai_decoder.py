@@ -77,6 +77,7 @@ class OpenAIDecoder(Decoder):
         if not right:
             self._repairs.add(Repair.fix_envelope)
         self._envelope = envelope
+        self._note_model(model)
 
     def _choice(self, choice: Object, position: int, count: int) -> Delta:
         take = choice.pop

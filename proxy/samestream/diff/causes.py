@@ -9,7 +9,7 @@ from samestream.core.record import Record
 from samestream.core.repair import Flag
 from samestream.core.text import one_line
 from samestream.diff.answers import AnswerDifference
-from samestream.diff.requests import Finding, parameters
+from samestream.diff.requests import Finding, model_asked, parameters
 
 Cause = tuple[str, str]  # a stable name, and the sentence
 
@@ -78,7 +78,12 @@ def _same(seen: Evidence) -> Cause | None:
         return "logprobs", (
             "The text is the same but its log-probabilities differ, as they do with another precision, engine or batch."
         )
-    return ("none", "The answers are the same.") if seen.difference.verdict == "identical" else None
+    if seen.difference.verdict != "identical":
+        return None
+    for (name, record), other in zip(seen.sides, (seen.b, seen.a), strict=True):
+        if record.recording and record.recording in (other.id, other.recording):
+            return "none", f"The answers are the same, because {name} came from a pin and no model was asked again."
+    return "none", "The answers are the same."
 
 
 def _degenerate(seen: Evidence) -> Cause | None:
@@ -245,9 +250,16 @@ def _weaker_signs(seen: Evidence) -> Cause | None:
 
 
 def _other_model(seen: Evidence) -> Cause | None:
-    if not (found := seen.of_kind("model")):
+    # Two servers may have different names for one model, so their own names count only on the same backend.
+    knows_names = seen.a.answered_by and seen.b.answered_by and not seen.of_kind("backend")
+    if not (found := seen.of_kind("answered_by" if knows_names and _is_renamed(seen) else "model")):
         return None
     return "model", f"The requests went to different models (A: {found.a}; B: {found.b})."
+
+
+def _is_renamed(seen: Evidence) -> bool:
+    """Whether a backend answered under another name than the one it was asked for."""
+    return any(record.answered_by != model_asked(record) for _, record in seen.sides)
 
 
 def _several_choices(seen: Evidence) -> Cause | None:

@@ -32,6 +32,11 @@ class Comparison:
         """Log-probabilities rarely match to the digit between engines, so the same text is agreement."""
         return self.verdict in ("identical", "logprobs")
 
+    @property
+    def has_pin(self) -> bool:
+        """Whether the journal gave one of the answers, so that their agreement says nothing about a model."""
+        return "journal" in (self.a.source, self.b.source)
+
     def to_json(self) -> Object:
         difference = self.difference
         return {

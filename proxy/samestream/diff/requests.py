@@ -1,13 +1,15 @@
 """How two requests differ, as their backends got them."""
 
+import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from samestream.config.packs import Packs
-from samestream.core.jsonio import Object, dumps
+from samestream.core.jsonio import Object, dumps, listed
 from samestream.core.pictures import url_of
 from samestream.core.record import Record
+from samestream.core.request import function_name
 from samestream.diff.fields import Difference, common_start, differences
 from samestream.diff.pictures import picture_at
 
@@ -57,7 +59,8 @@ def compare_requests(a: Record, b: Record, packs: Packs) -> list[Finding]:
     found = [*_inputs(a, b), *_parameters(a, b, packs)]
     for kind, one, other in (
         ("route", *((a.path, b.path) if a.kind != b.kind else (None, None))),
-        ("model", _model(a), _model(b)),
+        ("model", model_asked(a), model_asked(b)),
+        ("answered_by", *_answerers(a, b)),
         ("sampling", a.sampling, b.sampling),
         ("text_rules", a.text_rules or None, b.text_rules or None),
         ("ignored", sorted(a.ignored) or None, sorted(b.ignored) or None),
@@ -70,8 +73,14 @@ def compare_requests(a: Record, b: Record, packs: Packs) -> list[Finding]:
     return found
 
 
-def _model(record: Record) -> str:
-    """The model that answered, which a rule, a fallback or a shadow rule may have chosen."""
+def _answerers(a: Record, b: Record) -> tuple[str, str]:
+    """Empty unless they say more than the names that were asked for."""
+    names = (a.answered_by, b.answered_by)
+    return names if all(names) and names != (model_asked(a), model_asked(b)) else ("", "")
+
+
+def model_asked(record: Record) -> str:
+    """The name that the backend got, which a rule, a fallback or a shadow rule may have chosen."""
     places = (record.sent, record.ruled, record.resolved)
     return str(next((place["model"] for place in places if place and place.get("model")), record.model))
 
@@ -81,7 +90,7 @@ def _backend(record: Record) -> str:
 
 
 def _parameters(a: Record, b: Record, packs: Packs) -> Iterator[Finding]:
-    one, other = (dict(sorted(parameters(record, packs).items())) for record in (a, b))
+    one, other = (_with_tools_by_name(dict(sorted(parameters(record, packs).items()))) for record in (a, b))
     for difference in differences(one, other):
         name = next((name for name in one | other if _is_within(difference.path, name)), "")
         if not name:  # the order of the parameters
@@ -93,6 +102,13 @@ def _parameters(a: Record, b: Record, packs: Packs) -> Iterator[Finding]:
             for record, own in sides
         ):
             yield Finding("parameter", difference.path, *difference.sides())
+
+
+def _with_tools_by_name(params: Object) -> Object:
+    """An inserted tool is then one difference, and does not shift all later ones."""
+    tools = listed(params.get("tools"), dict)
+    named = {function_name(tool): tool.get("function") for tool in tools}
+    return params | {"tools": named} if tools and len(named) == len(tools) and all(named) else params
 
 
 def _is_within(path: str, name: str) -> bool:
@@ -115,7 +131,7 @@ def _as_seen(record: Record) -> list[Object]:
     """The client's messages, with pictures as an `images` rule left them, normalized for comparison."""
     messages = record.asked["messages"]
     sent = (record.sent or {}).get("messages") or []
-    ids: dict[str, int] = {}
+    functions: Object = {}  # by the call's id, which is random
     seen = []
     for position, message in enumerate(messages):
         if len(sent) == len(messages) and isinstance(sent[position].get("content"), list):
@@ -124,12 +140,11 @@ def _as_seen(record: Record) -> list[Object]:
         content = message.get("content", "")
         message["content"] = [{"type": "text", "text": content}] if isinstance(content, str) else content
         if "tool_call_id" in message:
-            message["tool_call_id"] = ids.setdefault(str(message["tool_call_id"]), len(ids))
+            message["tool_call_id"] = functions.get(str(message["tool_call_id"]))
         if "tool_calls" in message:
             calls = message["tool_calls"]
-            message["tool_calls"] = [
-                (ids.setdefault(str(one.get("id")), len(ids)), one.get("function")) for one in calls
-            ]
+            functions |= {str(one.get("id")): one.get("function") for one in calls}
+            message["tool_calls"] = [one.get("function") for one in calls]
         seen.append(message)
     return seen
 
@@ -140,12 +155,28 @@ def _messages(a: list[Object], b: list[Object]) -> Iterator[Finding]:
         [(at, one) for at, one in enumerate(side) if one["role"] not in ("system", "developer")] for side in (a, b)
     ]
     yield from _texts("the system message", *("\n".join(map(text_of, side)) or None for side in instructions))
-    if len(turns[0]) != len(turns[1]):
-        yield Finding("history", "earlier messages", *(str(max(len(side) - 1, 0)) for side in turns))
-        turns = [side[-1:] for side in turns]
-    for (position, one), (_, other) in zip(*turns, strict=False):
-        if one != other:
-            yield from _message(f"messages[{position}]", one, other)
+    keys_a, keys_b = ([dumps(message) for _, message in side] for side in turns)
+    matcher = difflib.SequenceMatcher(None, keys_a, keys_b, autojunk=False)
+    for change, start_a, end_a, start_b, end_b in matcher.get_opcodes():
+        if change == "equal":
+            continue
+        one = turns[0][start_a:end_a]
+        other = turns[1][start_b:end_b]
+        shared = min(len(one), len(other))
+        if start_a == start_b == 0 and len(one) != len(other):
+            yield Finding("history", "earlier messages", *(str(max(len(side) - 1, 0)) for side in turns))
+            one = one[len(one) - shared :]
+            other = other[len(other) - shared :]
+        for (position, message), (_, partner) in zip(one, other, strict=False):
+            yield from _message(f"messages[{position}]", message, partner)
+        if extra := one[shared:] or other[shared:]:
+            yield _only_on_one_side(extra, in_a=len(one) > shared)
+
+
+def _only_on_one_side(extra: list[tuple[int, Object]], in_a: bool) -> Finding:
+    where = " to ".join(dict.fromkeys(f"messages[{position}]" for position, _ in (extra[0], extra[-1])))
+    said = " … ".join(f"{message['role']}: {text_of(message)}" for _, message in extra)
+    return _finding("message", where, *((said, None) if in_a else (None, said)))
 
 
 def text_of(message: Object) -> str:

@@ -1,55 +1,30 @@
 """What a source hands back when an answer has ended. For a live answer, it is read from the attempts."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import field, replace
-from typing import Any, Literal
 
+from samestream.core.attempt import RecordedAttempt, by_part, with_answer
 from samestream.core.errors import as_api_error
 from samestream.core.events import Ending
-from samestream.core.jsonio import Object
-from samestream.core.record import Raw, Record
-from samestream.core.repair import Flag, Repair
+from samestream.core.record import Provenance, Record, Work
+from samestream.core.repair import Flag
 from samestream.core.values import value
 from samestream.exchange.steps import Attempt, Target, Way
-from samestream.policy.fitting.ceiling import silent_cut
+from samestream.repairs.loops import NAN_ADVICE
+from samestream.stream.joining import Outcome, join
 from samestream.stream.overlap import DIVERGED
-from samestream.stream.prepare import Prepared, joined_ending
-from samestream.stream.tries import ending_of_tries, spent_in
+from samestream.stream.prepare import Prepared
 
 _COUNTED_AS_RETRIES = (Way.retry, Way.resume, Way.fallback, Way.moved)
-
-
-@value
-class Provenance:
-    """Where an answer comes from, and what was done to its request. `Record` explains the fields."""
-
-    source: Literal["live", "journal"] = "live"
-    recording: str = ""
-    backend: str = ""
-    fallback_from: str = ""
-    dialect: str = ""
-    injected: Mapping[str, Any] = field(default_factory=dict)
-    ignored: Sequence[str] = ()
-    fitted: Sequence[str] = ()
-    truncated: Object | None = None
-    template: Object | None = None
-    seed: int | None = None  # of a recording
 
 
 @value
 class Answer:
     ending: Ending
     provenance: Provenance
-    sent: Any = None
-    raw: Raw | None = None
-    spent: Object | None = None
+    work: Work = field(default_factory=Work)
     calls: Sequence[str] = ()  # the result of each tool call's check, in every try
-    repairs: Sequence[str] = ()
-    flags: Sequence[str] = ()
-    attempts: Sequence[Object] = ()  # as the record lists them
-    replica: str = ""
-    retries: int = 0
     resumed: str = ""  # the result of resuming a broken stream, such as `continued`
     dispatched: float | None = None  # when a replica took the request, on the monotonic clock
     flawless: bool = False  # complete, unflagged and from the backend that was asked for, so it may be pinned
@@ -66,9 +41,10 @@ def failure(error: BaseException, provenance: Provenance) -> Answer:
 
 def provenance_of(target: Target, prepared: Prepared | None) -> Provenance:
     if not prepared:
-        return Provenance(backend=target.backend, fallback_from=target.fallback_from)
+        return Provenance(backend=target.backend, revision=target.revision, fallback_from=target.fallback_from)
     return Provenance(
         backend=target.backend,
+        revision=target.revision,
         fallback_from=target.fallback_from,
         dialect=prepared.facts.dialect.name,
         injected=prepared.outgoing.injected,
@@ -84,6 +60,7 @@ def recorded_provenance(recording: Record) -> Provenance:
         source="journal",
         recording=recording.id,
         backend=recording.backend,
+        revision=recording.revision,
         dialect=recording.dialect,
         injected=recording.injected,
         ignored=recording.ignored,
@@ -97,91 +74,39 @@ def recorded_provenance(recording: Record) -> Provenance:
 def answer_of(attempts: list[Attempt], n: int, arrived: float) -> Answer:
     """`n` is the number of choices for each prompt. `arrived` is when the request came."""
     last = attempts[-1]
-    requests = _by_request(attempts)
-    used = list(itertools.chain.from_iterable(requests))
+    parts = by_part(attempts)
+    used = list(itertools.chain.from_iterable(parts))
     prepared = used[0].prepared or next((one.prepared for one in reversed(attempts) if _same_target(one, last)), None)
     provenance = provenance_of(last.step.target, prepared)
-    endings = list(map(_ending_of, requests))
-    repairs: set[str] = set()
-    flags: set[str] = set()
-    for attempt in used:
-        repairs |= attempt.repairs
-        flags |= attempt.flags
-    faulty_tries = last.step.amendments.faulty_tries
-    spent = _spent(attempts, endings) if len(attempts) > 1 else None
-    if faulty_tries:
-        repairs |= {Repair.finish_thought if one.defect.kind == "dead" else Repair.ask_again for one in faulty_tries}
-        if _failed_to_finish(last):
-            endings.pop()
-        else:
-            flags = {flag for attempt in requests[-1] for flag in attempt.flags}
-    ending = ending_of_tries(endings) if faulty_tries or endings[-1].defect else joined_ending(endings, n)
+    ending, repairs, flags, spent = join(list(map(_outcome, attempts)), n)
     resumed = _resumed(used)
-    flawless = last.complete and not (flags or ending.error or provenance.fallback_from or resumed == "continued")
-    if provenance.truncated:
-        flags.add(Flag.truncated_prompt)
-    if resumed:
-        flags.add(Flag.resumed)
-    return Answer(
-        ending,
-        provenance,
-        sent=prepared.outgoing.body if prepared else None,
-        raw=_raw_of(requests),
-        spent=spent,
-        calls=[result for request in requests for result in request[-1].calls],
-        repairs=sorted(repairs),
-        flags=sorted(flags),
-        attempts=[_listed(attempt, arrived) for attempt in attempts] if len(attempts) > 1 else (),
-        retries=sum([attempt.step.way in _COUNTED_AS_RETRIES for attempt in attempts]),
+    has_flaw = set(flags) - {Flag.resumed} or ending.error or provenance.fallback_from or resumed == "continued"
+    work = Work(
+        answered_by=next((one.answered_by for one in reversed(used) if one.answered_by), ""),
         replica=last.reply.replica,
-        resumed=resumed,
-        dispatched=used[0].reply.dispatched,
-        flawless=flawless,
+        repairs=repairs,
+        flags=sorted([*flags, Flag.truncated_prompt]) if provenance.truncated else flags,
+        advice=NAN_ADVICE if Flag.nan_logits in flags else "",
+        spent=spent,
+        sent=prepared.outgoing.body if prepared else None,
+        raw=last.reply.raw,
     )
+    if len(attempts) > 1:
+        listed = [_recorded(attempt, arrived) for attempt in attempts]
+        retries = sum(attempt.step.way in _COUNTED_AS_RETRIES for attempt in attempts)
+        answers = with_answer(listed)
+        work = replace(work, attempts=listed, retries=retries, raw=answers[-1].raw if answers else None)
+    calls = [result for part in parts for result in part[-1].calls]
+    return Answer(ending, provenance, work, calls, resumed, used[0].reply.dispatched, last.complete and not has_flaw)
 
 
-def _spent(attempts: list[Attempt], endings: list[Ending]) -> Object | None:
-    """The tokens of all tries. A fallback starts afresh, but the tries before it were paid for."""
-    last = attempts[-1].step
-    discarded = [one.reply.ending for one in attempts if one.reply.ending.usage and one.step.target != last.target]
-    return spent_in(discarded + endings) if last.amendments.faulty_tries or discarded else None
-
-
-def _failed_to_finish(last: Attempt) -> bool:
-    """Whether the try after a dead turn failed without output. The client then gets the dead turn as it was."""
-    is_finishing = last.step.amendments.faulty_tries[-1].defect.kind == "dead"
-    return bool(is_finishing and last.error and not last.error.cancelled and last.output_end <= last.step.kept)
+def _outcome(attempt: Attempt) -> Outcome:
+    gave_output = attempt.output_end > attempt.step.kept
+    return Outcome(attempt.purpose, attempt.reply.ending, attempt.repairs, attempt.flags, gave_output)
 
 
 def _same_target(one: Attempt, other: Attempt) -> bool:
     return bool(one.prepared) and one.step.target == other.step.target
-
-
-def _by_request(attempts: list[Attempt]) -> list[list[Attempt]]:
-    """The attempts whose output the answer consists of: for each choice or try, one and those that resumed it."""
-    requests: list[list[Attempt]] = []
-    for attempt in attempts:
-        if attempt.step.pipeline:
-            requests[-1].append(attempt)
-        else:
-            amendments = attempt.step.amendments
-            requests[amendments.choice + len(amendments.faulty_tries) :] = [[attempt]]
-    return requests
-
-
-def _ending_of(request: list[Attempt]) -> Ending:
-    """If resuming fails, the client gets the error that broke the stream."""
-    first = request[0].error
-    ending = request[-1].reply.ending
-    prepared = request[-1].prepared
-    if prepared and not ending.error:
-        facts = prepared.facts
-        if cut := silent_cut(prepared.plan.request, facts.dialect.pack, facts.entry, ending.usage):
-            return Ending(usage=ending.usage, error=cut)
-    if len(request) == 1 or not first or not ending.error or ending.error.cancelled:
-        return ending
-    message = f"{first.message}; it could not be resumed: {ending.error.message}"
-    return Ending(usage=ending.usage, error=first.replace(message=message))
 
 
 def _resumed(used: list[Attempt]) -> str:
@@ -200,31 +125,26 @@ def _passed_on_continuation(attempt: Attempt) -> bool:
     return attempt.continued and (not error or (attempt.reply.produced and error.code != DIVERGED))
 
 
-def _raw_of(requests: list[list[Attempt]]) -> Raw | None:
-    raws = []
-    for first, *resumes in requests:
-        if first.reply.raw and first.prepared and first.step.amendments.faulty_tries:
-            raws.append(replace(first.reply.raw, tries=[[0, int(first.prepared.plan.text.starts_in_reasoning)]]))
-        elif first.reply.raw:
-            raws.append(first.reply.raw)
-        for attempt in resumes:
-            raw = attempt.reply.raw
-            if raw and raw.status == 200 and raw.pieces and attempt.prepared:
-                raws.append(replace(raw, resumes=[[0, *attempt.prepared.given]]))
-    if len(raws) > 1:
-        return Raw.joined(raws)
-    return raws[0] if raws else None
+def _recorded(attempt: Attempt, arrived: float) -> RecordedAttempt:
+    prepared = attempt.prepared
+    reply = attempt.reply
+    return RecordedAttempt(
+        way=_way_of(attempt),
+        purpose=attempt.purpose,
+        backend=attempt.step.target.backend,
+        replica=reply.replica,
+        dialect=prepared.facts.dialect.name if prepared else "",
+        template=prepared.template if prepared else None,
+        ended=round(reply.ended - arrived, 6),
+        given=prepared.given if prepared else (0, 0),
+        answered_by=attempt.answered_by,
+        defect=reply.ending.defect.reason if reply.ending.defect else "",
+        sent=attempt.sent,
+        raw=reply.raw,
+    ).failed(attempt.error)
 
 
-def _listed(attempt: Attempt, arrived: float) -> Object:
-    way = attempt.step.way.value
-    if attempt.step.pipeline:
-        way = "continue" if attempt.continued else "repeat"
-    listed = {"replica": attempt.reply.replica, "way": way, "ended": round(attempt.reply.ended - arrived, 6)}
-    if attempt.prepared and attempt.prepared.continues_thought:
-        listed["way"] = "continue"
-    if error := attempt.error:
-        listed["error"] = error.code or str(error.status)
-    elif defect := attempt.reply.ending.defect:
-        listed["defect"] = defect.reason
-    return listed
+def _way_of(attempt: Attempt) -> str:
+    if attempt.continued or (attempt.prepared and attempt.prepared.continues_thought):
+        return "continue"
+    return "repeat" if attempt.step.pipeline else attempt.step.way.value

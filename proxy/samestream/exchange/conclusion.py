@@ -1,28 +1,27 @@
 """Gives a generated answer its final form, for the client and for the record."""
 
+import functools
+
 from samestream.apis import openai
 from samestream.apis.base import Encoder
 from samestream.core import jsonio
 from samestream.core.answer import answer_hash, gather
 from samestream.core.errors import as_api_error
-from samestream.core.events import Deltas, Ending, Output
-from samestream.exchange.finish import Conclusion, Exchange
+from samestream.core.events import Deltas
+from samestream.core.jsonio import Object
+from samestream.core.messages import title_of
+from samestream.exchange.answer import Answer
+from samestream.exchange.finish import Conclusion
+from samestream.exchange.opening import Exchange
 from samestream.exchange.reading import Generation, is_repeatable
+from samestream.exchange.sinks import Sink
+
+_PREVIEW = 80
 
 
-def conclude(
-    exchange: Exchange, generation: Generation, encoder: Encoder, output: Output, ending: Ending
-) -> Conclusion:
-    """Never raises, so that every exchange is recorded."""
-    try:
-        return _conclude(exchange, generation, encoder, output, ending)
-    except Exception as error:
-        return Conclusion(as_api_error(error))
-
-
-def _conclude(
-    exchange: Exchange, generation: Generation, encoder: Encoder, output: Output, ending: Ending
-) -> Conclusion:
+def conclude(generation: Generation, encoder: Encoder, exchange: Exchange, answer: Answer, sink: Sink) -> Conclusion:
+    output = sink.output
+    ending = answer.ending
     choices = gather(Deltas(output).joined() + ending.finishes)
     error = ending.error
     deltas = Deltas(output + ending.finishes)
@@ -31,18 +30,32 @@ def _conclude(
     api = generation.api
     plain = generation.encoder(exchange, openai.BY_KIND[api.kind]) if api.translate else encoder
     response = plain.whole(choices, ending.usage) if choices else None
+    kept = functools.partial(Conclusion, deltas=deltas, response=response, preview=_preview(generation, response))
     if error and error.cancelled:
-        return Conclusion(error, b"", deltas, response)
-    digest = answer_hash(choices) if not error and is_repeatable(generation.plan.request) else ""
+        return kept(error)
+    digest = (
+        answer_hash(choices)
+        if not error and exchange.identity.fingerprint and is_repeatable(generation.plan.request)
+        else ""
+    )
 
     if generation.request.stream and (exchange.client.begun or not error):
         try:
-            return Conclusion(error, encoder.end(ending), deltas, response, digest)
+            return kept(error, encoder.end(ending), answer_hash=digest)
         except Exception as problem:
             error = as_api_error(problem)
-            return Conclusion(error, encoder.failure(error), deltas, response)
+            return kept(error, encoder.failure(error))
     whole = encoder.whole(choices, ending.usage) if choices and api.translate else response
     if error:
         # This is the only way for a client that does not stream to get the text before the failure.
-        return Conclusion(error.replace(partial=whole), b"", deltas, response)
-    return Conclusion(None, jsonio.dumps(whole), deltas, response, digest)
+        return kept(error.replace(partial=whole))
+    return kept(None, jsonio.dumps(whole), answer_hash=digest)
+
+
+def _preview(generation: Generation, response: Object | None) -> str:
+    request = generation.request
+    if request.kind != "chat":
+        prompt = request.prompts[0]
+        return prompt[:_PREVIEW] if isinstance(prompt, str) else ""
+    answer = response["choices"][0].get("message", {}) if response else {}
+    return title_of(request.input, answer)[:_PREVIEW]

@@ -133,4 +133,5 @@ async def _thought_continued(
     text = replace(dead.plan.text, starts_in_reasoning=False, after_defect="dead")
     plan = dead.plan._replace(request=longer, text=text)
     outgoing = await offload(len(incoming.body), encode, plan, dialect)
-    return replace(dead, plan=plan, outgoing=outgoing, continues_thought=True)
+    known = {name: value for name, value in (dead.template or {}).items() if name != "opens"}
+    return replace(dead, plan=plan, outgoing=outgoing, template=known, continues_thought=True)

@@ -1,72 +1,40 @@
-"""How every exchange begins and ends, whatever its route. This is the only code that builds a `Record`."""
+"""The one way by which every exchange leaves, whatever its route and whatever happens to it."""
 
 import asyncio
 import zlib
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import quote
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from samestream.apis import openai, responses
-from samestream.config.schema import Settings
+from samestream.apis import responses
 from samestream.core.clock import monotonic
-from samestream.core.conversation import title_of
-from samestream.core.errors import ApiError
+from samestream.core.errors import ApiError, as_api_error
 from samestream.core.estimate import tokens_in_json
 from samestream.core.events import Delta
-from samestream.core.jsonio import Object, listed
-from samestream.core.record import Outcome, Record, new_id
-from samestream.core.repair import Fit, Flag
+from samestream.core.record import Outcome, Provenance, Record, Result
+from samestream.core.repair import Fit
 from samestream.core.tasks import LARGE, offload
 from samestream.core.values import value
-from samestream.exchange.answer import Answer, Provenance
-from samestream.exchange.client import Incoming, Responder
+from samestream.exchange.answer import Answer, failure
 from samestream.exchange.gateway import Gateway
+from samestream.exchange.headers import all_ignored, begin_events, headers_of
+from samestream.exchange.opening import Exchange
 from samestream.exchange.reporting import report
-from samestream.exchange.sinks import Sink
+from samestream.exchange.sinks import Sink, flushed
 from samestream.journal.privacy import storable
-from samestream.repairs.loops import NAN_ADVICE
 
-if TYPE_CHECKING:
-    from opentelemetry.trace import Span
-
-_PREVIEW = 80
-_LONGEST_HEADER = 2000
 _RECORD_OVERHEAD = 4096  # bytes of memory, roughly
 
-
-@value
-class Asked:
-    """A well-formed request. `Record` explains the fields that it shares."""
-
-    body: Any
-    model: str
-    backend_model: str  # the name that the backend gets
-    rules: tuple[int, ...]
-    settings: Settings
-    resolved: Any = None
-    sent: Any = None
-    caller: str = ""
-    sampling: str = ""
-    thinking: bool | None = None
-    ruled: Object | None = None
-    text_rules: Object | None = None
-    ignored: Sequence[str] = ()
-    streamed: bool = False
-    recorded: bool = True
-    reported: bool = True  # the request appears in the metrics and in the request log
+Begin = Callable[[Exchange, Provenance], Awaitable[None]]
 
 
-class Exchange(NamedTuple):
-    gateway: Gateway
-    incoming: Incoming
-    client: Responder
-    asked: Asked
-    id: str
-    started: float
-    span: "Span | None"
-    fingerprint: str = ""
-    unmasked: str = ""
-    seed: int | None = None
+class Started(NamedTuple):
+    """An exchange that has its fingerprint, and an answer on the way."""
+
+    exchange: Exchange
+    sink: Sink
+    answer: Awaitable[Answer]
+    afterwards: Callable[[Record], None] | None = None
 
 
 @value
@@ -78,6 +46,8 @@ class Conclusion:
     deltas: Sequence[Delta] | None = None
     response: Any = None
     answer_hash: str = ""  # only for a complete answer that the same request should get again
+    preview: str = ""
+    repairs: Sequence[str] = ()  # made on the way to the client
     relayed_error: bool = False  # the backend's own error event has already passed to the client
 
     @property
@@ -85,140 +55,69 @@ class Conclusion:
         return bool(self.data) or self.relayed_error
 
 
-def open_exchange(gateway: Gateway, incoming: Incoming, client: Responder, asked: Asked) -> Exchange:
-    """From here on, the request is recorded whatever happens to it."""
-    span = None
-    if gateway.traces and asked.reported:
-        span, onward = gateway.traces.begin(incoming.headers)
-        incoming.headers.update(onward)
-    incoming.model = asked.resolved["model"] if asked.resolved else asked.model
-    return Exchange(gateway, incoming, client, asked, new_id(), gateway.wall_clock(), span)
+Conclude = Callable[[Exchange, Answer, Sink], Conclusion]
 
 
-async def begin_events(exchange: Exchange, provenance: Provenance) -> None:
-    exchange.client.headers |= headers_of(exchange, provenance)
-    await exchange.client.begin(200, "text/event-stream")
+async def carry_out(
+    exchange: Exchange, start: Callable[[Exchange], Awaitable[Started]], conclude: Conclude, begin: Begin = begin_events
+) -> Record:
+    """Gets the answer, records it, and only then sends its ending. `begin` sends the headers of a stream."""
+    sink = Sink()
+    afterwards = None
+    try:
+        exchange.incoming.check_access(exchange.incoming.model)
+        exchange, sink, answering, afterwards = await start(exchange)
+        answer = await answering
+    except (Exception, asyncio.CancelledError) as error:
+        answer = failure(error, sink.provenance)
+    answer = await flushed(answer, sink)
+    try:
+        end = await offload(sink.size, conclude, exchange, answer, sink)
+    except (Exception, asyncio.CancelledError) as error:
+        end = Conclusion(as_api_error(error))
+    record = _record(exchange, answer, sink, end)
+    try:
+        await _commit(exchange, record, answer, sink, end)
+        await _send_ending(exchange, answer.provenance, end, begin)
+    finally:  # a client may hang up as soon as it has read the ending
+        if afterwards:
+            afterwards(record)
+    return record
 
 
-def headers_of(exchange: Exchange, provenance: Provenance) -> dict[str, str]:
-    if not exchange.asked.recorded:
-        return {}
-    headers = {"x-samestream-id": exchange.id, "x-samestream-source": provenance.source}
-    if exchange.fingerprint:
-        headers["x-samestream-fingerprint"] = exchange.fingerprint
-    if provenance.recording:
-        headers["x-samestream-recording"] = _header_safe(provenance.recording)
-    if provenance.backend:
-        headers["x-samestream-backend"] = _header_safe(provenance.backend)
-    if provenance.fallback_from:
-        headers["x-samestream-fallback"] = _header_safe(provenance.backend)
-    if provenance.dialect:
-        headers["x-samestream-dialect"] = _header_safe(provenance.dialect)
-    if provenance.injected:
-        headers["x-samestream-injected"] = _header_safe(",".join(provenance.injected))
-    if provenance.fitted:
-        headers["x-samestream-fitted"] = _header_safe(",".join(provenance.fitted))
-    if ignored := _ignored(exchange, provenance):
-        headers["x-samestream-ignored"] = _header_safe(",".join(ignored))
-    if provenance.truncated:
-        counts = ",".join(f"{key}={one}" for key, one in provenance.truncated.items())
-        headers["x-samestream-truncated"] = _header_safe(counts)
-    return headers
-
-
-def _header_safe(text: str) -> str:
-    """Clients and imported recordings choose some of the names that headers carry."""
-    if text.isascii() and text.isprintable() and len(text) < _LONGEST_HEADER:
-        return text
-    return quote(text, ",")[:_LONGEST_HEADER]
-
-
-def _ignored(exchange: Exchange, provenance: Provenance) -> list[str]:
-    return list(dict.fromkeys([*exchange.asked.ignored, *provenance.ignored]))
-
-
-def close_record(exchange: Exchange, answer: Answer, sink: Sink, end: Conclusion) -> Record:
-    incoming = exchange.incoming
+def _record(exchange: Exchange, answer: Answer, sink: Sink, end: Conclusion) -> Record:
     asked = exchange.asked
     provenance = answer.provenance
-    is_live = provenance.source == "live"
-    backend = exchange.gateway.backends.get(provenance.backend)
-    revision = backend.config.revision if backend else ""
+    work = answer.work
+    if asked.ignored:
+        provenance = replace(provenance, ignored=all_ignored(exchange, provenance))
+    if exchange.seed is not None and not provenance.recording and Fit.withhold_seed not in provenance.fitted:
+        provenance = replace(provenance, seed=exchange.seed)
+    if asked.sent is not None or end.repairs:
+        work = replace(work, sent=asked.sent, repairs=list(end.repairs))
     outcome, status = _outcome(end, exchange.client.begun)
-    digest = ""
-    may_vary = answer.resumed == "continued" or Fit.withhold_seed in provenance.fitted
-    if end.answer_hash and is_live and not may_vary:
-        weights = zlib.crc32(f"{provenance.backend}\0{revision}".encode())
-        digest = f"{weights:x}:{end.answer_hash}"
-    return Record(
-        exchange.id,
-        exchange.started,
-        incoming.path,
-        exchange.fingerprint,
-        exchange.unmasked,
+    result = Result(
         outcome=outcome,
         status=status,
-        source=provenance.source,
-        recording=provenance.recording,
-        replay_of=incoming.original.id if incoming.original else "",
-        pinned=answer.pinned and not end.error,
-        caller=exchange.asked.caller,
-        key_name=incoming.key_name,
-        request_id=incoming.request_id,
-        address=incoming.address,
-        run=incoming.headers.get("x-samestream-run", "")[:200],
-        session=incoming.session,
-        model=asked.model,
-        replica=answer.replica,
-        backend=provenance.backend,
-        fallback_from=provenance.fallback_from,
-        retries=answer.retries,
-        attempts=list(answer.attempts),
-        revision=revision,
-        dialect=provenance.dialect,
-        sampling=asked.sampling,
-        seed=_drawn_seed(exchange, provenance),
-        thinking=asked.thinking,
-        rules=list(asked.rules),
-        ruled=asked.ruled or {},
-        text_rules=asked.text_rules or {},
-        injected=dict(provenance.injected),
-        ignored=_ignored(exchange, provenance),
-        truncated=provenance.truncated,
-        fitted=list(provenance.fitted),
-        template=provenance.template,
-        repairs=list(answer.repairs),
-        flags=list(answer.flags),
-        advice=NAN_ADVICE if Flag.nan_logits in answer.flags else "",
-        answer_hash=digest,
-        usage=answer.ending.usage,
-        spent=answer.spent,
-        timings=_timings(incoming.arrived, answer.dispatched, sink.first_output),
         error=end.error.to_json() if end.error and outcome == "error" else None,
-        preview=_preview(incoming.path, asked, end.response) if asked.sampling else "",
-        request=asked.body,
-        resolved=asked.resolved,
-        sent=asked.sent if answer.sent is None else answer.sent,
-        raw=answer.raw,
-        deltas=end.deltas if is_live else None,  # otherwise the recording has them
+        pinned=answer.pinned and not end.error,
+        answer_hash=_answer_hash(answer, end),
+        usage=answer.ending.usage,
+        timings=_timings(exchange.incoming.arrived, answer.dispatched, sink.first_output),
+        preview=end.preview,
+        deltas=end.deltas if provenance.source == "live" else None,  # otherwise the recording has them
         response=end.response,
     )
+    return Record.of(exchange.id, exchange.arrival, asked.question, exchange.identity, provenance, work, result)
 
 
-def _drawn_seed(exchange: Exchange, provenance: Provenance) -> int | None:
-    """The random seed that the answer was made with."""
-    if provenance.recording:
-        return provenance.seed
-    return None if Fit.withhold_seed in provenance.fitted else exchange.seed
-
-
-def _preview(path: str, asked: Asked, response: Object | None) -> str:
-    body = asked.resolved or asked.body
-    if path == openai.COMPLETIONS.path:
-        prompt = body["prompt"][0] if isinstance(body["prompt"], list) else body["prompt"]
-        return prompt[:_PREVIEW] if isinstance(prompt, str) else ""
-    answer = response["choices"][0].get("message", {}) if response else {}
-    return title_of(listed(body.get("messages"), dict), answer)[:_PREVIEW]
+def _answer_hash(answer: Answer, end: Conclusion) -> str:
+    provenance = answer.provenance
+    may_vary = answer.resumed == "continued" or Fit.withhold_seed in provenance.fitted
+    if not end.answer_hash or provenance.source != "live" or may_vary:
+        return ""
+    weights = zlib.crc32(f"{provenance.backend}\0{provenance.revision}".encode())
+    return f"{weights:x}:{end.answer_hash}"
 
 
 def _outcome(end: Conclusion, begun: bool) -> tuple[Outcome, int]:
@@ -239,17 +138,8 @@ def _timings(arrived: float, dispatched: float | None, first_output: float | Non
     return timings
 
 
-async def finish(
-    exchange: Exchange,
-    record: Record,
-    answer: Answer,
-    sink: Sink,
-    end: Conclusion,
-    begin: Callable[[Provenance], Awaitable[None]] | None = None,
-) -> None:
-    """Counts the exchange, commits it, and only then sends the ending. `begin` sends the headers of a stream."""
+async def _commit(exchange: Exchange, record: Record, answer: Answer, sink: Sink, end: Conclusion) -> None:
     gateway = exchange.gateway
-    client = exchange.client
     if exchange.asked.reported:
         _charge(gateway, record, len(sink.output))
         report(
@@ -264,15 +154,18 @@ async def finish(
     if committed:
         await committed
 
+
+async def _send_ending(exchange: Exchange, provenance: Provenance, end: Conclusion, begin: Begin) -> None:
+    client = exchange.client
     if end.error and not (client.begun and end.ends_a_stream):
-        client.headers |= headers_of(exchange, answer.provenance)
+        client.headers |= headers_of(exchange, provenance)
         await client.send_error(end.error)
     elif not exchange.asked.streamed:
-        client.headers |= headers_of(exchange, answer.provenance)
+        client.headers |= headers_of(exchange, provenance)
         await client.send(200, "application/json", end.data)
     else:
         if not client.begun:
-            await (begin(answer.provenance) if begin else begin_events(exchange, answer.provenance))
+            await begin(exchange, provenance)
         await client.end(end.data)
 
 
@@ -281,7 +174,7 @@ def _charge(gateway: Gateway, record: Record, chunks: int) -> None:
     quota = gateway.quotas.get(record.key_name)
     if not quota or record.source != "live":
         return
-    if work := record.work:
+    if work := record.tokens:
         quota.charge(work["total_tokens"])
     elif chunks or (record.outcome == "cancelled" and "queued" in record.timings):
         quota.charge(tokens_in_json(record.asked) + chunks)

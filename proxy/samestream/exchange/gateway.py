@@ -15,6 +15,7 @@ from samestream.core.text import one_line
 from samestream.dialects.registry import dialect_named
 from samestream.exchange.quota import Quota
 from samestream.exchange.sharing import SharedAnswer
+from samestream.journal.database import IfOlder
 from samestream.journal.history import PastExchanges
 from samestream.journal.migrations import update_fingerprints
 from samestream.journal.offline import Offline
@@ -35,7 +36,8 @@ _ABORT_SECONDS = 0.25  # at shutdown, the time for abort requests to reach their
 
 
 class Gateway:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, if_older: IfOlder = "upgrade") -> None:
+        """`if_older` is for a journal of an older format."""
         self.metrics = Metrics()
         self.tasks = Tasks()
         self.backends: dict[str, Backend] = {}
@@ -54,7 +56,7 @@ class Gateway:
         self._image_threads = ThreadPoolExecutor(2, "images")
         self._configure(setup)
         if setup.config.journal.url:
-            self._open_journal(setup.config.journal.url)
+            self._open_journal(setup.config.journal.url, if_older)
         self.thoughts = Thoughts(self._reader)
 
     def _configure(self, setup: Setup) -> None:
@@ -100,11 +102,11 @@ class Gateway:
         successor.start_backends()
         return successor
 
-    def _open_journal(self, where: str) -> None:
+    def _open_journal(self, where: str, if_older: IfOlder) -> None:
         config = self.config
         metrics = self.metrics
         mode = config.mode
-        store = open_store(where, create=mode != "offline")
+        store = open_store(where, mode != "offline", if_older)
         if not is_export(where):
             store.check_writable()
         if mode != "live":
@@ -112,7 +114,7 @@ class Gateway:
         if is_export(where):
             self._reader = Reader(store)
         else:
-            self._reader = Reader(open_store(where, create=mode != "offline"))
+            self._reader = Reader(open_store(where, mode != "offline", if_older))
             self.pins = Pins(self._reader, config) if mode == "pin" else None
             self.writer = writer = Writer(store, config, metrics.journal_dropped.inc, metrics.committed)
             metrics.watch("journal_healthy", "Whether commits succeed in time.", lambda: writer.healthy)

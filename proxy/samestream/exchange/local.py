@@ -25,7 +25,7 @@ async def local_proxy(
     keeping = setup.config.journal.model_copy(update={"url": journal, "max_age": None, "max_size": None})
     backends = {name: own.model_copy(update={"fallback": None}) for name, own in backends.items()}
     changes = {"backends": backends, "rules": rules, "mode": "live", "journal": keeping, "pin": Pin(), "auth": Auth()}
-    gateway = Gateway(replace(setup, config=setup.config.model_copy(update=changes), repeats_answers=True))
+    gateway = Gateway(replace(setup, config=setup.config.model_copy(update=changes), repeats_answers=True), "refuse")
     gateway.logs_exchanges = False
     try:
         yield gateway

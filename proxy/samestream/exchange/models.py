@@ -35,7 +35,8 @@ async def _listed_models(gateway: Gateway, client: Mapping[str, str], probing: b
         # Offline mode needs the list. Only changes are recorded, because probes request it every few seconds.
         gateway.recorded_models = list(models)
         response = {"object": "list", "data": list(models.values())}
-        await gateway.writer.submit(Record(new_id(), gateway.wall_clock(), MODELS, digest, response=response), 4096)
+        record = Record(new_id(), started=gateway.wall_clock(), path=MODELS, fingerprint=digest, response=response)
+        await gateway.writer.submit(record, 4096)
     return models
 
 

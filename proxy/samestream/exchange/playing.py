@@ -10,10 +10,10 @@ from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
 from samestream.core.events import Ending
 from samestream.core.jsonio import Object
-from samestream.core.record import Record, pin_key
+from samestream.core.record import Provenance, Record, Work, pin_key
 from samestream.core.tasks import offload
-from samestream.exchange.answer import Answer, Provenance, failure, recorded_provenance
-from samestream.exchange.finish import Exchange
+from samestream.exchange.answer import Answer, failure, recorded_provenance
+from samestream.exchange.opening import Exchange
 from samestream.exchange.sharing import SharedAnswer
 from samestream.exchange.sinks import Sink
 from samestream.exchange.steps import Target
@@ -35,14 +35,16 @@ def query_for(exchange: Exchange, plan: Plan) -> RecordingQuery:
     def form_of(recorded: Record) -> tuple[Object, bool]:
         asked = openai.parse(recorded.asked, recorded.kind, recorded.thinking)
         then = gateway.policy.plan(asked, incoming.path, incoming.headers)
-        form = canonical(then.request, then.settings, gateway.common)
+        form = canonical(then.request, then.settings, gateway.common, then.conversation)
         return masked(form, then.settings.ignore), (recorded.unmasked or recorded.fingerprint) == fingerprint(form)
 
     def form() -> Object:
-        wanted = masked(canonical(plan.request, plan.settings, gateway.common), plan.settings.ignore)
+        wanted = masked(canonical(plan.request, plan.settings, gateway.common, plan.conversation), plan.settings.ignore)
         return with_headers(wanted, gateway.answer_headers(incoming.headers))
 
-    return RecordingQuery(incoming.path, exchange.fingerprint, form, form_of, plan.settings.backend, incoming.key_name)
+    return RecordingQuery(
+        incoming.path, exchange.identity.fingerprint, form, form_of, plan.settings.backend, incoming.key_name
+    )
 
 
 async def from_recording(exchange: Exchange, query: RecordingQuery, replay: Replay, sink: Sink) -> Answer:
@@ -51,7 +53,7 @@ async def from_recording(exchange: Exchange, query: RecordingQuery, replay: Repl
     try:
         recording = await gateway.offline.next_outcome(query)
     except ApiError as miss:
-        return failure(miss, Provenance("journal"))
+        return failure(miss, Provenance(source="journal"))
     # Only generated output has times.
     paced = gateway.config.offline.pace == "recorded" and recording.is_generation
     return await play(recording, replay, sink, paced)
@@ -60,8 +62,7 @@ async def from_recording(exchange: Exchange, query: RecordingQuery, replay: Repl
 async def pinned(exchange: Exchange, plan: Plan, target: Target, sink: Sink) -> Answer:
     """Plays the pinned answer. Without one, the answer is generated once for all equal requests."""
     gateway = exchange.gateway
-    revision = gateway.backends[target.backend].config.revision
-    key = pin_key(exchange.fingerprint, target.backend, revision, exchange.asked.caller)
+    key = pin_key(exchange.identity.fingerprint, target.backend, target.revision, exchange.asked.question.caller)
 
     async def produce(fan_out: Sink) -> Answer:
         assert gateway.pins
@@ -83,13 +84,14 @@ async def play(recording: Record, replay: Replay, sink: Sink, paced: bool) -> An
     sink.expect(provenance)
     size = sum(map(len, recording.raw.pieces)) if recording.raw else _DELTA_BYTES * len(recording.deltas or ())
     output, ending = await offload(size, replay, recording)
+    answer = Answer(ending, provenance, Work(answered_by=recording.answered_by))
     if not paced:
         if output:
             sink.take(output, began, size)
-        return Answer(ending, provenance)
+        return answer
     for at, group in itertools.groupby(output, lambda delta: delta.at):
         await asyncio.sleep(began + at / 1000 - monotonic())
         items = list(group)
         sink.take(items, monotonic(), size * len(items) // len(output))
     await asyncio.sleep(began + recording.timings.get("total", 0) - monotonic())
-    return Answer(ending, provenance)
+    return answer

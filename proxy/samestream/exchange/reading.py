@@ -3,13 +3,14 @@
 from samestream.apis import openai, responses
 from samestream.apis.base import Api, Encoder, Translation
 from samestream.core.pictures import names_outside_media
+from samestream.core.record import Identity, Question
 from samestream.core.request import Request
 from samestream.core.tasks import offload
 from samestream.core.values import value
 from samestream.exchange.client import Incoming
-from samestream.exchange.finish import Asked, Exchange
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.models import PLACEHOLDER, only_model
+from samestream.exchange.opening import Asked, Exchange
 from samestream.exchange.request_body import parsed_body
 from samestream.policy.fingerprint import fingerprints_of
 from samestream.policy.plan import Plan
@@ -24,10 +25,10 @@ class Generation:
     asked: Asked
 
     def encoder(self, exchange: Exchange, api: Api) -> Encoder:
-        body = self.asked.body
+        body = self.asked.question.request
         if api.refers_to:
             body = responses.with_sampling(body, self.plan.request.params)
-        return api.encoder(self.request, exchange.id, int(exchange.started), body)
+        return api.encoder(self.request, exchange.id, int(exchange.arrival.started), body)
 
 
 async def read_generation(gateway: Gateway, api: Api, incoming: Incoming) -> Generation:
@@ -48,21 +49,19 @@ async def read_generation(gateway: Gateway, api: Api, incoming: Incoming) -> Gen
         chat = chat | {"model": model}
         meant = request._replace(model=model)
     plan = await offload(size, gateway.policy.plan, meant, api.path, headers)
-    asked = Asked(
-        body,
-        request.model,
-        plan.request.model,
-        plan.rules,
-        plan.settings,
-        resolved=None if chat is body else chat,
+    question = Question(
+        model=request.model,
         caller=caller,
         sampling=plan.request.decided.sampling,
         thinking=translation.thinking,
-        ruled=plan.ruled_values() if plan.rules else None,
-        text_rules=plan.text_settings() if plan.rules else None,
-        ignored=translation.ignored,
-        streamed=request.stream,
+        rules=list(plan.rules),
+        ruled=plan.ruled_values() if plan.rules else {},
+        text_rules=plan.text_settings() if plan.rules else {},
+        request=body,
+        resolved=None if chat is body else chat,
+        conversation=plan.conversation,
     )
+    asked = Asked(question, plan.request.model, plan.settings, ignored=translation.ignored, streamed=request.stream)
     return Generation(api, request, plan, asked)
 
 
@@ -76,7 +75,7 @@ async def identified(exchange: Exchange, plan: Plan) -> tuple[Exchange, Plan]:
     if plan.request.decided.draws_seed and not gateway.offline:
         seed = random_seed()
         plan = plan.with_seed(seed)
-    return exchange._replace(fingerprint=digest, unmasked=unmasked, seed=seed), plan
+    return exchange._replace(identity=Identity(fingerprint=digest, unmasked=unmasked), seed=seed), plan
 
 
 def is_repeatable(request: Request) -> bool:

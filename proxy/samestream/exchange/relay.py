@@ -1,6 +1,5 @@
 """Routes whose answers pass through: embeddings, rerank, audio, images, tokenizers and a server's own."""
 
-import asyncio
 import functools
 import re
 from collections.abc import Callable, Mapping
@@ -15,18 +14,20 @@ from samestream.core import jsonio
 from samestream.core.errors import ApiError
 from samestream.core.events import Ending
 from samestream.core.jsonio import Object
-from samestream.core.record import Record
+from samestream.core.record import Identity, Provenance, Record
 from samestream.core.tasks import offload
 from samestream.dialects.errors import read_closing_error, read_http_error
-from samestream.exchange.answer import Answer, Provenance, answer_of, failure, provenance_of
+from samestream.exchange.answer import Answer, answer_of, failure, provenance_of
 from samestream.exchange.client import Incoming, Responder
-from samestream.exchange.finish import Conclusion, Exchange, close_record, finish, headers_of, open_exchange
+from samestream.exchange.finish import Conclusion, Started, carry_out
 from samestream.exchange.gateway import Gateway
+from samestream.exchange.headers import headers_of
+from samestream.exchange.opening import Exchange, open_exchange
 from samestream.exchange.playing import from_recording
 from samestream.exchange.relayed_request import read_relayed
 from samestream.exchange.sending import Hop, send
 from samestream.exchange.server_routes import backend_name_for, require_route
-from samestream.exchange.sinks import ClientStream, Sink, flushed
+from samestream.exchange.sinks import ClientStream, Sink
 from samestream.exchange.steps import FOR_RELAY, FOR_SIZED_EMBEDDINGS, Attempt, Step, Way
 from samestream.exchange.targets import first_target, placement_of
 from samestream.exchange.turn import run_steps
@@ -55,38 +56,32 @@ async def relay(gateway: Gateway, incoming: Incoming, client: Responder) -> None
     route = incoming.server_route
     recorded = route.kind == "inference" if route else (incoming.method, incoming.path) in _RECORDED
     asked, message = await read_relayed(gateway, incoming, recorded)
-    exchange = open_exchange(gateway, incoming, client, asked)
     rewriter = rewriter_for(incoming.path, asked.sent)
     reader = _Passthrough(gateway.common)
 
-    async def begin(provenance: Provenance) -> None:
+    async def begin(exchange: Exchange, provenance: Provenance) -> None:
         client.headers |= headers_of(exchange, provenance) | reader.returned_headers
         await client.begin(reader.status, reader.content_type)
 
-    sink = ClientStream(client, begin, rewriter.encode, keeps_output=False)
-    try:
-        incoming.check_access(incoming.model)
+    async def start(exchange: Exchange) -> Started:
         form_of = functools.partial(_form_of, message.path, gateway.common, asked.settings)
         if asked.recorded:
             headers = gateway.answer_headers(incoming.headers)
             digest = await offload(len(incoming.body), lambda: fingerprint(with_headers(form_of(asked.sent), headers)))
-            exchange = exchange._replace(fingerprint=digest)
+            exchange = exchange._replace(identity=Identity(fingerprint=digest))
+        sink = ClientStream(client, functools.partial(begin, exchange), rewriter.encode, keeps_output=False)
         if gateway.offline:
-            answer = await _from_recording(exchange, form_of, reader, sink)
-        else:
-            answer = await _live(exchange, message, reader, sink)
-    except (Exception, asyncio.CancelledError) as error:
-        answer = failure(error, sink.provenance)
-    answer = await flushed(answer, sink)
-    end = await offload(sink.size, _conclude, answer, rewriter, reader)
-    answer = replace(answer, repairs=rewriter.repairs)
-    await finish(exchange, close_record(exchange, answer, sink, end), answer, sink, end, begin)
+            return Started(exchange, sink, _from_recording(exchange, form_of, reader, sink))
+        return Started(exchange, sink, _live(exchange, message, reader, sink))
+
+    exchange = open_exchange(gateway, incoming, client, asked)
+    await carry_out(exchange, start, functools.partial(_conclude, rewriter, reader), begin)
 
 
 async def _live(exchange: Exchange, message: Message, reader: "_Passthrough", sink: Sink) -> Answer:
     incoming = exchange.incoming
     asked = exchange.asked
-    named = await backend_name_for(exchange.gateway, incoming, asked.settings, asked.model)
+    named = await backend_name_for(exchange.gateway, incoming, asked.settings, asked.question.model)
     target = await first_target(exchange, named=named)
     is_sized = incoming.path == EMBEDDINGS and asked.sent and "dimensions" in asked.sent
     attempt = functools.partial(_attempt, exchange, message, reader, sink)
@@ -94,10 +89,10 @@ async def _live(exchange: Exchange, message: Message, reader: "_Passthrough", si
     return answer_of(attempts, 1, incoming.arrived)
 
 
-def _conclude(answer: Answer, rewriter: Rewriter, reader: "_Passthrough") -> Conclusion:
+def _conclude(rewriter: Rewriter, reader: "_Passthrough", exchange: Exchange, answer: Answer, sink: Sink) -> Conclusion:
     if error := answer.ending.error:
-        return Conclusion(error, relayed_error=reader.closing_error() is not None)
-    return Conclusion(None, rewriter.end())
+        return Conclusion(error, repairs=rewriter.repairs, relayed_error=reader.closing_error() is not None)
+    return Conclusion(None, rewriter.end(), repairs=rewriter.repairs)
 
 
 def _form_of(path: str, common: Common, settings: Settings, sent: Object | None) -> Object:
@@ -110,10 +105,10 @@ async def _from_recording(
     incoming = exchange.incoming
     if not exchange.asked.recorded:
         miss = ApiError(404, f"{incoming.path} is never recorded, so it cannot be answered offline", "replay_miss")
-        return failure(miss, Provenance("journal"))
+        return failure(miss, Provenance(source="journal"))
     query = RecordingQuery(
         incoming.path,
-        exchange.fingerprint,
+        exchange.identity.fingerprint,
         lambda: form_of(exchange.asked.sent),
         lambda recorded: (form_of(recorded.sent), False),
         key_name=incoming.key_name,
@@ -122,26 +117,29 @@ async def _from_recording(
 
 
 def _recorded_bytes(reader: "_Passthrough", recording: Record) -> tuple[list[Any], Ending]:
-    if recording.error or not recording.raw:
+    raw = recording.raw
+    if not raw or raw.status >= 300:
         return [], Ending(error=recording.failure())
-    reader.begin(200, {"content-type": recording.raw.content_type or "application/json"})
-    return recording.raw.pieces, Ending()
+    reader.begin(200, {"content-type": raw.content_type or "application/json"})
+    output = [data for piece in raw.pieces for data in reader.feed(piece, 0)]
+    return output, Ending(error=recording.failure() if recording.error else None)
 
 
 async def _attempt(exchange: Exchange, message: Message, reader: "_Passthrough", sink: Sink, step: Step) -> Attempt:
     incoming = exchange.incoming
     backend = exchange.gateway.backends[step.target.backend]
     await require_route(backend, incoming)
+    sent = exchange.asked.sent
     if changes := step.amendments.params:
-        kept = {name: value for name, value in (exchange.asked.sent | changes).items() if value is not None}
-        message = replace(message, body=await offload(len(message.body), jsonio.dumps, kept))
+        sent = {name: value for name, value in (sent | changes).items() if value is not None}
+        message = replace(message, body=await offload(len(message.body), jsonio.dumps, sent))
     headers = {name: incoming.headers[name] for name in _PASSED_ON if name in incoming.headers}
     headers |= backend.credentials.headers(incoming.headers) | {"accept": incoming.headers.get("accept", "*/*")}
     # If a reused connection closes, nobody can tell whether the server acted on the request. A new one leaves no doubt.
     is_single_use = message.method not in ("GET", "HEAD")
     if is_single_use:
         headers["connection"] = "close"
-    lease = await backend.pool.acquire(await placement_of(incoming, step, backend))
+    lease = await backend.pool.acquire(placement_of(incoming, step, backend))
     try:
         incoming.check_access(incoming.model)
         sink.expect(provenance_of(step.target, None))
@@ -152,7 +150,8 @@ async def _attempt(exchange: Exchange, message: Message, reader: "_Passthrough",
         lease.release()
     if reader.status < 300 and (incoming.method, incoming.path) not in _FREE:
         reply = reply._replace(ending=Ending(usage=reader.counts.usage(), error=reply.ending.error))
-    return Attempt(step, reply)
+    has_answered = reply.raw and reply.raw.status < 300
+    return Attempt(step, reply, sent=sent, answered_by=step.target.model if has_answered else "")
 
 
 class _Passthrough:

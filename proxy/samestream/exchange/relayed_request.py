@@ -14,10 +14,11 @@ from samestream.config.schema import Settings
 from samestream.core import jsonio
 from samestream.core.errors import bad_request
 from samestream.core.jsonio import Object
+from samestream.core.record import Question
 from samestream.core.tasks import LARGE, offload
 from samestream.exchange.client import Incoming
-from samestream.exchange.finish import Asked
 from samestream.exchange.gateway import Gateway
+from samestream.exchange.opening import Asked
 from samestream.exchange.request_body import parsed_body
 from samestream.upstream.call import Message
 
@@ -51,7 +52,8 @@ async def read_relayed(gateway: Gateway, incoming: Incoming, recorded: bool) -> 
         check_request(incoming.path, sent)
     if sent != body:
         data = await offload(len(data), jsonio.dumps, sent)
-    asked = Asked(body, model, backend_model, rules, settings, sent=sent, streamed=True, recorded=recorded)
+    question = Question(model=model, rules=list(rules), request=body)
+    asked = Asked(question, backend_model, settings, sent=sent, streamed=True, recorded=recorded)
     return asked, Message(incoming.method, request_target(incoming.path, incoming.query), {}, data, kind)
 
 

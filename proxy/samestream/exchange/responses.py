@@ -48,10 +48,15 @@ async def delete_response(gateway: Gateway, incoming: Incoming) -> Object:
     """The exchange stays in the journal, which is the operator's record. A second record marks it as deleted."""
     record = await _find(gateway, incoming, incoming.path.removeprefix(PAST_RESPONSE))
     answer = {"id": f"resp_{record.id}", "object": "response", "deleted": True}
-    mark = Record(deletion_id(record.id), gateway.wall_clock(), f"{PAST_RESPONSE}resp_{record.id}", response=answer)
-    mark.key_name = record.key_name
-    mark.caller = record.caller
-    mark.request_id = incoming.request_id
+    mark = Record(
+        deletion_id(record.id),
+        started=gateway.wall_clock(),
+        path=f"{PAST_RESPONSE}resp_{record.id}",
+        key_name=record.key_name,
+        caller=record.caller,
+        request_id=incoming.request_id,
+        response=answer,
+    )
     if gateway.writer:
         await gateway.writer.submit(mark, 4096)
         if not gateway.writer.healthy:

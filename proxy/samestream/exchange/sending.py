@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Protocol
 from multidict import MultiMapping
 
 from samestream.config.units import show_size
+from samestream.core.attempt import Raw
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError, cancellation
 from samestream.core.events import Ending
-from samestream.core.record import Raw
 from samestream.core.tasks import offload
 from samestream.exchange.client import Incoming
 from samestream.exchange.sinks import Sink

@@ -1,5 +1,6 @@
 """Sends a copy of some requests to another backend, once the client has its answer, and compares the two."""
 
+import functools
 import random
 from dataclasses import replace
 
@@ -10,7 +11,8 @@ from samestream.core.tasks import offload
 from samestream.diff.answers import compare_answers
 from samestream.exchange.client import Discarding, Incoming
 from samestream.exchange.conclusion import conclude
-from samestream.exchange.finish import Exchange, close_record, finish, open_exchange
+from samestream.exchange.finish import Started, carry_out
+from samestream.exchange.opening import Exchange, open_exchange
 from samestream.exchange.reading import Generation
 from samestream.exchange.sinks import Sink
 from samestream.exchange.targets import first_target
@@ -22,7 +24,7 @@ _MOST_COPIES = 32
 _MOST_BYTES = 16 << 20
 
 
-def offer_copy(original: Exchange, generation: Generation, record: Record, rule: Shadow) -> None:
+def offer_copy(original: Exchange, generation: Generation, rule: Shadow, record: Record) -> None:
     gateway = original.gateway
     size = len(original.incoming.body)
     backend = gateway.backends.get(rule.backend)
@@ -36,7 +38,9 @@ def offer_copy(original: Exchange, generation: Generation, record: Record, rule:
         gateway.metrics.shadow_skipped(backend.name).inc()
         return
     copies[record.id] = size
-    gateway.tasks.start(_compare(original, generation, replace(record, raw=None, deltas=None), rule, backend))
+    gateway.tasks.start(
+        _compare(original, generation, replace(record, raw=None, attempts=[], deltas=None), rule, backend)
+    )
 
 
 async def _compare(original: Exchange, generation: Generation, record: Record, rule: Shadow, backend: Backend) -> None:
@@ -60,23 +64,21 @@ async def _ask_shadow(original: Exchange, generation: Generation, record: Record
     incoming = Incoming(
         "POST", first.path, first.body, headers, first.request_id, key_name=first.key_name, original=record
     )
+    question = original.asked.question
+    ruled = question.ruled | {"model": rule.model} if rule.model else question.ruled
     asked = replace(
         original.asked,
+        question=replace(question, ruled=ruled, caller=""),
         backend_model=rule.model or original.asked.backend_model,
         settings=original.asked.settings.model_copy(update={"backend": rule.backend}),
-        ruled={**(original.asked.ruled or {}), "model": rule.model} if rule.model else original.asked.ruled,
-        caller="",
         streamed=False,
         reported=False,
     )
     exchange = open_exchange(original.gateway, incoming, Discarding(), asked)._replace(seed=original.seed)
-    sink = Sink()
-    answer = await live(exchange, generation.plan, await first_target(exchange), sink)
+
+    async def start(exchange: Exchange) -> Started:
+        sink = Sink()
+        return Started(exchange, sink, live(exchange, generation.plan, await first_target(exchange), sink))
 
     plain = replace(generation, api=BY_KIND[generation.api.kind], request=generation.request._replace(stream=False))
-    encoder = plain.encoder(exchange, plain.api)
-    end = await offload(sink.size, conclude, exchange, plain, encoder, sink.output, answer.ending)
-    end = replace(end, answer_hash="")
-    copy = close_record(exchange, answer, sink, end)
-    await finish(exchange, copy, answer, sink, end)
-    return copy
+    return await carry_out(exchange, start, functools.partial(conclude, plain, plain.encoder(exchange, plain.api)))

@@ -7,8 +7,9 @@ from typing import Any
 
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
+from samestream.core.record import Provenance, Work
 from samestream.core.tasks import uninterrupted
-from samestream.exchange.answer import Answer, Provenance, failure
+from samestream.exchange.answer import Answer, failure
 from samestream.exchange.sinks import Sink
 
 
@@ -52,9 +53,8 @@ class SharedAnswer(Sink):
             return await self._answer_on_leaving(error, joined)
         else:
             if self._claimed or answer.provenance.recording:
-                return Answer(
-                    answer.ending, replace(answer.provenance, source="journal"), answer.sent, flags=answer.flags
-                )
+                work = Work(answered_by=answer.work.answered_by, flags=answer.work.flags, sent=answer.work.sent)
+                return Answer(answer.ending, replace(answer.provenance, source="journal"), work)
             self._claimed = True
             # Equal requests keep sharing the answer in memory until the journal has it.
             self._holders += 1

@@ -6,8 +6,9 @@ from typing import Any, Protocol
 
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError, as_api_error
+from samestream.core.record import Provenance
 from samestream.core.tasks import LARGE, offload
-from samestream.exchange.answer import Answer, Provenance
+from samestream.exchange.answer import Answer
 from samestream.exchange.client import Responder
 
 _SLICE = 256  # items of output that are written before other streams get their turn

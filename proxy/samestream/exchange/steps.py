@@ -9,9 +9,9 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from samestream.config.packs import Packs
+from samestream.core.attempt import Purpose, Raw
 from samestream.core.errors import ApiError
 from samestream.core.events import Ending
-from samestream.core.record import Raw
 from samestream.core.repair import Fit, Lesson
 from samestream.core.waiting import backoff, waking_pause
 from samestream.policy.fitting.ceiling import lower_ceiling
@@ -47,6 +47,7 @@ class Target(NamedTuple):
     fallback: "Target | None" = None
     may_move: bool = False  # the backend was chosen because it listed the model
     fallback_from: str = ""
+    revision: str = ""
 
 
 class Step(NamedTuple):
@@ -64,6 +65,13 @@ class Step(NamedTuple):
     pipeline: Pipeline | None = None  # of the broken answer that this step resumes
     may_continue: bool = True  # False once the server has failed to continue a text
     dead_try: Prepared | None = None  # the request whose thought this step may continue
+
+    @property
+    def purpose(self) -> Purpose:
+        resumes = self.pipeline is not None
+        if tries := len(self.amendments.faulty_tries):
+            return Purpose("try", tries, resumes)
+        return Purpose("choice" if self.amendments.choice else "first", self.amendments.choice, resumes)
 
 
 class Reply(NamedTuple):
@@ -89,6 +97,12 @@ class Attempt(NamedTuple):
     calls: tuple[str, ...] = ()  # the result of each tool call's check
     complete: bool = False  # every choice that was asked for has come
     output_end: int = 0  # how many items of output there were afterwards
+    sent: Any = None
+    answered_by: str = ""
+
+    @property
+    def purpose(self) -> Purpose:
+        return self.step.purpose
 
     @property
     def error(self) -> ApiError | None:

@@ -1,18 +1,19 @@
 """Where a request goes: its backend, what that backend can do, and a place on one of its replicas."""
 
 import contextlib
-import itertools
 from dataclasses import replace
 
 from samestream.core import jsonio
-from samestream.core.conversation import assistant_turns
+from samestream.core.conversation import Conversation
 from samestream.core.errors import ApiError
+from samestream.core.messages import assistant_turns
 from samestream.core.repair import Lesson
 from samestream.core.request import Request
 from samestream.core.tasks import offload
 from samestream.exchange.client import Incoming
-from samestream.exchange.finish import Exchange
+from samestream.exchange.opening import Exchange
 from samestream.exchange.steps import Attempt, Step, Target, Way
+from samestream.journal.thoughts import thoughts_given
 from samestream.journal.turns import model_of
 from samestream.policy.fitting import fit
 from samestream.policy.fitting.thoughts import shows_thoughts
@@ -49,7 +50,10 @@ async def moved_target(exchange: Exchange, old: Target) -> Target | None:
 
 def _target(backend: Backend, model: str, fallback: Target | None = None, may_move: bool = False) -> Target:
     resumes = backend.config.resume and backend.retries > 0
-    return Target(backend.name, model, backend.retries, backend.hosting.wake_timeout, resumes, fallback, may_move)
+    waits = backend.hosting.wake_timeout
+    return Target(
+        backend.name, model, backend.retries, waits, resumes, fallback, may_move, revision=backend.config.revision
+    )
 
 
 async def facts_of(exchange: Exchange, plan: Plan, backend: Backend) -> Facts:
@@ -63,13 +67,12 @@ async def facts_of(exchange: Exchange, plan: Plan, backend: Backend) -> Facts:
     entry = await backend.model_entry(request.model, dialect, client)
     dialect = dialect.variant(request.kind, entry)
     template = await template_for(plan, backend, dialect, packs, client)
-    lessons = await known_lessons(exchange, request, backend)
+    lessons = await _known_lessons(exchange, request, backend)
     if request.samples_with_assumed_seed and await backend.may_show(dialect.pack.crashes_on_seeds, client):
         lessons |= {Lesson.no_seed}
-    is_fitted_chat = request.kind == "chat" and plan.settings.fit
-    thoughts = (
-        await _dropped_thoughts(exchange, plan) if is_fitted_chat and shows_thoughts(plan.text.pack, template) else {}
-    )
+    thoughts = {}
+    if plan.conversation and plan.settings.fit and shows_thoughts(plan.text.pack, template):
+        thoughts = await _dropped_thoughts(exchange, plan, plan.conversation)
     facts = Facts(dialect, entry, template, lessons, thoughts)
     if not plan.settings.truncate:
         return facts
@@ -79,43 +82,47 @@ async def facts_of(exchange: Exchange, plan: Plan, backend: Backend) -> Facts:
     return replace(facts, cut_input=cut_input, truncated=truncated)
 
 
-async def known_lessons(exchange: Exchange, request: Request, backend: Backend) -> frozenset[Lesson]:
-    refusals = backend.learned.lessons.of(exchange.asked.caller, request.model)
+async def _known_lessons(exchange: Exchange, request: Request, backend: Backend) -> frozenset[Lesson]:
+    refusals = backend.learned.lessons.of(exchange.asked.question.caller, request.model)
     return await offload(len(exchange.incoming.body), lessons_for, request, refusals) if refusals else frozenset()
 
 
 async def remember_lessons(exchange: Exchange, plan: Plan, target: Target, lessons: frozenset[Lesson]) -> None:
     request = exchange.gateway.policy.for_model(plan, target.model).request
     refusals = await offload(len(exchange.incoming.body), refusals_in, request, lessons)
-    exchange.gateway.backends[target.backend].learned.lessons.remember(exchange.asked.caller, target.model, refusals)
+    exchange.gateway.backends[target.backend].learned.lessons.remember(
+        exchange.asked.question.caller, target.model, refusals
+    )
 
 
-async def _dropped_thoughts(exchange: Exchange, plan: Plan) -> dict[int, str]:
+async def _dropped_thoughts(exchange: Exchange, plan: Plan, conversation: Conversation) -> dict[int, str]:
     """A replay or a shadow copy gets the thoughts that its original got."""
     incoming = exchange.incoming
-    if original := incoming.original:
-        owner = original.owner
-        session = original.session
-        model = model_of(original)
+    original = incoming.original
+    question = exchange.asked.question
+    if original and original.sent:
+        found = thoughts_given(original, conversation.messages)
     else:
-        owner = incoming.key_name or exchange.asked.caller
-        session = incoming.session
-        model = plan.request.model
-    # Keys are made from the messages as the client sent them. Fitting counts the assistant turns instead.
-    chat = exchange.asked.resolved or exchange.asked.body
-    found = await exchange.gateway.thoughts.dropped_from(chat, owner, session, model, len(incoming.body))
-    return {number: found[at] for number, at in enumerate(assistant_turns(chat["messages"])) if at in found}
+        if original:
+            whose = (original.owner, original.session, model_of(original))
+        else:
+            whose = (incoming.key_name or question.caller, incoming.session, plan.request.model)
+        found = await exchange.gateway.thoughts.dropped_from(question.asked, conversation, *whose, len(incoming.body))
+    # These are places among the client's messages. Fitting counts the assistant turns instead.
+    return {number: found[at] for number, at in enumerate(assistant_turns(conversation.messages)) if at in found}
 
 
-async def placement_of(incoming: Incoming, step: Step, backend: Backend, request: Request | None = None) -> Placement:
+def placement_of(
+    incoming: Incoming, step: Step, backend: Backend, conversation: Conversation | None = None
+) -> Placement:
     has_queued = step.way not in (Way.first, Way.retry, Way.fallback, Way.moved) or bool(step.avoid)
-    if not (request and request.kind == "chat" and backend.balances):
+    if not (conversation and backend.balances):
         return Placement(incoming.key_name, step.avoid, has_queued)
     # Every later turn repeats the messages before the first answer.
-    messages = request.input
-    opening = list(itertools.takewhile(lambda message: message["role"] != "assistant", messages))
-    conversation = hash(await offload(len(incoming.body), jsonio.dumps, opening))
-    return Placement(incoming.key_name, step.avoid, has_queued, conversation, continues=len(opening) < len(messages))
+    messages = conversation.messages
+    opening = next((at for at, message in enumerate(messages) if message["role"] == "assistant"), len(messages))
+    identity = hash(tuple(conversation.digests[:opening]))
+    return Placement(incoming.key_name, step.avoid, has_queued, identity, continues=opening < len(messages))
 
 
 def release(lease: Lease, backend: Backend, attempt: Attempt, headers: dict[str, str]) -> None:

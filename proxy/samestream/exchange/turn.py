@@ -13,7 +13,7 @@ from samestream.core.tasks import offload
 from samestream.dialects.dialect import Outgoing
 from samestream.exchange.answer import Answer, answer_of, provenance_of
 from samestream.exchange.continuation import carried_on
-from samestream.exchange.finish import Exchange
+from samestream.exchange.opening import Exchange
 from samestream.exchange.sending import Hop, send
 from samestream.exchange.sinks import Sink
 from samestream.exchange.steps import (
@@ -29,6 +29,7 @@ from samestream.exchange.steps import (
     next_step,
 )
 from samestream.exchange.targets import facts_of, moved_target, placement_of, release, remember_lessons
+from samestream.policy.fitting.ceiling import silent_cut
 from samestream.policy.plan import Plan
 from samestream.stream.pipeline import Pipeline
 from samestream.stream.prepare import Prepared, prepare
@@ -86,7 +87,7 @@ async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> At
     facts = step.facts or await facts_of(exchange, plan, backend)
     prepared = await offload(len(incoming.body), prepare, plan, facts, gateway.setup.packs, step.amendments)
     try:
-        lease = await backend.pool.acquire(await placement_of(incoming, step, backend, prepared.plan.request))
+        lease = await backend.pool.acquire(placement_of(incoming, step, backend, plan.conversation))
     except (ApiError, asyncio.CancelledError) as error:
         return _unsent(step, error, sink, prepared)
     headers = backend.credentials.headers(incoming.headers)
@@ -115,9 +116,10 @@ async def _send_to(
     new_connection = step.way is Way.reconnect or outgoing.before is not None
     hop = Hop(incoming, backend, replica, pipeline, sink)
     reply = await send(await _message(outgoing, headers, len(incoming.body)), hop, new_connection)
+    has_answered = reply.produced or not reply.ending.error
     return Attempt(
         step,
-        reply,
+        _checked_for_cut(reply, prepared),
         prepared,
         None if pipeline.closed else pipeline,
         frozenset(pipeline.notes.repairs),
@@ -125,7 +127,17 @@ async def _send_to(
         tuple(pipeline.notes.calls),
         complete=len(reply.ending.finishes) >= outgoing.expected.choices or pipeline.decoder.done,
         output_end=len(sink.output),
+        sent=outgoing.body,
+        answered_by=pipeline.decoder.model or (step.target.model if has_answered else ""),
     )
+
+
+def _checked_for_cut(reply: Reply, prepared: Prepared) -> Reply:
+    facts = prepared.facts
+    usage = reply.ending.usage
+    if not reply.ending.error and (cut := silent_cut(prepared.plan.request, facts.dialect.pack, facts.entry, usage)):
+        return reply._replace(ending=Ending(usage=usage, error=cut))
+    return reply
 
 
 def _unsent(

@@ -5,7 +5,7 @@ import itertools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 FORMAT = 3
 # {serial} counts up by itself; {blob} holds bytes.
@@ -51,6 +51,8 @@ CHANGES = {
 SCHEMA = (*TABLES, *itertools.chain.from_iterable(CHANGES.values()))
 
 Item = TypeVar("Item")
+# What to do with a journal of an older format. Only SQLite can be read from a temporary copy.
+IfOlder = Literal["upgrade", "copy", "refuse"]
 
 
 def describe(where: str) -> str:

@@ -9,10 +9,12 @@ from typing import IO, Any
 
 from samestream.apis import openai
 from samestream.core import jsonio
+from samestream.core.attempt import RecordedAttempt
 from samestream.core.errors import ApiError, UsageError
 from samestream.core.events import Delta, usage_of
 from samestream.core.record import BODIES, EXPORT_FORMAT, Record
 from samestream.core.validation import check_messages, check_parameters
+from samestream.journal.format_2 import from_format_2
 from samestream.journal.migrations import from_format_1
 
 _REQUIRED = ("id", "fingerprint", "outcome", "request", "response")
@@ -49,10 +51,10 @@ def read_export(file: IO[bytes], name: str, unreadable: Callable[[str], None]) -
 
 
 @functools.cache
-def _adapters() -> tuple[Any, Any]:
+def _adapters() -> tuple[Any, Any, Any]:
     from pydantic import TypeAdapter  # slow to import, and most commands read no export
 
-    return TypeAdapter(Record), TypeAdapter(list[Delta])
+    return TypeAdapter(Record), TypeAdapter(list[Delta]), TypeAdapter(list[RecordedAttempt])
 
 
 def _record(line: str) -> Record:
@@ -65,16 +67,16 @@ def _record(line: str) -> Record:
     if not isinstance(stored, dict):
         raise ValueError("not a JSON object; an export has one exchange a line")
     version = stored.get("format", 1)
-    if version not in (1, "1", EXPORT_FORMAT, str(EXPORT_FORMAT)):
+    if not any(version in (known, str(known)) for known in range(1, EXPORT_FORMAT + 1)):
         found = jsonio.dumps(stored["format"]).decode()[:20]
         raise UsageError(f"an export of format {found}, and this samestream reads {EXPORT_FORMAT}; upgrade samestream")
     if missing := [name for name in _REQUIRED if name not in stored]:
         raise ValueError(f"not an exchange: it has no {', '.join(missing)}")
     stored |= _typed_fields(stored)
     try:
-        record = Record.from_json(stored)
-    except (KeyError, TypeError, AttributeError, ValueError):
-        raise ValueError("`raw` or `deltas` is incomplete") from None
+        record = Record.from_json(from_format_2(stored) if int(version) < 3 else stored)
+    except (KeyError, TypeError, AttributeError, ValueError, IndexError):
+        raise ValueError("`raw`, `deltas` or `attempts` is incomplete") from None
     _check_values(stored, record.is_generation)
     record = _with_implied_fields(record)
     return from_format_1(record) if int(version) == 1 else record
@@ -101,10 +103,15 @@ def _typed_fields(stored: dict[str, Any]) -> dict[str, Any]:
     """Restores the fields' types, because tools that rewrite JSON turn 200 into 200.0."""
     from pydantic import ValidationError
 
-    records, deltas = _adapters()
+    records, deltas, attempts = _adapters()
     within = ""
     try:
-        typed = records.validate_python({name: value for name, value in stored.items() if name not in BODIES}).summary()
+        plain = {name: value for name, value in stored.items() if name not in (*BODIES, "attempts", "conversation")}
+        typed = {name: value for name, value in records.validate_python(plain).summary().items() if name in plain}
+        within = "attempts."
+        if type(listed := stored.get("attempts")) is list:  # only checked: `from_json` reads the rest
+            listed = [one | {"purpose": (), "raw": None} if type(one) is dict else one for one in listed]
+        attempts.validate_python(listed or [])
         within = "deltas."
         if stored.get("deltas"):
             typed["deltas"] = [delta.to_json() for delta in deltas.validate_python(stored["deltas"])]

@@ -17,6 +17,7 @@ def _with_origin(store: Store, record: Record) -> Record:
         with contextlib.suppress(UsageError):  # the recording has been pruned
             origin = store.find(record.recording)
             record.sent = origin.sent
+            record.answered_by = origin.answered_by
             record.flags = origin.flags
             record.advice = origin.advice
     return record

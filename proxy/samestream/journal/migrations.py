@@ -11,16 +11,27 @@ from samestream.core.errors import ApiError, UsageError
 from samestream.core.jsonio import Object
 from samestream.core.log import show_progress
 from samestream.core.record import Record
-from samestream.journal.database import CHANGES, FORMAT, Database, Unavailable
+from samestream.journal.database import CHANGES, FORMAT, Database, IfOlder, Unavailable
+from samestream.journal.format_2 import from_format_2
 from samestream.journal.store import Store
 from samestream.policy.fingerprint import canonical, fingerprint, fingerprints_of
 from samestream.policy.plan import Plan, Policy
 from samestream.policy.rulebook import KEY_NAME
 
 THINKING_MARKER = "samestream_thinking"  # in format 1, a parameter that stood for the client's wish to think
-_TRANSLATED = ("/v1/messages", "/v1/responses")
 _PAGE = 500
 _PROGRESS_SECONDS = 2
+
+
+def require_format(database: Database, if_older: IfOlder) -> None:
+    """Only a proxy, or `log upgrade`, may change the format, because older proxies cannot start on the new one."""
+    if if_older == "upgrade" or database.format() >= FORMAT:
+        migrate(database)
+        return
+    raise UsageError(
+        f"{database.where} is a journal of format {database.format()}. Once all proxies that use it are upgraded, "
+        f"bring it to format {FORMAT} with `samestream log upgrade`. It was left as it is."
+    )
 
 
 def migrate(database: Database) -> None:
@@ -73,23 +84,18 @@ def _upgrade_rows(store: Store) -> None:
     run = store.database.run
     for seqs in _pages(store.database, "format < 3", "upgrading the journal"):
         span = (seqs[0], seqs[-1])
-        rows = "SELECT seq, summary FROM details JOIN exchanges USING (seq) WHERE format = 1 AND seq BETWEEN ? AND ?"
-        for seq, summary in run(rows, span):
-            old = store.packer.unpack(summary, False)
-            if _needs_bodies(old):
-                old = store.load_whole(seq) or old
-            new = from_format_1(old)
-            if new != old:
-                store.replace(seq, new, bodies=(new.resolved, new.sent) != (old.resolved, old.sent))
-        chats = "SELECT DISTINCT seq FROM turns JOIN exchanges USING (seq) WHERE format < 3 AND seq BETWEEN ? AND ?"
-        for (seq,) in run(chats, span):
-            if record := store.load_whole(seq):
-                store.replace_turns(seq, record)
+        for seq, number in run("SELECT seq, format FROM exchanges WHERE format < 3 AND seq BETWEEN ? AND ?", span):
+            if not (stored := store.load_json(seq)):
+                continue
+            old = Record.from_json(stored)
+            new = Record.from_json(from_format_2(stored))
+            if number == 1:
+                new = from_format_1(new)
+            if new != old or new.fallback_from:
+                has_new_bodies = bool(new.attempts) or (new.resolved, new.sent) != (old.resolved, old.sent)
+                store.replace(seq, new, bodies=has_new_bodies)
+            store.replace_turns(seq, new)
         run("UPDATE exchanges SET format = 3 WHERE format < 3 AND seq BETWEEN ? AND ?", span)
-
-
-def _needs_bodies(record: Record) -> bool:
-    return record.path.startswith(_TRANSLATED) or not (record.is_generation or record.usage)
 
 
 def from_format_1(record: Record) -> Record:

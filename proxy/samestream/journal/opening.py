@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from samestream.core.errors import UsageError
 from samestream.core.record import Record
-from samestream.journal.database import describe
+from samestream.journal.database import IfOlder, describe
 from samestream.journal.exports import read_export
 from samestream.journal.sqlite import MEMORY, Sqlite
 from samestream.journal.store import Store
@@ -19,7 +19,7 @@ def is_export(where: str) -> bool:
     return "://" not in where and where.lower().endswith((".jsonl", ".ndjson", ".json"))
 
 
-def open_store(where: str, create: bool = False) -> Store:
+def open_store(where: str, create: bool = False, if_older: IfOlder = "copy") -> Store:
     """An export is read into memory, and never written."""
     if where.startswith(("postgresql://", "postgres://")):
         try:
@@ -28,11 +28,11 @@ def open_store(where: str, create: bool = False) -> Store:
             raise UsageError(
                 "a PostgreSQL journal needs psycopg; install samestream with its `postgres` extra"
             ) from None
-        return Store(Postgres(where, create))
+        return Store(Postgres(where, create, if_older))
     if "://" in where:
         raise UsageError(f"{describe(where)} is not a journal: give a path, postgresql://… or off")
     if not is_export(where):
-        return Store(Sqlite(where, create))
+        return Store(Sqlite(where, create, if_older))
     if create:
         raise UsageError(f"{where} is an export, which can only be read; serve it with --mode offline")
 

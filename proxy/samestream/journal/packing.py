@@ -11,11 +11,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from samestream.core import jsonio
+from samestream.core.attempt import Raw
 from samestream.core.events import Delta, Deltas
 from samestream.core.jsonio import Object
-from samestream.core.record import BODIES, REQUESTS, Raw, Record
+from samestream.core.record import BODIES, REQUESTS, Record
 from samestream.journal.dictionary import DICTIONARY
-from samestream.journal.parts import Cutter, joined
+from samestream.journal.parts import Cutter, Layout, joined
 from samestream.journal.turns import Links, Turn, links_of
 
 if sys.version_info >= (3, 14):
@@ -74,52 +75,68 @@ class Packer:
 
         `linked` is the record to link into a session. It still has the text that `record` may have lost to redaction.
         """
-        cutter = Cutter()
-        links = links_of(linked, record, cutter) if linked else None
+        links = links_of(linked, record) if linked else None
         if record.request is None and all(getattr(record, name) is None for name in BODIES):
             return Packed(record, self.summary(record), None, {}, imported, links)
-        stored = _in_columns(record)
-        for name in REQUESTS:
-            if (request := getattr(record, name)) is None:
-                continue
+        cutter = Cutter()
+
+        def layout_of(request: object) -> Layout | None:
+            nonlocal large
+            if request is None:
+                return None
             if type(request) is not dict:
-                stored[name] = [jsonio.dumps(request).decode()]
-            elif not large and len(whole := jsonio.dumps(request)) < _SHORTEST_CUT:
-                stored[name] = [whole.decode()]
-            else:
-                large = True
-                stored[name] = cutter.layout(request)
-        body = self._body(stored, record.raw)
+                return [jsonio.dumps(request).decode()]
+            if not large and len(whole := jsonio.dumps(request)) < _SHORTEST_CUT:
+                return [whole.decode()]
+            large = True
+            return cutter.layout(request)
+
+        stored = _in_columns(record)
+        stored |= {name: layout for name in REQUESTS if (layout := layout_of(getattr(record, name)))}
+        long_answers: list[Raw] = []
+        if record.attempts:
+            attempts = ((layout_of(one.sent), _stored_raw(one.raw, long_answers)) for one in record.attempts)
+            stored["each_attempt"] = [{"sent": sent, "raw": raw} for sent, raw in attempts]
+        else:
+            stored["raw"] = _stored_raw(record.raw, long_answers)
+        body = self._compress_body(jsonio.dumps(stored), long_answers)
         parts = cutter.parts
         # The store would compress only the new parts, but would delay other commits meanwhile.
         if sum(map(len, parts.values())) >= _SLOW_TO_COMPRESS:
             parts = {digest: self.compress(part) for digest, part in parts.items()}
         return Packed(record, self.summary(record), body, parts, imported, links)
 
-    def _body(self, stored: Object, raw: Raw | None) -> bytes:
-        """A long raw answer is written slice by slice, because three whole copies of it would be needed otherwise."""
-        if not raw:
-            return self.compress(jsonio.dumps(stored))
-        times = {"times": _steps(raw.times)}
-        if sum(map(len, raw.pieces)) > _SLOW_TO_COMPRESS:
-            with contextlib.suppress(UnicodeDecodeError):
-                marked = raw.without_body() | times | {"text": jsonio.MARK}
-                before, after = jsonio.dumps(stored | {"raw": marked}).split(jsonio.MARK.encode())
-                frames = itertools.chain([before], _as_json_text(raw.pieces), [after])
-                return b"".join(self._long_compressor.compress(one, zstd.ZstdCompressor.FLUSH_FRAME) for one in frames)
-        return self.compress(jsonio.dumps(stored | {"raw": raw.to_json() | times}))
+    def _compress_body(self, data: bytes, long_answers: list[Raw]) -> bytes:
+        """Writes each long answer at its mark, slice by slice. Three whole copies of it would be needed otherwise."""
+        if not long_answers:
+            return self.compress(data)
+        first, *between = data.split(jsonio.MARK.encode())
+        rest = (itertools.chain(_as_json_text(raw), [after]) for raw, after in zip(long_answers, between, strict=True))
+        frames = itertools.chain([first], *rest)
+        return b"".join(self._long_compressor.compress(one, zstd.ZstdCompressor.FLUSH_FRAME) for one in frames)
 
-    def unpack(
-        self, summary: bytes, pinned: bool, body: bytes | None = None, parts: Sequence[bytes] | None = None
-    ) -> Record:
-        """Without `parts`, the record has its answer but not its requests."""
-        stored = jsonio.loads(self.expand(summary)) | {"pinned": bool(pinned)}
-        if body:
-            stored |= _in_rows(jsonio.loads(self.expand(body)))
-            expanded = [self.expand(part) for part in parts or ()]
-            for name in stored.keys() & REQUESTS:
-                stored[name] = None if parts is None else jsonio.loads(joined(stored[name], expanded))
-        return Record.from_json(stored)
+    def unpack(self, summary: bytes, pinned: bool, body: bytes | None = None) -> Record:
+        """The record has its answer but not its requests."""
+        return Record.from_json(self.unpack_json(summary, pinned, body))
+
+    def unpack_json(
+        self, summary: bytes, pinned: bool, body: bytes | None, parts: Sequence[bytes] | None = None
+    ) -> Object:
+        stored: Object = jsonio.loads(self.expand(summary)) | {"pinned": bool(pinned)}
+        if not body:
+            return stored
+        stored |= _in_rows(jsonio.loads(self.expand(body)))
+        for attempt, bodies in zip(stored.get("attempts", ()), stored.pop("each_attempt", ()), strict=False):
+            attempt |= bodies
+        expanded = [self.expand(part) for part in parts or ()]
+        for holder in (stored, *stored.get("attempts", ())):
+            for name in holder.keys() & REQUESTS:
+                holder[name] = (
+                    jsonio.loads(joined(holder[name], expanded)) if holder[name] and parts is not None else None
+                )
+            if holder.get("raw"):
+                holder["raw"]["times"] = list(itertools.accumulate(holder["raw"]["times"]))
+        return stored
 
     def pack_thought(self, turn: Turn) -> bytes | None:
         return self.compress(jsonio.dumps([turn.thought, turn.offered])) if turn.thought else None
@@ -152,13 +169,29 @@ def expanded_size(data: bytes | None) -> int:
     return (zstd.get_frame_info(data).decompressed_size or 0) + (_SLOW_TO_COMPRESS if has_more else 0)
 
 
-def _as_json_text(pieces: list[bytes]) -> Iterator[bytes]:
-    """The inside of one JSON string, in slices. Raises UnicodeDecodeError."""
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    ends = itertools.accumulate(map(len, pieces))
-    for _, group in itertools.groupby(zip(ends, pieces, strict=True), lambda pair: pair[0] // _SLOW_TO_COMPRESS):
-        yield jsonio.dumps(decoder.decode(b"".join(piece for _, piece in group)))[1:-1]
-    decoder.decode(b"", final=True)
+def _stored_raw(raw: Raw | None, long_answers: list[Raw]) -> Object | None:
+    """A long text is only marked, and added to `long_answers`."""
+    if not raw:
+        return None
+    times = {"times": _steps(raw.times)}
+    if sum(map(len, raw.pieces)) > _SLOW_TO_COMPRESS:
+        with contextlib.suppress(UnicodeDecodeError):
+            for _ in _slices(raw):
+                pass
+            long_answers.append(raw)
+            return raw.without_body() | times | {"text": jsonio.MARK}
+    return raw.to_json() | times
+
+
+def _slices(raw: Raw) -> Iterator[str]:
+    """Raises UnicodeDecodeError."""
+    ends = itertools.accumulate(map(len, raw.pieces))
+    groups = itertools.groupby(zip(ends, raw.pieces, strict=True), lambda pair: pair[0] // _SLOW_TO_COMPRESS)
+    return codecs.iterdecode((b"".join(piece for _, piece in group) for _, group in groups), "utf-8")
+
+
+def _as_json_text(raw: Raw) -> Iterator[bytes]:
+    return (jsonio.dumps(text)[1:-1] for text in _slices(raw))
 
 
 def _steps(numbers: list[int]) -> list[int]:
@@ -181,6 +214,4 @@ def _in_rows(answer: Object) -> Object:
         rows = zip(columns["rest"], cuts, itertools.accumulate(columns["waits"]), strict=True)
         text = columns["text"]
         answer["deltas"] = [Delta.rejoined(text[start:end], rest) | {"at": at} for rest, (start, end), at in rows]
-    if answer["raw"]:
-        answer["raw"]["times"] = list(itertools.accumulate(answer["raw"]["times"]))
     return answer

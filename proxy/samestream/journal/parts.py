@@ -57,10 +57,6 @@ class Cutter:
     def layout(self, body: Object) -> Layout:
         return _with_joined_texts(self._object(body, _history_field(body), self._messages))
 
-    def digests(self, messages: list[Object]) -> list[bytes]:
-        """The hash that each message has as a part."""
-        return [digest for digest, _ in self._parts_of(messages)]
-
     def _object(self, fields: Object, list_key: str, cut: Callable[[list[Any]], Layout]) -> Layout:
         """`cut` cuts the list that is under `list_key`, without its brackets."""
         layout: Layout = ["{"]

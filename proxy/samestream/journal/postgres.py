@@ -12,8 +12,8 @@ from psycopg.conninfo import conninfo_to_dict
 
 from samestream.core.clock import monotonic
 from samestream.core.errors import UsageError
-from samestream.journal.database import FORMAT, SCHEMA, Database, Unavailable, describe
-from samestream.journal.migrations import migrate
+from samestream.journal.database import FORMAT, SCHEMA, Database, IfOlder, Unavailable, describe
+from samestream.journal.migrations import require_format
 
 _TYPES = {
     "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
@@ -46,7 +46,7 @@ class Postgres(Database):
     types = _TYPES
     like_in_any_case = "ILIKE"
 
-    def __init__(self, url: str, create: bool) -> None:
+    def __init__(self, url: str, create: bool, if_older: IfOlder) -> None:
         self.where = describe(url)
         try:
             self._parameters: dict[str, Any] = _PATIENCE | conninfo_to_dict(url)
@@ -57,6 +57,7 @@ class Postgres(Database):
         self._in_transaction = False
         try:
             self._set_up(create)
+            require_format(self, if_older)
         except (Unavailable, UsageError) as error:
             self.close()
             cause = f"the journal at {self.where} cannot be opened: {error}"
@@ -77,7 +78,6 @@ class Postgres(Database):
             raise UsageError(f"there is no journal at {self.where}")
         if "meta" not in tables or not self.format():
             raise UsageError(f"the schema `samestream` in {self.where} is not a journal. It was left as it is.")
-        migrate(self)
 
     def format(self) -> int:
         found = self.run("SELECT value FROM meta WHERE name = 'format'")

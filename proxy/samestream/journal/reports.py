@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 from samestream.apis.openai import assistant_message
 from samestream.core.answer import stored_choices
+from samestream.core.conversation import Conversation
 from samestream.core.events import Delta
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
 from samestream.core.repair import Flag
-from samestream.journal.parts import Cutter
 from samestream.journal.selection import Selection
 from samestream.journal.store import Store
-from samestream.journal.turn_keys import message_hashes
 from samestream.journal.turns import is_linkable
 
 GROUPS: dict[str, Callable[[Record], str]] = {
@@ -24,7 +23,7 @@ GROUPS: dict[str, Callable[[Record], str]] = {
     "day": lambda record: time.strftime("%Y-%m-%d", time.localtime(record.started)),
 }
 
-FAULTY = frozenset(Flag) - {Flag.truncated_prompt, Flag.drift, Flag.resumed}
+FAULTY = frozenset(Flag) - {Flag.truncated_prompt, Flag.drift, Flag.resumed, Flag.fallback}
 
 
 @dataclass
@@ -51,7 +50,7 @@ def sum_usage(store: Store, selection: Selection, by: tuple[str, ...]) -> dict[t
             group.errors += 1
         if record.source == "journal":
             group.from_journal += 1
-        elif work := record.work:
+        elif work := record.tokens:
             group.input_tokens += work.get("prompt_tokens", 0)
             group.cached_tokens += record.cached_tokens or 0
             group.output_tokens += work.get("completion_tokens", 0)
@@ -103,9 +102,7 @@ class _Hashes(NamedTuple):
     def of(cls, record: Record) -> "_Hashes":
         messages = record.asked["messages"] if is_linkable(record) else []
         hashes = cls([], [])
-        for message, digest in zip(
-            messages, message_hashes(messages, Cutter().digests) if messages else (), strict=True
-        ):
+        for message, digest in zip(messages, Conversation.read(messages).digests, strict=True):
             (hashes.system if message["role"] in ("system", "developer") else hashes.others).append(digest)
         return hashes
 

@@ -6,7 +6,9 @@ from typing import Any
 
 from samestream.core.jsonio import well_formed
 from samestream.core.record import Record
-from samestream.journal.texts import searched_in
+from samestream.journal.texts import mentions
+
+_ANSWER_PREFIX = re.compile(r"^(chatcmpl-|cmpl-|resp_|msg_)")
 
 
 def column_text(text: str) -> str:
@@ -14,8 +16,13 @@ def column_text(text: str) -> str:
     return text if text.isascii() and "\0" not in text else well_formed(text.replace("\0", "\ufffd"))
 
 
+def exchange_id_in(text: str) -> str:
+    """A response's id, such as `chatcmpl-…`, holds that of its exchange."""
+    return _ANSWER_PREFIX.sub("", column_text(text))
+
+
 def tags_of(record: Record) -> str:
-    return f" {' '.join(record.flags + record.repairs)} "
+    return f" {' '.join(record.marks + record.repairs)} "
 
 
 def _like(glob: str) -> str:
@@ -35,13 +42,13 @@ class Selection:
     pinned: bool = False
     text: str | None = None  # searched for in all of a record's text, in any letter case
     session: str | None = None
+    id_start: str | None = None
 
     def has_key_and_text(self, record: Record) -> bool:
         """Applies the key and text filters. SQL cannot do that, because both are stored compressed."""
         if self.key not in (None, record.key_name):
             return False
-        wanted = (self.text or "").casefold()
-        return not wanted or any(wanted in text.casefold() for text in searched_in(record))
+        return not self.text or mentions(record, self.text)
 
     def sql(self, like_in_any_case: str) -> tuple[str, list[Any]]:
         tests = [
@@ -49,6 +56,7 @@ class Selection:
             # Adding 0 keeps the planner on the order of `seq`, which needs no sorting.
             ("started + 0 >= ?", self.since),
             ("started + 0 < ?", self.until),
+            ("id LIKE ? ESCAPE '!'", self.id_start and _like(f"{self.id_start}*")),
             ("outcome = ?", self.outcome),
             ("source = ?", self.source),
             ("seq IN (SELECT seq FROM pins WHERE 1 = ?)", 1 if self.pinned else None),

@@ -25,6 +25,9 @@ class Session:
     output_tokens: int = 0
     cache_breaks: int = 0
     problems: int = 0  # turns that failed or were flagged
+    pinned_turns: int = 0  # the journal answered them, so their tokens are counted apart
+    pinned_input_tokens: int = 0
+    pinned_output_tokens: int = 0
 
 
 def went_wrong(record: Record) -> bool:
@@ -43,10 +46,15 @@ def sum_sessions(records: Iterable[Record]) -> list[Session]:
         sessions[record.session] = session
         session.turns += 1
         session.seconds = max(session.seconds, record.started + record.timings.get("total", 0) - session.started)
-        if record.source == "live" and (work := record.work):
-            session.input_tokens += work.get("prompt_tokens", 0)
+        tokens = record.tokens or {}
+        if record.source == "live":
+            session.input_tokens += tokens.get("prompt_tokens", 0)
             session.cached_tokens += record.cached_tokens or 0
-            session.output_tokens += work.get("completion_tokens", 0)
+            session.output_tokens += tokens.get("completion_tokens", 0)
+        elif record.outcome == "ok":
+            session.pinned_turns += 1
+            session.pinned_input_tokens += tokens.get("prompt_tokens", 0)
+            session.pinned_output_tokens += tokens.get("completion_tokens", 0)
         session.cache_breaks += bool(record.cache_break)
         session.problems += went_wrong(record)
     return list(sessions.values())

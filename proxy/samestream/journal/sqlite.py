@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from samestream.core.errors import UsageError
-from samestream.journal.database import FORMAT, SCHEMA, Database, Unavailable
+from samestream.core.log import show_progress
+from samestream.journal.database import FORMAT, SCHEMA, Database, IfOlder, Unavailable
 from samestream.journal.file import JournalFile
-from samestream.journal.migrations import migrate
+from samestream.journal.migrations import migrate, require_format
 
 MEMORY = ":memory:"
 _APPLICATION_ID = int.from_bytes(b"same")
@@ -29,8 +30,10 @@ class Sqlite(Database):
     types = _TYPES
     like_in_any_case = "LIKE"
 
-    def __init__(self, where: str, create: bool) -> None:
+    def __init__(self, where: str, create: bool, if_older: IfOlder = "upgrade") -> None:
         self.where = where
+        self._if_older = if_older
+        self._is_copy = False
         self._create = create
         self._file: JournalFile | None = None
         self._change: str | None = None  # until a new file is open
@@ -52,7 +55,7 @@ class Sqlite(Database):
             self._connection.close()
             cause = f"the journal at {where} cannot be opened: {error}"
             raise (error if isinstance(error, UsageError) else UsageError(cause)) from None
-        self._file = None if where == MEMORY else JournalFile(where)
+        self._file = None if where == MEMORY or self._is_copy else JournalFile(where)
 
     def follow(self) -> str | None:
         with _FOLLOWING:
@@ -134,18 +137,25 @@ class Sqlite(Database):
         self.run("PRAGMA temp_store = MEMORY")
 
     def _migrate(self, create: bool) -> None:
+        if self._if_older == "copy" and self.format() < FORMAT:
+            show_progress(f"reading a temporary copy of {self.where}, which has an older format; see `log upgrade`")
+            self._use_copy()
+            return
         try:
-            migrate(self)
+            require_format(self, self._if_older)
         except Unavailable as error:
             if create or "readonly" not in str(error):
                 raise
-            # A file that cannot be written is read from a temporary copy.
-            copy = sqlite3.connect("", isolation_level=None, check_same_thread=False)
-            with contextlib.closing(self._connection):
-                self._connection.backup(copy)
-            self._connection = copy
-            migrate(self)
-            self.run("PRAGMA query_only = ON")
+            self._use_copy()
+
+    def _use_copy(self) -> None:
+        copy = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+        with contextlib.closing(self._connection):
+            self._connection.backup(copy)
+        self._connection = copy
+        self._is_copy = True
+        migrate(self)
+        self.run("PRAGMA query_only = ON")
 
     def format(self) -> int:
         return self._pragma("user_version")

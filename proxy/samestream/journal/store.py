@@ -1,27 +1,26 @@
 """Reading and writing records. Synchronous; one store serves one thread at a time."""
 
 import itertools
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from samestream.core.errors import UsageError
+from samestream.core.jsonio import Object
 from samestream.core.record import Record
 from samestream.core.repair import Flag
 from samestream.core.text import one_line
+from samestream.journal.cache_breaks import Prompt, cache_break
 from samestream.journal.database import FORMAT, Database, Unavailable, batches, rows_of
 from samestream.journal.packing import Packed, Packer
-from samestream.journal.parts import Cutter
-from samestream.journal.selection import Selection, column_text, tags_of
+from samestream.journal.selection import Selection, column_text, exchange_id_in, tags_of
 from samestream.journal.turn_keys import TurnKey
-from samestream.journal.turns import Links, Turn, cache_break, find_parents, find_turns, links_of
+from samestream.journal.turns import Links, Turn, find_parents, find_turns, links_of
 
 _PAGE = 200
 _ROWS = 32  # per statement; SQLite keeps a prepared statement for each row count
 _LAST = 2**62
 _IS_PINNED = "EXISTS (SELECT 1 FROM pins WHERE pins.seq = details.seq)"
-_ANSWER_PREFIX = re.compile(r"^(chatcmpl-|cmpl-|resp_|msg_)")
 
 
 def _columns(packed: Packed) -> tuple[Any, ...]:
@@ -109,12 +108,20 @@ class Store:
                 record = packed.record
                 record.parent = parent.id
                 record.session = record.session or parent.session or parent.id
-                record.cache_break = cache_break(links, parent.prompt or b"")
+                if links.prompt and parent.prompt:
+                    record.cache_break = cache_break(links.prompt, Prompt.from_bytes(parent.prompt))
                 packed.summary = self.packer.summary(record)
 
     def _add_turns(self, fresh: Sequence[tuple[int, Links | None]]) -> None:
         rows = [
-            (seq, choice, turn.key.joined, column_text(turn.model), self.packer.pack_thought(turn), links.prompt)
+            (
+                seq,
+                choice,
+                turn.key.joined,
+                column_text(turn.model),
+                self.packer.pack_thought(turn),
+                links.prompt and links.prompt.to_bytes(),
+            )
             for seq, links in fresh
             if links
             for choice, turn in enumerate(links.turns)
@@ -125,7 +132,7 @@ class Store:
     def replace_turns(self, seq: int, record: Record) -> None:
         """Gives an exchange's turns today's keys. Call this in a transaction."""
         old = self._run("DELETE FROM turns WHERE seq = ? RETURNING thought", (seq,))
-        if old and (links := links_of(record, record, Cutter())):
+        if old and (links := links_of(record, record)):
             # The thought of a redacted exchange was never kept.
             turns = links.turns if any(thought for (thought,) in old) else [Turn(turn.key, "") for turn in links.turns]
             self._add_turns([(seq, links._replace(turns=turns))])
@@ -199,8 +206,8 @@ class Store:
             self._run("UPDATE details SET parts = ?, body = ? WHERE seq = ?", (parts, packed.body, seq))
             self._release(old_parts)
         self._run("UPDATE details SET summary = ? WHERE seq = ?", (self.packer.summary(record), seq))
-        values = (record.fingerprint, int(record.outdated), seq)
-        self._run("UPDATE exchanges SET fingerprint = ?, outdated = ? WHERE seq = ?", values)
+        values = (record.fingerprint, int(record.outdated), column_text(tags_of(record)), seq)
+        self._run("UPDATE exchanges SET fingerprint = ?, outdated = ?, tags = ? WHERE seq = ?", values)
         if record.pinned:  # if two requests have become the same, the first pin wins
             key = record.pin_key
             if self._run("SELECT 1 FROM pins WHERE key = ? AND seq <> ?", (key, seq)):
@@ -251,7 +258,7 @@ class Store:
 
     def find(self, prefix: str) -> Record:
         """The exchange with this id or unique id prefix. A response id such as `chatcmpl-…` works too."""
-        wanted = _ANSWER_PREFIX.sub("", column_text(prefix))
+        wanted = exchange_id_in(prefix)
         rows = self._run("SELECT seq, id FROM exchanges WHERE id >= ? ORDER BY id LIMIT 2", (wanted,))
         rows = [row for row in rows if wanted and row[1].startswith(wanted)]
         if len(rows) > 1 and rows[0][1] != wanted:
@@ -269,13 +276,17 @@ class Store:
 
     def load_whole(self, seq: int) -> Record | None:
         """Call this in a transaction."""
+        stored = self.load_json(seq)
+        return Record.from_json(stored) if stored else None
+
+    def load_json(self, seq: int) -> Object | None:
         query = f"SELECT summary, {_IS_PINNED}, body, parts FROM details WHERE seq = ?"
         for summary, is_pinned, body, packed_ids in self._run(query, (seq,)):
             ids = self.packer.unpack_ids(packed_ids)
             data: dict[int, Any] = {}
             for marks, some in batches(ids):
                 data.update(self._run(f"SELECT id, data FROM part_data WHERE id IN ({marks})", some))
-            return self.packer.unpack(summary, is_pinned, body, [data[part_id] for part_id in ids])
+            return self.packer.unpack_json(summary, is_pinned, body, [data[part_id] for part_id in ids])
         return None
 
     def exchange(self, exchange_id: str, requests: bool) -> Record | None:

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from samestream.core import jsonio
-from samestream.core.record import TEXT_FIELDS, Raw, Record
+from samestream.core.attempt import RecordedAttempt
+from samestream.core.record import Record
+from samestream.core.stored import Holds, fields_holding
 
 Path = tuple[object, ...]
 Change = Callable[[str, Path], str]
@@ -16,22 +18,30 @@ Change = Callable[[str, Path], str]
 _FREE_FORM = frozenset(
     {"metadata", "client_metadata", "input", "arguments", "chat_template_kwargs", "default", "const"}
 )
+_NAMED_BY_CLIENT = {("properties",), ("$defs",), ("definitions",)}
 _FIELD_NAME = re.compile(r"[$a-z][a-zA-Z_]*|\d{1,6}")  # the latter is a token's id
 _SMALLEST_PRIVATE = 10**6  # elsewhere, a smaller number is a parameter, a count or a token's id
 _LARGE_FIGURES = ("created", "seed", "_at", "_duration", "_ns", "max_tokens")
 _ESCAPES = re.compile(r"""(?:\\u[0-9a-fA-F]{4}|\\[nrtbf"/\\])+""")
 _DEEPEST_ENCODING = 4
+_WRITTEN = {
+    kind: set(fields_holding(kind, Holds.label, Holds.text, Holds.body)) - {"attempts", "raw", "deltas", "response"}
+    for kind in (Record, RecordedAttempt)
+}
 
 # A single word in one of these fields is the protocol's, so a search for `user` or `stop` does not find everything.
 _PROTOCOL = frozenset(
     {
-        *("role", "type", "model", "status", "id", "call_id", "tool_call_id", "tool_use_id", "previous_response_id"),
+        *("role", "type", "model", "status", "previous_response_id"),
         *("tool_choice", "reasoning_effort", "effort", "include", "detail", "format", "encoding_format", "media_type"),
         *("signature", "encrypted_content", "code", "param", "data", "object", "system_fingerprint", "request_id"),
-        *("finish_reason", "done_reason", "created_at", "way", "replica", "error", "session", "event_id", "msg"),
+        *("finish_reason", "done_reason", "created_at", "answered_by", "error", "event_id", "msg"),
     }
 )
-_INLINE_FILE = re.compile(r"data:[\w/+.;=-]*;base64,")
+_IDS = ("id", "call_id", "tool_call_id", "tool_use_id")
+_SHORTEST_ID_START = 11  # characters, which is more than any prefix such as `chatcmpl-`
+_INLINE_FILE = re.compile(r"data:[\w/+.;=-]*;base64,\S*\s*")
+_EXCHANGE_ID = re.compile(r"[0-9a-f]{24}")
 
 
 def changed(value: Any, change: Change, path: Path = (), free_form: bool = False) -> Any:
@@ -43,7 +53,8 @@ def changed(value: Any, change: Change, path: Path = (), free_form: bool = False
     if isinstance(value, dict):
         copy = {}
         for key, item in value.items():
-            name = change(key, ()) if free_form or not _FIELD_NAME.fullmatch(key) else key
+            is_chosen = free_form or path[-1:] in _NAMED_BY_CLIENT or not _FIELD_NAME.fullmatch(key)
+            name = change(key, ()) if is_chosen else key
             is_free = free_form or (key in _FREE_FORM and isinstance(item, dict))
             copy[name] = changed(item, change, (*path, None if free_form else key), is_free)
         return copy
@@ -66,7 +77,7 @@ def _changed_string(text: str, change: Change, path: Path) -> str:
     """A string may be JSON, whole or cut off, whose escapes hide its text."""
     if "\\" in text and (value := jsonio.arguments_value(text)) is not None:
         new = changed(value, change, free_form=True)
-        return change(text if new == value else json.dumps(new, ensure_ascii=False), path)
+        text = text if new == value else json.dumps(new, ensure_ascii=False)
     text = decoded = change(text, path)
     for _ in range(_DEEPEST_ENCODING):
         if not _ESCAPES.search(decoded):
@@ -102,11 +113,10 @@ def texts_in_answer(events: Any) -> list[tuple[str, Path]]:
     return found
 
 
-def events_in(raw: Raw) -> list[Any]:
-    """A backend's answers, as JSON values. Whatever is not JSON stays text."""
+def events_in(record: Record) -> list[Any]:
+    """The backends' answers, as JSON values. Whatever is not JSON stays text."""
     events = []
-    for answer in raw.split():
-        data = b"".join(answer.pieces)
+    for data in (b"".join(one.raw.pieces) for one in record.every_attempt() if one.raw):
         with contextlib.suppress(ValueError):
             events.append(jsonio.loads(data))
             continue
@@ -119,16 +129,28 @@ def events_in(raw: Raw) -> list[Any]:
     return events
 
 
-def searched_in(record: Record) -> Iterator[str]:
-    """The texts in which a user may look for something."""
-    fields = {name: getattr(record, name) for name in TEXT_FIELDS}
-    yield from _without_protocol(texts_in(fields))
-    yield from _without_protocol(texts_in_answer(record.response))
-    yield from _without_protocol(texts_in_answer(events_in(record.raw)) if record.raw else [])
+def written_in(holder: Record | RecordedAttempt) -> dict[str, Any]:
+    """The fields that can hold text, other than the forms of the answer."""
+    return {name: getattr(holder, name) for name in _WRITTEN[type(holder)]}
 
 
-def _without_protocol(texts: list[tuple[str, Path]]) -> Iterator[str]:
-    for text, path in texts:
-        is_word = path and path[-1] in _PROTOCOL and " " not in text
-        if not (is_word or _INLINE_FILE.match(text)):
-            yield text
+def mentions(record: Record, wanted: str) -> bool:
+    """Whether a user who searches for this text, in any letter case, means this record."""
+    wanted = wanted.casefold()
+    return any(wanted in text.casefold() and _is_meant(text, path, wanted) for text, path in _texts_of(record))
+
+
+def _texts_of(record: Record) -> Iterator[tuple[str, Path]]:
+    holders: list[Record | RecordedAttempt] = [record, *record.attempts]
+    for holder in holders:
+        yield from texts_in(written_in(holder))
+    yield from texts_in_answer(record.response)
+    yield from texts_in_answer(events_in(record))
+
+
+def _is_meant(text: str, path: Path, wanted: str) -> bool:
+    if path and path[-1] in _IDS and " " not in text:
+        return wanted == text.casefold() or (len(wanted) >= _SHORTEST_ID_START and text.casefold().startswith(wanted))
+    is_word = path and path[-1] in _PROTOCOL and " " not in text
+    is_unnamed = path == ("session",) and _EXCHANGE_ID.fullmatch(text)
+    return not (is_word or is_unnamed or _INLINE_FILE.fullmatch(text))

@@ -2,14 +2,15 @@
 
 from cachetools import LRUCache
 
-from samestream.core.conversation import assistant_turns, thought_in
-from samestream.core.jsonio import Object
+from samestream.core.conversation import Conversation
+from samestream.core.jsonio import Object, listed
+from samestream.core.messages import assistant_turns, texts_of, thought_in
 from samestream.core.record import Record
 from samestream.core.tasks import offload
-from samestream.journal.parts import Cutter
+from samestream.journal.privacy import REDACTED
 from samestream.journal.reader import OptionalReads, Reader
 from samestream.journal.turn_keys import PART, PARTS, is_same_turn, offered_in, turn_keys
-from samestream.journal.turns import Turn, is_linkable, turns_of
+from samestream.journal.turns import Turn, is_linkable, links_of
 
 _REMEMBERED_CHARACTERS = 16 << 20
 _PATIENCE_SECONDS = 1
@@ -26,20 +27,22 @@ class Thoughts:
     def remember(self, record: Record) -> None:
         if self._reads or not (is_linkable(record) and _has_thought(record)):
             return
-        turns, _ = turns_of(record, record, Cutter())
-        for turn in turns:
+        links = links_of(record, record)
+        for turn in links.turns if links else ():
             if 0 < len(turn.thought) < _REMEMBERED_CHARACTERS // 16:
                 for parts in range(1, PARTS + 1):
                     self._remembered[turn.key.joined[: parts * PART]] = turn
 
-    async def dropped_from(self, chat: Object, owner: str, session: str, model: str, size: int) -> dict[int, str]:
+    async def dropped_from(
+        self, chat: Object, conversation: Conversation, owner: str, session: str, model: str, size: int
+    ) -> dict[int, str]:
         """The thought of each assistant turn that has none, by the turn's position. `size` is that of the request."""
-        messages = chat["messages"]
+        messages = conversation.messages
         bare = [(at, messages[at]) for at in assistant_turns(messages) if not thought_in(messages[at])]
         if not bare:
             return {}
         offered = await offload(size, offered_in, chat)
-        keys = await offload(size, turn_keys, owner, session, offered, messages, bare, Cutter().digests)
+        keys = await offload(size, turn_keys, owner, session, offered, conversation, bare)
         turns = await self._find({key.joined for key in keys})
         still_offered = set(offered)
         thoughts = {}
@@ -63,3 +66,22 @@ class Thoughts:
 def _has_thought(record: Record) -> bool:
     choices = record.response["choices"] if record.response else ()
     return any(thought_in(choice["message"]) for choice in choices)
+
+
+def thoughts_given(original: Record, messages: list[Object]) -> dict[int, str]:
+    """The thoughts that were put back for a recorded request, by the position of the turn."""
+    sent = [one for one in listed(original.sent.get("messages"), dict) if one.get("role") == "assistant"]
+    thoughts = {}
+    # Fitting keeps the last turns, so they are matched from the end.
+    for at, turn in zip(reversed(assistant_turns(messages)), reversed(sent), strict=False):
+        thought = thought_in(turn) or turn.get("thinking")
+        is_same = all(text in "\n".join(texts_of(turn)) for text in texts_of(messages[at]))
+        if (
+            is_same
+            and isinstance(thought, str)
+            and thought
+            and REDACTED not in thought
+            and not thought_in(messages[at])
+        ):
+            thoughts[at] = thought
+    return thoughts

@@ -6,18 +6,14 @@ One app's users share a key and may get equal answers, so an equal turn proves n
 import hashlib
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from samestream.core.conversation import texts_of
-from samestream.core.jsonio import Object, arguments_value, dumps, listed
-from samestream.policy.nonce import without_nonce
+from samestream.core.conversation import Conversation
+from samestream.core.jsonio import Object, dumps, listed
 
 PART = 12  # hex digits
-_INVALID_KEYS = ("INVALID_JSON", "invalid")  # under which a client sends back arguments that were not JSON
 _ID_CORE = re.compile(r"[A-Za-z0-9]{8,}")
-
-Digests = Callable[[list[Object]], list[bytes]]
 
 
 class TurnKey(NamedTuple):
@@ -41,6 +37,9 @@ class TurnKey(NamedTuple):
     def has_session_of(self, other: "TurnKey") -> bool:
         return self.session == other.session != _NO_SESSION
 
+    def has_other_session_than(self, other: "TurnKey") -> bool:
+        return len({self.session, other.session, _NO_SESSION}) == 3
+
 
 PARTS = len(TurnKey._fields)
 
@@ -49,20 +48,17 @@ def offered_in(chat: Object) -> list[str]:
     """A hash of each thing that a model reads beside the messages."""
     options = chat.get("chat_template_kwargs")
     variables = [one for one in options.items() if type(one[1]) is not bool] if type(options) is dict else []
-    things = [*listed(chat.get("tools")), *listed(chat.get("functions")), *listed(chat.get("documents")), *variables]
+    tools = [tool.get("function", tool) for tool in listed(chat.get("tools"), dict)]  # without a cache mark beside it
+    things = [*tools, *listed(chat.get("functions")), *listed(chat.get("documents")), *variables]
     return list(map(_part, filter(None, [*things, chat.get("response_format")])))
 
 
 def turn_keys(
-    owner: str,
-    session: str,
-    offered: list[str],
-    messages: list[Object],
-    turns: Sequence[tuple[int, Object]],
-    digests: Digests,
+    owner: str, session: str, offered: list[str], conversation: Conversation, turns: Sequence[tuple[int, Object]]
 ) -> list[TurnKey]:
-    """The key of each turn, which follows that many of the messages. `digests` hashes messages."""
-    hashes = message_hashes(messages, digests)
+    """The key of each turn, which follows that many of the conversation's messages."""
+    messages = conversation.messages
+    hashes = conversation.digests
     from_user = itertools.dropwhile(lambda at: messages[at]["role"] != "user", range(len(messages)))
     opening = itertools.takewhile(lambda at: messages[at]["role"] != "assistant", from_user)
     question = _part([hashes[at].hex() for at in opening if messages[at]["role"] == "user"])
@@ -74,10 +70,9 @@ def turn_keys(
     shared = (_part(offered), _part(session))
     keys = []
     for at, turn in turns:
-        calls = [_call(call) for call in turn.get("tool_calls") or ()]
-        said = hashlib.sha256("".join(texts_of(turn)).encode(errors="replace").translate(None, b" \t\r\n")).hexdigest()
+        said = _part([owner, conversation.said_in(turn).hex()])
         preceding = hashes[at - 1].hex()[:PART] if at else ""
-        keys.append(TurnKey(_part([said, calls, owner]), question, preceding.ljust(PART, "0"), histories[at], *shared))
+        keys.append(TurnKey(said, question, preceding.ljust(PART, "0"), histories[at], *shared))
     return keys
 
 
@@ -91,6 +86,8 @@ def is_same_turn(turn: Object, wanted: TurnKey, found: TurnKey) -> bool:
     """Whether it is sure enough to give the turn a thought, which may hold anything that the model had read."""
     if wanted.history == found.history:
         return True
+    if wanted.has_other_session_than(found):
+        return False
     if wanted.has_session_of(found):  # an equal text may still be another turn of the session
         return bool(turn.get("tool_calls")) or wanted.preceding == found.preceding
     return wanted.question == found.question and has_random_id(turn)
@@ -103,37 +100,8 @@ def has_random_id(turn: Object) -> bool:
     return any(len(set(core)) >= 7 and not core.isdigit() and not (core.isalpha() and core.islower()) for core in cores)
 
 
-def message_hashes(messages: list[Object], digests: Digests) -> list[bytes]:
-    hashes = digests(list(map(_as_resent, without_nonce(messages))))
-    return hashes if len(hashes) == len(messages) else [b"", *hashes]  # the first message held only a nonce
-
-
-def _as_resent(message: Object) -> Object:
-    """The message without what clients change between turns: reasoning, cache marks and the form of a lone text."""
-    content = message.get("content")
-    if type(content) is str and (len(message) == 2 or message["role"] != "assistant"):
-        return message
-    parts = [part.get("text", part) for part in listed(content, dict)]
-    if len(parts) == 1:
-        content = parts[0]
-    elif parts:
-        content = parts
-    if message["role"] != "assistant":
-        return message | {"content": content}
-    calls = [_call(call) for call in message.get("tool_calls") or ()]
-    return {"role": "assistant", "content": content or ""} | ({"tool_calls": calls} if calls else {})
-
-
 def _part(value: object) -> str:
     return hashlib.blake2b(dumps(value), digest_size=PART // 2).hexdigest()
-
-
-def _call(call: Object) -> object:
-    function = call["function"] if isinstance(call.get("function"), dict) else {}
-    written = function.get("arguments")
-    value = arguments_value(written) if isinstance(written, str) else written
-    is_valid = isinstance(value, dict) and not any(key in value for key in _INVALID_KEYS)
-    return call.get("id"), function.get("name"), dumps(value, sort_keys=True).decode() if is_valid else None
 
 
 _NO_SESSION = _part("")

@@ -1,20 +1,17 @@
 """Links exchanges into sessions. This runs where records are packed and written, so it costs a request nothing."""
 
-import itertools
-import zlib
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from samestream.core import jsonio
-from samestream.core.conversation import history_length, thought_in
+from samestream.core.conversation import Conversation
 from samestream.core.jsonio import Object, listed
+from samestream.core.messages import history_length, thought_in
 from samestream.core.record import Record
+from samestream.journal.cache_breaks import Prompt
 from samestream.journal.database import Database, batches, rows_of
-from samestream.journal.parts import Cutter
 from samestream.journal.privacy import REDACTED
 from samestream.journal.turn_keys import PART, PARTS, TurnKey, may_be_parent, offered_in, turn_keys
 
-_CHECKSUM = 4  # bytes
 _MOST_EQUAL = 100
 
 
@@ -32,9 +29,7 @@ class Links(NamedTuple):
 
     turns: list[Turn]
     last_turn: tuple[Object, TurnKey] | None  # the request's, which is its parent's answer
-    prompt: bytes  # checksums of what was sent: the replica, the model, the tools, and each message
-    leading_systems: int = 0
-    dropped_thought: int | None = None  # the first message whose thought the template has stopped showing
+    prompt: Prompt | None
 
 
 class Found(NamedTuple):
@@ -51,12 +46,12 @@ def model_of(record: Record) -> str:
     return "" if record.fallback_from else str(record.ruled.get("model") or (record.asked or {}).get("model", ""))
 
 
-def turns_of(record: Record, stored: Record, cutter: Cutter) -> tuple[list[Turn], tuple[Object, TurnKey] | None]:
-    """The answer's turns, and the turn before them with its key.
-
-    `stored` is the record as it may be kept. If any of it was left out or redacted, its thoughts are not kept.
-    """
-    messages = record.asked["messages"]
+def links_of(record: Record, stored: Record) -> Links | None:
+    """`stored` is the record as it may be kept. If any of it was left out or redacted, its thoughts are not kept."""
+    if not is_linkable(record):
+        return None
+    conversation = record.conversation or Conversation.read(record.asked["messages"])
+    messages = conversation.messages
     choices = listed(record.response.get("choices"), dict) if record.outcome == "ok" and record.response else []
     answers = [choice.get("message") or {} for choice in choices]
     wanted = [(len(messages), answer) for answer in answers]
@@ -64,63 +59,20 @@ def turns_of(record: Record, stored: Record, cutter: Cutter) -> tuple[list[Turn]
     if last >= 0:
         wanted.append((last, messages[last]))
     offered = offered_in(record.asked)
-    keys = turn_keys(record.owner, record.session, offered, messages, wanted, cutter.digests)
+    keys = turn_keys(record.owner, record.session, offered, conversation, wanted)
     is_whole = stored is record or (stored.request, stored.response) == (record.request, record.response)
     turns = []
     for key, answer in zip(keys, answers, strict=False):
         thought = thought_in(answer) if is_whole else ""
         is_kept = thought and REDACTED not in thought
         turns.append(Turn(key, model_of(record), thought, offered) if is_kept else Turn(key, ""))
-    return turns, (messages[last], keys[-1]) if last >= 0 else None
+    return Links(turns, (messages[last], keys[-1]) if last >= 0 else None, Prompt.of(record, conversation))
 
 
 def is_linkable(record: Record) -> bool:
     """Replays and shadow copies stand outside the sessions that they repeat."""
     is_chat = record.is_generation and record.kind == "chat"
     return bool(is_chat and not record.replay_of and record.asked and record.asked.get("messages"))
-
-
-def links_of(record: Record, stored: Record, cutter: Cutter) -> Links | None:
-    if not is_linkable(record):
-        return None
-    turns, last_turn = turns_of(record, stored, cutter)
-    sent = listed((record.sent or {}).get("messages"), dict) if record.source == "live" else []
-    if not sent:
-        return Links(turns, last_turn, b"")
-    settings = (record.replica, (record.backend, record.sent.get("model")), record.sent.get("tools"))
-    checksums = [zlib.crc32(jsonio.dumps(one)).to_bytes(_CHECKSUM) for one in settings]
-    prompt = b"".join(checksums + [digest[:_CHECKSUM] for digest in cutter.digests(sent)])
-    systems = next((at for at, one in enumerate(sent) if one.get("role") not in ("system", "developer")), len(sent))
-    dropped = _dropped_thought(sent) if (record.template or {}).get("thoughts") == "current" else None
-    return Links(turns, last_turn, prompt, systems, dropped)
-
-
-def _dropped_thought(sent: list[Object]) -> int | None:
-    """For a template that shows only the thoughts since the last user turn. A new user turn then drops some."""
-    last = history_length(sent) - 1
-    if last < 0 or all(message["role"] != "user" for message in sent[last:]):
-        return None
-    loop = itertools.takewhile(lambda at: sent[at]["role"] != "user", range(last - 1, -1, -1))
-    return min((at for at in loop if thought_in(sent[at]) or sent[at].get("thinking")), default=None)
-
-
-def cache_break(links: Links, earlier: bytes) -> Object | None:
-    """Why a prompt does not extend its parent's, whose checksums are `earlier`. Messages count from 0, as sent."""
-    if not links.prompt or not earlier:
-        return None
-    replica, model, tools, *messages = (
-        links.prompt[at : at + _CHECKSUM] != earlier[at : at + _CHECKSUM] for at in range(0, len(earlier), _CHECKSUM)
-    )
-    if model:
-        return {"reason": "model"}
-    if tools:
-        return {"reason": "tools"}
-    if any(messages):
-        number = messages.index(True)
-        return {"reason": "system" if number < links.leading_systems else "history", "message": number}
-    if links.dropped_thought is not None:
-        return {"reason": "thoughts", "message": links.dropped_thought}
-    return {"reason": "replica"} if replica else None
 
 
 def find_turns(database: Database, keys: Collection[str]) -> dict[str, Found]:

@@ -13,10 +13,11 @@ from cachetools import LRUCache
 from samestream.config.load import Setup
 from samestream.config.packs import PLAIN_MODEL, ModelPack, Reasoning
 from samestream.config.schema import Limits, Settings
+from samestream.core.conversation import Conversation
 from samestream.core.errors import ApiError, bad_request
 from samestream.core.jsonio import Object, dumps
+from samestream.core.nonce import without_nonce
 from samestream.core.request import Decisions, Request, Sampling
-from samestream.policy.nonce import without_nonce
 from samestream.policy.rulebook import Rulebook
 from samestream.policy.sampling import asks_for_sampling, assumed_values
 from samestream.policy.thinking import thinking_wanted, thinks
@@ -38,6 +39,7 @@ class Plan(NamedTuple):
     text: TextRules
     thinks: bool
     had_nonce: bool = False
+    conversation: Conversation | None = None  # of a chat, as the client sent it
 
     def with_input(self, value: object) -> "Plan":
         return self._replace(request=self.request.with_input(value))
@@ -80,7 +82,8 @@ class Policy:
         given = asked.input
         cleaned = without_nonce(given) if asked.kind == "chat" and known.settings.fit else given
         request = known.request.with_input(cleaned)
-        return Plan(request, asked, rules, known.settings, known.text, known.thinks, had_nonce=cleaned is not given)
+        conversation = Conversation.read(given) if asked.kind == "chat" else None
+        return Plan(request, asked, rules, known.settings, known.text, known.thinks, cleaned is not given, conversation)
 
     def for_model(self, plan: Plan, model: str) -> Plan:
         """The plan for another model: the same rules, input and drawn seed, with that model's pack and defaults."""
@@ -89,7 +92,7 @@ class Policy:
         decided = plan.request.decided
         settings = plan.settings.model_copy(update={"model": model, "pack": None})
         other = self._new_plan(plan.asked._replace(model=model), plan.rules, settings, decided.sampling)
-        other = other.with_input(plan.request.input)._replace(had_nonce=plan.had_nonce)
+        other = other.with_input(plan.request.input)._replace(had_nonce=plan.had_nonce, conversation=plan.conversation)
         return other.with_seed(plan.request.params["seed"]) if decided.draws_seed else other
 
     def _shared_plan(self, asked: Request, rules: tuple[int, ...], sampling: str | None) -> Plan:

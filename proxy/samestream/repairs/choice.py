@@ -98,7 +98,8 @@ class Choice:
             call = self._last_call
             if not (call and self._rules.forced_call and reason == "stop" and not call.legacy):
                 reason = "stop" if not call else "function_call" if call.legacy else "tool_calls"
-            if said and said != reason and not self.progress.cut:
+            is_own_doing = self.progress.cut or self.progress.defect or self._rules.after_defect
+            if said and said != reason and not is_own_doing:
                 self._repaired(Repair.fix_tool_finish)
         defect = self.progress.defect
         if not self._said_something and (not defect or defect.kind == "dead"):

@@ -1,4 +1,4 @@
-"""Turns a plan into the request that one backend gets, and joins the endings if that took several requests."""
+"""Turns a plan into the request that one backend gets."""
 
 from collections.abc import Mapping, Set
 from dataclasses import field, replace
@@ -6,7 +6,6 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from samestream.config.packs import Packs
-from samestream.core.events import Ending, usage_of
 from samestream.core.jsonio import Object
 from samestream.core.repair import Fit, Lesson
 from samestream.core.values import value
@@ -109,16 +108,3 @@ def encode(plan: Plan, dialect: Dialect) -> Outgoing:
     """The request in the backend's dialect, given what the pipeline will do to its answer."""
     enforces_stops = bool(plan.text.stops) and not plan.text.echoed
     return dialect.encode(plan.request, AnswerRules(enforces_stops, plan.thinks, plan.settings.on_loop != "flag"))
-
-
-def joined_ending(endings: list[Ending], n: int) -> Ending:
-    """One ending for the requests that each gave one choice. As with `n`, each prompt's tokens count once."""
-    if len(endings) == 1 or endings[-1].error:
-        return endings[-1]
-    finishes = [finish for ending in endings for finish in ending.finishes]
-    usages = [ending.usage for ending in endings if ending.usage]
-    if len(usages) < len(endings):
-        return Ending(finishes)
-    prompt = sum(usage["prompt_tokens"] for usage in usages[::n])
-    completion = sum(usage["completion_tokens"] for usage in usages)
-    return Ending(finishes, usage_of(prompt, completion))

@@ -1,6 +1,5 @@
 """Running a recorded request, or a recorded raw answer, again."""
 
-import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,19 +8,24 @@ from samestream.apis import openai
 from samestream.config.load import Setup
 from samestream.config.schema import Rule
 from samestream.core.answer import gather
+from samestream.core.attempt import Raw, RecordedAttempt, by_part
 from samestream.core.errors import ApiError
-from samestream.core.events import Delta, Ending, as_deltas
+from samestream.core.events import Delta, Ending, Output, as_deltas
 from samestream.core.jsonio import Object
-from samestream.core.record import Raw, Record
+from samestream.core.record import Record
+from samestream.core.repair import Fit, Flag
 from samestream.dialects.decoder import Expected
+from samestream.dialects.dialect import Dialect
 from samestream.dialects.registry import dialect_named
 from samestream.policy.fitting import fit
+from samestream.policy.fitting.ceiling import SILENT_CUT
 from samestream.policy.fitting.reading import read_with
 from samestream.policy.plan import Policy
 from samestream.policy.rulebook import KEY_NAME
+from samestream.repairs.rules import TextRules
+from samestream.stream.joining import Joined, Outcome, join
 from samestream.stream.pipeline import Pipeline
-from samestream.stream.prepare import joined_ending
-from samestream.stream.tries import ending_of_tries
+from samestream.stream.tries import FaultyTry, asked_again, faulty_try
 
 _EVENT = re.compile(rb".*?(?:\n\n|\r\n\r\n|\n(?=\{)|\Z)", re.DOTALL)
 
@@ -42,8 +46,7 @@ class EventStep:
     raw: bytes
     deltas: list[Delta]
     repairs: list[str]
-    ending: Ending | None = None
-    flags: frozenset[str] = frozenset()
+    attempt: int = 0  # its place among the record's attempts
 
 
 def events_of(raw: Raw) -> Iterator[tuple[int, bytes]]:
@@ -62,115 +65,132 @@ def events_of(raw: Raw) -> Iterator[tuple[int, bytes]]:
 class Rerun:
     """Raises ApiError if the rules refuse the request."""
 
-    def __init__(self, record: Record, raw: Raw, setup: Setup, policy: Policy, body: Object) -> None:
+    def __init__(self, record: Record, setup: Setup, policy: Policy, body: Object) -> None:
         self._record = record
-        self._raw = raw
-        sent = record.sent or {}
-        asked = openai.parse(body, record.kind, record.thinking)
+        self._setup = setup
+        self._attempts = record.every_attempt()
+        self._asked = openai.parse(body, record.kind, record.thinking)
         headers = {"x-samestream-sampling": record.sampling or "deterministic"}
         if record.key_name:
             headers[KEY_NAME] = record.key_name
-        plan = policy.plan(asked, record.path, headers)
-        if record.fallback_from and isinstance(sent.get("model"), str):
-            plan = policy.for_model(plan, sent["model"])
-        dialect = dialect_named(record.dialect, setup.packs)
-        text = fit(plan, dialect.pack, setup.packs).plan.text
-        known = record.template or {}
-        if known.get("source") == "backend" and not plan.settings.pack:
-            pack = setup.packs.models.get(str(known.get("pack")), text.pack)
-            text = read_with(text, pack, str(known.get("opens", "")), dialect.pack.renders_itself, setup.packs)
-        chat = asked.kind == "chat"
-        was_split = len(raw.starts) > len(raw.resumes) + len(raw.tries)
-        choices = 1 if was_split else asked.n * (1 if chat else len(asked.prompts))
-        usages_per_prompt = asked.n if dialect.pack.usage_per_choice and choices > 1 else 0
-        self._expected = Expected(
-            chat,
-            bool(sent.get("stream")),
-            sent.get("model", ""),
-            choices,
-            dialect.pack.done_needs_finish,
-            sent,
-            usages_per_prompt,
-        )
-        if raw.tries:  # the proxy asks again only for what it has held back
-            text = replace(text, promise=text.promise._replace(holds_content=True, holds_calls=True))
-        self._text = text
-        self._dialect = dialect
-        self._longest_event = setup.config.limits.event
-        self._n = asked.n
+        self._plan = policy.plan(self._asked, record.path, headers)
+        if record.fallback_from and isinstance(model := (record.sent or {}).get("model"), str):
+            self._plan = policy.for_model(self._plan, model)
         api = openai.BY_KIND[record.kind]
-        self.encoder = api.encoder(asked._replace(model=record.model), record.id, int(record.started), body)
+        self._encoder = api.encoder(self._asked._replace(model=record.model), record.id, int(record.started), body)
 
     @classmethod
-    def as_recorded(cls, record: Record, raw: Raw, setup: Setup) -> "Rerun":
+    def as_recorded(cls, record: Record, setup: Setup) -> "Rerun":
         known = {
             name: value for name, value in record.text_rules.items() if name != "pack" or value in setup.packs.models
         }
         then = replace(setup, config=setup.config.model_copy(update={"rules": [Rule.model_validate(known)]}))
-        return cls(record, raw, then, Policy(then), ruled_body(record))
+        return cls(record, then, Policy(then), ruled_body(record))
 
-    def steps(self) -> Iterator[EventStep]:
-        raws = self._raw.split()
-        endings: list[Ending] = []
-        for raw, following in itertools.zip_longest(raws, raws[1:]):
-            if not raw.resumes:
-                pipeline = self._new_pipeline(raw, endings)
-            else:
-                pipeline.resume(self._expected, *raw.resumes[0][1:])
-            *steps, last = self._steps(pipeline, raw)
-            yield from steps
-            assert last.ending
-            if following and following.resumes and not pipeline.closed:
-                yield replace(last, ending=None)
-                continue
-            held, whole = ([], None) if pipeline.closed else pipeline.abandon(0)
-            endings.append(whole or last.ending)
-            is_last = (
-                not following or following.resumes or endings[-1].error or (following.tries and not endings[-1].defect)
-            )
-            ending = self._joined(endings) if is_last else None
-            flags = frozenset(pipeline.notes.flags if is_last or not following.tries else ())
-            yield replace(last, deltas=last.deltas + as_deltas(held), ending=ending, flags=flags)
-            if is_last:
-                return
-
-    def _new_pipeline(self, raw: Raw, earlier: list[Ending]) -> Pipeline:
-        text = self._text
-        first_index = len(earlier)
-        if raw.tries and (defect := earlier[-1].defect):
-            text = replace(text, starts_in_reasoning=bool(raw.tries[0][1]), after_defect=defect.kind)
-            first_index = 0
-        return Pipeline(self._dialect, self._expected, text, self._longest_event, first_index, bool(self._raw.resumes))
-
-    def _joined(self, endings: list[Ending]) -> Ending:
-        if not (self._raw.tries or endings[-1].defect):
-            return joined_ending(endings, self._n)
-        failed_to_finish = endings[-1].error and self._record.outcome == "ok" and len(endings) > 1
-        return ending_of_tries(endings[:-1] if failed_to_finish else endings)
-
-    def _steps(self, pipeline: Pipeline, raw: Raw) -> Iterator[EventStep]:
-        repairs = pipeline.notes.repairs
-        pipeline.begin(raw.status, {"content-type": raw.content_type})
-        at = 0
-        for at, event in events_of(raw):
-            repairs.clear()
-            # Splitting the event avoids the token short cut, which reports a repair only the first time.
-            yield EventStep(at, event, as_deltas(pipeline.feed(event[:1]) + pipeline.feed(event[1:])), sorted(repairs))
-        repairs.clear()
-        failure = self._record.error or {"status": 502, "message": "the answer was not read to its end"}
-        deltas, ending = pipeline.close(None if raw.complete else ApiError.from_json(failure))
-        yield EventStep(at, b"", as_deltas(deltas), sorted(repairs), ending)
+    def run(self) -> tuple[list[EventStep], Joined]:
+        """Today's rules may accept a try that was rejected then. The later tries are then left out."""
+        steps: list[EventStep] = []
+        outcomes: list[Outcome] = []
+        faulty: list[FaultyTry] = []
+        for part in by_part(self._attempts):
+            if outcomes:
+                ending = outcomes[-1].ending
+                if ending.error or bool(ending.defect) != (part[0].purpose.kind == "try"):
+                    break
+                faulty += [faulty_try(ending, ending.defect)] if ending.defect else []
+            own_steps, own_outcomes = self._part(part, faulty)
+            steps += own_steps
+            outcomes += own_outcomes
+        return steps, join(outcomes, self._asked.n)
 
     def outcome(self) -> Record:
         """The record that the current code and rules would produce."""
-        steps = list(self.steps())
-        ending = steps[-1].ending or Ending()
+        record = self._record
+        steps, (ending, repairs, flags, _) = self.run()
+        is_cancelled = record.outcome == "cancelled"
         choices = gather([delta for step in steps for delta in step.deltas] + ending.finishes)
         return replace(
-            self._record,
-            outcome="error" if ending.error else "ok",
-            error=ending.error.to_json() if ending.error else None,
-            response=self.encoder.whole(choices, ending.usage) if choices else None,
-            repairs=sorted({repair for step in steps for repair in step.repairs}),
-            flags=sorted({flag for step in steps for flag in step.flags}),
+            record,
+            outcome="cancelled" if is_cancelled else "error" if ending.error else "ok",
+            error=ending.error.to_json() if ending.error and not is_cancelled else None,
+            response=self._encoder.whole(choices, ending.usage) if choices else None,
+            repairs=repairs,
+            flags=sorted([*flags, Flag.truncated_prompt]) if record.truncated else flags,
         )
+
+    def _part(self, part: list[RecordedAttempt], faulty: list[FaultyTry]) -> tuple[list[EventStep], list[Outcome]]:
+        """One request, and those that resumed it."""
+        first = part[0]
+        dialect = dialect_named(first.dialect or self._record.dialect, self._setup.packs)
+        index = first.purpose.part if first.purpose.kind == "choice" else 0
+        text = self._text_rules(first, dialect, faulty)
+        longest = self._setup.config.limits.event
+        pipeline = Pipeline(dialect, self._expected(first, dialect), text, longest, index, len(part) > 1)
+        steps: list[EventStep] = []
+        outcomes = []
+        for attempt in part:
+            if attempt is not first and attempt.raw:
+                pipeline.resume(self._expected(attempt, dialect), *attempt.given)
+            number = next(at for at, one in enumerate(self._attempts) if one is attempt)
+            own, ending = _run(pipeline, attempt, number, is_last=attempt is part[-1])
+            steps += own
+            repairs = {repair for step in steps for repair in step.repairs}
+            gave_output = any(step.deltas for step in steps)
+            outcomes.append(Outcome(attempt.purpose, ending, repairs, set(pipeline.notes.flags), gave_output))
+            if pipeline.closed:
+                break
+        return steps, outcomes
+
+    def _expected(self, attempt: RecordedAttempt, dialect: Dialect) -> Expected:
+        asked = self._asked
+        sent = attempt.sent or self._record.sent or {}
+        chat = asked.kind == "chat"
+        was_split = Fit.split_choices in self._record.fitted or self._attempts[-1].purpose.kind == "choice"
+        choices = 1 if was_split else asked.n * (1 if chat else len(asked.prompts))
+        usages_per_prompt = asked.n if dialect.pack.usage_per_choice and choices > 1 else 0
+        needs_finish = dialect.pack.done_needs_finish
+        return Expected(
+            chat, bool(sent.get("stream")), sent.get("model", ""), choices, needs_finish, sent, usages_per_prompt
+        )
+
+    def _text_rules(self, attempt: RecordedAttempt, dialect: Dialect, faulty: list[FaultyTry]) -> TextRules:
+        """Today's rules, with what was known then about the backend."""
+        packs = self._setup.packs
+        text = fit(asked_again(self._plan, faulty), dialect.pack, packs).plan.text
+        known = attempt.template or {}
+        is_probed = known.get("source") == "backend" and not self._plan.settings.pack
+        if is_probed or faulty:
+            pack = packs.models.get(str(known.get("pack")), text.pack) if is_probed else text.pack
+            text = read_with(text, pack, str(known.get("opens", "")), is_probed and dialect.pack.renders_itself, packs)
+        # The proxy asks again only for what it has held back.
+        held = ["content", "calls"] if self._attempts[-1].purpose.kind == "try" else None
+        if (held := known.get("holds", held)) is not None and text.promise.binding:
+            promise = text.promise._replace(holds_content="content" in held, holds_calls="calls" in held)
+            text = replace(text, promise=promise)
+        return text
+
+
+def _run(pipeline: Pipeline, attempt: RecordedAttempt, number: int, is_last: bool) -> tuple[list[EventStep], Ending]:
+    repairs = pipeline.notes.repairs
+    failure = attempt.failure()
+    lost = failure or ApiError(502, "the answer was not read to its end")
+    steps = []
+    at = 0
+    output: Output = []
+    ending = Ending(error=lost)
+    if raw := attempt.raw:
+        pipeline.begin(raw.status, {"content-type": raw.content_type})
+        for at, event in events_of(raw):
+            repairs.clear()
+            # Splitting the event avoids the token short cut, which reports a repair only the first time.
+            deltas = as_deltas(pipeline.feed(event[:1]) + pipeline.feed(event[1:]))
+            steps.append(EventStep(at, event, deltas, sorted(repairs), number))
+        repairs.clear()
+        output, ending = pipeline.close(None if raw.complete else lost)
+    if failure and (failure.cancelled or (failure.code == SILENT_CUT and not ending.error)):  # no bytes show these
+        ending = Ending(usage=ending.usage, error=failure)
+    if is_last and not pipeline.closed and (raw or attempt.purpose.resumes):
+        held, whole = pipeline.abandon(at)
+        output += held
+        ending = whole if whole and not lost.cancelled else ending
+    return [*steps, EventStep(at, b"", as_deltas(output), sorted(repairs), number)], ending

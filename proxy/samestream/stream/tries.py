@@ -1,11 +1,10 @@
-"""A turn that broke a promise or died in its thinking gets another try. This says how to ask, and joins the tries."""
+"""A turn that broke a promise or died in its thinking gets another try. This says how to ask."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from samestream.core.errors import ApiError
-from samestream.core.events import Call, Defect, Ending, usage_of
+from samestream.core.events import Call, Defect, Ending
 from samestream.core.jsonio import Object
 from samestream.core.request import Request
 from samestream.policy.plan import Plan
@@ -84,27 +83,3 @@ def _feedback(defect: Defect) -> list[Object]:
         {"role": "tool", "tool_call_id": one.id, "content": f"No tool was run. {complaint}"} for one in defect.calls
     ]
     return [{"role": "assistant", "content": "", "tool_calls": calls}, *results]
-
-
-def ending_of_tries(endings: Sequence[Ending]) -> Ending:
-    """The last try's ending, with the first try's prompt tokens and every try's completion tokens."""
-    last = endings[-1]
-    usage = last.usage
-    if len(endings) > 1:
-        spent = spent_in(endings)
-        first = endings[0].usage
-        usage = first | usage_of(first["prompt_tokens"], spent["completion_tokens"]) if first and spent else None
-        if usage and not all(ending.usage for ending in endings):
-            usage = None
-    if last.defect and last.defect.breaks_promise:
-        message = f"the model's output is not what the request asked for: {last.defect.reason}"
-        return Ending(usage=usage, error=ApiError(502, message, "invalid_output", fault="client"))
-    return last if usage is last.usage else replace(last, usage=usage)
-
-
-def spent_in(endings: Sequence[Ending]) -> Object | None:
-    """Every token that the backend counted."""
-    usages = [ending.usage for ending in endings if ending.usage]
-    if not usages:
-        return None
-    return usage_of(sum(one["prompt_tokens"] for one in usages), sum(one["completion_tokens"] for one in usages))

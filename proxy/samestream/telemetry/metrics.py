@@ -195,7 +195,7 @@ class Metrics:
         for flag in record.flags:
             if flag in _DEGENERATE:
                 self._degenerate(flag).inc()
-        if (work := record.work) and record.source == "live":
+        if (work := record.tokens) and record.source == "live":
             for kind, field in (("input", "prompt_tokens"), ("output", "completion_tokens")):
                 self._tokens(model, backend, kind).inc(work[field])
                 if record.key_name:

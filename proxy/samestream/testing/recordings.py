@@ -12,11 +12,12 @@ from typing import Any
 from samestream.apis import openai
 from samestream.config.packs import Common
 from samestream.core import jsonio
+from samestream.core.attempt import Raw
 from samestream.core.errors import ApiError, UsageError
 from samestream.core.events import Delta, usage_of
 from samestream.core.files import numbered_lines
 from samestream.core.jsonio import Object, listed
-from samestream.core.record import Raw, Record
+from samestream.core.record import Record
 from samestream.core.text import json_text, one_line
 from samestream.exchange.models import MODELS
 from samestream.exchange.responses import PAST_RESPONSE

@@ -147,7 +147,7 @@ def renormalized(recorded: Record, setup: Setup, policy: Policy) -> Result | Non
     if not recorded.raw:
         return None
     try:
-        now = Rerun(recorded, recorded.raw, setup, policy, recorded.asked).outcome()
+        now = Rerun(recorded, setup, policy, recorded.asked).outcome()
     except ApiError as error:
         now = _refused(recorded, error)
     comparison = compare(recorded, now, setup.packs)

@@ -12,9 +12,9 @@ from cachetools import LRUCache, TTLCache
 
 from samestream.config.dialect_pack import DialectPack
 from samestream.config.schema import BackendConfig
+from samestream.core.attempt import Raw
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
-from samestream.core.record import Raw
 
 # The server adds the caller's address to its headers under this name, which no client can send.
 PEER = ":peer"

@@ -81,7 +81,7 @@ class Examination:
         """The answer's repairs, ignoring `created`, which changes only if the clock ticks during the stream."""
         assert record.raw
         timeless = replace(record.raw, pieces=[_CREATED.sub(b'"created":1', b"".join(record.raw.pieces))])
-        return Rerun.as_recorded(record, timeless, self._gateway.setup).outcome().repairs
+        return Rerun.as_recorded(replace(record, raw=timeless), self._gateway.setup).outcome().repairs
 
     async def repairs(self) -> Check:
         usage: Object = {"stream": True, "stream_options": {"include_usage": True}}

@@ -18,9 +18,14 @@ async function fetchNewRows() {
   if (fresh.rows.length) document.getElementById("none")?.remove();
   rows.dataset.live = fresh.dataset.live;
   if ("restarts" in fresh.dataset) rows.replaceChildren();
+  // Someone who has scrolled down or chosen a row keeps that place.
+  const anchor = rows.querySelector(":focus") ?? (scrollY ? rows.rows[0] : null);
+  const before = anchor?.getBoundingClientRect().top;
   rows.prepend(...fresh.rows);
-  // The oldest rows give way, unless one is ticked. The link to older exchanges then begins with them.
-  while (rows.rows.length > MOST_ROWS && !rows.lastElementChild.querySelector(":checked")) {
+  if (anchor) scrollBy(0, anchor.getBoundingClientRect().top - before);
+  // The oldest rows give way, unless they are in use. The link to older exchanges then begins with them.
+  const isInUse = (row) => row.querySelector(":checked, :focus") || row.getBoundingClientRect().top < innerHeight;
+  while (rows.rows.length > MOST_ROWS && !isInUse(rows.lastElementChild)) {
     const older = document.querySelector("a[rel=next]");
     const target = new URL(location);
     target.searchParams.set("upto", rows.lastElementChild.dataset.seq);
@@ -44,6 +49,23 @@ const remember = (state) => history.replaceState({ ...history.state, ...state },
 rows?.addEventListener("change", () => remember({ ticked: boxes(":checked").map((box) => box.value) }));
 rows?.addEventListener("focusin", (event) => remember({ focused: event.target.closest("tr").querySelector("input")?.value }));
 live?.addEventListener("change", () => remember({ paused: !live.checked }));
+// Going back asks for the rows that were shown, and not for the newest ones. Those then arrive above them.
+function setPlace(place) {
+  const here = new URL(location);
+  for (const name of ["top", "rows"]) here.searchParams.delete(name);
+  for (const [name, value] of Object.entries(place)) here.searchParams.set(name, value);
+  history.replaceState(history.state, "", here);
+}
+function keepPlace() {
+  const shown = [...rows.querySelectorAll("tr[data-seq]")];
+  const at = shown.findIndex((row) => row.matches(":focus-within") || row.getBoundingClientRect().top > 0);
+  const first = Math.max(at - MOST_ROWS / 2, 0);
+  if (shown.length) setPlace({ top: shown[first].dataset.seq, rows: Math.min(shown.length - first, MOST_ROWS) });
+}
+if (live) {
+  document.addEventListener("click", (event) => event.target.closest("a, .toolbar button") && keepPlace());
+  addEventListener("pageshow", () => setPlace({}));
+}
 addEventListener("pageshow", () => {
   const { ticked = [], focused, paused = false } = history.state ?? {};
   for (const form of document.querySelectorAll("form.fields")) form.reset();

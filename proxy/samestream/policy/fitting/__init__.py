@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from samestream.config.dialect_pack import DialectPack
 from samestream.config.packs import Packs, TemplateSupport
+from samestream.core.conversation import ParsedArguments
 from samestream.core.jsonio import Object
 from samestream.core.repair import Fit, Lesson
 from samestream.core.request import Request
@@ -87,7 +88,8 @@ def draft_of(
         supports = TemplateSupport(**supports.model_dump() | {"tools": False, "tool_turns": False})
     elif Lesson.no_tool_turns in lessons:
         supports = TemplateSupport(**supports.model_dump() | {"tool_turns": False})
-    return Draft(plan.request, pack, dialect, supports, template, lessons)
+    arguments = plan.conversation.arguments if plan.conversation else ParsedArguments()
+    return Draft(plan.request, pack, dialect, supports, template, lessons, arguments)
 
 
 def fit(
@@ -142,4 +144,6 @@ def _described(draft: Draft, text: TextRules) -> Object:
         known["refuses"] = template.supports.refused
     if shows_thoughts(draft.pack, template):
         known["thoughts"] = "all" if keeps_old_thoughts(draft) else "current"
+    if text.streamed and text.promise.binding and (text.promise.strict or text.promise.format is not None):
+        known["holds"] = [name for name in ("content", "calls") if getattr(text.promise, f"holds_{name}")]
     return known

@@ -6,6 +6,7 @@ from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
 from samestream.core.request import Request
 
+SILENT_CUT = "context_length_exceeded"
 _RESERVED_TOKENS = 8  # by Xinference, besides `max_tokens`
 _BYTES_A_TOKEN = 3  # lower than in most text, so that the prompt's length is not underestimated
 
@@ -45,7 +46,7 @@ def silent_cut(request: Request, dialect: DialectPack, entry: Object | None, usa
     if usage["prompt_tokens"] != room:
         return None
     message = f"the prompt is too long: the server read only its last {room} tokens, as its context has {context}"
-    return ApiError(400, message, "context_length_exceeded")
+    return ApiError(400, message, SILENT_CUT)
 
 
 def without_limit(request: Request, dialect: DialectPack) -> Object | None:

@@ -6,8 +6,9 @@ from typing import Any
 
 from samestream.config.dialect_pack import DialectPack
 from samestream.config.packs import ModelPack, TemplateSupport
-from samestream.core.conversation import texts_of
+from samestream.core.conversation import ParsedArguments
 from samestream.core.jsonio import Object
+from samestream.core.messages import texts_of
 from samestream.core.repair import Lesson
 from samestream.core.request import Request
 from samestream.policy.fitting.template import ChatTemplate
@@ -24,7 +25,9 @@ class Draft:
         supports: TemplateSupport,
         template: ChatTemplate | None,
         lessons: Set[Lesson],
+        arguments: ParsedArguments,
     ) -> None:
+        self.arguments = arguments
         self.lessons = lessons
         self.params = dict(request.params)
         self.thinking = request.thinking

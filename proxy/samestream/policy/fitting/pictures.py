@@ -1,7 +1,7 @@
 """The fitting rule for a model that cannot see."""
 
-from samestream.core.conversation import texts_of
 from samestream.core.jsonio import Object
+from samestream.core.messages import texts_of
 from samestream.core.repair import Lesson
 from samestream.policy.fitting.draft import Draft, joined_content
 

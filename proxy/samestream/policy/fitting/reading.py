@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from samestream.config.packs import ModelPack, Packs
-from samestream.core.conversation import texts_of
+from samestream.core.messages import texts_of
 from samestream.policy.fitting.draft import Draft, calls_of
 from samestream.policy.fitting.promises import promise_of
 from samestream.policy.plan import Plan

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from samestream.core.conversation import thought_in
 from samestream.core.jsonio import Object
+from samestream.core.messages import thought_in
 from samestream.policy.fitting.draft import Draft
 from samestream.policy.fitting.template import SWITCHES
 from samestream.policy.thinking import TOP_LEVEL_SWITCHES, thinking_wanted

@@ -5,8 +5,8 @@ import re
 from collections.abc import Set
 from typing import Any, NamedTuple
 
-from samestream.core.conversation import texts_of
 from samestream.core.jsonio import Object
+from samestream.core.messages import texts_of
 from samestream.core.repair import Lesson
 from samestream.policy.fitting.draft import Draft
 from samestream.repairs.schemas import referred

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 
 from samestream.config.packs import ModelPack
-from samestream.core.conversation import assistant_turns, texts_of
 from samestream.core.jsonio import Object
+from samestream.core.messages import assistant_turns, texts_of
 from samestream.policy.fitting.draft import Draft, joined_content
 from samestream.policy.fitting.template import KEEP_SWITCHES, ChatTemplate
 

@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 
-from samestream.core import jsonio
+from samestream.core.conversation import ParsedArguments
 from samestream.core.jsonio import Object
 from samestream.policy.fitting.draft import (
     Draft,
@@ -17,12 +17,13 @@ from samestream.policy.fitting.draft import (
 )
 
 
-def _valid(call: Object, function: Object) -> Object:
+def _valid(call: Object, parsed: ParsedArguments) -> Object:
+    function = call["function"]
     written = function.get("arguments")
-    value = jsonio.arguments_value(written) if type(written) is str else written
+    value = parsed[written] if type(written) is str else written
     if type(written) is str and type(value) is dict:
         return call
-    if type(value) is str and type(jsonio.arguments_value(value)) is dict:  # encoded twice
+    if type(value) is str and type(parsed[value]) is dict:  # encoded twice
         arguments = value
     elif written is None or (type(written) is str and written.strip() in ("", "null")):
         arguments = "{}"
@@ -31,14 +32,14 @@ def _valid(call: Object, function: Object) -> Object:
     return call | {"function": function | {"arguments": arguments}}
 
 
-def _with_valid_calls(message: Object) -> Object:
-    calls = [_valid(call, call["function"]) if has_function(call) else call for call in calls_of(message)]
+def _with_valid_calls(message: Object, parsed: ParsedArguments) -> Object:
+    calls = [_valid(call, parsed) if has_function(call) else call for call in calls_of(message)]
     return message | {"tool_calls": calls} if calls != calls_of(message) else message
 
 
 def fix_past_arguments(draft: Draft) -> bool:
     """Makes the arguments of past calls a JSON object, because servers parse them for the template."""
-    return draft.change_each("assistant", _with_valid_calls)
+    return draft.change_each("assistant", lambda message: _with_valid_calls(message, draft.arguments))
 
 
 def _written(call: Object) -> str:

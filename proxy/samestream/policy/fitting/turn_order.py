@@ -1,7 +1,7 @@
 """The fitting rules for templates that accept turns only in a certain order."""
 
-from samestream.core.conversation import texts_of
 from samestream.core.jsonio import Object
+from samestream.core.messages import texts_of
 from samestream.policy.fitting.draft import Draft, calls_of, joined
 
 
