@@ -25,6 +25,17 @@ values = st.recursive(
 
 
 @given(values, values)
+def test_a_message_with_an_added_field_is_stored_once(one, other):
+    messages = [{"role": "tool", "content": f"{number} " * 3000, "own": one} for number in range(4)]
+    sent = [messages[0], messages[1] | {"name": "f"}, {"name": "f"} | messages[2], messages[3] | {"own": other, "a": 1}]
+    packer = Packer()
+    packed = packer.pack(Record("id", request={"messages": messages}, sent={"messages": sent}))
+    stored = packer.unpack_json(packed.summary, False, packed.body, list(packed.parts.values()))
+    assert json.dumps(stored["sent"]["messages"]) == json.dumps(sent)
+    assert sum(b"1 1 1" in part for part in packed.parts.values()) == 1
+
+
+@given(values, values)
 def test_any_request_comes_back_as_it_was(request, other):
     packer, sent = Packer(), {"messages": [request, other, request], "same": request}
     packed = packer.pack(Record("id", request=request, sent=sent))

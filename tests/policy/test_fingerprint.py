@@ -1,6 +1,12 @@
-import pytest
+import json
 
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from samestream.core.conversation import as_python_writes
 from samestream.policy.fingerprint import canonical, fingerprint
+from tests.repairs.test_json_mender import values
 from tests.support.offline import PACKS, plan_of, tools
 
 
@@ -69,3 +75,8 @@ def test_what_cannot_change_an_answer_does_not_change_it(one, other):
 )
 def test_what_can_change_an_answer_changes_it(one, other):
     assert of(**one) != of(**other)
+
+
+@given(st.dictionaries(st.text(), st.text(st.characters(max_codepoint=130)) | values) | values)
+def test_arguments_are_hashed_as_python_writes_them(value):
+    assert as_python_writes(value) == json.dumps(value)

@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 from typing import Any, Self
 
-from samestream.core.canonical import plain, without_default, without_nulls
+from samestream.core.canonical import SCHEMAS, plain, without_default, without_nulls
 from samestream.core.jsonio import Object, arguments_value, dumps
 from samestream.core.messages import texts_of
 from samestream.core.nonce import without_nonce
@@ -70,32 +70,53 @@ class Conversation:
 
 def _form(message: Object, arguments: ParsedArguments, numbers: _CallNumbers) -> Object:
     """docs/formats.md says what does not count. A change here changes the fingerprint's version."""
-    content: Any = message.get("content")
-    if len(message) == 2 and type(content) is str:
-        return {"content": content, "role": message["role"]}
-    form = message | {"id": None, "tool_calls": None}
-    if type(content) is list:
-        only = without_nulls(content[0]) if len(content) == 1 else {}
-        if only.keys() == {"type", "text"} and only["type"] == "text":
-            form["content"] = only["text"]
-        if type(form["content"]) is list:
-            form["content"] = [without_default(part, "image_url", "detail", "auto") for part in content]
-    if calls := message.get("tool_calls"):
-        form["tool_calls"] = [_call(call, arguments, numbers) for call in calls]
-        form["content"] = form.get("content") or None
-    if message.get("tool_call_id") is not None:
-        form["tool_call_id"] = numbers[str(message["tool_call_id"])]
-    canonical: Object = plain(form, known=True)
-    return canonical
+    if len(message) == 2 and type(message.get("content")) is str:
+        return {"content": message["content"], "role": message["role"]}
+    form: Object = {}
+    calls = [_call(call, arguments, numbers) for call in message.get("tool_calls") or ()]
+    for name in sorted(message):
+        value = message[name]
+        if name == "content" and type(value) is list:
+            value = _content(value)
+        if name == "tool_calls":
+            if calls:
+                form[name] = calls
+        elif value is None or name == "id" or (name == "content" and calls and not value):
+            continue
+        elif name == "tool_call_id":
+            form[name] = numbers[str(value)]
+        else:
+            form[name] = value if type(value) is str else plain(value, name in SCHEMAS, known=True)
+    return form
 
 
-def _call(call: Object, arguments: ParsedArguments, numbers: _CallNumbers) -> Object:
+def _content(parts: list[Object]) -> Any:
+    only = without_nulls(parts[0]) if len(parts) == 1 else {}
+    if only.keys() == {"type", "text"} and only["type"] == "text" and type(only["text"]) is not list:
+        return only["text"]
+    return [without_default(part, "image_url", "detail", "auto") for part in parts]
+
+
+def _call(call: Object, arguments: ParsedArguments, numbers: _CallNumbers) -> Any:
     """Normalizes the arguments' spacing, because Messages sends them as an object and chat templates parse them."""
     form = call | {"id": numbers[str(call.get("id"))], "index": None}
     function = call.get("function")
     if type(function) is dict and type(text := function.get("arguments")) is str and arguments[text] is not None:
-        form["function"] = function | {"arguments": json.dumps(arguments[text])}
-    return form
+        form["function"] = function | {"arguments": as_python_writes(arguments[text])}
+    return plain(form, known=True)
+
+
+def as_python_writes(value: Any) -> str:
+    """Equals `json.dumps(value)`. An argument may be a whole file, which orjson writes ten times as fast."""
+    if type(value) is not dict:
+        return json.dumps(value)
+    members = [f"{_member(key)}: {_member(item)}" for key, item in value.items()]
+    return "{" + ", ".join(members) + "}"
+
+
+def _member(value: Any) -> str:
+    is_same_in_both = type(value) is str and value.isascii() and "\x7f" not in value
+    return dumps(value).decode() if is_same_in_both else json.dumps(value)
 
 
 def _lasting(form: Object) -> Object:

@@ -140,10 +140,12 @@ class Record(Relations, Result, Work, Provenance, Identity, Question, Arrival):
 
     @classmethod
     def of(cls, exchange_id: str, *parts: Part) -> Self:
-        values: Object = {}
-        for part in parts:
-            values |= vars(part)
-        return cls(exchange_id, **values)
+        """The parts must be one of each kind. Their fields are copied at once, which is quicker than by name."""
+        record = cls.__new__(cls)
+        record.id = exchange_id
+        for part in (*parts, Relations()):
+            vars(record).update(vars(part))
+        return record
 
     @property
     def kind(self) -> Kind:

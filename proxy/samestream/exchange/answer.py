@@ -1,6 +1,5 @@
 """What a source hands back when an answer has ended. For a live answer, it is read from the attempts."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import field, replace
 
@@ -74,8 +73,8 @@ def recorded_provenance(recording: Record) -> Provenance:
 def answer_of(attempts: list[Attempt], n: int, arrived: float) -> Answer:
     """`n` is the number of choices for each prompt. `arrived` is when the request came."""
     last = attempts[-1]
-    parts = by_part(attempts)
-    used = list(itertools.chain.from_iterable(parts))
+    parts = by_part(attempts) if attempts[1:] else [attempts]
+    used = [attempt for part in parts for attempt in part]
     prepared = used[0].prepared or next((one.prepared for one in reversed(attempts) if _same_target(one, last)), None)
     provenance = provenance_of(last.step.target, prepared)
     ending, repairs, flags, spent = join(list(map(_outcome, attempts)), n)

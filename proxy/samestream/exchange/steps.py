@@ -36,6 +36,9 @@ class Way(StrEnum):
     moved = "moved"
 
 
+_FIRST = Purpose()
+
+
 class Target(NamedTuple):
     """A model on a backend, and the recoveries that the configuration allows there."""
 
@@ -68,6 +71,8 @@ class Step(NamedTuple):
 
     @property
     def purpose(self) -> Purpose:
+        if self.way is Way.first:
+            return _FIRST
         resumes = self.pipeline is not None
         if tries := len(self.amendments.faulty_tries):
             return Purpose("try", tries, resumes)

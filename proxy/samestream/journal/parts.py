@@ -1,10 +1,12 @@
 """Cuts a request's JSON into the parts that other requests may repeat, and joins the parts again.
 
 A request's layout lists literal text and [start, stop] ranges of parts. Commas join the parts of a range.
+A range may have a third item, which lists the fields that were added to each of its parts.
 """
 
 import hashlib
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -13,11 +15,16 @@ from samestream.core.jsonio import Object, dumps
 _SHORTEST_PART = 200  # for a field's value; a message is always a part, because each turn resends it
 
 Part = tuple[bytes, bytes]  # a hash, and the JSON
-Layout = list[str | list[int]]
+Layout = list[str | list[Any]]
 
 
 def joined(layout: Layout, parts: Sequence[bytes]) -> bytes:
-    return b"".join(item.encode() if isinstance(item, str) else b",".join(parts[item[0] : item[1]]) for item in layout)
+    return b"".join(item.encode() if isinstance(item, str) else _range(parts, *item) for item in layout)
+
+
+def _range(parts: Sequence[bytes], start: int, stop: int, additions: Sequence[str] = ()) -> bytes:
+    pairs = itertools.zip_longest(parts[start:stop], additions)
+    return b",".join(part[:-1] + b"," + added.encode()[1:] if added else part for part, added in pairs)
 
 
 def _with_commas(layouts: Iterable[Layout]) -> Layout:
@@ -53,6 +60,7 @@ class Cutter:
         # The request as sent shares most objects with the client's, so each is written and hashed only once.
         self._by_identity: dict[int, Part] = {}
         self._hashed: list[Any] = []  # keeps them alive, so that no other object gets the id of one
+        self._by_content: dict[int, Object] = {}  # the messages among them
 
     def layout(self, body: Object) -> Layout:
         return _with_joined_texts(self._object(body, _history_field(body), self._messages))
@@ -87,24 +95,37 @@ class Cutter:
 
     def _ranges(self, values: list[Any]) -> Layout:
         """Stores each value as a part. Parts with consecutive numbers make one range."""
-        parts = self._parts_of(values)
-        self.parts.update(parts)
-        ranges: list[list[int]] = []
-        for digest, _ in parts:
+        ranges: list[list[Any]] = []
+        for value in values:
+            part = self._by_identity.get(id(value))
+            added = ""
+            if not part:
+                part, added = self._extended(value) or (self._new_part(value, dumps(value)), "")
+            digest, data = part
+            self.parts[digest] = data
             number = self._numbers.setdefault(digest, len(self._numbers))
             if ranges and ranges[-1][1] == number:
                 ranges[-1][1] += 1
+                ranges[-1][2].append(added)
             else:
-                ranges.append([number, number + 1])
-        return _with_commas([one] for one in ranges)
+                ranges.append([number, number + 1, [added]])
+        return _with_commas([one if any(one[2]) else one[:2]] for one in ranges)
 
-    def _parts_of(self, values: list[Any]) -> list[Part]:
-        known = self._by_identity
-        return [known.get(id(value)) or self._new_part(value, dumps(value)) for value in values]
+    def _extended(self, message: Any) -> tuple[Part, str] | None:
+        """A known message and the short fields that fitting has added to it, such as a tool's name."""
+        known = self._by_content.get(id(message.get("content"))) if type(message) is dict else None
+        if not known or len(known) >= len(message):
+            return None
+        if not (all(map(operator.eq, known, message)) and all(map(operator.is_, known.values(), message.values()))):
+            return None
+        added = dumps(dict(itertools.islice(message.items(), len(known), None)))
+        return (self._by_identity[id(known)], added.decode()) if len(added) < _SHORTEST_PART else None
 
     def _new_part(self, value: Any, written: bytes) -> Part:
         data = bytes(memoryview(written))  # a copy, because orjson's result holds spare memory
         part = (hashlib.sha256(data).digest()[:16], data)
         self._by_identity[id(value)] = part
         self._hashed.append(value)
+        if type(value) is dict and (content := value.get("content")):
+            self._by_content[id(content)] = value
         return part

@@ -24,7 +24,8 @@ class Lessons:
         self._refusals.clear()
 
     def of(self, caller: str, model: str) -> list[Refusal]:
-        return self._refusals.get((caller, model), [])
+        key = (caller, model)
+        return self._refusals.get(key, []) if key in self._refusals else []  # a miss is much quicker with `in`
 
     def remember(self, caller: str, model: str, refusals: list[Refusal]) -> None:
         self._refusals[caller, model] = [*self.of(caller, model), *refusals][-_MOST_EACH:]
