@@ -15,3 +15,7 @@ max_stops: null
 roles: {developer: system}
 continues: {chat: null, completion: null}  # it has vLLM's fields, but that was never tried on a real server
 render: {decode_also: {skip_special_tokens: false}}  # or the prompt would lack the template's markers
+cache_counters:  # with --enable-metrics
+  queries: sglang:prompt_tokens_total
+  hits: sglang:cached_tokens_total
+  size: sglang:max_total_num_tokens

@@ -45,3 +45,8 @@ crashes_on_seeds:
     (?=.*\bblock_size="128")
     (?=.*\buser_specified_block_size="False")
     .*\b(kv_cache_memory_bytes="\d|mamba_ssm_cache_dtype="float32")
+cache_counters:
+  queries: vllm:prefix_cache_queries_total
+  hits: [vllm:prefix_cache_hits_total, vllm:external_prefix_cache_hits_total]  # an offloaded block is not read again
+  size: vllm:cache_config_info
+  size_labels: [block_size, num_gpu_blocks]

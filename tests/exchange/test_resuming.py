@@ -229,7 +229,7 @@ async def test_it_waits_for_a_busy_replica_and_not_on_the_dead_one(start_with, r
     async with proxy.open(stream=True) as busy:
         resumed = asyncio.create_task(proxy.ask(stream=True))
         pool = proxy.server.app.gateway.backends["main"].pool
-        await eventually(lambda: pool.waiting_of("") or resumed.done())
+        await eventually(lambda: pool.waiting or resumed.done())
         free.set()
         await busy.read()
     assert (await resumed).answer.content == "One two"

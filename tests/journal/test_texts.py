@@ -29,7 +29,7 @@ def is_clean(proxy):
 
 
 def is_found(record):
-    return any(Selection(text=one).has_key_and_text(record) for one in (CARD, "zoË"))
+    return any(Selection(text=one).matches_beyond_sql(record) for one in (CARD, "zoË"))
 
 
 @pytest.mark.parametrize("arguments", ESCAPED.values(), ids=ESCAPED)
@@ -78,7 +78,7 @@ async def test_the_protocol_is_neither_redacted_nor_found(start):
 @pytest.mark.parametrize("word", ["user", "assistant", "stop", "chunk", "42", "content", "done"])
 async def test_a_search_for_a_word_of_the_protocol_finds_nothing(proxy, word):
     record = proxy.record(await proxy.ask(stream=True))
-    assert Selection(text="hello").has_key_and_text(record) and not Selection(text=word).has_key_and_text(record)
+    assert Selection(text="hello").matches_beyond_sql(record) and not Selection(text=word).matches_beyond_sql(record)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ async def test_a_search_for_a_word_of_the_protocol_finds_nothing(proxy, word):
     ],
 )
 async def test_a_name_is_found_where_it_looks_like_the_protocol(proxy, fields):
-    assert Selection(text="zebulon").has_key_and_text(proxy.record(await proxy.ask(**fields)))
+    assert Selection(text="zebulon").matches_beyond_sql(proxy.record(await proxy.ask(**fields)))
 
 
 async def test_an_overwritten_argument_is_redacted(start, backend):

@@ -106,7 +106,7 @@ async def test_a_flood_cannot_lock_another_key_out(teams, backend, max_queue):
     for _ in range(5):
         await eventually(lambda: pool.waiting == max_queue)
         asking, turns = asyncio.create_task(proxy.ask(B, seed=2)), 0
-        await eventually(lambda: pool.waiting_of("b"))
+        await eventually(lambda: "b" in pool._queue.clients())
         while running.json["seed"] == 1:
             await running.stream(*says("a"))
             running, turns = await backend.next(), turns + 1

@@ -4,17 +4,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samestream.core.errors import ApiError
-from samestream.upstream.pool import Placement, Pool
+from samestream.upstream.pool import Lineage, Pool
+from samestream.upstream.places import Places
+from samestream.scheduling.turn import Turn
 from samestream.upstream.replica import Replica
 
-arrivals = st.builds(Placement, st.sampled_from("ab"), own=st.booleans())
+arrivals = st.builds(Turn, st.sampled_from("ab"), own=st.booleans())
 steps = st.lists(arrivals | st.tuples(st.sampled_from(["leave", "fail", "recover"]), st.integers(0, 9)), max_size=40)
 
 
 @given(steps)
 def test_no_place_is_lost_or_given_twice(steps):
     async def play():
-        pool, tasks = Pool("main", [Replica("http://a"), Replica("http://b")], max_queue=3), []
+        pool, tasks = Pool("main", [Replica("http://a"), Replica("http://b")], 3, Lineage(Places())), []
         pool.max_concurrency = 2
 
         async def use(placement):
@@ -25,7 +27,7 @@ def test_no_place_is_lost_or_given_twice(steps):
                 lease.release()
 
         for step in steps:
-            if isinstance(step, Placement):
+            if isinstance(step, Turn):
                 tasks.append(asyncio.create_task(use(step)))
             elif step[0] != "leave":
                 error = ApiError(502, "down", "backend_unreachable") if step[0] == "fail" else None

@@ -113,11 +113,12 @@ def _with_filters(command: Command, model_flag: str) -> Command:
     @click.option("--run", metavar="LABEL", help="Only exchanges sent with this x-samestream-run header.")
     @click.option("--session", metavar="NAME", help="Only exchanges of this session, as `log sessions` names it.")
     @click.option("--key", metavar="NAME", help="Only exchanges from the caller with this name in auth.keys.")
+    @click.option("--replica", metavar="URL", help="Only exchanges that were sent to this replica, or to this host.")
     @click.option("--text", help="Only exchanges with this text in the request or the answer.")
     @click.option("--pinned", is_flag=True, help="Only pinned exchanges.")
     @functools.wraps(command)
     def wrapped(flag: tuple[str, ...], repair: tuple[str, ...], **options: Any) -> Any:
-        names = ("model", "since", "until", "outcome", "run", "session", "key", "text", "pinned")
+        names = ("model", "since", "until", "outcome", "run", "session", "key", "replica", "text", "pinned")
         filters = {name: options.pop(name) for name in names}
         return command(selection=Selection(tags=flag + repair, **filters), **options)
 

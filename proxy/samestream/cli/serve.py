@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import sys
 
@@ -7,6 +8,8 @@ import uvloop
 from samestream.config.load import load_setup
 from samestream.core.log import log_to_stderr
 from samestream.server.lifecycle import serve
+from samestream.server.supervisor import Supervisor, check_workers
+from samestream.server.worker import Worker
 
 
 @click.command("serve")
@@ -16,6 +19,7 @@ from samestream.server.lifecycle import serve
 @click.option("--host", metavar="HOST", help="The address to listen on.  [default: 127.0.0.1]")
 @click.option("--port", metavar="PORT", help="The port to listen on.  [default: 7263]")
 @click.option("--admin-listen", metavar="HOST:PORT", help="A second listener, for /healthz, /readyz and /metrics.")
+@click.option("--workers", metavar="N", help="How many processes serve the port. Each uses one core.  [default: 1]")
 @click.option(
     "--status-routes",
     metavar="PATH,…",
@@ -43,4 +47,14 @@ def command(**flags: str | None) -> None:
     bytes(16 << 20)  # raises glibc's trim threshold to twice this size, so that long prompts need no fresh pages
     gc.freeze()
     gc.set_threshold(20_000)  # streams make many small objects and hardly any cycles
-    uvloop.run(serve(lambda: load_setup(flags)))
+    if worker := Worker.of_this_process():
+        own = worker.with_own_share
+        uvloop.run(serve(own(load_setup(flags)), lambda: own(load_setup(flags)), worker))
+        return
+    setup = load_setup(flags)
+    check_workers(setup.config)
+    if setup.config.workers == 1:
+        uvloop.run(serve(setup, lambda: load_setup(flags)))
+        return
+    given = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items() if value is not None]
+    sys.exit(asyncio.run(Supervisor(["serve", *given]).run(setup.config)))

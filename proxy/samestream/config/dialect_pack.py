@@ -37,6 +37,16 @@ class Sign(Section):
     pattern: Regex
 
 
+class CacheCounters(Section):
+    """The names in a server's Prometheus metrics that tell about its prefix cache. All count tokens."""
+
+    path: str = "/metrics"
+    queries: str
+    hits: Texts  # their sum counts
+    size: str
+    size_labels: Texts = Field(default_factory=list)  # the size is the metric's value times these labels' values
+
+
 class Abort(Section):
     id_field: str  # the field that carries a request's id
     path: str  # the route that cancels a request
@@ -119,6 +129,7 @@ class DialectPack(Section):
     when_sampling: Parameters = Field(default_factory=dict)  # fields to add at a temperature above 0
     hidden_defaults: Parameters = Field(default_factory=dict)  # applied even at temperature 0; `diff` names them
     shows_defaults: tuple[str, str] | None = None  # the path and the field where it publishes its default values
+    cache_counters: CacheCounters | None = None
     crashes_on_seeds: Sign | None = None  # if it shows this, a sampled request gets no seed from the proxy
     chat_max_tokens: Count | None = None  # sent in place of its smaller hidden limit
     takes_negative_limit: bool = False  # it understands a negative `max_tokens`

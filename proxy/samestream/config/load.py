@@ -34,7 +34,7 @@ class Setup:
 def load_setup(flags: Mapping[str, str | None]) -> Setup:
     file = given(flags, "config")
     document = Document(Path(file[0]) if file else None)
-    for name in ("host", "port", "admin_listen", "status_routes", "mode"):
+    for name in ("host", "port", "admin_listen", "workers", "status_routes", "mode"):
         if found := given(flags, name):
             document.override((name,), *found)
     if found := given(flags, "journal"):

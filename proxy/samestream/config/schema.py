@@ -119,6 +119,7 @@ class BackendConfig(Section):
     max_concurrency: Count | None = None
     revision: Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)] = ""
     max_queue: Annotated[int, Field(ge=0)] = 1000
+    max_hold: Annotated[float, BeforeValidator(units.seconds), Field(ge=0)] = 60
     retries: Annotated[int, Field(ge=0, le=10)] | None = None
     fallback: Annotated[
         Fallback | None, BeforeValidator(lambda value: {"backend": value} if isinstance(value, str) else value)
@@ -370,6 +371,7 @@ class Config(Section):
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 7263
     admin_listen: Annotated[tuple[str, int] | None, BeforeValidator(units.address)] = None
+    workers: Annotated[int, Field(ge=1, le=256)] = 1
     tls: Tls | None = None
     mode: Literal["live", "pin", "offline"] = "live"
     pin: Pin = Field(default_factory=Pin)

@@ -109,7 +109,7 @@ def _list(store: Store, query: Query) -> Object:
                 page["skipped"] = store.count(in_sql, after, seq)
                 page["exact"] = wanted == in_sql
             break
-        if (replace(wanted, text=None) if _is_named(record, wanted.text) else wanted).has_key_and_text(record):
+        if (replace(wanted, text=None) if _is_named(record, wanted.text) else wanted).matches_beyond_sql(record):
             rows.append((seq, record.without_bodies()))
     return page | {"live": None if "upto" in query else "/rows?" + urlencode(filters | {"after": upto})}
 

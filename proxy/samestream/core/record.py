@@ -33,6 +33,13 @@ def pin_key(fingerprint: str, backend: str, revision: str, caller: str) -> str:
     return hashlib.sha256(dumps([fingerprint, backend, revision, caller])).hexdigest()[:32]
 
 
+def cached_tokens_in(usage: Object) -> int | None:
+    """How many of the prompt's tokens the backend had in its cache, if it said so."""
+    details = usage.get("prompt_tokens_details")
+    cached = details.get("cached_tokens") if isinstance(details, dict) else None
+    return cached if type(cached) is int and 0 <= cached <= usage.get("prompt_tokens", 0) else None
+
+
 # Each of these values is made once while a request is handled, and a record is composed of them.
 
 
@@ -161,10 +168,7 @@ class Record(Relations, Result, Work, Provenance, Identity, Question, Arrival):
 
     @property
     def cached_tokens(self) -> int | None:
-        """How many of the prompt's tokens the backend had in its cache, if it said so."""
-        details = (self.usage or {}).get("prompt_tokens_details")
-        cached = details.get("cached_tokens") if isinstance(details, dict) else None
-        return cached if type(cached) is int and 0 <= cached <= (self.usage or {}).get("prompt_tokens", 0) else None
+        return cached_tokens_in(self.usage or {})
 
     @property
     def marks(self) -> list[str]:

@@ -27,6 +27,7 @@ class Answer:
     resumed: str = ""  # the result of resuming a broken stream, such as `continued`
     dispatched: float | None = None  # when a replica took the request, on the monotonic clock
     flawless: bool = False  # complete, unflagged and from the backend that was asked for, so it may be pinned
+    held: float = 0  # seconds
     pinned: bool = False
     settled: Callable[[], None] | None = None  # to call once the journal has the record, or has dropped it
 
@@ -96,7 +97,9 @@ def answer_of(attempts: list[Attempt], n: int, arrived: float) -> Answer:
         answers = with_answer(listed)
         work = replace(work, attempts=listed, retries=retries, raw=answers[-1].raw if answers else None)
     calls = [result for part in parts for result in part[-1].calls]
-    return Answer(ending, provenance, work, calls, resumed, used[0].reply.dispatched, last.complete and not has_flaw)
+    flawless = last.complete and not has_flaw
+    held = sum([attempt.held for attempt in attempts])
+    return Answer(ending, provenance, work, calls, resumed, used[0].reply.dispatched, flawless, held)
 
 
 def _outcome(attempt: Attempt) -> Outcome:

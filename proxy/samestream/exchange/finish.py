@@ -103,7 +103,7 @@ def _record(exchange: Exchange, answer: Answer, sink: Sink, end: Conclusion) -> 
         pinned=answer.pinned and not end.error,
         answer_hash=_answer_hash(answer, end),
         usage=answer.ending.usage,
-        timings=_timings(exchange.incoming.arrived, answer.dispatched, sink.first_output),
+        timings=_timings(exchange.incoming.arrived, answer, sink.first_output),
         preview=end.preview,
         deltas=end.deltas if provenance.source == "live" else None,  # otherwise the recording has them
         response=end.response,
@@ -128,13 +128,15 @@ def _outcome(end: Conclusion, begun: bool) -> tuple[Outcome, int]:
     return "error", 200 if end.ends_a_stream and begun else end.error.status
 
 
-def _timings(arrived: float, dispatched: float | None, first_output: float | None) -> dict[str, float]:
+def _timings(arrived: float, answer: Answer, first_output: float | None) -> dict[str, float]:
     """A caller who joins a shared answer finds that some moments have already passed."""
     timings = {"total": round(monotonic() - arrived, 6)}
     if first_output:
         timings["first_output"] = round(max(first_output - arrived, 0), 6)
-    if dispatched:
-        timings["queued"] = round(max(dispatched - arrived, 0), 6)
+    if answer.dispatched:
+        timings["queued"] = round(max(answer.dispatched - arrived, 0), 6)
+    if answer.held:
+        timings["held"] = round(answer.held, 6)
     return timings
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import hmac
+import logging
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from samestream.config.load import Setup
 from samestream.core.errors import ApiError, UsageError, unavailable
+from samestream.core.log import log
 from samestream.core.tasks import Tasks
 from samestream.core.text import one_line
 from samestream.dialects.registry import dialect_named
@@ -20,13 +22,16 @@ from samestream.journal.history import PastExchanges
 from samestream.journal.migrations import update_fingerprints
 from samestream.journal.offline import Offline
 from samestream.journal.opening import is_export, open_store
-from samestream.journal.reader import Pins, Reader
+from samestream.journal.reader import OptionalReads, Pins, Reader
+from samestream.journal.store import Store
 from samestream.journal.thoughts import Thoughts
 from samestream.journal.writer import Writer
 from samestream.policy.plan import Plan, Policy
 from samestream.policy.rulebook import KEY_NAME
 from samestream.telemetry.metrics import Metrics
 from samestream.upstream.backend import Backend
+from samestream.upstream.places import Places
+from samestream.upstream.pool import Lineage
 from samestream.upstream.router import Router
 
 if TYPE_CHECKING:
@@ -41,6 +46,7 @@ class Gateway:
         self.metrics = Metrics()
         self.tasks = Tasks()
         self.backends: dict[str, Backend] = {}
+        self.places = Places()
         self.shared_answers: dict[str, SharedAnswer] = {}  # in pin mode, by pin key
         self.logs_exchanges = True
         self.wall_clock: Callable[[], float] = time.time
@@ -51,6 +57,8 @@ class Gateway:
         self.offline: Offline | None = None
         self.history: PastExchanges | None = None
         self.recorded_models: list[str] | None = None  # the model list that was recorded last
+        self.new_reader: Callable[[], Reader] | None = None  # on a connection of its own
+        self.parent_reads: OptionalReads | None = None
         self._reader: Reader | None = None
         # Only two threads, because each may hold a picture of hundreds of megabytes.
         self._image_threads = ThreadPoolExecutor(2, "images")
@@ -74,17 +82,24 @@ class Gateway:
         self.backends = {}
         for name, own in ({} if config.mode == "offline" else config.backends).items():
             unchanged = name in before and before[name].config == own
-            self.backends[name] = before[name] if unchanged else Backend(name, own, self.tasks)
+            lineage = before[name].pool.lineage if name in before else Lineage(self.places)
+            self.backends[name] = before[name] if unchanged else Backend(name, own, self.tasks, lineage)
         self.router = Router(self.backends, config.shadow_only())
         # Nothing can fail from here on, so a refused reload changes nothing.
         for name, backend in self.backends.items():
             backend.configure(setup, dialects)
+            has_twin = any(
+                one is not backend and {*one.config.url} & {*backend.config.url} for one in self.backends.values()
+            )
+            backend.pool.lineage.suffix = f" as {name}" if has_twin else ""
             self.metrics.expect(name, shadow=any(rule.shadow and rule.shadow.backend == name for rule in config.rules))
         for name, backend in before.items():
             if self.backends.get(name) is not backend:
                 backend.stop_checks()
+            if name not in self.backends:
+                backend.pool.stop_holding()
         for name in config.auth.keys.keys() - self.quotas.keys():
-            self.quotas[name] = Quota(name)
+            self.quotas[name] = Quota(name, self.places)
             self.metrics.expect_key(name)
         for name, quota in self.quotas.items():
             quota.configure(config.auth.keys.get(name))
@@ -106,21 +121,32 @@ class Gateway:
         config = self.config
         metrics = self.metrics
         mode = config.mode
-        store = open_store(where, mode != "offline", if_older)
-        if not is_export(where):
+        may_be_down = mode == "live" and config.journal.on_error == "continue" and if_older == "upgrade"
+        store = open_store(where, mode != "offline", if_older, may_be_down)
+        if not store.database.is_open:
+            log(
+                logging.ERROR,
+                "the journal's database does not answer; exchanges wait for it, up to journal.max_backlog",
+            )
+        elif not is_export(where):
             store.check_writable()
         if mode != "live":
             update_fingerprints(store, self.policy, self.common)
         if is_export(where):
             self._reader = Reader(store)
         else:
-            self._reader = Reader(open_store(where, mode != "offline", if_older))
+            self._reader = Reader(Store(store.database.another()))
+            self.new_reader = lambda: Reader(Store(store.database.another()))
+            self.parent_reads = OptionalReads(self._reader, "the journal cannot be read, so sessions may move", pause=5)
             self.pins = Pins(self._reader, config) if mode == "pin" else None
             self.writer = writer = Writer(store, config, metrics.journal_dropped.inc, metrics.committed)
             metrics.watch("journal_healthy", "Whether commits succeed in time.", lambda: writer.healthy)
             metrics.watch("journal_backlog_bytes", "What waits to be written.", lambda: writer.backlog)
             metrics.watch("journal_lag_seconds", "The age of the oldest exchange that waits.", lambda: writer.lag)
-            metrics.watch("journal_size_bytes", "The journal's size, measured each minute.", lambda: writer.stored)
+            metrics.watch("journal_size_bytes", "The journal's size, at the last pruning.", lambda: writer.stored)
+            metrics.watch(
+                "journal_filled_by_pins", "Whether pins and imports fill it.", lambda: writer.filled_by_spared
+            )
         self.history = PastExchanges(self._reader, config)
         self.offline = Offline(self._reader) if mode == "offline" else None
 

@@ -23,13 +23,14 @@ from samestream.exchange.finish import Conclusion, Started, carry_out
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.headers import headers_of
 from samestream.exchange.opening import Exchange, open_exchange
+from samestream.exchange.placement import turn_of
 from samestream.exchange.playing import from_recording
 from samestream.exchange.relayed_request import read_relayed
 from samestream.exchange.sending import Hop, send
 from samestream.exchange.server_routes import backend_name_for, require_route
 from samestream.exchange.sinks import ClientStream, Sink
 from samestream.exchange.steps import FOR_RELAY, FOR_SIZED_EMBEDDINGS, Attempt, Step, Way
-from samestream.exchange.targets import first_target, placement_of
+from samestream.exchange.targets import first_target
 from samestream.exchange.turn import run_steps
 from samestream.journal.offline import RecordingQuery
 from samestream.policy.fingerprint import fingerprint, masked, relay_form, with_headers
@@ -139,15 +140,17 @@ async def _attempt(exchange: Exchange, message: Message, reader: "_Passthrough",
     is_single_use = message.method not in ("GET", "HEAD")
     if is_single_use:
         headers["connection"] = "close"
-    lease = await backend.pool.acquire(placement_of(incoming, step, backend))
+    lease = await backend.pool.acquire(turn_of(incoming, step, sink))
+    gave_up = False
     try:
         incoming.check_access(incoming.model)
         sink.expect(provenance_of(step.target, None))
         reader.reset()
         hop = Hop(incoming, backend, lease.replica, reader, sink, keeps_raw=exchange.asked.recorded)
         reply = await send(replace(message, headers=headers), hop, is_single_use or step.way is Way.reconnect)
+        gave_up = Attempt(step, reply).gave_up
     finally:
-        lease.release()
+        lease.release(gave_up=gave_up)
     if reader.status < 300 and (incoming.method, incoming.path) not in _FREE:
         reply = reply._replace(ending=Ending(usage=reader.counts.usage(), error=reply.ending.error))
     has_answered = reply.raw and reply.raw.status < 300

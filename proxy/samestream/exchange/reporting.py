@@ -63,6 +63,7 @@ def report(
         path=record.path,
         model=record.model[:200],
         backend=record.backend,
+        replica=record.replica,
         retries=record.retries,
         source=record.source,
         outcome=record.outcome,

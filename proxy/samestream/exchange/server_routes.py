@@ -78,7 +78,7 @@ async def relay_status(gateway: Gateway, incoming: Incoming, client: Responder) 
     assert route
     incoming.check_access(route.model)
     if quota := gateway.quotas.get(incoming.key_name):
-        quota.admit(client.headers)
+        quota.count(client.headers)
     if gateway.offline:
         raise ApiError(404, f"{route.pattern} is never recorded, so it cannot be answered offline", "replay_miss")
     settings = gateway.policy.rulebook.settings_for(route.model, incoming.path, incoming.headers)

@@ -104,6 +104,11 @@ class Attempt(NamedTuple):
     output_end: int = 0  # how many items of output there were afterwards
     sent: Any = None
     answered_by: str = ""
+    held: float = 0  # seconds
+
+    @property
+    def gave_up(self) -> bool:
+        return bool(self.error and (self.error.cancelled or self.error.code == "first_output_timeout"))
 
     @property
     def purpose(self) -> Purpose:

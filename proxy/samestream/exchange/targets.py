@@ -10,19 +10,19 @@ from samestream.core.messages import assistant_turns
 from samestream.core.repair import Lesson
 from samestream.core.request import Request
 from samestream.core.tasks import offload
-from samestream.exchange.client import Incoming
 from samestream.exchange.opening import Exchange
-from samestream.exchange.steps import Attempt, Step, Target, Way
+from samestream.exchange.steps import Attempt, Target
 from samestream.journal.thoughts import thoughts_given
 from samestream.journal.turns import model_of
 from samestream.policy.fitting import fit
 from samestream.policy.fitting.thoughts import shows_thoughts
 from samestream.policy.plan import Plan
+from samestream.scheduling.turn import Answered
 from samestream.stream.prepare import Facts
 from samestream.upstream.backend import Backend
 from samestream.upstream.call import Message
 from samestream.upstream.lessons import lessons_for, refusals_in
-from samestream.upstream.pool import Lease, Placement
+from samestream.upstream.pool import Lease
 from samestream.upstream.templates import template_for
 from samestream.upstream.tokenizer import RemoteTokenizer
 from samestream.upstream.truncation import Truncation
@@ -112,26 +112,15 @@ async def _dropped_thoughts(exchange: Exchange, plan: Plan, conversation: Conver
     return {number: found[at] for number, at in enumerate(assistant_turns(conversation.messages)) if at in found}
 
 
-def placement_of(
-    incoming: Incoming, step: Step, backend: Backend, conversation: Conversation | None = None
-) -> Placement:
-    has_queued = step.way not in (Way.first, Way.retry, Way.fallback, Way.moved) or bool(step.avoid)
-    if not (conversation and backend.balances):
-        return Placement(incoming.key_name, step.avoid, has_queued)
-    # Every later turn repeats the messages before the first answer.
-    messages = conversation.messages
-    opening = next((at for at, message in enumerate(messages) if message["role"] == "assistant"), len(messages))
-    identity = hash(tuple(conversation.digests[:opening]))
-    return Placement(incoming.key_name, step.avoid, has_queued, identity, continues=opening < len(messages))
-
-
-def release(lease: Lease, backend: Backend, attempt: Attempt, headers: dict[str, str]) -> None:
+def release(
+    lease: Lease, backend: Backend, attempt: Attempt, headers: dict[str, str], answered: Answered | None
+) -> None:
     """Gives the place back, after the requests that must come before the replica serves another."""
     assert attempt.prepared
     outgoing = attempt.prepared.outgoing
     abort = outgoing.abort if attempt.reply.still_working else None
     if not (abort or outgoing.after):
-        lease.release()
+        lease.release(answered, attempt.gave_up)
         return
 
     async def follow_up() -> None:
@@ -142,4 +131,4 @@ def release(lease: Lease, backend: Backend, attempt: Attempt, headers: dict[str,
         if outgoing.after:
             await backend.run(outgoing.after, headers, lease.replica)
 
-    backend.tasks.start(follow_up()).add_done_callback(lambda _: lease.release())
+    backend.tasks.start(follow_up()).add_done_callback(lambda _: lease.release(answered, attempt.gave_up))

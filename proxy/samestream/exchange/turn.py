@@ -14,6 +14,7 @@ from samestream.dialects.dialect import Outgoing
 from samestream.exchange.answer import Answer, answer_of, provenance_of
 from samestream.exchange.continuation import carried_on
 from samestream.exchange.opening import Exchange
+from samestream.exchange.placement import chat_of, is_placed_by_session, note_answer, turn_of
 from samestream.exchange.sending import Hop, send
 from samestream.exchange.sinks import Sink
 from samestream.exchange.steps import (
@@ -28,7 +29,7 @@ from samestream.exchange.steps import (
     lessons_of,
     next_step,
 )
-from samestream.exchange.targets import facts_of, moved_target, placement_of, release, remember_lessons
+from samestream.exchange.targets import facts_of, moved_target, release, remember_lessons
 from samestream.policy.fitting.ceiling import silent_cut
 from samestream.policy.plan import Plan
 from samestream.stream.pipeline import Pipeline
@@ -86,17 +87,21 @@ async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> At
     plan = asked_again(gateway.policy.for_model(plan, step.target.model), step.amendments.faulty_tries)
     facts = step.facts or await facts_of(exchange, plan, backend)
     prepared = await offload(len(incoming.body), prepare, plan, facts, gateway.setup.packs, step.amendments)
+    chat = None
+    if plan.conversation and is_placed_by_session(incoming, backend):
+        chat = await chat_of(exchange, backend, plan.conversation)
+    turn = turn_of(incoming, step, sink, chat)
     try:
-        lease = await backend.pool.acquire(placement_of(incoming, step, backend, plan.conversation))
+        lease = await backend.pool.acquire(turn, lambda: sink.expect(provenance_of(step.target, prepared)))
     except (ApiError, asyncio.CancelledError) as error:
-        return _unsent(step, error, sink, prepared)
+        return _unsent(step, error, sink, prepared)._replace(held=turn.held)
     headers = backend.credentials.headers(incoming.headers)
     try:
         attempt = await _send_to(lease.replica, exchange, step, prepared, headers, sink)
     except (Exception, asyncio.CancelledError) as error:
         attempt = _unsent(step, error, sink, prepared, lease.replica.url)
-    release(lease, backend, attempt, headers)
-    return attempt
+    release(lease, backend, attempt, headers, note_answer(exchange, backend, lease, attempt))
+    return attempt._replace(held=turn.held) if turn.held else attempt
 
 
 async def _send_to(

@@ -6,6 +6,7 @@ import zlib
 from typing import NamedTuple, Self
 
 from samestream.core.conversation import Conversation
+from samestream.core.hosts import shared_name
 from samestream.core.jsonio import Object, dumps, listed
 from samestream.core.messages import assistant_turns, texts_of, thought_in
 from samestream.core.record import Record
@@ -35,7 +36,7 @@ class Prompt(NamedTuple):
         fitted_systems = _leading_systems(sent)
         tools = listed(record.sent.get("tools") or record.asked.get("tools"), dict)
         return cls(
-            _checksum(record.replica),
+            replica_checksum(record.replica),
             _checksum([record.backend, record.sent.get("model")]),
             _checksum([tool.get("function", tool) for tool in tools]),
             _checksum([texts_of(one) for one in sent[:fitted_systems]]),
@@ -81,6 +82,10 @@ def _first_change(now: list[int], earlier: list[int]) -> int | None:
     if now[: len(earlier)] == earlier:
         return None
     return next(at for at, pair in enumerate(itertools.zip_longest(now, earlier)) if pair[0] != pair[1])
+
+
+def replica_checksum(url: str) -> int:
+    return _checksum(shared_name(url))
 
 
 def _checksum(value: object) -> int:

@@ -42,15 +42,26 @@ CHANGES = {
             prompt {blob}, PRIMARY KEY (seq, choice)) {clustered}""",
         "CREATE INDEX turns_by_key ON turns (key, seq)",
     ),
-    # A proxy of format 2 may still be running, so no table changes. Its rows are found by their `format`.
+    # A proxy of format 2 may still be running, so its tables stay as they are. Its rows are found by their `format`.
     3: (
         "DROP INDEX exchanges_of_format_1",
         "CREATE INDEX exchanges_before_format_3 ON exchanges (seq) WHERE format < 3",
+        "CREATE INDEX exchanges_imported ON exchanges (seq) WHERE imported = 1",
+        "CREATE TABLE proxies (id TEXT PRIMARY KEY, beat BIGINT NOT NULL, claims {blob} NOT NULL, report {blob})",
+        "INSERT INTO meta VALUES ('freed', '0')",  # bytes
     ),
 }
 SCHEMA = (*TABLES, *itertools.chain.from_iterable(CHANGES.values()))
 
+# The bytes of a row in PostgreSQL, with a rough allowance for its headers and index entries.
+SIZES = {
+    "exchanges": "size + 400",
+    "turns": "COALESCE(length(thought), 0) + COALESCE(length(prompt), 0)",
+    "part_data": "length(data) + 200",
+}
+
 Item = TypeVar("Item")
+Lock = Literal["records", "proxies"]
 # What to do with a journal of an older format. Only SQLite can be read from a temporary copy.
 IfOlder = Literal["upgrade", "copy", "refuse"]
 
@@ -82,6 +93,7 @@ class Database(ABC):
     where: str  # the location without credentials, so safe to show
     types: Mapping[str, str]  # what stands for the placeholders in `SCHEMA`
     like_in_any_case: str  # the SQL operator; `lower()` would double the time of a scan
+    is_open = True  # False until a database that was down at the start has answered
     file_changes = 0  # how often `follow` has opened another file
 
     def follow(self) -> str | None:
@@ -91,11 +103,19 @@ class Database(ABC):
     def flush(self) -> None:  # noqa: B027
         """Does maintenance while there is nothing to commit."""
 
+    def measure_more(self) -> bool:
+        """Does a short part of the work of `size`. Returns whether there is more to do."""
+        return False
+
+    @abstractmethod
+    def another(self) -> "Database":
+        """A second connection, for another thread."""
+
     @abstractmethod
     def run(self, statement: str, values: Sequence[Any] = ()) -> list[Any]: ...
 
     @abstractmethod
-    def begin(self, writing: bool) -> None: ...
+    def begin(self, writing: bool, lock: Lock) -> None: ...
 
     @abstractmethod
     def format(self) -> int: ...
@@ -119,9 +139,10 @@ class Database(ABC):
     def close(self) -> None: ...
 
     @contextlib.contextmanager
-    def transaction(self, writing: bool = True) -> Iterator[None]:
+    def transaction(self, writing: bool = True, lock: Lock = "records") -> Iterator[None]:
+        """Writers with the same `lock` take turns."""
         try:
-            self.begin(writing)
+            self.begin(writing, lock)
             yield
             self.run("COMMIT")
         except BaseException:

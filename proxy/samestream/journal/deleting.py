@@ -9,6 +9,9 @@ from samestream.journal.selection import Selection
 from samestream.journal.store import Store
 
 _PAGE = 200
+_NEWEST_SECONDS = 3600
+_UNPINNED = "NOT EXISTS (SELECT 1 FROM pins WHERE pins.seq = exchanges.seq)"
+_FULL = 0.9  # of the size limit
 
 
 @dataclass(frozen=True)
@@ -21,10 +24,33 @@ class Retention:
     imported_too: bool = False
     keep_recordings: bool = False  # delete only the exchanges that were answered from the journal
 
-    def prune(self, store: Store) -> int:
+    def is_filled_by_spared(self, store: Store, size: int) -> bool:
+        """Whether pins and imports leave hardly any room for other exchanges. Shared parts are counted pro rata."""
+        if self.max_size is None or size < _FULL * self.max_size:
+            return False
+        run = store.database.run
+        pinned = run("SELECT SUM(size) FROM pins JOIN exchanges USING (seq) WHERE imported = 0")[0][0] or 0
+        spared = float(pinned + (run("SELECT SUM(size) FROM exchanges WHERE imported = 1")[0][0] or 0))
+        # The other exchanges are read only as far as it takes to tell.
+        most = spared * (size / (_FULL * self.max_size) - 1)
+        others = 0
+        after = 2**62
+        while spared and others <= most:
+            rows = run(
+                f"SELECT seq, size FROM exchanges WHERE seq < ? AND imported = 0 AND {_UNPINNED}"
+                " ORDER BY seq DESC LIMIT 5000",
+                (after,),
+            )
+            if not rows:
+                return True
+            others += sum(own for _, own in rows)
+            after = rows[-1][0]
+        return False
+
+    def prune(self, store: Store, keeps_newest: bool = False) -> int:
         """Deletes one page of exchanges, so that writers wait little.
 
-        Returns the number deleted; call it until that is 0.
+        Returns the number deleted; call it until that is 0. With `keeps_newest`, the size limit spares the last hour.
         """
         database = store.database
         run = store.database.run
@@ -32,7 +58,7 @@ class Retention:
         if self.pin_ttl and run("SELECT 1 FROM pins WHERE created < ? LIMIT 1", (now - self.pin_ttl,)):
             with database.transaction():
                 run("DELETE FROM pins WHERE created < ?", (now - self.pin_ttl,))
-        tests = ["started < ?", "NOT EXISTS (SELECT 1 FROM pins WHERE pins.seq = exchanges.seq)"]
+        tests = ["started < ?", _UNPINNED]
         if not self.imported_too:
             tests.append("imported = 0")
         if self.keep_recordings:
@@ -42,7 +68,8 @@ class Retention:
         if not rows and self.max_size is not None and (excess := (size := database.size()) - self.max_size) > 0:
             # The count follows the excess, so that a few huge exchanges do not cause a whole page to be deleted.
             count = run("SELECT (SELECT MAX(seq) FROM exchanges) - (SELECT MIN(seq) FROM exchanges)")[0][0] or 0
-            rows = run(oldest, (float("inf"), min(_PAGE, 1 + count * excess // size // 2)))
+            before = now - _NEWEST_SECONDS if keeps_newest else float("inf")
+            rows = run(oldest, (before, min(_PAGE, 1 + count * excess // size // 2)))
         if rows:
             with database.transaction():
                 store.delete([seq for (seq,) in rows])

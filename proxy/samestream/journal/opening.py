@@ -19,7 +19,7 @@ def is_export(where: str) -> bool:
     return "://" not in where and where.lower().endswith((".jsonl", ".ndjson", ".json"))
 
 
-def open_store(where: str, create: bool = False, if_older: IfOlder = "copy") -> Store:
+def open_store(where: str, create: bool = False, if_older: IfOlder = "copy", may_be_down: bool = False) -> Store:
     """An export is read into memory, and never written."""
     if where.startswith(("postgresql://", "postgres://")):
         try:
@@ -28,7 +28,7 @@ def open_store(where: str, create: bool = False, if_older: IfOlder = "copy") -> 
             raise UsageError(
                 "a PostgreSQL journal needs psycopg; install samestream with its `postgres` extra"
             ) from None
-        return Store(Postgres(where, create, if_older))
+        return Store(Postgres(where, create, if_older, may_be_down))
     if "://" in where:
         raise UsageError(f"{describe(where)} is not a journal: give a path, postgresql://… or off")
     if not is_export(where):

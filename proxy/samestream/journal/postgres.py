@@ -1,5 +1,6 @@
 """The journal in PostgreSQL, shared by any number of proxies."""
 
+import copy
 import re
 import secrets
 import time
@@ -12,8 +13,9 @@ from psycopg.conninfo import conninfo_to_dict
 
 from samestream.core.clock import monotonic
 from samestream.core.errors import UsageError
-from samestream.journal.database import FORMAT, SCHEMA, Database, IfOlder, Unavailable, describe
+from samestream.journal.database import FORMAT, SCHEMA, Database, IfOlder, Lock, Unavailable, describe
 from samestream.journal.migrations import require_format
+from samestream.journal.postgres_size import PostgresSize
 
 _TYPES = {
     "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
@@ -27,7 +29,11 @@ _OLDER_TRANSACTIONS = (
     "AND GREATEST(age(backend_xmin), age(backend_xid)) >= age(CAST(? AS xid))"
 )
 # Writers take turns, as in SQLite. So `seq` is the order of commits, and counting parts cannot deadlock.
-_TAKE_TURN = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'same')})"
+_TAKE_TURN = {
+    "records": f"SELECT pg_advisory_xact_lock({int.from_bytes(b'same')})",
+    "proxies": f"SET LOCAL synchronous_commit = off; SELECT pg_advisory_xact_lock({int.from_bytes(b'peer')})",
+}
+_NOT_ANSWERING = re.compile(r"^(?!.*FATAL)|FATAL: +(the database system is|sorry, too many)")
 _PATIENCE = {
     "connect_timeout": "5",
     "tcp_user_timeout": "15000",
@@ -37,16 +43,17 @@ _PATIENCE = {
 # A pooler may give each transaction another session. So there are no session settings and no prepared statements.
 _TIMEOUTS = "SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '30s'"
 _TABLE = re.compile(
-    r"\b(FROM|JOIN|INTO|UPDATE|TABLE|ON|DROP INDEX) (meta|exchanges\w*|details|parts|part_data|pins|turns)\b(?!\.)"
+    r"\b(FROM|JOIN|INTO|UPDATE|TABLE|ON|DROP INDEX) "
+    r"(meta|exchanges\w*|details|parts|part_data|pins|turns|proxies)\b(?!\.)"
 )
-_ROW_OVERHEAD = 400  # bytes for headers and index entries, roughly
 
 
 class Postgres(Database):
     types = _TYPES
     like_in_any_case = "ILIKE"
 
-    def __init__(self, url: str, create: bool, if_older: IfOlder) -> None:
+    def __init__(self, url: str, create: bool, if_older: IfOlder, may_be_down: bool = False) -> None:
+        """With `may_be_down`, a database that does not answer is opened later, by `follow`."""
         self.where = describe(url)
         try:
             self._parameters: dict[str, Any] = _PATIENCE | conninfo_to_dict(url)
@@ -55,13 +62,40 @@ class Postgres(Database):
         self._secrets = [unquote(found) for found in re.findall(r"(?<=:)[^/]*(?=@)", url)]
         self._connection: psycopg.Connection[Any] | None = None
         self._in_transaction = False
+        self._size = PostgresSize(self)
+        self._create = create
+        self._if_older = if_older
+        self.is_open = False
         try:
-            self._set_up(create)
-            require_format(self, if_older)
+            self._open()
         except (Unavailable, UsageError) as error:
+            if may_be_down and not self._connection and _NOT_ANSWERING.search(str(error)):
+                return
             self.close()
             cause = f"the journal at {self.where} cannot be opened: {error}"
             raise (error if isinstance(error, UsageError) else UsageError(cause)) from None
+
+    def _open(self) -> None:
+        self._set_up(self._create)
+        require_format(self, self._if_older)
+        self.is_open = True
+
+    def another(self) -> Database:
+        """It connects when it is first used."""
+        other = copy.copy(self)
+        other._connection = None
+        other._in_transaction = False
+        other._size = PostgresSize(other)
+        return other
+
+    def follow(self) -> str | None:
+        if self.is_open:
+            return None
+        try:
+            self._open()
+        except UsageError as error:
+            raise Unavailable(error) from None
+        return "reached"
 
     def _set_up(self, create: bool) -> None:
         if create and not self._tables():
@@ -116,23 +150,18 @@ class Postgres(Database):
             if statement in ("COMMIT", "ROLLBACK"):
                 self._in_transaction = False
 
-    def begin(self, writing: bool) -> None:
-        self.run(f"BEGIN{'' if writing else ' ISOLATION LEVEL REPEATABLE READ READ ONLY'}; {_TIMEOUTS}")
+    def begin(self, writing: bool, lock: Lock) -> None:
+        # A writer has to see what was committed while it waited for its turn, whatever the database's default is.
+        self.run(f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if writing else 'REPEATABLE READ READ ONLY'}; {_TIMEOUTS}")
         self._in_transaction = True
         if writing:
-            self.run(_TAKE_TURN)
+            self.run(_TAKE_TURN[lock])
+
+    def measure_more(self) -> bool:
+        return self._size.measure_more()
 
     def size(self) -> int:
-        """The size of the rows.
-
-        The files do not shrink after a delete, so pruning could never bring their size under the limit.
-        """
-        exchanges = f"SELECT COALESCE(SUM(size + {_ROW_OVERHEAD}), 0) FROM exchanges"
-        parts = f"SELECT COALESCE(SUM(octet_length(data) + {_ROW_OVERHEAD // 2}), 0) FROM part_data"
-        turns = (
-            "SELECT COALESCE(SUM(COALESCE(octet_length(thought), 0) + COALESCE(octet_length(prompt), 0)), 0) FROM turns"
-        )
-        return int(self.run(f"SELECT ({exchanges}) + ({parts}) + ({turns})")[0][0])
+        return self._size.total()
 
     def reclaim(self) -> None:
         """Does nothing, because autovacuum reclaims the space."""

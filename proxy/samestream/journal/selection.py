@@ -25,6 +25,11 @@ def tags_of(record: Record) -> str:
     return f" {' '.join(record.marks + record.repairs)} "
 
 
+def _names(wanted: str, url: str) -> bool:
+    """`gpu-1` names neither `gpu-10` nor `gpu-1b`."""
+    return bool(re.search(rf"(?<!\w){re.escape(wanted.rstrip('/').removesuffix('/v1'))}(?!\w)", url))
+
+
 def _like(glob: str) -> str:
     return re.sub(r"[%_!]", r"!\g<0>", column_text(glob)).replace("*", "%").replace("?", "_")
 
@@ -43,9 +48,14 @@ class Selection:
     text: str | None = None  # searched for in all of a record's text, in any letter case
     session: str | None = None
     id_start: str | None = None
+    replica: str | None = None  # a part of the URL of any replica that was asked
 
-    def has_key_and_text(self, record: Record) -> bool:
-        """Applies the key and text filters. SQL cannot do that, because both are stored compressed."""
+    def matches_beyond_sql(self, record: Record) -> bool:
+        """Applies the filters on what is stored compressed."""
+        if self.replica and not any(
+            _names(self.replica, url) for url in (record.replica, *(one.replica for one in record.attempts))
+        ):
+            return False
         if self.key not in (None, record.key_name):
             return False
         return not self.text or mentions(record, self.text)

@@ -11,7 +11,7 @@ from typing import Any
 
 from samestream.core.errors import UsageError
 from samestream.core.log import show_progress
-from samestream.journal.database import FORMAT, SCHEMA, Database, IfOlder, Unavailable
+from samestream.journal.database import FORMAT, SCHEMA, Database, IfOlder, Lock, Unavailable
 from samestream.journal.file import JournalFile
 from samestream.journal.migrations import migrate, require_format
 
@@ -56,6 +56,9 @@ class Sqlite(Database):
             cause = f"the journal at {where} cannot be opened: {error}"
             raise (error if isinstance(error, UsageError) else UsageError(cause)) from None
         self._file = None if where == MEMORY or self._is_copy else JournalFile(where)
+
+    def another(self) -> Database:
+        return Sqlite(self.where, self._create, self._if_older)
 
     def follow(self) -> str | None:
         with _FOLLOWING:
@@ -184,7 +187,7 @@ class Sqlite(Database):
                 raise Unavailable(error) from None
             raise
 
-    def begin(self, writing: bool) -> None:
+    def begin(self, writing: bool, lock: Lock) -> None:
         self.run("BEGIN IMMEDIATE" if writing else "BEGIN")
 
     def size(self) -> int:

@@ -11,7 +11,7 @@ from samestream.core.record import Record
 from samestream.core.repair import Flag
 from samestream.core.text import one_line
 from samestream.journal.cache_breaks import Prompt, cache_break
-from samestream.journal.database import FORMAT, Database, Unavailable, batches, rows_of
+from samestream.journal.database import FORMAT, SIZES, Database, Unavailable, batches, rows_of
 from samestream.journal.packing import Packed, Packer
 from samestream.journal.selection import Selection, column_text, exchange_id_in, tags_of
 from samestream.journal.turn_keys import TurnKey
@@ -50,7 +50,7 @@ class Store:
     def check_writable(self) -> None:
         try:
             with self.database.transaction():
-                self._run("UPDATE meta SET value = value")
+                self._run("UPDATE meta SET value = value WHERE name = 'secret'")
         except Unavailable as error:
             self.close()
             raise UsageError(f"the journal at {self.database.where} cannot be written: {error}") from None
@@ -192,9 +192,11 @@ class Store:
         run = self._run
         marks = ",".join("?" * len(seqs))
         run(f"DELETE FROM pins WHERE seq IN ({marks})", seqs)
-        run(f"DELETE FROM turns WHERE seq IN ({marks})", seqs)
-        run(f"DELETE FROM exchanges WHERE seq IN ({marks})", seqs)
-        self._release(run(f"DELETE FROM details WHERE seq IN ({marks}) RETURNING parts", seqs))
+        sizes = run(f"DELETE FROM turns WHERE seq IN ({marks}) RETURNING {SIZES['turns']}", seqs)
+        sizes += run(f"DELETE FROM exchanges WHERE seq IN ({marks}) RETURNING {SIZES['exchanges']}", seqs)
+        sizes += self._release(run(f"DELETE FROM details WHERE seq IN ({marks}) RETURNING parts", seqs))
+        freed = sum(size for (size,) in sizes)
+        run("UPDATE meta SET value = CAST(CAST(value AS BIGINT) + ? AS TEXT) WHERE name = 'freed'", (freed,))
 
     def replace(self, seq: int, record: Record, bodies: bool) -> None:
         """Stores a changed record in place. Without `bodies`, those stay as they are. Call this in a transaction."""
@@ -215,16 +217,19 @@ class Store:
             else:
                 self._run("UPDATE pins SET key = ? WHERE seq = ?", (key, seq))
 
-    def _release(self, rows: list[tuple[bytes]]) -> None:
-        """Takes one use off each part in these rows of `details`, and deletes the parts that nobody uses."""
+    def _release(self, rows: list[tuple[bytes]]) -> list[tuple[int]]:
+        """Takes one use off each part in these rows of `details`. Returns the sizes of those that it deleted."""
         run = self._run
         released = Counter(part_id for (packed,) in rows for part_id in self.packer.unpack_ids(packed))
         for count, group in itertools.groupby(released.most_common(), lambda pair: pair[1]):
             for marks, ids in batches(part_id for part_id, _ in group):
                 run(f"UPDATE parts SET uses = uses - ? WHERE id IN ({marks})", (count, *ids))
+        sizes = []
         for marks, ids in batches(released):
-            run(f"DELETE FROM part_data WHERE id IN (SELECT id FROM parts WHERE uses <= 0 AND id IN ({marks}))", ids)
-            run(f"DELETE FROM parts WHERE uses <= 0 AND id IN ({marks})", ids)
+            unused = f"FROM parts WHERE uses <= 0 AND id IN ({marks})"
+            sizes += run(f"DELETE FROM part_data WHERE id IN (SELECT id {unused}) RETURNING {SIZES['part_data']}", ids)
+            run(f"DELETE {unused}", ids)
+        return sizes
 
     def last_seq(self) -> int:
         return int(self._run("SELECT COALESCE(MAX(seq), 0) FROM exchanges")[0][0])
@@ -244,7 +249,7 @@ class Store:
         while seqs := self._run(query, (after, upto, *values)):
             for (seq,) in seqs:
                 record = self.load(seq, bodies or selection.text is not None)
-                if record and selection.has_key_and_text(record):
+                if record and selection.matches_beyond_sql(record):
                     yield seq, record
             if len(seqs) < _PAGE:
                 return

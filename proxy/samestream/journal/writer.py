@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import queue
+import secrets
 import threading
 import time
 from collections.abc import Callable, Sized
@@ -23,9 +24,10 @@ from samestream.journal.store import Store
 _GATHER_SECONDS = 0.01
 _RETRY_SECONDS = 0.25
 _IDLE_SECONDS = 0.25  # between checks for a replaced file
-_PRUNE_SECONDS = 60
+_PRUNE_SECONDS = 15
 _CLOSING_SECONDS = 10
 _LARGEST_GROUP = 500
+_FILLED = "pins and imports fill journal.max_size, so other exchanges are kept only for an hour"
 
 
 @dataclass(slots=True)
@@ -45,18 +47,23 @@ class Writer:
     def __init__(
         self, store: Store, config: Config, dropped: Callable[[], None], committed: Callable[[Record], None]
     ) -> None:
-        self.healthy = True
+        self.healthy = store.database.is_open
+        self.prunes = True  # False while another proxy does it
+        self.filled_by_spared = False  # pins and imports fill the size limit; set by the thread
+        self._is_pruning = False
         self.backlog = 0  # bytes
         self.stored = 0  # bytes, as of the last pruning; set by the thread
         self.under_way: Sized = ()  # the running requests, which may still add to a group; set by the server
         self._store = store
-        self.secret = store.secret()  # the thread renews it when the file is replaced
+        # The thread renews it when the file is replaced, or when the database first answers.
+        self.secret = store.secret() if self.healthy else secrets.token_bytes(32)
         self.configure(config)
         self._committed = committed
         self._dropped = dropped
         self._loop = asyncio.get_running_loop()
         self._waiting: list[_Entry] = []  # the oldest first, including the group that the thread has
-        self._crowded = self._lost_file = False
+        self._crowded = False
+        self._lost_file = not self.healthy
         self._gathering: asyncio.TimerHandle | None = None
         self._settled = asyncio.Event()
         self._overdue: asyncio.TimerHandle | None = None
@@ -208,6 +215,8 @@ class Writer:
     def _follow(self) -> None:
         if change := self._store.database.follow():
             self.secret = self._store.secret()
+            if change == "reached":
+                return
             message = f"the journal's file was {change}; exchanges now go to the file that is at its path"
             log(logging.WARNING, message, path=self._store.database.where)
 
@@ -249,12 +258,28 @@ class Writer:
                 return
 
     def _prune(self) -> bool:
-        """Whether there may be more to delete."""
+        """Does one short step. Returns whether there may be more to do."""
+        database = self._store.database
         try:
-            if self._retention.prune(self._store):
+            if not database.is_open or database.measure_more():
+                return database.is_open
+            if not self._is_pruning:
+                self._check_fill(database.size())
+            self._is_pruning = self.prunes and bool(self._retention.prune(self._store, self.filled_by_spared))
+            if self._is_pruning:
                 return True
-            self.stored = self._store.database.size()
+            self.stored = database.size()
         except Exception as error:  # a damaged row must not end this thread
             reason = str(error) if isinstance(error, Unavailable) else type(error).__name__
             log(logging.WARNING, "old exchanges could not be deleted", reason=reason)
         return False
+
+    def _check_fill(self, size: int) -> None:
+        was_filled = self.filled_by_spared
+        self.filled_by_spared = self._retention.is_filled_by_spared(self._store, size)
+        if self.filled_by_spared and not was_filled:
+            log(
+                logging.WARNING,
+                _FILLED,
+                advice="set pin.ttl, run `log unpin` or `log prune --imported`, or raise the limit",
+            )

@@ -9,47 +9,56 @@ from samestream.config import units
 from samestream.core.errors import ApiError, bad_request
 from samestream.exchange.client import Incoming
 from samestream.exchange.gateway import Gateway
+from samestream.server.gauges import watch_gauges
 from samestream.server.listener import Traffic
 from samestream.server.responder import HttpResponder
+from samestream.server.worker import Worker
 from samestream.telemetry import metrics
 from samestream.upstream.call import Message
 
 Route = Callable[[Incoming, HttpResponder], Awaitable[None]]
 
 
+Routes = dict[tuple[str, str], Route]
+
+
 class Admin:
-    def __init__(self, gateway: Callable[[], Gateway], traffic: Traffic) -> None:
+    def __init__(self, gateway: Callable[[], Gateway], traffic: Traffic, worker: Worker | None) -> None:
         """`gateway` returns the current gateway, because a reload replaces the gateway."""
         self._gateway = gateway
         self._traffic = traffic
-        self.routes: dict[tuple[str, str], Route] = {
-            (method, path): route
-            for path, route in {"/healthz": self._health, "/readyz": self._ready, "/metrics": self._metrics}.items()
-            for method in ("GET", "HEAD")
+        self._worker = worker
+        # What one worker asks of the others.
+        self.worker_routes: Routes = {
+            ("GET", "/readyz"): self._ready,
+            ("GET", "/idle"): self._idle,
+            ("GET", "/metrics"): self._own_metrics,
         }
+        probes = {
+            "/healthz": self._health,
+            "/readyz": self._of_all if worker else self._ready,
+            "/metrics": self._metrics,
+        }
+        self.routes: Routes = {(method, path): route for path, route in probes.items() for method in ("GET", "HEAD")}
         # Only the admin listener has /idle. On the main listener, the /idle request itself would keep the proxy busy.
-        self.own_routes = self.routes | {("GET", "/idle"): self._idle}
-        self._watch(gateway().metrics)
+        self.own_routes = self.routes | {("GET", "/idle"): self._of_all if worker else self._idle}
+        watch_gauges(gateway, traffic)
 
-    def _watch(self, gauges: metrics.Metrics) -> None:
-        def depths() -> metrics.Series:
-            return {(name,): backend.pool.waiting for name, backend in self._gateway().backends.items()}
+    async def exposition(self) -> bytes:
+        if not self._worker:
+            return self._gateway().metrics.exposition()
+        answers = await self._worker.ask_all("/metrics")
+        return metrics.merged({str(number): body for number, (_, body) in answers.items()})
 
-        def health() -> metrics.Series:
-            gateway = self._gateway()  # a shadow backend's failures must fire no alert
-            backends = [pair for pair in gateway.backends.items() if gateway.is_live(pair[0])]
-            return {(name, one.url): not one.ejected for name, backend in backends for one in backend.pool.replicas}
+    async def _of_all(self, incoming: Incoming, client: HttpResponder) -> None:
+        """The worst of the workers' answers."""
+        assert self._worker
+        answers = await self._worker.ask_all(f"{incoming.path}?{incoming.query}")
+        status, body = max(answers.values(), default=(503, b'{"status":"starting"}'))
+        await client.send(status, "application/json", body)
 
-        def verified() -> metrics.Series:
-            replicas = ((name, one) for name, own in self._gateway().backends.items() for one in own.pool.replicas)
-            return {(name, one.url): one.verified for name, one in replicas if one.verified is not None}
-
-        gauges.watch("requests_in_flight", "Requests being served.", lambda: len(self._traffic.busy))
-        gauges.watch_each("queue_depth", "Requests that wait for a replica.", ["backend"], depths)
-        gauges.watch_each("replica_up", "Whether a replica answers.", ["backend", "replica"], health)
-        gauges.watch_each(
-            "replica_verified", "Whether a replica matches the baseline.", ["backend", "replica"], verified
-        )
+    async def _own_metrics(self, incoming: Incoming, client: HttpResponder) -> None:
+        await client.send(200, metrics.CONTENT_TYPE, self._gateway().metrics.exposition())
 
     async def _health(self, incoming: Incoming, client: HttpResponder) -> None:
         await _send_status(client, "ok")
@@ -61,7 +70,7 @@ class Admin:
         )
 
     async def _metrics(self, incoming: Incoming, client: HttpResponder) -> None:
-        await client.send(200, metrics.CONTENT_TYPE, self._gateway().metrics.exposition())
+        await client.send(200, metrics.CONTENT_TYPE, await self.exposition())
 
     async def _idle(self, incoming: Incoming, client: HttpResponder) -> None:
         """For a model's preStop hook: answers once no request is under way, but not before `after`."""
@@ -82,7 +91,7 @@ async def _send_status(client: HttpResponder, state: str) -> None:
     await client.send_json({"status": state}, 200 if state == "ok" else 503)
 
 
-async def relay_probe(gateway: Gateway, incoming: Incoming, client: HttpResponder) -> None:
+async def relay_probe(gateway: Gateway, incoming: Incoming, client: HttpResponder, admin: Admin) -> None:
     """Relays one of the `status_routes`.
 
     The route needs no key, so the backend's configured key is never sent. The request skips the queue, and is neither
@@ -100,5 +109,5 @@ async def relay_probe(gateway: Gateway, incoming: Incoming, client: HttpResponde
         return await client.send_error(error)
     if incoming.path == "/metrics" and answer.status in (200, 404):
         theirs = answer.body.rstrip().removesuffix(b"# EOF") + b"\n" if answer.status == 200 else b""
-        return await client.send(200, metrics.CONTENT_TYPE, theirs + gateway.metrics.exposition())
+        return await client.send(200, metrics.CONTENT_TYPE, theirs + await admin.exposition())
     return await client.send(answer.status, answer.headers.get("content-type", "text/plain"), answer.body)

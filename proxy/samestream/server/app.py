@@ -1,6 +1,7 @@
 """The routes. One handler does its own dispatch, which costs less than a router and middlewares."""
 
 import functools
+import math
 import re
 from collections.abc import Awaitable, Callable, Mapping
 
@@ -20,16 +21,18 @@ from samestream.exchange.counting import count_tokens
 from samestream.exchange.exchange import generate
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.models import describe_model, list_models
+from samestream.exchange.quota import Quota
 from samestream.exchange.relay import RELAYED, relay
 from samestream.exchange.reporting import report_refusal
 from samestream.exchange.responses import PAST_RESPONSE, delete_response, read_response
 from samestream.exchange.server_routes import find_route, refuse_administration, relay_status
 from samestream.policy.rulebook import KEY_NAME
 from samestream.server.access import Access
-from samestream.server.admin import Admin, Route, relay_probe
+from samestream.server.admin import Admin, Route, Routes, relay_probe
 from samestream.server.bodies import Bodies
 from samestream.server.listener import Traffic
 from samestream.server.responder import HttpResponder
+from samestream.server.worker import Worker
 from samestream.upstream.credentials import PEER
 from samestream.verify.baseline import baselines_in
 
@@ -38,19 +41,25 @@ _SANE_HOST = re.compile(r"[\w.:\[\]-]{1,260}", re.ASCII)
 _MODEL = "/v1/models/"
 _BY_START = {_MODEL: _MODEL, f"{PAST_RESPONSE}resp_": PAST_RESPONSE}  # routes that end in an id
 
+_MEMORY_FOR_WAITING = 0.2  # of limits.memory, and beside it
+_MOST_BUFFERED = 1 << 18  # bytes of a body that are received before anyone reads them
+
 
 class App:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, worker: Worker | None = None) -> None:
+        self._waiting_for_keys = 0
+        self._recorded: set[Route] = set()  # the routes that count against a key's limits
         self.baselines = baselines_in(setup)
         self.gateway = gateway = Gateway(setup)
         self.traffic = Traffic(self._handle)
-        self.admin_traffic = Traffic(self._handle_admin)
         if gateway.writer:
             gateway.writer.under_way = self.traffic.busy
         self._bodies = Bodies()
         self._memory = Memory()
         self._access = Access(gateway.config)
-        self._admin = Admin(lambda: self.gateway, self.traffic)
+        self.admin = Admin(lambda: self.gateway, self.traffic, worker)
+        self.admin_traffic = Traffic(functools.partial(self._handle_admin, self.admin.own_routes))
+        self.worker_traffic = Traffic(functools.partial(self._handle_admin, self.admin.worker_routes))
         self._relay = self._exchange(relay)
         self._routes: dict[tuple[str, str], Route] = {
             **{("POST", path): self._exchange(functools.partial(generate, api)) for path, api in APIS.items()},
@@ -65,7 +74,7 @@ class App:
             **{(method, _MODEL): self._json(_model) for method in ("GET", "HEAD")},
         }
         # These need no key.
-        self._open_routes = self._admin.routes | {
+        self._open_routes = self.admin.routes | {
             (one, "/v1/cluster/auth"): self._cluster_auth for one in ("GET", "HEAD")
         }
 
@@ -75,10 +84,10 @@ class App:
         self.baselines = baselines
         self._access = Access(setup.config)
 
-    async def _handle_admin(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def _handle_admin(self, routes: Routes, request: web.BaseRequest) -> web.StreamResponse:
         incoming, client = _accept(request, self.admin_traffic)
         try:
-            if not (route := self._admin.own_routes.get((request.method, incoming.path))):
+            if not (route := routes.get((request.method, incoming.path))):
                 raise ApiError(404, "this listener serves /healthz, /readyz, /metrics and /idle", "unknown_route")
             await route(incoming, client)
         except ApiError as error:
@@ -91,10 +100,11 @@ class App:
             key = (key[0], next((route for start, route in _BY_START.items() if key[1].startswith(start)), key[1]))
         incoming.route = key[1] if key in self._routes else ""
         self.traffic.busy.add(request.protocol)
+        quota = None
         try:
             self._access.admit(incoming.headers, client.headers)
             if key[1] in self.gateway.config.status_routes and key[0] in ("GET", "HEAD"):
-                await relay_probe(self.gateway, incoming, client)
+                await relay_probe(self.gateway, incoming, client, self.admin)
             elif route := self._open_routes.get(key):
                 await route(incoming, client)
             elif request.method == "OPTIONS" and "access-control-allow-methods" in client.headers:
@@ -105,8 +115,16 @@ class App:
                 route = fixed or await self._other_route(key, incoming, client)
                 if incoming.query and incoming.route:  # a `passthrough` route is the operator's own choice
                     refuse_administration(self.gateway.common, incoming)
+                waited = 0.0
+                if route in self._recorded:
+                    self.gateway.require_journal()
+                    if own := self.gateway.quotas.get(incoming.key_name):
+                        waited = await self._wait_for_key(own, request, client)
+                        quota = own
+                if incoming.claim:
+                    incoming.claim.grow(FOR_REQUEST)
                 incoming.body = await self._bodies.read(request, self.gateway.config, incoming.claim)
-                incoming.arrived = monotonic()  # a slow upload must not count as the backend's latency
+                incoming.arrived = monotonic() - waited  # a slow upload must not count as the backend's latency
                 await route(incoming, client)
         except ConnectionError:
             return web.Response()  # the client has gone, and its exchange has recorded that
@@ -114,6 +132,8 @@ class App:
             report_refusal(self.gateway, incoming, refusal := as_api_error(error))
             await client.send_error(refusal)
         finally:
+            if quota:
+                quota.leave()
             self._bodies.release(incoming.body)
             if incoming.claim:
                 incoming.claim.release()
@@ -131,12 +151,24 @@ class App:
             raise ApiError(426, "samestream does not speak WebSocket; send a plain HTTP request", "upgrade_required")
         if self.traffic.closed:
             raise unavailable("samestream is shutting down", "shutting_down")
-        if len(self.traffic.busy) > limits.requests_in_flight:
+        if len(self.traffic.busy) - self._waiting_for_keys > limits.requests_in_flight:
             message = f"more requests are under way than limits.requests_in_flight ({limits.requests_in_flight})"
             raise unavailable(message, "too_many_requests_in_flight")
         if limits.memory:
             incoming.claim = Claim(self._memory, limits.memory)
-            incoming.claim.grow(FOR_REQUEST)
+
+    async def _wait_for_key(self, quota: Quota, request: web.BaseRequest, client: HttpResponder) -> float:
+        """Returns the seconds waited. The body stays unread meanwhile, so that it counts in no shared limit."""
+        config = self.gateway.config
+        most_bytes = (config.limits.memory or math.inf) * _MEMORY_FOR_WAITING / max(len(config.auth.keys), 1)
+        buffered = min(request.content_length or _MOST_BUFFERED, _MOST_BUFFERED)
+        began = monotonic()
+        self._waiting_for_keys += 1
+        try:
+            await quota.enter(client.headers, FOR_REQUEST + buffered, most_bytes)
+        finally:
+            self._waiting_for_keys -= 1
+        return monotonic() - began
 
     async def _other_route(self, key: tuple[str, str], incoming: Incoming, client: HttpResponder) -> Route:
         """For a path that is not one of the proxy's fixed ones. `key` has the start of a path that ends in an id."""
@@ -162,7 +194,7 @@ class App:
             self.gateway.require_model({KEY_NAME: name}, model)
 
     def _no_route(self, method: str, path: str, client: HttpResponder) -> ApiError:
-        if allowed := [known for known, other in (*self._routes, *self._admin.routes) if other == path]:
+        if allowed := [known for known, other in (*self._routes, *self.admin.routes) if other == path]:
             client.headers["allow"] = ", ".join(allowed)
             return ApiError(405, f"{path} takes {' or '.join(allowed)}", "method_not_allowed")
         hint = "; end the client's base_url with /v1" if (method, f"/v1{path}") in self._routes else ""
@@ -173,17 +205,9 @@ class App:
         """A route that is recorded, and that counts against its caller's quota."""
 
         async def route(incoming: Incoming, client: Responder) -> None:
-            gateway = self.gateway
-            gateway.require_journal()
-            quota = gateway.quotas.get(incoming.key_name)
-            if quota:
-                await quota.enter(client.headers)
-            try:
-                await handle(gateway, incoming, client)
-            finally:
-                if quota:
-                    quota.leave()
+            await handle(self.gateway, incoming, client)
 
+        self._recorded.add(route)
         return route
 
     def _json(self, find: Callable[[Gateway, Incoming], Awaitable[Object]]) -> Route:

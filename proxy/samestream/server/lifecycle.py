@@ -7,6 +7,7 @@ import logging
 import os
 import resource
 import signal
+import socket
 import ssl
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
@@ -17,12 +18,14 @@ from samestream.config.schema import JournalConfig
 from samestream.config.units import show_seconds, show_size
 from samestream.core.errors import UsageError
 from samestream.core.log import log
+from samestream.exchange.peers import Peers
 from samestream.journal.database import describe
 from samestream.journal.opening import is_export
 from samestream.server.access import refuse_open_relay
 from samestream.server.app import App
-from samestream.server.listener import listening, server_context
+from samestream.server.listener import ClientConnection, listening, server_context
 from samestream.server.reload import Reloader
+from samestream.server.worker import Worker
 from samestream.verify.replicas import watch_baselines
 
 if TYPE_CHECKING:
@@ -38,23 +41,44 @@ class Running:
 
 
 @contextlib.asynccontextmanager
-async def running(setup: Setup) -> AsyncIterator[Running]:
+async def running(setup: Setup, worker: Worker | None = None) -> AsyncIterator[Running]:
     config = setup.config
     refuse_open_relay(config)
     tls = server_context(config.tls) if config.tls else None
     async with contextlib.AsyncExitStack() as stack:
-        app = App(setup)
+        app = App(setup, worker)
         admin_url = None
         stack.push_async_callback(lambda: app.gateway.close())  # a lambda, because a reload replaces the gateway
+        if app.gateway.new_reader:
+            peers = Peers(lambda: app.gateway, app.gateway.new_reader())
+            stack.push_async_callback(peers.close)
+            await peers.join()
+            stack.callback(app.gateway.tasks.keep_running(peers.keep_in_step).cancel)
         stack.push_async_callback(app.traffic.until_idle)  # so that cancelled exchanges are recorded too
         listen = functools.partial(listening, timeouts=lambda: app.gateway.config.timeouts)
         if config.admin_listen:
-            admin_url = await stack.enter_async_context(listen(app.admin_traffic.server, *config.admin_listen))
-        url = await stack.enter_async_context(listen(app.traffic.server, config.host, config.port, tls=tls))
+            admin = listen(
+                app.admin_traffic.server,
+                *config.admin_listen,
+                inherited=_socket(worker.admin_listener if worker else None),
+            )
+            admin_url = await stack.enter_async_context(admin)
+        main = listen(
+            app.traffic.server,
+            config.host,
+            config.port,
+            tls=tls,
+            inherited=_socket(worker.listener if worker else None),
+        )
+        url = await stack.enter_async_context(main)
         app.gateway.tasks.keep_running(app.gateway.metrics.sample_loop_lag)
         app.gateway.start_backends()
         app.gateway.tasks.keep_running(lambda: watch_baselines(lambda: app.gateway, lambda: app.baselines))
         yield Running(app, url, admin_url, tls)
+
+
+def _socket(descriptor: int | None) -> socket.socket | None:
+    return None if descriptor is None else socket.socket(fileno=descriptor)
 
 
 async def interrupted() -> None:
@@ -66,28 +90,31 @@ async def interrupted() -> None:
     await stop.wait()
 
 
-async def serve(load: Callable[[], Setup]) -> None:
-    setup = load()
+async def serve(setup: Setup, load: Callable[[], Setup], worker: Worker | None = None) -> None:
     traces = _traces()
     _allow_many_sockets()
     stop = asyncio.create_task(interrupted())
-    async with running(setup) as proxy:
+    async with running(setup, worker) as proxy:
         app = proxy.app
         tasks = proxy.app.gateway.tasks
         app.gateway.traces = traces
         tasks.keep_running(Reloader(app, setup, load, proxy.tls).watch)
         await asyncio.sleep(0)  # installs the SIGTERM handler before the log says that the proxy is up
-        for backend in app.gateway.backends.values():
-            urls = [replica.url for replica in backend.pool.replicas]
-            log(logging.INFO, "backend", name=backend.name, url=urls, dialect=backend.config.dialect)
-        log(logging.INFO, describe_journal(setup.config.journal))
-        log(
-            logging.INFO,
-            f"listening: set your client's base_url to {proxy.url}/v1",
-            mode=setup.config.mode,
-            admin=proxy.admin_url,
-        )
+        if not (worker and worker.number):
+            for backend in app.gateway.backends.values():
+                urls = [replica.url for replica in backend.pool.replicas]
+                log(logging.INFO, "backend", name=backend.name, url=urls, dialect=backend.config.dialect)
+            log(logging.INFO, describe_journal(setup.config.journal))
+        if worker:
+            worker.end_with_parent()
+            own = functools.partial(ClientConnection, app.worker_traffic.server, setup.config.timeouts)
+            await asyncio.get_running_loop().create_unix_server(own, worker.socket_of(worker.number))
+        else:
+            message = f"listening: set your client's base_url to {proxy.url}/v1"
+            log(logging.INFO, message, mode=setup.config.mode, admin=proxy.admin_url)
         await stop
+        for backend in app.gateway.backends.values():
+            backend.pool.stop_holding()
         app.traffic.draining = True
         timeouts = app.gateway.config.timeouts
         log(logging.INFO, "stopping once the running requests have finished; signal again to stop at once")

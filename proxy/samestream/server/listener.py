@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import os
+import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import Any
 
 from aiohttp import web
 from aiohttp.http_exceptions import ContentEncodingError, LineTooLong
@@ -17,6 +19,7 @@ from samestream.core.errors import ApiError, UsageError, as_api_error, bad_reque
 from samestream.core.record import new_id
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+BACKLOG = 4096
 _LONGEST_LINE = 1 << 16
 _FOLLOW_UP_SECONDS = 0.5
 _LAST_SECONDS = 0.25  # at shutdown, the grace time for running handlers
@@ -96,23 +99,33 @@ async def listening(
     port: int,
     timeouts: Callable[[], Timeouts] = Timeouts,
     tls: ssl.SSLContext | None = None,
+    inherited: socket.socket | None = None,
 ) -> AsyncIterator[str]:
-    """Yields the URL. Handlers that still run at the end are cancelled."""
+    """Yields the URL. Handlers that still run at the end are cancelled. An `inherited` socket listens already."""
     server = handler if isinstance(handler, web.Server) else web.Server(handler, handler_cancellation=True)
+    place: dict[str, Any] = {"sock": inherited} if inherited else {"host": host, "port": port}
     try:
         listener = await asyncio.get_running_loop().create_server(
-            lambda: ClientConnection(server, timeouts()), host, port, backlog=4096, ssl=tls
+            lambda: ClientConnection(server, timeouts()), **place, backlog=BACKLOG, ssl=tls
         )
     except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-        raise UsageError(f"cannot listen on {host}:{port}: {reason}") from None
+        raise cannot_listen(host, port, error) from None
     try:
-        shown = f"[{host}]" if ":" in host else host
-        yield f"{'https' if tls else 'http'}://{shown}:{listener.sockets[0].getsockname()[1]}"
+        yield url_of(host, listener.sockets[0], bool(tls))
     finally:
         listener.close()
         server.pre_shutdown()
         await server.shutdown(_LAST_SECONDS)
+
+
+def cannot_listen(host: str, port: int, error: OSError) -> UsageError:
+    reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+    return UsageError(f"cannot listen on {host}:{port}: {reason}")
+
+
+def url_of(host: str, listener: Any, is_secure: bool) -> str:
+    shown = f"[{host}]" if ":" in host else host
+    return f"{'https' if is_secure else 'http'}://{shown}:{listener.getsockname()[1]}"
 
 
 def server_context(files: Tls) -> ssl.SSLContext:

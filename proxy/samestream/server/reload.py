@@ -16,9 +16,10 @@ from samestream.core.log import log
 from samestream.server.access import refuse_open_relay
 from samestream.server.app import App
 from samestream.server.listener import renew
+from samestream.server.supervisor import check_workers
 
 _POLL_SECONDS = 0.5
-_NEEDS_RESTART = ("host", "port", "admin_listen", "mode", "pin")
+_NEEDS_RESTART = ("host", "port", "admin_listen", "workers", "mode", "pin")
 
 
 class Reloader:
@@ -63,6 +64,7 @@ class Reloader:
             wanted = await asyncio.to_thread(self._load)
             config, needs_restart = _applicable(self._setup.config, wanted.config)
             refuse_open_relay(config)
+            check_workers(config)
             self._app.reconfigure(setup := replace(wanted, config=config))
         except Exception as error:
             reason = str(error) if isinstance(error, UsageError) else as_api_error(error).message

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.metrics_core import GaugeMetricFamily, Metric
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
 from samestream import __version__
@@ -34,10 +35,11 @@ prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 class _GaugesAtScrape(Collector):
-    """Gauges whose series come and go, such as those of replicas."""
+    """Metrics whose series come and go, such as those of replicas."""
 
     def __init__(self, name: str, meaning: str, labels: list[str], read: Callable[[], Series]) -> None:
-        self._new_family = functools.partial(GaugeMetricFamily, name, meaning, None, labels)
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        self._new_family = functools.partial(kind, name, meaning, None, labels)
         self._read = read
 
     def collect(self) -> Iterator[Metric]:
@@ -45,6 +47,25 @@ class _GaugesAtScrape(Collector):
         for labels, value in self._read().items():
             family.add_metric(labels, value)
         yield family
+
+
+class _Fixed(Collector):
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> list[Metric]:
+        return self._families
+
+
+def merged(pages: Mapping[str, bytes]) -> bytes:
+    """The workers' metrics on one page. A label keeps them apart, so that one worker's restart resets no sum."""
+    families: dict[str, Metric] = {}
+    for worker, page in pages.items():
+        for family in text_string_to_metric_families(page.decode()):
+            samples = [one._replace(labels=one.labels | {"worker": worker}) for one in family.samples]
+            family.samples = []
+            families.setdefault(family.name, family).samples += samples
+    return prometheus_client.generate_latest(_Fixed(list(families.values())))
 
 
 class Metrics:
@@ -86,6 +107,7 @@ class Metrics:
         self._first = histogram("time_to_first_token", "From arrival to a stream's first output.", _FIRST_TOKEN, *each)
         self._per_token = histogram("time_per_output_token", "Mean time of each later token.", _PER_TOKEN, *each)
         self._wait = histogram("queue_wait", "From arrival until a replica took it.", _QUEUE_WAIT, "backend")
+        self._held = histogram("held", "How long a turn waited for room in a cache.", _QUEUE_WAIT, "backend")
         self._key_wait = histogram("key_queue_wait", "The queue wait, by the name of the key.", _QUEUE_WAIT, "key")
         self._key_first = histogram("key_time_to_first_output", "From arrival to the first output.", _DURATION, "key")
         self._models: set[str] = set()  # those whose series exist
@@ -129,7 +151,7 @@ class Metrics:
             self._loop_lag().observe(max(monotonic() - due, 0))
 
     def expect(self, backend: str, shadow: bool) -> None:
-        for series in (self._broken, self._rejections, self._retries):
+        for series in (self._broken, self._rejections, self._retries, self._held):
             series(backend)
         for result in ("continued", "repeated", "diverged", "failed", "cancelled"):
             self.resumed(backend, result)
@@ -215,6 +237,8 @@ class Metrics:
         self._injections[tuple(record.injected)] += 1
         if "queued" in timings:
             self._wait(backend).observe(timings["queued"])
+        if "held" in timings:
+            self._held(backend).observe(timings["held"])
         if record.key_name and "queued" in timings:
             self._key_wait(record.key_name).observe(timings["queued"])
         if record.key_name and "first_output" in timings:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Mapping
 from functools import partial
 from typing import Any
 
-from samestream.config.dialect_pack import Sign
+from samestream.config.dialect_pack import CacheCounters, Sign
 from samestream.config.load import Setup
 from samestream.config.packs import PLAIN_DIALECT
 from samestream.config.schema import DNS, BackendConfig
@@ -22,12 +22,14 @@ from samestream.dialects.dialect import Dialect
 from samestream.dialects.errors import read_http_error
 from samestream.dialects.registry import confirms_dialect, detection_probes, dialect_by_owner
 from samestream.dialects.script import Result, Script, ScriptRequest
+from samestream.scheduling.turn import Turn
 from samestream.upstream.call import Message
+from samestream.upstream.counters import watch_caches
 from samestream.upstream.credentials import Credentials, keep_cookies, key_digest, without_credentials
 from samestream.upstream.fetch import Fetched, fetch_from
 from samestream.upstream.hosting import Hosting, address_of
 from samestream.upstream.learned import PROBE_SECONDS, Learned
-from samestream.upstream.pool import Placement, Pool
+from samestream.upstream.pool import Lineage, Pool
 from samestream.upstream.replica import Replica
 from samestream.upstream.scripts import run_script
 from samestream.upstream.watching import discover_replicas, watch_replicas
@@ -37,12 +39,12 @@ _RELIST_SECONDS = 30
 
 
 class Backend:
-    def __init__(self, name: str, own: BackendConfig, tasks: Tasks) -> None:
+    def __init__(self, name: str, own: BackendConfig, tasks: Tasks, lineage: Lineage) -> None:
         """Call `configure` before any use."""
         self.name = name
         self.config = own
         self.tasks = tasks
-        self.pool = Pool(name, [Replica(address_of(url), own.ca_file) for url in own.url], own.max_queue)
+        self.pool = Pool(name, [Replica(address_of(url), own.ca_file) for url in own.url], own.max_queue, lineage)
         self.hosting = Hosting(own)
         self.pool.prefers_verified = own.on_mismatch == "eject"
         self.credentials = Credentials(own, self.pool.replicas[0].basic_auth, self.hosting.is_space)
@@ -70,6 +72,8 @@ class Backend:
             self._baseline = baseline
             for replica in self.pool.replicas:
                 replica.verify_at = 0
+        self.pool.scheduler.holding.max_hold = self.config.max_hold
+        self.pool.scheduler.trial_interval = self.config.health_interval
         self.timeouts = config.timeouts
         self.short_timeouts = config.timeouts.model_copy(update={"first_output": config.timeouts.connect})
         self.hosting.timeouts = self.short_timeouts
@@ -86,6 +90,8 @@ class Backend:
             return
         checks = partial(watch_replicas, self.pool, self.config, self.hosting.sleeps, self._check_health)
         self._watching.append(self.tasks.keep_running(checks))
+        caches = partial(watch_caches, self.pool, self._cache_counters, self._fetch_counters, self.tasks)
+        self._watching.append(self.tasks.keep_running(caches))
         if self._discovers:
             lookups = partial(discover_replicas, self.name, self.pool, self.config)
             self._watching.append(self.tasks.keep_running(lookups))
@@ -96,6 +102,13 @@ class Backend:
 
     async def _check_health(self, replica: Replica) -> Fetched:
         return await self.fetch(Message("GET", _list_path(self.dialect), self.credentials.headers({})), replica, False)
+
+    def _cache_counters(self) -> CacheCounters | None:
+        return self.dialect.pack.cache_counters if self.dialect else None
+
+    async def _fetch_counters(self, replica: Replica) -> Fetched:
+        path = counters.path if (counters := self._cache_counters()) else ""
+        return await self.fetch(Message("GET", path, self.credentials.headers({})), replica, patient=False)
 
     def report(self, replica: Replica, error: ApiError | None) -> None:
         """Records the outcome of a request on a replica."""
@@ -130,7 +143,7 @@ class Backend:
     @contextlib.asynccontextmanager
     async def _any_replica(self, failed: list[str]) -> AsyncIterator[Replica]:
         if self.dialect and self.dialect.pack.max_concurrency:  # any second request would disturb the first
-            lease = await self.pool.acquire(Placement(avoid=failed, own=True))
+            lease = await self.pool.acquire(Turn(avoid=failed, own=True))
             try:
                 yield lease.replica
             finally:
@@ -181,7 +194,7 @@ class Backend:
     async def identify(self, client: Mapping[str, str]) -> Dialect:
         if not self._located:
             if (address := await self.hosting.locate_space()) and address != self.pool.replicas[0].url:
-                self.pool.replicas = [Replica(address, self.config.ca_file)]
+                self.pool.replace([Replica(address, self.config.ca_file)])
             self._located = True
         if not self.dialect and self._detecting and not self._detecting.done():
             # That caller's detection may fail for lack of a key that this caller has.

@@ -1,218 +1,283 @@
-"""A backend's replicas, and the queue in front of them."""
+"""A backend's replicas, and the requests that wait for them. The scheduler decides, and the pool waits."""
 
 import asyncio
 import contextlib
 import logging
+import time
+import weakref
 from collections import Counter
-from collections.abc import AsyncIterator, Collection
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 
-from cachetools import LRUCache
-
+from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
+from samestream.core.hosts import shared_name
 from samestream.core.log import log
+from samestream.scheduling.places import Demand
+from samestream.scheduling.queue import FairQueue
+from samestream.scheduling.scheduler import Scheduler
+from samestream.scheduling.turn import Answered, Turn
+from samestream.upstream.places import Places
 from samestream.upstream.replica import Replica
 
 _FAILURES_TO_EJECT = 3  # in a row; a single refused connection also ejects
-_MOST_CONVERSATIONS = 50_000
-
-
-@dataclass(slots=True)
-class Placement:
-    """What the pool needs to know to choose a request's replica."""
-
-    caller: str = ""
-    avoid: Collection[str] = ()  # the URLs of the replicas that have already failed this request
-    again: bool = False  # the request has already queued once, so it goes to the front and is never turned away
-    conversation: int | None = None  # a hash of the conversation's first messages
-    continues: bool = False  # the conversation has earlier turns, so a replica has its prefix cached
-    own: bool = False  # the proxy's own request, which must not cost a client its place in the queue
-
-    @property
-    def counts_against_limit(self) -> bool:
-        return not (self.own or self.again)
+_LAST = 1e18  # a time after that of any request
 
 
 class Lease:
-    """A place in the queue, then the use of one replica."""
+    """The use of one replica."""
 
-    def __init__(self, pool: "Pool", placement: Placement) -> None:
-        self.assigned: Replica | None = None
-        self.placement = placement
+    def __init__(self, pool: "Pool", turn: Turn, replica: Replica) -> None:
+        self.turn = turn
+        self.replica = replica
         self._pool = pool
 
-    @property
-    def replica(self) -> Replica:
-        """Known from `acquire` until `release`."""
-        assert self.assigned
-        return self.assigned
+    def release(self, answered: Answered | None = None, gave_up: bool = False) -> None:
+        self._pool.release(self.turn, answered, gave_up)
 
-    def release(self) -> None:
-        self._pool.release(self)
+
+class Lineage:
+    """What the pools of one backend share. A reload that changes the backend makes a new pool beside the old one."""
+
+    def __init__(self, places: Places) -> None:
+        self.places = places
+        self.scheduler = Scheduler()
+        self.pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+        self.held: dict[Turn, asyncio.Event] = {}
+        self.suffix = ""  # tells its limits from those of another backend at the same URL
 
 
 class Pool:
-    def __init__(self, name: str, replicas: list[Replica], max_queue: int) -> None:
-        self.replicas = replicas
+    def __init__(self, name: str, replicas: list[Replica], max_queue: int, lineage: Lineage) -> None:
         self.max_concurrency: int | None = None  # of each replica
         self.prefers_verified = False
         self.own_running = 0  # the proxy's own requests that occupy a replica
+        self.lineage = lineage
+        self.scheduler = lineage.scheduler
+        self._places = lineage.places
         self._name = name
         self._max_queue = max_queue
-        # Callers are served round-robin, so that a caller with a thousand requests cannot starve the others.
-        self._queues: dict[str, dict[Lease, asyncio.Event]] = {}
-        self._homes: LRUCache[int, Replica] = LRUCache(_MOST_CONVERSATIONS)  # the replica of each conversation
-        self._waiting: Counter[str] = Counter()  # clients' requests, by caller
-        self._running: Counter[str] = Counter()
-        self._rotation = 0
-        self._changed = asyncio.Event()  # a replica may have become free
+        self._queue = FairQueue()
+        self._waiters: dict[Turn, asyncio.Future[Replica]] = {}
+        self._spares: dict[Turn, asyncio.Future[Replica]] = {}  # for a place that no queued request can use
+        self._running: Counter[str] = Counter()  # by caller
+        self._slow: set[str] = set()
+        self._set_replicas(replicas)
+        lineage.pools.add(self)
+        self._places.users.add(self)
 
-    @property
-    def waiting(self) -> int:
-        return self._waiting.total()
-
-    def waiting_of(self, caller: str) -> int:
-        return self._waiting[caller]
-
-    async def acquire(self, placement: Placement) -> Lease:
-        lease = Lease(self, placement)
-        if not self._queues and (free := self._free(placement.avoid)):
-            self._assign(lease, free)
-            return lease
-        is_full = self.waiting >= self._max_queue + self.own_running and not self._free()
-        if is_full and placement.counts_against_limit:
-            self._make_room(placement.caller)
-        queue = self._queues.setdefault(placement.caller, {})
-        queue[lease] = assigned = asyncio.Event()
-        if placement.again:
-            self._queues[placement.caller] = {lease: assigned} | queue
-        self._waiting[placement.caller] += not placement.own
-        self.admit()
-        try:
-            await assigned.wait()
-        except asyncio.CancelledError:
-            lease.release()
-            raise
-        if not lease.assigned:
-            raise self._full()
-        return lease
-
-    def _make_room(self, caller: str) -> None:
-        """Drops the newest request of the caller with the longest queue.
-
-        Raises ApiError if that is the arriving request.
-        """
-
-        def load(name: str) -> tuple[int, int, bool]:
-            return self._waiting[name] + (name == caller), self._running[name], name == caller
-
-        if (loser := max([caller, *self._queues], key=load)) == caller:
-            raise self._full()
-        lease, assigned = next(pair for pair in reversed(self._queues[loser].items()) if not pair[0].placement.own)
-        self._dequeue(lease)
-        assigned.set()
-
-    def _full(self) -> ApiError:
-        message = f"the backend `{self._name}` is busy, and its max_queue ({self._max_queue}) is full"
-        return ApiError(429, message, "queue_full", retry_after="1", fault="proxy")
-
-    @contextlib.asynccontextmanager
-    async def spare(self, replica: Replica) -> AsyncIterator[None]:
-        """Holds a slot on this replica, as soon as there is a slot that no queued request can use."""
-        while self.max_concurrency and replica.outstanding >= self.max_concurrency:
-            self._changed.clear()
-            await self._changed.wait()
-        replica.outstanding += 1
-        self.own_running += 1
-        try:
-            yield
-        finally:
-            replica.outstanding -= 1
-            self.own_running -= 1
-            self.admit()
-
-    def release(self, lease: Lease) -> None:
-        if lease.assigned:
-            lease.assigned.outstanding -= 1
-            self.own_running -= lease.placement.own
-            self._running[lease.placement.caller] -= 1
-            lease.assigned = None
-            self.admit()
-        else:
-            self._dequeue(lease)
-
-    def _dequeue(self, lease: Lease) -> None:
-        queue = self._queues.get(lease.placement.caller, {})
-        if queue.pop(lease, None):
-            self._waiting[lease.placement.caller] -= not lease.placement.own
-            if not queue:
-                del self._queues[lease.placement.caller]
-
-    def admit(self) -> None:
-        while self._queues and self._free():
-            for queue in self._queues.values():
-                lease, assigned = next(iter(queue.items()))
-                if free := self._free(lease.placement.avoid):
-                    break
-            else:
-                break
-            self._queues[lease.placement.caller] = self._queues.pop(lease.placement.caller)  # to the back
-            self._dequeue(lease)
-            self._assign(lease, free)
-            assigned.set()
-        self._changed.set()
-
-    def _assign(self, lease: Lease, free: list[Replica]) -> None:
-        alone = len(self.replicas) == 1 and lease.placement.conversation is None
-        lease.assigned = free[0] if alone else self._choose(free, lease.placement)
-        lease.assigned.outstanding += 1
-        self.own_running += lease.placement.own
-        self._running[lease.placement.caller] += 1
+    def _set_replicas(self, replicas: list[Replica]) -> None:
+        self.replicas = replicas
+        self._by_url = {replica.url: replica for replica in replicas}
+        for replica in replicas:
+            replica.load = self.scheduler.loads[replica.url]
 
     def replace(self, replicas: list[Replica]) -> None:
         """Replaces the list of replicas. A removed replica finishes its running requests."""
         for gone in set(self.replicas) - set(replicas):
             gone.idle.close()
-        self.replicas = replicas
+        self._set_replicas(replicas)
         self.admit()
+
+    def name_of(self, url: str) -> str:
+        return shared_name(url) + self.lineage.suffix
+
+    @property
+    def waiting(self) -> int:
+        return sum(not turn.own for turn in self._waiters)
+
+    async def acquire(self, turn: Turn, on_hold: Callable[[], None] = lambda: None) -> Lease:
+        usable = self._usable(turn.avoid)
+        now = monotonic()
+        try:
+            if not self.scheduler.holding.admits(turn, usable, now):
+                on_hold()
+                await self._hold(turn)
+            elif not (self._queue or self.max_concurrency) and (
+                url := self.scheduler.choose(turn, usable, usable, now)
+            ):
+                return Lease(self, turn, self._start(turn, url))
+            return Lease(self, turn, await self._queued(turn))
+        except BaseException:
+            if turn.replica:
+                self.release(turn)
+            else:
+                self.scheduler.holding.ended(turn, None, monotonic())
+            raise
+
+    async def _hold(self, turn: Turn) -> None:
+        released = self.lineage.held[turn] = asyncio.Event()
+        try:
+            await released.wait()
+        finally:
+            del self.lineage.held[turn]
+            self.scheduler.holding.held.discard(turn)
+            turn.held = monotonic() - turn.arrived
+
+    async def _queued(self, turn: Turn) -> Replica:
+        started: asyncio.Future[Replica] = asyncio.get_running_loop().create_future()
+        self._waiters[turn] = started
+        self._queue.add(turn)
+        try:
+            self.admit()
+            if not (started.done() or turn.own or turn.again or turn.held):
+                self._keep_queue_bounded(turn)
+            self._note_change()
+            return await started
+        finally:
+            self._waiters.pop(turn, None)
+            self._queue.discard(turn)
+
+    def _keep_queue_bounded(self, newest: Turn) -> None:
+        """Drops the newest request of the caller with the longest queue. Those about to get a place do not count."""
+        most = self.max_concurrency or 0
+        unused = sum(max(most - self.scheduler.loads[url].busy, 0) for url in self._usable())
+        if self.waiting <= self._max_queue + self.own_running + unused:
+            return
+        queues = self._queue.clients()
+        loser = max(queues, key=lambda name: (len(queues[name]), self._running[name], name == newest.caller))
+        dropped = queues[loser][-1]
+        self._queue.discard(dropped)
+        message = f"the backend `{self._name}` is busy, and its max_queue ({self._max_queue}) is full"
+        if not (waiter := self._waiters.pop(dropped)).done():
+            waiter.set_exception(ApiError(429, message, "queue_full", retry_after="1", fault="proxy"))
+
+    @contextlib.asynccontextmanager
+    async def spare(self, replica: Replica) -> AsyncIterator[None]:
+        """Holds a place on this replica, as soon as there is one that no queued request can use."""
+        turn = Turn(own=True, home=replica.url)
+        started = self._spares[turn] = asyncio.get_running_loop().create_future()
+        try:
+            self.admit()
+            self._note_change()
+            await started
+            yield
+        finally:
+            self._spares.pop(turn, None)
+            if turn.replica:
+                self.release(turn)
+
+    def _start(self, turn: Turn, url: str) -> Replica:
+        self.scheduler.start(turn, url, monotonic())
+        self.own_running += turn.own
+        self._running[turn.caller] += not turn.own
+        if self.max_concurrency:
+            self._places.take(self.name_of(url))
+        return self._by_url.get(url, self.replicas[0])  # only a spare place can be on a removed replica
+
+    def release(self, turn: Turn, answered: Answered | None = None, gave_up: bool = False) -> None:
+        self.scheduler.finish(turn, answered, monotonic(), gave_up)
+        self.own_running -= turn.own
+        self._running[turn.caller] -= not turn.own
+        if self.lineage.held:
+            self._release_held()
+        if self.max_concurrency or len(self.lineage.pools) > 1:
+            for pool in list(self.lineage.pools):
+                pool.admit()
+            self._places.note_change()
+
+    def _note_change(self) -> None:
+        if self.max_concurrency:
+            self._places.note_change()
+
+    def _release_held(self) -> None:
+        for turn in self.scheduler.holding.released(self._usable(), monotonic()):
+            self.lineage.held[turn].set()
+
+    def stop_holding(self) -> None:
+        self.scheduler.holding.max_hold = 0
+        self._release_held()
+
+    def tick(self) -> None:
+        """Lets time pass: sessions leave, holds end, and a replica that does not answer turns out to be slow."""
+        self.scheduler.tick(self._usable(), monotonic())
+        self._release_held()
+        pools = list(self.lineage.pools)
+        for pool in pools:
+            pool.admit()
+        loads = self.scheduler.loads
+        for url in [
+            url for url, load in loads.items() if not (load.running or any(url in one._by_url for one in pools))
+        ]:
+            del loads[url]
+        slow = {replica.url for replica in self.replicas if replica.load.slow_until}
+        for url in slow - self._slow:
+            log(logging.WARNING, "a replica is far slower than its peers, and is avoided", backend=self._name, url=url)
+        for url in self._slow - slow:
+            log(logging.INFO, "a replica is quick again", backend=self._name, url=url)
+        self._slow = slow
+
+    def admit(self) -> None:
+        # A turn leaves its home only for a place that nobody else can use.
+        for may_move in (False, True):
+            while self._queue and self._admit_one(may_move):
+                pass
+        for turn, started in list(self._spares.items()):
+            if not started.done() and self._has_place(turn.home):
+                del self._spares[turn]
+                started.set_result(self._start(turn, turn.home))
+
+    def _admit_one(self, may_move: bool) -> bool:
+        free = set(filter(self._has_place, self._by_url))
+        for turn, usable, wanted in self._wishes(may_move) if free else ():
+            url = self.scheduler.choose(turn, usable, [one for one in wanted if one in free], monotonic())
+            if url and not self._waiters[turn].done():
+                self._queue.serve(turn)
+                self._waiters.pop(turn).set_result(self._start(turn, url))
+                return True
+        return False
+
+    def _wishes(self, may_move: bool) -> Iterator[tuple[Turn, list[str], list[str]]]:
+        """Each waiting turn, the replicas that it can use, and those of them that it would take now."""
+        everywhere = self._usable()
+        most = self.max_concurrency
+        now = monotonic()
+        ahead: Counter[str] = Counter()
+        for turn in self._queue:
+            usable = self._usable(turn.avoid) if turn.avoid else everywhere
+            stays = bool(most) and turn.home in self.scheduler.holding.quick(usable)
+            if stays and most and may_move and self.scheduler.loads[turn.home].busy >= most:
+                stays = self.scheduler.waits_for_home(turn, ahead[turn.home], most, now)
+            ahead[turn.home] += 1
+            yield turn, usable, [turn.home] if stays else usable
+
+    def _has_place(self, url: str) -> bool:
+        most = self.max_concurrency
+        return not most or self._places.has_place(self.name_of(url), self.scheduler.loads[url].running, most)
+
+    def demands(self) -> Iterator[tuple[str, Demand]]:
+        if not (most := self.max_concurrency):
+            return
+        to_wall_clock = time.time() - monotonic()
+        waiting: dict[str, list[float]] = {url: [] for url in self._by_url}
+        for turn, _, wanted in self._wishes(may_move=True):
+            for url in wanted:
+                waiting[url].append(0 if turn.again else turn.arrived + to_wall_clock)
+        for turn in self._spares:
+            waiting.setdefault(turn.home, []).append(_LAST)
+        for url, since in waiting.items():
+            yield self.name_of(url), Demand(most, self.scheduler.loads[url].running, since)
 
     def has_room(self, coming: int, reserved: int) -> bool:
         """Whether one more request would be served at once, and leave `reserved` places free.
 
         `coming` counts requests that have started but may not have a replica yet.
         """
-        taken = max(coming, sum(replica.outstanding for replica in self.replicas))
-        places = self.max_concurrency and self.max_concurrency * len(self.replicas)
-        return not self._queues and bool(self._free()) and not (places and taken + reserved >= places)
+        if not (most := self.max_concurrency):
+            return True
+        taken = max(coming, sum(replica.load.busy for replica in self.replicas))
+        has_free = any(self.scheduler.loads[url].busy < most for url in self._usable())
+        return not self._queue and has_free and taken + reserved < most * len(self.replicas)
 
-    def _free(self, avoid: Collection[str] = ()) -> list[Replica]:
-        """The replicas that can take a request now.
-
-        If all are ejected, all are tried, so that a backend always has a replica.
-        """
+    def _usable(self, avoid: Collection[str] = ()) -> list[str]:
+        """If all replicas are ejected, all are tried, so that a backend always has one."""
         usable = self.replicas
-        most = self.max_concurrency
-        if len(usable) > 1:
-            usable = [replica for replica in usable if not replica.ejected] or usable
-            if self.prefers_verified and any(replica.verified for replica in usable):
-                usable = [one for one in usable if one.verified or (one.verified is None and one.examined)]
-            # A dead replica always has room, so a retry waits for a busy replica instead of returning to the failed
-            # one.
-            usable = [replica for replica in usable if replica.url not in avoid] or usable
-        return usable if most is None else [replica for replica in usable if replica.outstanding < most]
-
-    def _choose(self, free: list[Replica], placement: Placement) -> Replica:
-        self._rotation += 1
-        start = self._rotation % len(free)
-        chosen = min(free[start:] + free[:start], key=lambda replica: replica.outstanding)
-        if placement.conversation is None:
-            return chosen
-        home = self._homes.get(placement.conversation)
-        # A cached prefix justifies some extra load on a replica, up to this limit.
-        if placement.continues and home and home in free and home.outstanding <= 2 * chosen.outstanding + 4:
-            chosen = home
-        self._homes[placement.conversation] = chosen
-        return chosen
+        if len(usable) == 1:
+            return [usable[0].url]
+        usable = [replica for replica in usable if not replica.ejected] or usable
+        if self.prefers_verified and any(replica.verified for replica in usable):
+            usable = [one for one in usable if one.verified or (one.verified is None and one.examined)]
+        # A dead replica always has room, so a retry waits for a busy replica instead of returning to the failed one.
+        return [one.url for one in usable if one.url not in avoid] or [one.url for one in usable]
 
     def report(self, replica: Replica, error: ApiError | None) -> None:
         """Updates a replica's health after a request or a health check."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from samestream.core.errors import ApiError
+from samestream.scheduling.load import Load
 from samestream.upstream.connection import Connection, IdleConnections
 from samestream.upstream.tunnel import basic_auth, tunnel_for
 
@@ -23,7 +24,7 @@ class Replica:
         self.url = f"{parts.scheme}://{self.authority}{self.prefix}"  # without credentials, so safe to show
         self.basic_auth = basic_auth(parts)
         self.idle = IdleConnections()
-        self.outstanding = 0
+        self.load = Load()  # its pool gives it the scheduler's
         self.failures = 0
         self.ejected = False
         self.served_at = -math.inf  # when the server last answered a client
@@ -35,6 +36,10 @@ class Replica:
         self._tunnel = tunnel_for(self.authority, ca_file) if self._tls else None
         self._host = parts.hostname or ""
         self._port = parts.port or (443 if self._tls else 80)
+
+    @property
+    def outstanding(self) -> int:
+        return self.load.running
 
     @functools.cached_property
     def loop(self) -> asyncio.AbstractEventLoop:
