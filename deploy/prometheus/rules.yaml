@@ -15,6 +15,10 @@ groups:
         expr: >-
           histogram_quantile(0.95,
           sum by (namespace, job, model, le) (rate(samestream_time_to_first_token_seconds_bucket[5m])))
+      - record: backend:samestream_missing_cache:percent
+        expr: >-
+          round(100 * sum by (namespace, job, backend) (avg_over_time(samestream_held_tokens[5m]))
+          / sum by (namespace, job, backend) (max by (namespace, job, backend, replica) (samestream_replica_budget_tokens)))
 
   - name: samestream-alerts
     rules:
@@ -24,7 +28,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Over 5% of the requests to {{ $labels.backend }} fail"
-          action: "Read the causes with `samestream log list --outcome error`, then the backend's own log."
+          action: "Read the causes with `samestream log list --outcome error`, then the backend's own log. Requests that the proxy refused are only in its log."
       - alert: SamestreamSlowFirstToken
         expr: model:samestream_time_to_first_token_seconds:p95_5m > 5
         for: 10m
@@ -71,6 +75,39 @@ groups:
         annotations:
           summary: "No replica of {{ $labels.backend }} answers"
           action: "Check that the server runs, has loaded its model and can be reached; `samestream doctor URL` tries it."
+      - alert: SamestreamReplicasDown
+        expr: avg by (namespace, job, backend) (max by (namespace, job, backend, replica) (samestream_replica_up)) < 0.75
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over a quarter of the replicas of {{ $labels.backend }} do not answer"
+          action: "The metric samestream_replica_up names them. Look for restarts or a lack of memory there."
+      - alert: SamestreamReplicaSlow
+        expr: max by (namespace, job, backend, replica) (avg_over_time(samestream_replica_slow[5m])) > 0.5
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.replica }} of {{ $labels.backend }} is far slower than its peers, or stuck"
+          action: "See its requests with `samestream log list --replica URL`. Restart it if none ends."
+      - alert: SamestreamPoolTooSmall
+        expr: backend:samestream_missing_cache:percent > 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The sessions on {{ $labels.backend }} need about {{ $value }}% more cache, so they take turns"
+          action: "Add that share of replicas, give them a larger KV cache, or run fewer agents at once."
+      - alert: SamestreamKeyWaits
+        expr: sum by (namespace, job, key) (samestream_key_queue_depth) > 0
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: "Requests of {{ $labels.key }} keep waiting for that key's own max_concurrency"
+          action: "Other teams are not affected. Raise the key's limit if the backends have room."
+      - alert: SamestreamJournalFull
+        expr: max by (namespace, job) (samestream_journal_filled_by_pins) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "Pins and imports fill the journal, so other exchanges are kept only for an hour"
+          action: "Set pin.ttl, run `samestream log unpin` or `log prune --imported`, or raise journal.max_size."
       - alert: SamestreamReplicaMismatch
         expr: min by (namespace, job, backend, replica) (samestream_replica_verified) == 0
         for: 1m

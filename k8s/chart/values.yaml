@@ -10,6 +10,7 @@ upstream: ""
 models: {}
 # The proxy's configuration file. The chart sets its listeners, the journal's place and size, and the drain.
 config:
+  workers: 1  # for each further one, add a core and 128Mi to resources
   limits: {memory: 340MB, request_body: 32MB, answer: 64MB}  # within resources.limits.memory
 
 # Variables from Secrets, for ${NAME} in config. For example, HF_TOKEN: {name: hugging-face, key: token}

@@ -3,7 +3,6 @@ image: {repository: registry.example.com/samestream}
 models:
   gpu: {selector: {app: vllm}, port: 8000}
 config:
-  mode: pin
   auth:
     keys:
       evaluations: {max_concurrency: 4, tokens_per_minute: 2000000}  # its key comes from auth.callers

@@ -53,6 +53,29 @@ CASES = {
             'replica_up{backend="gpu",replica="b"}': ("1x15 0x4", "1x20"),
         },
     ),
+    "SamestreamReplicasDown": (
+        {"backend": "gpu"},
+        {
+            'replica_up{backend="gpu",replica="a"}': ("1x20", "1x20"),
+            'replica_up{backend="gpu",replica="b",worker="0"}': ("0x20", "0x20"),
+            'replica_up{backend="gpu",replica="b",worker="1"}': ("0x20", "1x20"),
+        },
+    ),
+    "SamestreamReplicaSlow": (
+        {"backend": "gpu", "replica": "b"},
+        {'replica_slow{backend="gpu",replica="b"}': ("0x15 1x4", "0x19 1")},
+    ),
+    "SamestreamPoolTooSmall": (
+        {"backend": "gpu"},
+        {
+            'held_tokens{backend="gpu"}': ("150x20", "10x20"),
+            'replica_budget_tokens{backend="gpu",replica="a",instance="1"}': ("100x20", "100x20"),
+            'replica_budget_tokens{backend="gpu",replica="a",instance="2"}': ("100x20", "100x20"),
+            'replica_budget_tokens{backend="gpu",replica="b"}': ("200x20", "200x20"),
+        },
+    ),
+    "SamestreamKeyWaits": ({"key": "a"}, {'key_queue_depth{key="a"}': ("3x20", "0x15 3x4")}),
+    "SamestreamJournalFull": ({}, {"journal_filled_by_pins": ("1x20", "0x20")}),
     "SamestreamReplicaMismatch": (
         {"backend": "gpu", "replica": "b"},
         {
@@ -76,7 +99,9 @@ CASES = {
 def test_alert(name, fires, tmp_path):
     (labels, series), rule = CASES[name], ALERTS[name]
     notes = {
-        key: re.sub(r"{{ \$labels\.(\w+) }}", lambda found: labels[found[1]], rule["annotations"][key])
+        key: re.sub(r"{{ \$labels\.(\w+) }}", lambda found: labels[found[1]], rule["annotations"][key]).replace(
+            "{{ $value }}", "50"
+        )
         for key in ("summary", "action")
     }
     expected = [{"exp_labels": labels | rule["labels"], "exp_annotations": notes}] if fires else []

@@ -121,7 +121,12 @@ async def test_the_charts_check_refuses_what_the_proxy_would(image, backend, tmp
         "vllm": {"api-key": "k"},
         "gateway-keys": {"chat-app": "a", "evaluations": "b"},
     }
-    pod = Pod("chart-gateway", backend, "Job", lambda text: text.replace("mode: pin", f"mode: {mode}"))
+    pod = Pod(
+        "chart-gateway",
+        backend,
+        "Job",
+        lambda text: text.replace("    limits:\n      answer", f"    mode: {mode}\n    limits:\n      answer", 1),
+    )
     done = subprocess.run(pod.command(image, tmp_path, secrets), capture_output=True, text=True)
     assert done.returncode == status and ("mode" in done.stderr) == bool(status), done.stderr
 

@@ -14,6 +14,7 @@ from samestream.journal.deleting import Retention
 from samestream.journal.opening import open_store
 from samestream.journal.packing import Packer
 from samestream.journal.selection import Selection
+from samestream.journal.store import Store
 from tests.support.backend import says, text
 from tests.support.pictures import showing
 from tests.support.proxy import command, eventually
@@ -175,3 +176,33 @@ async def test_a_row_that_cannot_be_pruned_does_not_stop_the_journal(store, star
     store.database.run("UPDATE details SET parts = ?", [b"\x28\xb5\x2f\xfd damaged"])
     proxy = await start()
     assert proxy.record(await proxy.ask()).outcome == "ok"
+
+
+def test_the_size_follows_another_connections_writes_and_deletes(store):
+    other = Store(store.database.another())
+    before = store.database.size()
+    for number in range(5):
+        add(other, f"r{number}", request={"messages": [{"role": "user", "content": noise(100_000, number).hex()}]})
+    grown = store.database.size()
+    with other.database.transaction():
+        other.delete([other.seq_of(f"r{number}") for number in range(5)])
+    assert (grown > before + 300_000, store.database.size()) == (True, before)
+    other.close()
+
+
+@pytest.mark.parametrize(("spared", "left"), [(10, {"new"}), (1, set())])
+def test_the_last_hour_stays_if_imports_fill_the_limit(store, spared, left):
+    def large(seed):
+        return {"response": {"text": noise(100_000, seed).hex()}}
+
+    for number in range(spared):
+        add(store, f"i{number}", imported=True, **large(number))
+    add(store, "old", started=time.time() - 7200, **large(20))
+    add(store, "new", **large(21))
+    size = store.database.size()
+    retention = Retention(max_size=size * 6 // 10 if spared == 1 else size // 2)
+    is_filled = retention.is_filled_by_spared(store, size)
+    while retention.prune(store, is_filled):
+        pass
+    kept = {record.id for record in store.select(Selection(), False) if record.id[0] != "i"}
+    assert is_filled == (spared == 10) and left <= kept <= {"new"}

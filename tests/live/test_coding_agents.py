@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -10,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from samestream.scheduling.budget import Budget
+from samestream.scheduling.residents import Resident
 from tests.live import servers
 from tests.support.backend import DONE, chunk, says
 from tests.support.proxy import COMMAND
@@ -171,3 +174,16 @@ async def test_the_users_own_provider_gets_nothing(launch, backend, new_backend,
     assert cloud.connections == 0
     assert {post.json["model"] for post in backend.posts} == {"m"}
     assert not [post for post in backend.posts if "private" in str(post.headers)]
+
+
+async def test_each_agent_sits_through_a_held_turn(launch, backend, proxy):
+    """The replica is made to look full for the default `max_hold`."""
+    holding = proxy.server.app.gateway.backends["main"].pool.scheduler.holding
+    holding.loads[backend.url].budget = Budget(2000)
+    holding.residents.add(Resident(1, backend.url, 2000, 0, 0, math.inf))
+    backend.plays(*says("All done"))
+    await asyncio.gather(*map(launch, AGENTS))
+    held = [record for record in proxy.records() if record.timings.get("held", 0) >= 60]
+    assert len({record.path for record in held}) == 3 and {
+        record.outcome for record in held if record.asked.get("tools")
+    } == {"ok"}

@@ -172,3 +172,22 @@ async def test_a_client_that_leaves_before_any_output_pays_for_its_prompt(teams,
     await eventually(proxy.records)
     backend.plays(*says("Hello"))
     assert (await proxy.ask(A)).status == 429
+
+
+@pytest.mark.parametrize("limits", [{"bodies_in_flight": "3MB", "requests_in_flight": 20}, {"memory": "20MB"}])
+async def test_a_waiting_team_takes_nothing_from_the_others(start, backend, limits):
+    proxy = await start(auth={"keys": {"a": {"key": "a", "max_concurrency": 2}, "b": "b"}}, limits=limits)
+    backend.script = None
+    large = [{"role": "user", "content": "x" * 200_000}]
+    flood = [asyncio.create_task(proxy.ask({"x-api-key": "a"}, messages=large)) for _ in range(60)]
+    running = [await backend.next(), await backend.next()]
+
+    async def have_all_arrived():
+        return await proxy.metric("key_queue_depth", key="a") + sum(task.done() for task in flood) == 58
+
+    await eventually(have_all_arrived)
+    backend.plays(*says("Hi"))
+    assert (await proxy.ask({"x-api-key": "b"}, messages=large)).status == 200
+    for request in running:
+        await request.stream(*says("Hi"))
+    assert {reply.status for reply in await asyncio.gather(*flood)} == ({200, 429} if "memory" in limits else {200})

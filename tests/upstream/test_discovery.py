@@ -52,7 +52,7 @@ def discovering(start, backend):
 
 async def replicas_become(proxy, *pods):
     async def listed():
-        series = re.findall(r'replica="(.*?)"', (await proxy.call("GET", "/metrics")).data.decode())
+        series = re.findall(r'replica_up.*replica="(.*?)"', (await proxy.call("GET", "/metrics")).data.decode())
         return sorted(series) == sorted(one.url for one in pods)
 
     await eventually(listed)

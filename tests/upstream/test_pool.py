@@ -1,10 +1,12 @@
 import asyncio
+import contextlib
 
 import pytest
 
+from samestream.config.load import load_setup
 from tests.exchange.test_lifecycle import asking
 from tests.support.backend import DONE, chunk, says, text
-from tests.support.proxy import eventually
+from tests.support.proxy import command_beside, eventually
 
 
 @pytest.fixture
@@ -146,3 +148,44 @@ async def test_a_fallback_is_named_and_its_answer_is_not_pinned(start, pair, new
         ("Hello", "live"),
         ("Hello", "journal"),
     ]
+
+
+async def test_a_replica_that_hangs_is_avoided_named_and_taken_back(start, pair):
+    proxy = await start(main=urls(pair) | {"health_interval": 0.2})
+    pair[0].script = lambda request: request.closed.wait()
+    for _ in range(12):
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(proxy.ask(), 0.4)
+    assert await proxy.metric("replica_slow") == await proxy.metric("replica_slow", replica=pair[0].url) == 1
+    before = len(pair[0].posts)
+    _, stuck = await asyncio.wait([asyncio.create_task(proxy.ask()) for _ in range(10)], timeout=0.5)
+    assert len(pair[0].posts) - before == len(stuck) <= 1
+    for task in stuck:
+        task.cancel()
+    listed = await command_beside("log", "list", "--replica", pair[0].url, "--journal", proxy.journal)
+    assert {line.split()[3] for line in listed.stdout.splitlines()[1:]} == {"cancelled"}
+    pair[0].plays(*says("Back"))
+    async with asyncio.timeout(10):
+        while await proxy.metric("replica_slow"):
+            await proxy.ask()
+
+
+async def test_a_reload_keeps_conversations_and_running_requests(start, configure, pair):
+    main = urls(pair) | {"max_concurrency": 1}
+    proxy = await start(main=main, journal={"url": "off"})
+    await proxy.ask(messages=chat("a"))
+    (home,) = [one for one in pair if one.posts]
+    proxy.server.app.reconfigure(load_setup({"config": configure(main=main | {"api_key": "second"})}))
+    await proxy.ask(messages=chat("a", "Yes", "More"))
+    assert len(home.posts) == 2
+    for one in pair:
+        one.script = None
+    asked = [asyncio.create_task(proxy.ask()) for _ in pair]
+    running = [await one.next() for one in pair]
+    proxy.server.app.reconfigure(load_setup({"config": configure(main=main | {"api_key": "third"})}))
+    asked.append(asyncio.create_task(proxy.ask()))
+    await eventually(lambda: proxy.metric("queue_depth"))
+    for one, request in zip(pair, running, strict=True):
+        one.plays(*says("Hi"))
+        await request.stream(*says("Hi"))
+    assert [reply.status for reply in await asyncio.gather(*asked)] == [200] * 3

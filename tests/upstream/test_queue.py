@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samestream.core.errors import ApiError
-from samestream.upstream.pool import Lineage, Pool
-from samestream.upstream.places import Places
 from samestream.scheduling.turn import Turn
+from samestream.upstream.places import Places
+from samestream.upstream.pool import Lineage, Pool
 from samestream.upstream.replica import Replica
 
 arrivals = st.builds(Turn, st.sampled_from("ab"), own=st.booleans())

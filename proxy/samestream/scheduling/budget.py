@@ -1,5 +1,6 @@
 """Learns how many tokens of sessions a replica can keep, from the hits that they should have had and did not get."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -119,7 +120,8 @@ def _first(budget: Budget, expected: int, lost: int, cache: Cache) -> Budget:
     lost = max(budget.lost + lost - int(_OUTWEIGHED * expected), 0)
     if cache.sessions <= 1:
         return Budget(lost=min(lost, budget.lost))
-    if lost <= cache.resident_tokens:
+    # A restart shows in the counters, from which the published size comes too.
+    if lost <= min(cache.resident_tokens, max(cache.published, cache.fitted) if cache.published else math.inf):
         return Budget(lost=lost)
     guess = max(first_guess(cache.published) or cache.resident_tokens / 3, cache.fitted)
     return Budget(int(min(guess, _OF_PUBLISHED * cache.resident_tokens)) or 1)

@@ -142,6 +142,6 @@ class Scheduler:
             # A replica whose cache is too small is overloaded, and moving its sessions would only spread that.
             if latency is not None and not load.budget.lost:
                 latencies[name] = latency
-        self._usual_latency = statistics.median_high(typical.values()) if typical else 0
+        self._usual_latency = statistics.median_low(typical.values()) if typical else 0
         for name in slow_among(latencies, typical):
             loads[name].slow_until = now + self.trial_interval

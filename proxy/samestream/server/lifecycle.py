@@ -23,9 +23,9 @@ from samestream.journal.database import describe
 from samestream.journal.opening import is_export
 from samestream.server.access import refuse_open_relay
 from samestream.server.app import App
-from samestream.server.listener import ClientConnection, listening, server_context
+from samestream.server.listener import listening, server_context
 from samestream.server.reload import Reloader
-from samestream.server.worker import Worker
+from samestream.server.worker import LOOPBACK, Worker
 from samestream.verify.replicas import watch_baselines
 
 if TYPE_CHECKING:
@@ -71,6 +71,9 @@ async def running(setup: Setup, worker: Worker | None = None) -> AsyncIterator[R
             inherited=_socket(worker.listener if worker else None),
         )
         url = await stack.enter_async_context(main)
+        if worker:
+            own = listen(app.worker_traffic.server, LOOPBACK, 0, inherited=_socket(worker.own_listener))
+            await stack.enter_async_context(own)
         app.gateway.tasks.keep_running(app.gateway.metrics.sample_loop_lag)
         app.gateway.start_backends()
         app.gateway.tasks.keep_running(lambda: watch_baselines(lambda: app.gateway, lambda: app.baselines))
@@ -107,8 +110,6 @@ async def serve(setup: Setup, load: Callable[[], Setup], worker: Worker | None =
             log(logging.INFO, describe_journal(setup.config.journal))
         if worker:
             worker.end_with_parent()
-            own = functools.partial(ClientConnection, app.worker_traffic.server, setup.config.timeouts)
-            await asyncio.get_running_loop().create_unix_server(own, worker.socket_of(worker.number))
         else:
             message = f"listening: set your client's base_url to {proxy.url}/v1"
             log(logging.INFO, message, mode=setup.config.mode, admin=proxy.admin_url)

@@ -7,19 +7,16 @@ import os
 import signal
 import socket
 import sys
-import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
 
 from samestream.config.schema import Config
 from samestream.core.errors import UsageError
 from samestream.core.log import log
 from samestream.server.access import refuse_open_relay
 from samestream.server.listener import BACKLOG, cannot_listen, url_of
-from samestream.server.worker import VARIABLE, Worker
+from samestream.server.worker import LOOPBACK, VARIABLE, Worker, ask
 
 _RESTART_SECONDS = 1
-_POLL_SECONDS = 0.02
 
 
 class Supervisor:
@@ -35,12 +32,13 @@ class Supervisor:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             loop.add_signal_handler(number, self._pass_on, number)
         with contextlib.ExitStack() as stack:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="samestream-"))
+            own = [stack.enter_context(_bound(LOOPBACK, 0)) for _ in range(config.workers)]
             listener = stack.enter_context(_bound(config.host, config.port))
             admin = stack.enter_context(_bound(*config.admin_listen)) if config.admin_listen else None
             lifeline, _ = os.pipe()
-            first = Worker(0, config.workers, folder, listener.fileno(), admin.fileno() if admin else None, lifeline)
-            workers = [replace(first, number=number) for number in range(config.workers)]
+            ports = [one.getsockname()[1] for one in own]
+            shared = (listener.fileno(), admin.fileno() if admin else None, lifeline)
+            workers = [Worker(number, ports, one.fileno(), *shared) for number, one in enumerate(own)]
             # The first one alone, so that a mistake in the configuration is reported once.
             if status := await self._start(workers[0]) or max(await asyncio.gather(*map(self._start, workers[1:]))):
                 self._pass_on(signal.SIGTERM)
@@ -56,20 +54,23 @@ class Supervisor:
         """Returns 0 once it serves, or else its exit status."""
         if self._stopping.is_set():
             return 0
-        path = worker.socket_of(worker.number)
-        with contextlib.suppress(FileNotFoundError):
-            os.remove(path)
+        inherited = (worker.own_listener, worker.listener, worker.admin_listener, worker.lifeline)
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "samestream", *self._arguments),
             env=os.environ | {VARIABLE: worker.to_variable()},
-            pass_fds=[one for one in (worker.listener, worker.admin_listener, worker.lifeline) if one is not None],
+            pass_fds=[one for one in inherited if one is not None],
             start_new_session=True,  # or Ctrl-C would reach it twice
         )
         self._processes[worker.number] = process
         if self._stopping.is_set():
             process.terminate()
-        while process.returncode is None and not os.path.exists(path):
-            await asyncio.sleep(_POLL_SECONDS)
+        signs = [
+            asyncio.create_task(process.wait()),
+            asyncio.create_task(ask(worker.ports[worker.number], "/readyz", None)),
+        ]
+        await asyncio.wait(signs, return_when=asyncio.FIRST_COMPLETED)
+        for sign in signs:
+            sign.cancel()
         return 0 if process.returncode is None or self._stopping.is_set() else abs(process.returncode) or 1
 
     async def _keep_running(self, worker: Worker) -> None:

@@ -12,16 +12,17 @@ import aiohttp
 
 from samestream.config.load import Setup
 
+LOOPBACK = "127.0.0.1"
 VARIABLE = "_SAMESTREAM_WORKER"
-_SCRAPE_SECONDS = 3
+_PATIENCE = {"/readyz": 0.8, "/metrics": 3}  # seconds; a probe usually waits for one
 
 
 @dataclass(frozen=True)
 class Worker:
     number: int
-    count: int
-    folder: str  # has each worker's own socket
-    listener: int  # this and the others are inherited descriptors
+    ports: list[int]  # on loopback, where each worker answers the others
+    own_listener: int  # this and the others are inherited descriptors
+    listener: int
     admin_listener: int | None
     lifeline: int  # it closes when the parent dies
 
@@ -32,14 +33,11 @@ class Worker:
     def to_variable(self) -> str:
         return json.dumps(asdict(self))
 
-    def socket_of(self, number: int) -> str:
-        return f"{self.folder}/{number}"
-
     def with_own_share(self, setup: Setup) -> Setup:
         """The limits that protect the machine are for all workers together."""
         limits = setup.config.limits
         names = ("memory", "bodies_in_flight", "requests_in_flight")
-        shares = {name: max(whole // self.count, 1) for name in names if (whole := getattr(limits, name))}
+        shares = {name: max(whole // len(self.ports), 1) for name in names if (whole := getattr(limits, name))}
         return replace(setup, config=setup.config.model_copy(update={"limits": limits.model_copy(update=shares)}))
 
     def end_with_parent(self) -> None:
@@ -53,17 +51,15 @@ class Worker:
 
     async def ask_all(self, target: str) -> dict[int, tuple[int, bytes]]:
         """The status and the body from each worker, without any that is just starting again."""
-        answers = {}
-        timeout = aiohttp.ClientTimeout(None if target.startswith("/idle") else _SCRAPE_SECONDS)
+        patience = _PATIENCE.get(target.partition("?")[0])
+        answers = await asyncio.gather(*(ask(port, target, patience) for port in self.ports))
+        return {number: answer for number, answer in enumerate(answers) if answer}
 
-        async def ask(number: int) -> None:
-            with contextlib.suppress(aiohttp.ClientError, TimeoutError):
-                connector = aiohttp.UnixConnector(self.socket_of(number))
-                async with (
-                    aiohttp.ClientSession(connector=connector, timeout=timeout) as session,
-                    session.get(f"http://localhost{target}") as response,
-                ):
-                    answers[number] = (response.status, await response.read())
 
-        await asyncio.gather(*map(ask, range(self.count)))
-        return dict(sorted(answers.items()))
+async def ask(port: int, target: str, patience: float | None) -> tuple[int, bytes] | None:
+    with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+        async with aiohttp.request(
+            "GET", f"http://{LOOPBACK}:{port}{target}", timeout=aiohttp.ClientTimeout(patience)
+        ) as response:
+            return response.status, await response.read()
+    return None
