@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from samestream.journal.reports import chat_lines
+from samestream.journal.training import chat_lines
 from tests.exchange.test_resuming import recomputed, replicas, start_with  # noqa: F401
 from tests.support.backend import DONE, USAGE, chunk, says, text
 from tests.support.offline import HI, however_cut, outgoing, tools

@@ -91,10 +91,12 @@ async def test_chats_for_fine_tuning(proxy, backend, log):
     backend.plays(text("Cut", "length"), DONE)
     await proxy.ask()
     result = await log("export", "--format", "chat")
-    calls = [{"id": "call_0", "type": "function", "function": {"name": "f", "arguments": "{}"}}]
-    assert list(map(json.loads, result.stdout.splitlines())) == [
+    calls = [{"id": "call_0", "type": "function", "function": {"name": "f", "arguments": {}}}]
+    lines = list(map(json.loads, result.stdout.splitlines()))
+    assert all(line.pop("id") == line.pop("session") and line.pop("run") == "" for line in lines)
+    assert lines == [
         {"messages": [*HI, {"role": "assistant", "content": "Hello"}]},
-        {"messages": [*HI, {"role": "assistant", "content": None, "tool_calls": calls}], "tools": tools("f")},
+        {"messages": [*HI, {"role": "assistant", "content": "", "tool_calls": calls}], "tools": tools("f")},
     ]
     assert "Left out 3" in result.stderr
 

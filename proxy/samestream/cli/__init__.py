@@ -10,7 +10,7 @@ from samestream import __version__
 from samestream.core.errors import UsageError
 from samestream.core.text import printable
 
-_COMMANDS = ("serve", "launch", "demo", "check", "doctor", "log", "diff", "replay", "verify", "console")
+_COMMANDS = ("serve", "launch", "run", "batch", "demo", "check", "doctor", "log", "diff", "replay", "verify", "console")
 
 
 class _Commands(click.Group):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import click
 
 from samestream.core.text import one_line
-from samestream.diff.comparison import Comparison, verdict_counts
+from samestream.diff.comparison import Comparison, changed_best, verdict_counts
 
 _AROUND = 60  # characters on either side of where answers part
 
@@ -48,6 +48,14 @@ def show_differing(comparisons: list[Comparison], most: int | None = None) -> No
         click.echo("\n".join([*_excerpts(one, "    "), f"    {one.explanation}\n"]))
     if most and len(differing) > most:
         click.echo(f"… and {len(differing) - most} more; --json and --html have them all.\n")
+
+
+def show_changed_questions(comparisons: list[Comparison], most: int | None = None) -> None:
+    if changed := changed_best(comparisons):
+        click.secho(f"Questions whose best option changed: {len(changed)}", bold=True)
+        for one in changed[:most]:
+            click.echo(f"  {one_line(one.question[-100:])}\n    A  {one_line(one.a)}\n    B  {one_line(one.b)}")
+        click.echo()
 
 
 def counts_line(comparisons: list[Comparison]) -> str:

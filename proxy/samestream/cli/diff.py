@@ -2,7 +2,8 @@ import sys
 
 import click
 
-from samestream.cli.comparisons import counts_line, show_comparison, show_differing
+from samestream.cli.backend_options import tolerance_option
+from samestream.cli.comparisons import counts_line, show_changed_questions, show_comparison, show_differing
 from samestream.cli.journal_options import Journal, as_json, with_journal
 from samestream.cli.output import print_json
 from samestream.core.text import one_line
@@ -14,9 +15,10 @@ from samestream.journal.lookup import exchanges_to_compare, runs_to_compare
 @click.argument("a")
 @click.argument("b", required=False)
 @click.option("--runs", is_flag=True, help="A and B are x-samestream-run labels, paired prompt by prompt.")
+@tolerance_option
 @with_journal
 @as_json
-def command(journal: Journal, a: str, b: str | None, runs: bool, as_json: bool) -> None:
+def command(journal: Journal, a: str, b: str | None, runs: bool, tolerance: float, as_json: bool) -> None:
     """Say why two exchanges differ.
 
     A and B are x-samestream-id values, or their first characters. Without B, a shadow copy or a replay is compared with
@@ -27,18 +29,19 @@ def command(journal: Journal, a: str, b: str | None, runs: bool, as_json: bool) 
     with journal.opened() as store:
         if not runs:
             first, second = exchanges_to_compare(store, named)
-            comparison = compare(first, second, packs)
+            comparison = compare(first, second, packs, tolerance)
             if as_json:
                 print_json(comparison.to_json())
             else:
                 show_comparison(comparison)
             sys.exit(0 if comparison.agrees else 1)
         earlier, later = runs_to_compare(store, named)
-    paired = compare_runs(earlier, later, packs)
+    paired = compare_runs(earlier, later, packs, tolerance)
     if as_json:
         print_json(paired.to_json())
     else:
         show_differing(paired.pairs)
+        show_changed_questions(paired.pairs)
         for name, alone in (("A", paired.only_a), ("B", paired.only_b)):
             for record in alone:
                 click.echo(f"only in {name}  {record.id[:12]}  {one_line(record.preview, 60)}")

@@ -1,9 +1,7 @@
-import asyncio
 import contextlib
 import os
 import shlex
 import shutil
-import signal
 import sys
 
 import aiohttp
@@ -11,6 +9,7 @@ import click
 import uvloop
 
 from samestream.apis.models import context_of, language_models
+from samestream.cli.running import run_command
 from samestream.config.load import load_setup
 from samestream.core.errors import UsageError
 from samestream.core.jsonio import Object, listed
@@ -118,10 +117,4 @@ def _show(launch: Launch, arguments: tuple[str, ...]) -> None:
 
 async def _run(launch: Launch, arguments: tuple[str, ...], key: str) -> int:
     variables = {name: key if value == KEY else value for name, value in launch.variables.items()}
-    process = await asyncio.create_subprocess_exec(*launch.words, *arguments, env=os.environ | variables)
-    loop = asyncio.get_running_loop()
-    # The terminal sends Ctrl-C to the agent too, which may go on afterwards and still needs its proxy.
-    loop.add_signal_handler(signal.SIGINT, lambda: None)
-    loop.add_signal_handler(signal.SIGTERM, process.terminate)
-    status = await process.wait()
-    return status if status >= 0 else 128 - status
+    return await run_command([*launch.words, *arguments], variables)

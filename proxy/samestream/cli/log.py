@@ -1,9 +1,8 @@
 import contextlib
 import itertools
-import os
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, replace
 from typing import BinaryIO
 
@@ -22,10 +21,11 @@ from samestream.journal.deleting import Retention, erase, to_erase
 from samestream.journal.exports import read_export
 from samestream.journal.opening import import_records
 from samestream.journal.privacy import storable
-from samestream.journal.reports import GROUPS, chat_lines, sum_usage, whole_conversations
+from samestream.journal.reports import GROUPS, sum_usage
 from samestream.journal.selection import Selection
 from samestream.journal.sessions import mooncake_trace, sum_sessions
 from samestream.journal.store import Store
+from samestream.journal.training import chat_lines, token_lines, whole_conversations
 
 _FOLLOW_SECONDS = 0.2
 
@@ -111,18 +111,26 @@ def show(journal: Journal, exchange_id: str, everything: bool, as_json: bool) ->
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["exchange", "chat", "mooncake"]),
+    type=click.Choice(["exchange", "chat", "tokens", "mooncake"]),
     default="exchange",
     show_default=True,
     help='`exchange` writes whole records. `chat` writes each conversation once, as {"messages": [...]}. '
-    "`mooncake` writes a trace that load generators replay.",
+    "`tokens` writes the token ids that servers returned. `mooncake` writes a trace that load generators replay.",
 )
 def export(journal: Journal, selection: Selection, form: str) -> None:
     """Print exchanges as JSON Lines, the oldest first."""
     with journal.opened() as store:
-        records = store.select(selection, bodies=form == "exchange", upto=store.last_seq())
+        records = store.select(selection, bodies=form in ("exchange", "tokens"), upto=store.last_seq())
         if form == "exchange":
             lines: Iterable[Object] = (record.to_json() for record in records)
+        elif form == "tokens":
+            lines = (
+                line for record in records if selection.run or not record.replay_of for line in token_lines(record)
+            )
+            if first := next(lines, None):
+                lines = itertools.chain([first], lines)
+            else:
+                raise UsageError("no selected answer has token ids; record them with `samestream run --tokens`")
         elif form == "mooncake":
             lines = mooncake_trace(
                 record.without_bodies() for record in records if selection.run or not record.replay_of
@@ -217,9 +225,8 @@ def import_(journal: Journal, file: BinaryIO) -> None:
         click.echo(printable(problem), err=True)
 
     name = getattr(file, "name", "-")
-    size = os.fstat(file.fileno()).st_size
-    with progress() as bar:
-        records = read_export(bar.wrap_file(file, size, description="Importing") if size else file, name, unreadable)
+    with progress("Imported", None) as advance:
+        records = _counted(read_export(file, name, unreadable), advance)
         # A newer or foreign file must not leave an empty journal behind.
         first = list(itertools.islice(records, 1))
         if problems and not first:
@@ -286,3 +293,9 @@ def upgrade(journal: Journal) -> None:
     """
     with journal.opened(writing=True, upgrading=True) as store:
         click.echo(f"The journal has format {store.database.format()}.")
+
+
+def _counted(records: Iterable[Record], advance: Callable[[], None]) -> Iterator[Record]:
+    for record in records:
+        yield record
+        advance()

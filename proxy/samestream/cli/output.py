@@ -1,16 +1,22 @@
 """Printing for people and for programs."""
 
+import contextlib
+import functools
+import itertools
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from samestream.core.clock import monotonic
 from samestream.core.text import json_text
 
 if TYPE_CHECKING:  # rich takes a tenth of a second to import, and `log list` does not need it
     from rich.console import Console
-    from rich.progress import Progress
+
+PROGRESS_SECONDS = 10
 
 
 class _OutputFile(click.Path):
@@ -32,14 +38,27 @@ def terminal() -> "Console":
     return Console(markup=False, highlight=False, emoji=False)
 
 
-def progress() -> "Progress":
-    """A bar on standard error, if that is a terminal."""
-    from rich.console import Console
-    from rich.progress import Progress
+@contextlib.contextmanager
+def progress(label: str, total: int | None) -> Iterator[Callable[[], None]]:
+    """Yields what to call after each step. Standard error gets a bar if it is a terminal, or else a line at times."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import Progress
 
-    return Progress(
-        console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty(), redirect_stdout=False
-    )
+        with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            yield functools.partial(bar.advance, bar.add_task(label, total=total))
+        return
+    steps = itertools.count(1)
+    shown = monotonic()
+
+    def advance() -> None:
+        nonlocal shown
+        done = next(steps)
+        if monotonic() - shown >= PROGRESS_SECONDS:
+            shown = monotonic()
+            click.echo(f"{label}: {done:,}" + (f" of {total:,}" if total else ""), err=True)
+
+    yield advance
 
 
 def print_json(value: Any, indent: bool = True) -> None:

@@ -1,6 +1,6 @@
-import asyncio
 import contextlib
 import itertools
+import shlex
 import sys
 import time
 import typing
@@ -12,9 +12,16 @@ from typing import Any
 import click
 import uvloop
 
-from samestream.apis.models import language_models
-from samestream.cli.backend_options import api_key_option, dialect_option, prompts_option
-from samestream.cli.comparisons import counts_line, show_differing
+from samestream.cli.backend_options import (
+    api_key_option,
+    checked_label,
+    default_model,
+    dialect_option,
+    prompts_option,
+    same_model_option,
+    tolerance_option,
+)
+from samestream.cli.comparisons import counts_line, show_changed_questions, show_differing
 from samestream.cli.journal_options import Journal, as_json, with_journal, with_selection
 from samestream.cli.output import OUTPUT_FILE, print_json, progress
 from samestream.console.pages import render_report
@@ -22,17 +29,19 @@ from samestream.core.errors import ApiError, UsageError
 from samestream.core.jsonio import Object
 from samestream.core.record import Record, new_id
 from samestream.core.request import Sampling
-from samestream.core.text import one_line
+from samestream.core.text import one_line, percent
 from samestream.diff.comparison import comparable
 from samestream.exchange.local import local_proxy
+from samestream.exchange.peers import in_step
+from samestream.journal.lookup import is_resumed
 from samestream.journal.opening import is_export, open_store
 from samestream.journal.reader import Reader
 from samestream.journal.selection import Selection
 from samestream.journal.store import Store
 from samestream.journal.thoughts import Thoughts
 from samestream.policy.plan import Policy
-from samestream.server.lifecycle import interrupted
 from samestream.tools.replay import Replay, Report, renormalized
+from samestream.tools.sending import BackendGone, until_interrupted
 from samestream.upstream.hosting import address_of
 from samestream.upstream.replica import Replica
 from samestream.verify.deployment import backend_at
@@ -62,7 +71,11 @@ _MOST_SHOWN = 10
 @click.option(
     "--concurrency", type=click.IntRange(1), default=1, show_default=True, help="How many requests to send at a time."
 )
-@click.option("--label", help="The new run's label.  [default: replay-TIME]")
+@click.option(
+    "--label", help="The new run's label. A label that was used before resumes that run.  [default: replay-TIME]"
+)
+@same_model_option
+@tolerance_option
 @click.option(
     "--threshold",
     type=click.FloatRange(0, 1),
@@ -95,15 +108,15 @@ def command(
         raise UsageError("give either --upstream URL or --renormalize")
     if prompts and (renormalize or limit or selection != Selection()):
         raise UsageError("--prompts takes the place of the journal's requests, so omit filters and --renormalize")
-    with journal.opened(create=bool(prompts)) as store, progress() as bar:
-        ids = [] if prompts else _chosen(store, selection, limit, renormalize)
+    with journal.opened(create=bool(prompts)) as store:
+        ids = [] if prompts else _chosen(store, selection, limit, renormalize, options["label"])
         rounds = options["repeat"]
-        task = bar.add_task("Replaying", total=len(ids) * (1 if renormalize else rounds) + len(prompts) * (rounds + 1))
         records = (record for seq in ids if (record := store.load(seq, bodies=True)) and comparable(record))
-        if renormalize:
-            report = _renormalize(journal, records, lambda: bar.advance(task))
-        else:
-            report = uvloop.run(_replay(journal, records, prompts, lambda: bar.advance(task), **options))
+        with progress("Replayed", len(ids) * (1 if renormalize else rounds) + len(prompts) * (rounds + 1)) as advance:
+            if renormalize:
+                report = _renormalize(journal, records, advance)
+            else:
+                report = uvloop.run(_replay(journal, records, prompts, advance, **options))
     if not report.comparisons and not report.interrupted:
         raise UsageError(
             f"the selected exchanges were stored without their {'raw answers' if renormalize else 'bodies'}"
@@ -118,13 +131,14 @@ def command(
     sys.exit(1 if report.interrupted or same / count < threshold else 0)
 
 
-def _chosen(store: Store, selection: Selection, limit: int | None, renormalize: bool) -> list[int]:
+def _chosen(store: Store, selection: Selection, limit: int | None, renormalize: bool, label: str | None) -> list[int]:
     if not (selection.outcome or renormalize):
         selection = replace(selection, outcome="ok")
     seqs = []
     for seq, record in store.numbered(selection, bodies=False, newest_first=True):
         unasked = (record.replay_of and not selection.run) or (record.outcome == "cancelled" and not selection.outcome)
-        if record.is_generation and not unasked:
+        is_own = label and record.run in (label, f"{label}-first") and record.run != selection.run
+        if record.is_generation and not (unasked or is_own or is_resumed(store, record)):
             seqs.append(seq)
             if len(seqs) == limit:
                 break
@@ -156,9 +170,10 @@ async def _replay(
     repeat: int,
     concurrency: int,
     label: str | None,
+    same_model: bool,
+    tolerance: float,
 ) -> Report:
     setup = journal.setup
-    stop = asyncio.create_task(interrupted())
     own = backend_at(upstream, dialect, api_key, setup)
     name = Replica(address_of(own.url[0])).authority
     where = None if is_export(journal.where) else journal.where
@@ -166,7 +181,7 @@ async def _replay(
         rule.model_copy(update={"backend": None, "shadow": None} | ({"model": None} if new_model else {}))
         for rule in setup.config.rules
     ]
-    label = label or f"replay-{time.strftime('%Y%m%d-%H%M%S')}-{new_id()[-4:]}"
+    label = checked_label(label) if label else f"replay-{time.strftime('%Y%m%d-%H%M%S')}-{new_id()[-4:]}"
     report = Report(f"Replay on {name}", label if where else None)
     async with local_proxy(setup, {name: own}, rules, where) as gateway, contextlib.AsyncExitStack() as stack:
         if not where:  # an export takes no new records, but it has the thoughts that the originals were given
@@ -174,31 +189,36 @@ async def _replay(
             stack.push_async_callback(reader.close)
             gateway.thoughts = Thoughts(reader)
         backend = gateway.backends[name]
-        replay = Replay(gateway, setup, label, new_model, sampling, repeat)
+        replay = Replay(gateway, setup, label, new_model, sampling, repeat, tolerance)
+        resumes = bool(where and setup.config.journal.bodies)
+        if resumes:
+            await gateway.resume([label, f"{label}-first"], checks_backend=not same_model)
+            await stack.enter_async_context(in_step(lambda: gateway))
+            gateway.start_backends()
         try:
             await backend.identify({})
-            unnamed = not new_model and any("model" not in prompt for prompt in prompts)
-            listed = language_models(await backend.list_models({})) if unnamed else [""]
         except ApiError as error:
             raise UsageError(error.message) from None
-        if not listed:
-            raise UsageError("the backend lists no language model; load one, or name it with --model")
+        unnamed = not new_model and any("model" not in prompt for prompt in prompts)
+        model = await default_model(backend) if unnamed else ""
 
         async def send_all() -> None:
-            first = await replay.record(prompts, listed[0], advance)
+            first = await replay.record(prompts, model, concurrency, advance)
             await replay.all(itertools.chain(first, records), report, concurrency, advance)
 
-        work = asyncio.create_task(send_all())
-        await asyncio.wait([work, stop], return_when=asyncio.FIRST_COMPLETED)
-        report.interrupted = work.cancel()
-        await asyncio.wait([work])
-        if not report.interrupted:
-            work.result()
+        advice = f" To resume, add --label {shlex.quote(label)}" if resumes else ""
+        try:
+            report.interrupted = await until_interrupted(send_all())
+        except BackendGone as error:
+            raise UsageError(f"{error}. {len(report.comparisons):,} answers were compared.{advice}") from None
+        if report.interrupted and advice:
+            click.echo(advice.strip(), err=True)
     return report
 
 
 def _show(report: Report) -> None:
     show_differing([result.shown for result in report.finished], _MOST_SHOWN)
+    show_changed_questions(report.comparisons, _MOST_SHOWN)
     click.secho(one_line(report.title) + (" (interrupted)" if report.interrupted else ""), bold=True)
     lines = {"Verdicts": counts_line(report.comparisons)}
     for name, (same, count) in (
@@ -206,7 +226,7 @@ def _show(report: Report) -> None:
         ("Agreement with itself", report.self_agreement),
     ):
         if count:
-            lines[name] = f"{same} of {count} ({same / count:.0%})"
+            lines[name] = f"{same} of {count} ({percent(same, count)})"
     for name, sides in report.latency().items():
         times = (f"{side} p50 {own['p50']:.2f} s, p95 {own['p95']:.2f} s" for side, own in sides.items())
         lines["First output" if name == "first_output" else "Whole answer"] = "; ".join(times)

@@ -1,7 +1,6 @@
 import itertools
 import sys
 import textwrap
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +24,7 @@ from samestream.verify.layers import Layer, Verification, compare_deployments
 from samestream.verify.measuring import measure_candidate, measure_reference, steps
 from samestream.verify.prompt_file import read_prompts
 from samestream.verify.prompts import PROMPTS
+from samestream.verify.weights import FEWEST_PROMPTS, is_usable
 
 _FEWEST = 12
 _FROM_JOURNAL = 32
@@ -105,25 +105,24 @@ def command(
         raise UsageError("a baseline holds its own prompts; choose the prompts when you run --save")
     # A statistical test needs enough prompts.
     prompts = prompts | dict(itertools.islice(PROMPTS.items(), max(_FEWEST - len(prompts), 0))) if prompts else PROMPTS
-    with progress() as bar:
-
-        def advancing(label: str, total: int) -> Callable[[], None]:
-            task = bar.add_task(label, total=total)
-            return lambda: bar.advance(task)
-
-        if baseline:
-            known = read_baseline(baseline)
-        else:
-            first = own
-            named = options["reference_model"] or model
-            if reference:
-                first = backend_at(reference, options["reference_dialect"], options["reference_api_key"], setup)
-            advance = advancing("Reference", steps(len(prompts), True))
+    if baseline:
+        known = read_baseline(baseline)
+    else:
+        first = own
+        named = options["reference_model"] or model
+        if reference:
+            first = backend_at(reference, options["reference_dialect"], options["reference_api_key"], setup)
+        with progress("Reference", steps(len(prompts), True)) as advance:
             known = uvloop.run(measure_reference(setup, first, named, prompts, advance))
-        if not save:
-            advance = advancing("Candidate", steps(len(known.samples), False))
+    if not save:
+        with progress("Candidate", steps(len(known.samples), False)) as advance:
             measured = uvloop.run(measure_candidate(setup, own, model, known, bool(baseline), advance))
     if save:
+        if (usable := sum(map(is_usable, known.samples))) < FEWEST_PROMPTS:
+            thin = f"only {usable} of {len(known.samples)} prompts got an answer, and {FEWEST_PROMPTS} are needed"
+            click.echo(
+                f"warning: this baseline cannot tell weights apart: {thin}. Try others with --prompts.", err=True
+            )
         return _save(save, known, as_json)
     verification = compare_deployments(known, measured)
     if as_json:

@@ -5,7 +5,7 @@ from collections.abc import Set
 from typing import NamedTuple
 
 from samestream.apis.openai import assistant_message
-from samestream.core.answer import stored_choices
+from samestream.core.answer import prompt_text, stored_choices
 from samestream.core.events import Delta
 from samestream.core.jsonio import Object, listed
 from samestream.core.messages import history_length, readable_json, texts_of, thought_in
@@ -37,9 +37,9 @@ def shown_request(record: Record) -> tuple[list[ShownMessage], list[ShownMessage
     """The history, and the messages that are new in this turn."""
     if "messages" not in record.asked:
         prompt = record.asked["prompt"]
-        return [], [
-            ShownMessage("prompt", "prompt", [{"text": prompt} if isinstance(prompt, str) else {"other": prompt}])
-        ]
+        text = prompt_text(record.asked, record.response)
+        parts: list[Object] = [{"text": text}] if text else []
+        return [], [ShownMessage("prompt", "prompt", parts if prompt == text else [*parts, {"other": prompt}])]
     messages = record.asked["messages"]
     shown = shown_messages(messages, _failed_calls(record))
     known = history_length(messages)

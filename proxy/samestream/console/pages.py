@@ -1,8 +1,10 @@
 """The templates, which the reports of `replay` and `verify` share."""
 
+import bisect
 import functools
 import math
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +12,8 @@ import jinja2
 
 from samestream.console.meanings import MEANINGS
 from samestream.core.repair import ROUTINE_REPAIRS
-from samestream.core.text import json_text, printable, shortened_json
-from samestream.diff.comparison import verdict_counts
+from samestream.core.text import json_text, percent, printable, shortened_json
+from samestream.diff.comparison import Comparison, changed_best, verdict_counts
 from samestream.diff.marks import changed_spans, marked_pieces
 
 STATIC = Path(__file__).with_name("static")
@@ -31,6 +33,18 @@ def _on_log_scale(distance: float) -> str:
     return f"{(math.log10(min(max(distance, 1e-5), 10)) + 5) / 6:.1%}"
 
 
+def _movements(comparisons: list[Comparison]) -> list[tuple[str, int, int, str]]:
+    """The bars of a histogram of how far each prompt's scores moved. Empty if nothing was scored."""
+    edges = (0.001, 0.01, 0.1, 0.25, 0.5, 1, 2)
+    scored = [(one.verdict, each.moved) for one in comparisons for each in one.difference.scored]
+    counts = Counter(bisect.bisect_left(edges, moved) for _, moved in scored)
+    agreeing = max((bisect.bisect_left(edges, moved) for verdict, moved in scored if verdict != "scores"), default=-1)
+    names = [*(f"up to {edge:g}" for edge in edges), f"over {edges[-1]}"]
+    return [
+        (name, counts[at], counts[at], "good" if at <= agreeing else "warn") for at, name in enumerate(names) if scored
+    ]
+
+
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -47,8 +61,10 @@ def _environment() -> jinja2.Environment:
         "meaning": lambda name: MEANINGS.get(name, ""),
         "on_log_scale": _on_log_scale,
         "verdicts": verdict_counts,
+        "changed_best": changed_best,
+        "movements": _movements,
     }
-    environment.globals |= {"changed_spans": changed_spans, "marked_pieces": marked_pieces}
+    environment.globals |= {"changed_spans": changed_spans, "marked_pieces": marked_pieces, "percent": percent}
     environment.tests["routine"] = ROUTINE_REPAIRS.__contains__
     environment.filters["when"] = lambda seconds: time.strftime("%b %d %H:%M:%S", time.localtime(seconds))
     return environment

@@ -101,3 +101,12 @@ def _stored_call(index: int, call: Object) -> Call:
 
 def _unknown(fields: Object, *known: str) -> Object | None:
     return {name: value for name, value in fields.items() if name not in known} or None
+
+
+def prompt_text(asked: Object, response: Object | None) -> str:
+    """A completion's first prompt. For token ids, it is the text that the answer echoes, if it does."""
+    prompt = asked["prompt"][0] if isinstance(asked["prompt"], list) and asked["prompt"] else asked["prompt"]
+    if isinstance(prompt, str):
+        return prompt
+    choices = (response or {}).get("choices")
+    return str(choices[0].get("text") or "") if choices and asked.get("echo") else ""

@@ -1,19 +1,28 @@
 """Reads the text files that users write."""
 
+import io
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from samestream.core import jsonio
 from samestream.core.errors import UsageError
 
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
-def numbered_lines(path: Path) -> list[tuple[int, str]]:
+
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     """The non-blank lines, stripped, with their line numbers."""
-    data = path.read_bytes()
-    try:
-        text = data.decode(jsonio.encoding_of(data))
-    except UnicodeDecodeError as error:
-        number = data[: error.start].count(b"\n") + 1
-        raise UsageError(f"{path}:{number}: this is not UTF-8 text; save the file as UTF-8") from None
-    # Concatenated files can have byte order marks and DOS end-of-file marks in the middle.
-    lines = (line.strip().strip("\ufeff\x1a") for line in text.replace("\r\n", "\n").replace("\r", "\n").split("\n"))
-    return [(number, line) for number, line in enumerate(lines, 1) if line]
+    with (
+        path.open("rb") as binary,
+        io.TextIOWrapper(binary, jsonio.encoding_of(binary.peek(4)[:4]), "surrogateescape") as file,
+    ):
+        try:
+            for number, written in enumerate(file, 1):
+                if _UNDECODED.search(written):
+                    raise UsageError(f"{path}:{number}: this is not UTF-8 text; save the file as UTF-8")
+                # Concatenated files can have byte order marks and DOS end-of-file marks in the middle.
+                if line := written.strip().strip("\ufeff\x1a"):
+                    yield number, line
+        except UnicodeDecodeError:
+            raise UsageError(f"{path}: this is not UTF-8 text; save the file as UTF-8") from None

@@ -40,3 +40,8 @@ def shortened_json(value: object) -> str:
     """Indented JSON, with long base64 data abbreviated."""
     text = json_text(value, indent=True)
     return _INLINE_DATA.sub(lambda found: f"{found[1]}… ({len(found[0]):,} characters)", text)
+
+
+def percent(part: int, whole: int) -> str:
+    """Rounds down, so that only all of them are 100%."""
+    return f"{1000 * part // whole / 10:g}%"

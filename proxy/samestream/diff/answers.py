@@ -1,7 +1,9 @@
 """How two answers differ."""
 
 import itertools
+import math
 import typing
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -11,9 +13,19 @@ from samestream.core.jsonio import Object, canonical, listed
 from samestream.core.record import Record
 from samestream.core.repair import Flag
 from samestream.diff.fields import common_start
+from samestream.diff.scores import TOLERANCE, Scored, Scores
 
 Verdict = Literal[
-    "identical", "logprobs", "whitespace", "truncated", "diverged", "tool_calls", "empty", "degenerate", "error"
+    "identical",
+    "logprobs",
+    "scores",
+    "whitespace",
+    "truncated",
+    "diverged",
+    "tool_calls",
+    "empty",
+    "degenerate",
+    "error",
 ]
 # Neighbouring bfloat16 logits are 0.125 apart, so rounding alone can reverse a gap of this size.
 NEAR_TIE = 0.15
@@ -99,6 +111,11 @@ class AnswerDifference:
     part: Literal["content", "reasoning", "written_calls"] = "content"
     position: int | None = None  # the first character that differs
     fork: Fork | None = None
+    scored: Sequence[Scored] = ()  # each prompt, if the request asks for its log-probabilities
+
+    @property
+    def moved(self) -> float:
+        return max((one.moved for one in self.scored), default=0)
 
     @property
     def part_name(self) -> str:
@@ -109,19 +126,71 @@ class AnswerDifference:
         return getattr(self.a, self.part), getattr(self.b, self.part)
 
 
-def compare_answers(a: Record, b: Record) -> AnswerDifference:
+def compare_answers(a: Record, b: Record, tolerance: float = TOLERANCE) -> AnswerDifference:
     """Compares two answers, and reports the choice that differs most."""
     pairs = list(itertools.zip_longest(choice_texts(a), choice_texts(b), fillvalue=ChoiceText())) or [
         (ChoiceText(), ChoiceText())
     ]
     differences = [_compare(one, other, index) for index, (one, other) in enumerate(pairs)]
     first = max(differences, key=lambda difference: typing.get_args(Verdict).index(difference.verdict))
+    if a.outcome == b.outcome == "ok" and any(scores := [_prompt_scores(one) for one in (a, b)]):
+        first = _with_scores(first, scores, tolerance, only_scores=_generated_by(a) <= 1)
     verdict = first.verdict
     if a.outcome != "ok" or b.outcome != "ok":
         verdict = "error"
-    elif verdict not in ("identical", "logprobs") and Flag.loop in a.flags + b.flags:
+    elif verdict not in ("identical", "logprobs", "scores") and Flag.loop in a.flags + b.flags:
         verdict = "degenerate"
     return replace(first, verdict=verdict)
+
+
+def _generated_by(record: Record) -> int:
+    """The most tokens that each choice may have after its prompt."""
+    limit = (record.asked or {}).get("max_tokens")
+    return limit if type(limit) is int and limit >= 0 else (record.usage or {}).get("completion_tokens", 0)
+
+
+def _prompt_scores(record: Record) -> list[Scores]:
+    """Empty unless the request asks for them."""
+    asked = record.asked or {}
+    if asked.get("prompt_logprobs") is not None:  # vLLM lists the prompt's own token first
+        response = record.response or {}
+        found = [
+            one["prompt_logprobs"] for one in (response, *response.get("choices", ())) if one.get("prompt_logprobs")
+        ]
+        return [list(map(_own_score, listed(each))) for each in found]
+    if not asked.get("echo") or asked.get("logprobs") is None:
+        return []
+    choices = choice_texts(record)
+    generated = min(
+        _generated_by(record), (record.usage or {}).get("completion_tokens", math.inf) // max(len(choices), 1)
+    )
+    return [
+        [(one.text, one.logprob) for one in choice.tokens[: len(choice.tokens) - int(generated)]]
+        for choice in choices
+        if choice.tokens
+    ]
+
+
+def _own_score(position: Any) -> tuple[str, float | None]:
+    own = next(iter(listed(list(position.values()), dict)), None) if type(position) is dict else None
+    value = own.get("logprob") if own else None
+    return str((own or {}).get("decoded_token") or ""), value if isinstance(value, int | float) else None
+
+
+def _with_scores(
+    first: AnswerDifference, scores: list[list[Scores]], tolerance: float, only_scores: bool
+) -> AnswerDifference:
+    """A harness asks for one token because some servers refuse none, and it does not read that token."""
+    first = replace(first, scored=[Scored.of(*pair) for pair in zip(*scores, strict=False)])
+    if len(scores[0]) != len(scores[1]) or first.moved > tolerance:
+        return (
+            replace(first, verdict="scores", position=None, fork=None)
+            if only_scores or first.position is None
+            else first
+        )
+    if only_scores and first.verdict != "identical":
+        return replace(first, verdict="logprobs", position=None, fork=None)
+    return replace(first, verdict="logprobs") if first.verdict == "identical" and first.moved > _SAME_LOGPROB else first
 
 
 def _compare(a: ChoiceText, b: ChoiceText, index: int) -> AnswerDifference:

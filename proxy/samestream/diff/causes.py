@@ -86,6 +86,24 @@ def _same(seen: Evidence) -> Cause | None:
     return "none", "The answers are the same."
 
 
+def _scores(seen: Evidence) -> Cause | None:
+    if seen.difference.verdict != "scores":
+        return None
+    if not seen.difference.scored:
+        return "scores", "Only one of them has the log-probabilities of its prompt."
+    return (
+        _input(seen)
+        or _other_model(seen)
+        or (
+            "scores",
+            (
+                f"A token's log-probability moved by {seen.difference.moved:.2f} nats, which is more than noise. "
+                "`samestream verify` can tell whether the weights or the tokenizer differ."
+            ),
+        )
+    )
+
+
 def _degenerate(seen: Evidence) -> Cause | None:
     for (name, record), choice in zip(seen.sides, (seen.difference.a, seen.difference.b), strict=True):
         if seen.difference.verdict == "degenerate" and Flag.loop in record.flags:
@@ -269,7 +287,7 @@ def _several_choices(seen: Evidence) -> Cause | None:
 
 
 _EXPLAINERS: tuple[Callable[[Evidence], Cause | None], ...] = (
-    *(_failure, _same, _degenerate, _edges),
+    *(_failure, _same, _scores, _degenerate, _edges),
     *(_input, _cut_by_backend, _parameter, _limit),
     *(_hidden_default, _not_honoured, _other_model, _chance, _near_tie, _weaker_signs, _several_choices),
 )

@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 from samestream.config.packs import Packs
+from samestream.core.answer import prompt_text
 from samestream.core.errors import UsageError
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
 from samestream.diff.answers import AnswerDifference, compare_answers
 from samestream.diff.causes import Evidence, likely_cause
 from samestream.diff.requests import Finding, compare_requests, prompt_keys, text_of
+from samestream.diff.scores import TOLERANCE, ChangedBest, changed_options
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Comparison:
                 "position": difference.position,
                 **dict(zip("ab", difference.texts, strict=True)),
                 "finish": [difference.a.finish, difference.b.finish],
+                "scores_moved": difference.moved if difference.scored else None,
                 "fork": difference.fork and asdict(difference.fork),
             },
         }
@@ -63,16 +66,20 @@ def comparable(record: Record) -> bool:
 
 def _last_words(record: Record) -> str:
     asked = record.asked
-    return text_of(asked["messages"][-1]) if "messages" in asked else str(asked["prompt"])
+    return (
+        text_of(asked["messages"][-1])
+        if "messages" in asked
+        else prompt_text(asked, record.response) or str(asked["prompt"])
+    )
 
 
-def compare(a: Record, b: Record, packs: Packs) -> Comparison:
+def compare(a: Record, b: Record, packs: Packs, tolerance: float = TOLERANCE) -> Comparison:
     for record in (a, b):
         if not comparable(record):
             reason = "was stored without its bodies" if record.is_generation else "is not a chat or a completion"
             raise UsageError(f"the exchange {record.id} {reason}, so it cannot be compared")
     findings = compare_requests(a, b, packs)
-    difference = compare_answers(a, b)
+    difference = compare_answers(a, b, tolerance)
     cause = likely_cause(Evidence(a, b, findings, difference, packs))
     return Comparison(a.without_bodies(), b.without_bodies(), findings, difference, *cause, _last_words(a))
 
@@ -85,14 +92,23 @@ class RunComparison:
 
     def to_json(self) -> Object:
         unpaired = {"only_a": [one.id for one in self.only_a], "only_b": [one.id for one in self.only_b]}
-        return {"verdicts": verdict_counts(self.pairs), "pairs": [pair.to_json() for pair in self.pairs]} | unpaired
+        changed = [one._asdict() for one in changed_best(self.pairs)]
+        return {
+            "verdicts": verdict_counts(self.pairs),
+            "changed_questions": changed,
+            "pairs": [pair.to_json() for pair in self.pairs],
+        } | unpaired
+
+
+def changed_best(comparisons: Iterable[Comparison]) -> list[ChangedBest]:
+    return changed_options(scored for one in comparisons for scored in one.difference.scored)
 
 
 def verdict_counts(comparisons: Iterable[Comparison]) -> dict[str, int]:
     return dict(Counter(one.verdict for one in comparisons).most_common())
 
 
-def compare_runs(a: list[Record], b: list[Record], packs: Packs) -> RunComparison:
+def compare_runs(a: list[Record], b: list[Record], packs: Packs, tolerance: float = TOLERANCE) -> RunComparison:
     """Pairs each exchange in B with the one that it replayed, or else the next unpaired one with the same prompt."""
     by_id = {record.id: record for record in a}
     partners = {record.id: by_id.pop(record.replay_of) for record in b if record.replay_of in by_id}
@@ -106,5 +122,5 @@ def compare_runs(a: list[Record], b: list[Record], packs: Packs) -> RunCompariso
             if record.id not in partners and (group := free[prompt_keys(record)[strictness]]):
                 partners[record.id] = group.popleft()
     used = {partner.id for partner in partners.values()}
-    pairs = [compare(partners[record.id], record, packs) for record in b if record.id in partners]
+    pairs = [compare(partners[record.id], record, packs, tolerance) for record in b if record.id in partners]
     return RunComparison(pairs, [one for one in a if one.id not in used], [one for one in b if one.id not in partners])

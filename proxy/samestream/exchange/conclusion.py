@@ -5,7 +5,7 @@ import functools
 from samestream.apis import openai
 from samestream.apis.base import Encoder
 from samestream.core import jsonio
-from samestream.core.answer import answer_hash, gather
+from samestream.core.answer import answer_hash, gather, prompt_text
 from samestream.core.errors import as_api_error
 from samestream.core.events import Deltas
 from samestream.core.jsonio import Object
@@ -55,7 +55,8 @@ def conclude(generation: Generation, encoder: Encoder, exchange: Exchange, answe
 def _preview(generation: Generation, response: Object | None) -> str:
     request = generation.request
     if request.kind != "chat":
-        prompt = request.prompts[0]
-        return prompt[:_PREVIEW] if isinstance(prompt, str) else ""
+        text = prompt_text(request.params, response)
+        # Prompts that are scored often begin alike, and differ in their last words.
+        return text[-_PREVIEW:] if request.params.get("echo") else text[:_PREVIEW]
     answer = response["choices"][0].get("message", {}) if response else {}
     return title_of(request.input, answer)[:_PREVIEW]

@@ -5,7 +5,7 @@ import copy
 import hmac
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
@@ -23,6 +23,7 @@ from samestream.journal.migrations import update_fingerprints
 from samestream.journal.offline import Offline
 from samestream.journal.opening import is_export, open_store
 from samestream.journal.reader import OptionalReads, Pins, Reader
+from samestream.journal.runs import Run
 from samestream.journal.store import Store
 from samestream.journal.thoughts import Thoughts
 from samestream.journal.writer import Writer
@@ -58,6 +59,7 @@ class Gateway:
         self.history: PastExchanges | None = None
         self.recorded_models: list[str] | None = None  # the model list that was recorded last
         self.new_reader: Callable[[], Reader] | None = None  # on a connection of its own
+        self.run: Run | None = None  # set by the commands that resume a run
         self.parent_reads: OptionalReads | None = None
         self._reader: Reader | None = None
         # Only two threads, because each may hold a picture of hundreds of megabytes.
@@ -136,7 +138,7 @@ class Gateway:
             self._reader = Reader(store)
         else:
             self._reader = Reader(Store(store.database.another()))
-            self.new_reader = lambda: Reader(Store(store.database.another()))
+            self.new_reader = lambda: Reader(Store(store.database.another(may_create=False)))
             self.parent_reads = OptionalReads(self._reader, "the journal cannot be read, so sessions may move", pause=5)
             self.pins = Pins(self._reader, config) if mode == "pin" else None
             self.writer = writer = Writer(store, config, metrics.journal_dropped.inc, metrics.committed)
@@ -149,6 +151,14 @@ class Gateway:
             )
         self.history = PastExchanges(self._reader, config)
         self.offline = Offline(self._reader) if mode == "offline" else None
+
+    async def resume(self, labels: Sequence[str], checks_backend: bool = True) -> Run:
+        """From now on, these runs get their recorded answers first. Exchanges without a label get the first one."""
+        if not (self._reader and self.writer and self.config.journal.bodies):
+            raise UsageError("a run keeps its answers in the journal, so that has to be on, with its bodies")
+        backends = self.config.backends if checks_backend else None
+        self.run = await Run.open(self._reader, labels, backends)
+        return self.run
 
     def start_backends(self) -> None:
         for backend in self.backends.values():

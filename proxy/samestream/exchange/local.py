@@ -17,15 +17,21 @@ from samestream.exchange.gateway import Gateway
 OWN = "own"  # the name of a backend that is being examined
 
 
+def private(setup: Setup, changes: Mapping[str, object]) -> Setup:
+    """For a proxy that only one command uses. It does not know the serving proxy's retention, so it prunes nothing."""
+    config = setup.config.model_copy(update={"mode": "live", "pin": Pin(), "auth": Auth(), **changes})
+    keeping = config.journal.model_copy(update={"max_age": None, "max_size": None})
+    return replace(setup, config=config.model_copy(update={"journal": keeping}))
+
+
 @contextlib.asynccontextmanager
 async def local_proxy(
     setup: Setup, backends: dict[str, BackendConfig], rules: list[Rule], journal: str | None
 ) -> AsyncIterator[Gateway]:
-    # A command does not know the serving proxy's retention settings, so the command prunes nothing.
-    keeping = setup.config.journal.model_copy(update={"url": journal, "max_age": None, "max_size": None})
+    keeping = setup.config.journal.model_copy(update={"url": journal})
     backends = {name: own.model_copy(update={"fallback": None}) for name, own in backends.items()}
-    changes = {"backends": backends, "rules": rules, "mode": "live", "journal": keeping, "pin": Pin(), "auth": Auth()}
-    gateway = Gateway(replace(setup, config=setup.config.model_copy(update=changes), repeats_answers=True), "refuse")
+    changes = {"backends": backends, "rules": rules, "journal": keeping}
+    gateway = Gateway(replace(private(setup, changes), repeats_answers=True), "refuse")
     gateway.logs_exchanges = False
     try:
         yield gateway

@@ -41,6 +41,11 @@ class Exchange(NamedTuple):
     seed: int | None = None
 
 
+def _run_of(gateway: Gateway, incoming: Incoming) -> str:
+    label = incoming.headers.get("x-samestream-run", "")[:_LONGEST_RUN]
+    return gateway.run.labels[0] if gateway.run and label not in gateway.run.labels and not incoming.original else label
+
+
 def open_exchange(gateway: Gateway, incoming: Incoming, client: Responder, asked: Asked) -> Exchange:
     span = None
     if gateway.traces and asked.reported:
@@ -54,7 +59,7 @@ def open_exchange(gateway: Gateway, incoming: Incoming, client: Responder, asked
         address=incoming.address,
         key_name=incoming.key_name,
         request_id=incoming.request_id,
-        run=incoming.headers.get("x-samestream-run", "")[:_LONGEST_RUN],
+        run=_run_of(gateway, incoming),
         session=incoming.session,
         replay_of=incoming.original.id if incoming.original else "",
     )

@@ -6,7 +6,7 @@ import functools
 import logging
 import os
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 
 from samestream.core.clock import monotonic
 from samestream.core.hosts import this_process_table
@@ -26,9 +26,24 @@ _POLL_SECONDS = 0.05  # while a request waits for a place that another proxy has
 _PATIENCE_SECONDS = 1
 
 
-class Peers:
+@contextlib.asynccontextmanager
+async def in_step(gateway: Callable[[], Gateway]) -> AsyncIterator[None]:
+    """`gateway` returns the current gateway, because a reload replaces it."""
+    if not (new_reader := gateway().new_reader):
+        yield
+        return
+    peers = _Peers(gateway, new_reader())
+    await peers.join()
+    task = gateway().tasks.keep_running(peers.keep_in_step)
+    try:
+        yield
+    finally:
+        task.cancel()
+        await peers.close()
+
+
+class _Peers:
     def __init__(self, gateway: Callable[[], Gateway], reader: Reader) -> None:
-        """`gateway` returns the current gateway, because a reload replaces it."""
         self._gateway = gateway
         self._reader = reader
         self._places = gateway().places
@@ -118,8 +133,6 @@ class Peers:
         self._places.proxies = len(others) + 1
         if not others:
             self._take({})
-        if writer := self._gateway().writer:
-            writer.prunes = self._id == min([self._id, *others])
 
     def _is_gone(self, heard: Mapping[str, tuple[int, float]], proxy: str, beat: int) -> bool:
         last_beat, at = heard.get(proxy, (None, 0))
@@ -141,7 +154,12 @@ class Peers:
         replicas: Object = {}
         for backend in gateway.backends.values():
             replicas |= report_of(backend.pool.scheduler, _names(backend.pool), monotonic())
-        return {"keys": {name: quota.report() for name, quota in gateway.quotas.items()}, "replicas": replicas}
+        return {
+            "keys": {name: quota.report() for name, quota in gateway.quotas.items()},
+            "replicas": replicas,
+            "prunes": bool(gateway.config.journal.max_age or gateway.config.journal.max_size),
+            "runs": list(gateway.run.labels) if gateway.run else [],
+        }
 
     def _take(self, reports: dict[str, Object]) -> None:
         for proxy, report in reports.items():
@@ -150,6 +168,9 @@ class Peers:
                 quota.take_report(report["keys"].get(name, {}), before.get(name, {}))
         self._take_loads(reports, self._reports)
         self._reports = reports
+        if writer := self._gateway().writer:
+            writer.prunes = all(self._id < proxy for proxy, report in reports.items() if report["prunes"])
+            writer.running_runs = [label for report in reports.values() for label in report["runs"]]
 
     def _take_loads(self, reports: Mapping[str, Object], earlier: Mapping[str, Object]) -> None:
         latest, before = ({proxy: one["replicas"] for proxy, one in some.items()} for some in (reports, earlier))

@@ -59,6 +59,13 @@ async def from_recording(exchange: Exchange, query: RecordingQuery, replay: Repl
     return await play(recording, replay, sink, paced)
 
 
+async def resumed(exchange: Exchange, replay: Replay, sink: Sink) -> Answer | None:
+    """Plays the answer that this run got before it was interrupted, if there is one."""
+    run = exchange.gateway.run
+    recording = await run.next_answer(exchange.arrival.run, exchange.identity.fingerprint) if run else None
+    return await play(recording, replay, sink, paced=False) if recording else None
+
+
 async def pinned(exchange: Exchange, plan: Plan, target: Target, sink: Sink) -> Answer:
     """Plays the pinned answer. Without one, the answer is generated once for all equal requests."""
     gateway = exchange.gateway

@@ -24,7 +24,7 @@ from samestream.exchange.gateway import Gateway
 from samestream.exchange.headers import headers_of
 from samestream.exchange.opening import Exchange, open_exchange
 from samestream.exchange.placement import turn_of
-from samestream.exchange.playing import from_recording
+from samestream.exchange.playing import from_recording, resumed
 from samestream.exchange.relayed_request import read_relayed
 from samestream.exchange.sending import Hop, send
 from samestream.exchange.server_routes import backend_name_for, require_route
@@ -52,7 +52,7 @@ _LONGEST_ERROR_EVENT = 1 << 14
 _STREAMS = ("text/event-stream", "application/x-ndjson")
 
 
-async def relay(gateway: Gateway, incoming: Incoming, client: Responder) -> None:
+async def relay(gateway: Gateway, incoming: Incoming, client: Responder) -> Record:
     """The output is the backend's raw bytes."""
     route = incoming.server_route
     recorded = route.kind == "inference" if route else (incoming.method, incoming.path) in _RECORDED
@@ -76,12 +76,14 @@ async def relay(gateway: Gateway, incoming: Incoming, client: Responder) -> None
         return Started(exchange, sink, _live(exchange, message, reader, sink))
 
     exchange = open_exchange(gateway, incoming, client, asked)
-    await carry_out(exchange, start, functools.partial(_conclude, rewriter, reader), begin)
+    return await carry_out(exchange, start, functools.partial(_conclude, rewriter, reader), begin)
 
 
 async def _live(exchange: Exchange, message: Message, reader: "_Passthrough", sink: Sink) -> Answer:
     incoming = exchange.incoming
     asked = exchange.asked
+    if asked.recorded and (answer := await resumed(exchange, functools.partial(_recorded_bytes, reader), sink)):
+        return answer
     named = await backend_name_for(exchange.gateway, incoming, asked.settings, asked.question.model)
     target = await first_target(exchange, named=named)
     is_sized = incoming.path == EMBEDDINGS and asked.sent and "dimensions" in asked.sent

@@ -48,6 +48,8 @@ def report(
         gateway.metrics.resumed(backend_label, answer.resumed).inc()
     for result in answer.calls:
         gateway.metrics.tool_calls(model_label, result).inc()
+    if gateway.run:
+        gateway.run.note(record)
     if gateway.offline:
         gateway.metrics.looked_up(bool(record.recording))
     elif gateway.pins and record.is_generation:

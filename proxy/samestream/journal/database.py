@@ -108,8 +108,8 @@ class Database(ABC):
         return False
 
     @abstractmethod
-    def another(self) -> "Database":
-        """A second connection, for another thread."""
+    def another(self, may_create: bool = True) -> "Database":
+        """A second connection, for another thread. `may_create` lets it replace a file that has gone."""
 
     @abstractmethod
     def run(self, statement: str, values: Sequence[Any] = ()) -> list[Any]: ...

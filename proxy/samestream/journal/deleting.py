@@ -1,6 +1,7 @@
 """Deletes exchanges: those beyond the retention limits, and those that a user chooses to erase."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from samestream.journal.database import batches
@@ -47,7 +48,7 @@ class Retention:
             after = rows[-1][0]
         return False
 
-    def prune(self, store: Store, keeps_newest: bool = False) -> int:
+    def prune(self, store: Store, keeps_newest: bool = False, spared_runs: Sequence[str] = ()) -> int:
         """Deletes one page of exchanges, so that writers wait little.
 
         Returns the number deleted; call it until that is 0. With `keeps_newest`, the size limit spares the last hour.
@@ -61,15 +62,16 @@ class Retention:
         tests = ["started < ?", _UNPINNED]
         if not self.imported_too:
             tests.append("imported = 0")
+        tests += ["run <> ?"] * len(spared_runs)
         if self.keep_recordings:
             tests.append("source = 'journal'")
         oldest = f"SELECT seq FROM exchanges WHERE {' AND '.join(tests)} ORDER BY started LIMIT ?"
-        rows = run(oldest, (now - self.max_age, _PAGE)) if self.max_age is not None else []
+        rows = run(oldest, (now - self.max_age, *spared_runs, _PAGE)) if self.max_age is not None else []
         if not rows and self.max_size is not None and (excess := (size := database.size()) - self.max_size) > 0:
             # The count follows the excess, so that a few huge exchanges do not cause a whole page to be deleted.
             count = run("SELECT (SELECT MAX(seq) FROM exchanges) - (SELECT MIN(seq) FROM exchanges)")[0][0] or 0
             before = now - _NEWEST_SECONDS if keeps_newest else float("inf")
-            rows = run(oldest, (before, min(_PAGE, 1 + count * excess // size // 2)))
+            rows = run(oldest, (before, *spared_runs, min(_PAGE, 1 + count * excess // size // 2)))
         if rows:
             with database.transaction():
                 store.delete([seq for (seq,) in rows])

@@ -23,8 +23,24 @@ def _with_origin(store: Store, record: Record) -> Record:
     return record
 
 
+def is_resumed(store: Store, record: Record) -> bool:
+    """Whether it only repeats an answer of its own run, which was started again."""
+    original = store.load(store.seq_of(record.recording), bodies=False) if record.recording and record.run else None
+    return bool(original and original.run == record.run and not original.pinned)
+
+
 def _run(store: Store, label: str) -> list[Record]:
-    records = [_with_origin(store, one) for one in store.select(Selection(run=label), bodies=True) if comparable(one)]
+    """Without what an interruption has left: cancelled requests, repeats, and failures that were made good."""
+    found = [one for one in store.select(Selection(run=label), bodies=True) if comparable(one)]
+    found = [one for one in found if one.outcome != "cancelled" and not is_resumed(store, one)]
+    settled = set()
+    records = []
+    for record in reversed(found):
+        if not (record.error and record.fingerprint in settled):
+            records.append(_with_origin(store, record))
+        if record.fingerprint and (record.outcome == "ok" or record.failure().transient):
+            settled.add(record.fingerprint)
+    records.reverse()
     if not records:
         raise UsageError(f"the run `{one_line(label)}` has no chat or completion with its bodies in the journal")
     return records

@@ -80,7 +80,7 @@ class Postgres(Database):
         require_format(self, self._if_older)
         self.is_open = True
 
-    def another(self) -> Database:
+    def another(self, may_create: bool = True) -> Database:
         """It connects when it is first used."""
         other = copy.copy(self)
         other._connection = None

@@ -5,6 +5,7 @@ import os
 import secrets
 import sqlite3
 import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -57,8 +58,8 @@ class Sqlite(Database):
             raise (error if isinstance(error, UsageError) else UsageError(cause)) from None
         self._file = None if where == MEMORY or self._is_copy else JournalFile(where)
 
-    def another(self) -> Database:
-        return Sqlite(self.where, self._create, self._if_older)
+    def another(self, may_create: bool = True) -> Database:
+        return Sqlite(self.where, self._create and may_create, self._if_older)
 
     def follow(self) -> str | None:
         with _FOLLOWING:
@@ -203,8 +204,12 @@ class Sqlite(Database):
     def rewrite(self) -> None:
         self.run("PRAGMA temp_store = FILE")  # the copy may be gigabytes
         self.run("VACUUM")
-        if not self._checkpoint(wait=True):
-            raise Unavailable("another program is reading the journal, so its write-ahead log could not be emptied")
+        # SQLite does not wait for another connection's checkpoint.
+        for _ in range(3):
+            if self._checkpoint(wait=True):
+                return
+            time.sleep(0.1)
+        raise Unavailable("another program is reading the journal, so its write-ahead log could not be emptied")
 
     def close(self) -> None:
         with _FOLLOWING, contextlib.suppress(Unavailable, OSError):

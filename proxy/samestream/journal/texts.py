@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from samestream.core import jsonio
-from samestream.core.attempt import RecordedAttempt
+from samestream.core.attempt import Raw, RecordedAttempt
 from samestream.core.record import Record
 from samestream.core.stored import Holds, fields_holding
 
@@ -114,18 +114,21 @@ def texts_in_answer(events: Any) -> list[tuple[str, Path]]:
 
 
 def events_in(record: Record) -> list[Any]:
-    """The backends' answers, as JSON values. Whatever is not JSON stays text."""
+    return [event for one in record.every_attempt() if one.raw for event in events_of_answer(one.raw)]
+
+
+def events_of_answer(raw: Raw) -> list[Any]:
+    """As JSON values. Whatever is not JSON stays text."""
+    data = b"".join(raw.pieces)
+    with contextlib.suppress(ValueError):
+        return [jsonio.loads(data)]
     events = []
-    for data in (b"".join(one.raw.pieces) for one in record.every_attempt() if one.raw):
-        with contextlib.suppress(ValueError):
-            events.append(jsonio.loads(data))
-            continue
-        for line in data.splitlines():
-            try:
-                events.append(jsonio.loads(line.removeprefix(b"data:")))
-            except ValueError:
-                if not line.startswith((b"event:", b":")) and b"[DONE]" not in line:
-                    events.append(line.decode(errors="replace"))
+    for line in data.splitlines():
+        try:
+            events.append(jsonio.loads(line.removeprefix(b"data:")))
+        except ValueError:
+            if not line.startswith((b"event:", b":")) and b"[DONE]" not in line:
+                events.append(line.decode(errors="replace"))
     return events
 
 

@@ -50,6 +50,7 @@ class Writer:
         self.healthy = store.database.is_open
         self.prunes = True  # False while another proxy does it
         self.filled_by_spared = False  # pins and imports fill the size limit; set by the thread
+        self.running_runs: list[str] = []  # other proxies need their answers
         self._is_pruning = False
         self.backlog = 0  # bytes
         self.stored = 0  # bytes, as of the last pruning; set by the thread
@@ -265,7 +266,9 @@ class Writer:
                 return database.is_open
             if not self._is_pruning:
                 self._check_fill(database.size())
-            self._is_pruning = self.prunes and bool(self._retention.prune(self._store, self.filled_by_spared))
+            self._is_pruning = self.prunes and bool(
+                self._retention.prune(self._store, self.filled_by_spared, self.running_runs)
+            )
             if self._is_pruning:
                 return True
             self.stored = database.size()

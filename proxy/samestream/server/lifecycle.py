@@ -18,7 +18,7 @@ from samestream.config.schema import JournalConfig
 from samestream.config.units import show_seconds, show_size
 from samestream.core.errors import UsageError
 from samestream.core.log import log
-from samestream.exchange.peers import Peers
+from samestream.exchange.peers import in_step
 from samestream.journal.database import describe
 from samestream.journal.opening import is_export
 from samestream.server.access import refuse_open_relay
@@ -49,11 +49,7 @@ async def running(setup: Setup, worker: Worker | None = None) -> AsyncIterator[R
         app = App(setup, worker)
         admin_url = None
         stack.push_async_callback(lambda: app.gateway.close())  # a lambda, because a reload replaces the gateway
-        if app.gateway.new_reader:
-            peers = Peers(lambda: app.gateway, app.gateway.new_reader())
-            stack.push_async_callback(peers.close)
-            await peers.join()
-            stack.callback(app.gateway.tasks.keep_running(peers.keep_in_step).cancel)
+        await stack.enter_async_context(in_step(lambda: app.gateway))
         stack.push_async_callback(app.traffic.until_idle)  # so that cancelled exchanges are recorded too
         listen = functools.partial(listening, timeouts=lambda: app.gateway.config.timeouts)
         if config.admin_listen:

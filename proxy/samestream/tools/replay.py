@@ -1,21 +1,22 @@
 """Sends recorded requests to a backend again, or runs today's rules over recorded answers, and compares."""
 
-import asyncio
 import statistics
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from samestream.config.load import Setup
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
+from samestream.core.request import Kind
 from samestream.diff.answers import compare_answers
-from samestream.diff.comparison import Comparison, compare, verdict_counts
+from samestream.diff.comparison import Comparison, changed_best, compare, verdict_counts
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.local import ask
 from samestream.policy.plan import Policy
 from samestream.policy.rulebook import KEY_NAME
 from samestream.stream.rerun import Rerun, ruled_body
+from samestream.tools.sending import despite_outages, send_all
 
 
 @dataclass
@@ -79,6 +80,7 @@ class Report:
             "requests": len(self.finished),
             "verdicts": verdict_counts(self.comparisons),
             **{name: same / count if count else None for name, (same, count) in shares.items()},
+            "changed_questions": [one._asdict() for one in changed_best(self.comparisons)],
             "latency": self.latency(),
             "results": [
                 {"steady": all(result.steady), "comparisons": [one.to_json() for one in result.comparisons]}
@@ -95,26 +97,35 @@ class Replay:
     model: str | None
     sampling: str | None
     repeat: int
+    tolerance: float
 
     async def all(
-        self, records: Iterator[Record], report: Report, concurrency: int, advance: Callable[[], None]
+        self, records: Iterable[Record], report: Report, concurrency: int, advance: Callable[[], None]
     ) -> None:
-        async def work() -> None:
-            for record in records:
-                report.results.append(result := Result())
-                await self._one(record, result, advance)
+        async def send(record: Record) -> None:
+            report.results.append(result := Result())
+            await self._one(record, result, advance)
 
-        await asyncio.gather(*(work() for _ in range(concurrency)))
+        await send_all(records, send, lambda _: None, concurrency)
 
-    async def record(self, prompts: Iterable[Object], model: str, advance: Callable[[], None]) -> list[Record]:
+    async def record(
+        self, prompts: Iterable[Object], model: str, concurrency: int, advance: Callable[[], None]
+    ) -> list[Record]:
         """Sends each prompt for the first time. `model` is the default for prompts that name no model."""
         headers = {"x-samestream-run": f"{self.run}-first", "x-samestream-sampling": self.sampling or "deterministic"}
-        records = []
-        for prompt in prompts:
+
+        async def send(prompt: Object) -> Record:
             body = {"model": model} | prompt | ({"model": self.model} if self.model else {})
-            records.append(await ask(self.gateway, "chat" if "messages" in body else "completion", body, headers))
+            record = await self._ask("chat" if "messages" in body else "completion", body, headers)
             advance()
+            return record
+
+        records: list[Record] = []
+        await send_all(prompts, send, records.append, concurrency)
         return records
+
+    async def _ask(self, kind: Kind, body: Object, headers: dict[str, str], original: Record | None = None) -> Record:
+        return await despite_outages(self.gateway, lambda: ask(self.gateway, kind, body, headers, original))
 
     async def _one(self, recorded: Record, result: Result, advance: Callable[[], None]) -> None:
         headers = {"x-samestream-run": self.run, "x-samestream-sampling": self.sampling or recorded.sampling}
@@ -128,12 +139,12 @@ class Replay:
             body["seed"] = recorded.seed
         for _ in range(self.repeat):
             try:
-                again = await ask(self.gateway, recorded.kind, body, headers, recorded)
+                again = await self._ask(recorded.kind, body, headers, recorded)
             except ApiError as error:
                 again = _refused(recorded, error)
-            result.comparisons.append(compare(recorded, again, self.setup.packs))
+            result.comparisons.append(compare(recorded, again, self.setup.packs, self.tolerance))
             if first:
-                result.steady.append(compare_answers(first, again).verdict in ("identical", "logprobs"))
+                result.steady.append(compare_answers(first, again, self.tolerance).verdict in ("identical", "logprobs"))
             first = first or again
             advance()
 

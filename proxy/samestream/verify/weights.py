@@ -3,7 +3,7 @@
 import itertools
 import math
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from samestream.verify.baseline import Answer, Position, Sample
@@ -81,6 +81,10 @@ class Weights:
     false_alarm_rate: float = FALSE_ALARM_RATE
 
 
+def is_usable(sample: Sample) -> bool:
+    return bool(sample.answer and (sample.answer.positions or sample.answer.text.strip()))
+
+
 def compare_weights(pairs: list[tuple[Sample, Sample]]) -> Weights:
     """Each pair is the reference's sample and the candidate's."""
     pairs = [(one, other) for one, other in pairs if one.answer and other.answer]
@@ -93,6 +97,9 @@ def compare_weights(pairs: list[tuple[Sample, Sample]]) -> Weights:
         return _by_logprobs(prompts, _logit_step([one for one, _ in pairs]))
     # A server that hides reasoning may show no text at all, and two empty answers prove nothing.
     pairs = [pair for pair in pairs if any(sample.answer and sample.answer.text.strip() for sample in pair)]
+    for name, side in zip(("reference", "candidate"), zip(*pairs, strict=True), strict=False):
+        if len(pairs) >= FEWEST_PROMPTS and not any(one.answer and one.answer.text.strip() for one in side):
+            return replace(_by_text(pairs), summary=f"All {len(pairs)} answers of the {name} are empty.")
     if len(pairs) >= FEWEST_PROMPTS:
         return _by_text(pairs)
     summary = f"Only {len(pairs)} prompts could be made equal and got an answer, but {FEWEST_PROMPTS} are needed."
@@ -142,8 +149,10 @@ def _by_text(pairs: list[tuple[Sample, Sample]]) -> Weights:
         status = "different"
     elif forks <= count / 8:
         status = "same"
+    both_give = all(any(one.answer and one.answer.positions for one in side) for side in zip(*pairs, strict=True))
+    why = "of which too few answers had enough to compare" if both_give else "which at least one side does not give"
     summary = (
         f"{forks} of {count} greedy answers differ from the reference's, and {own} did when the reference repeated "
-        "them. This is weaker evidence than log-probabilities, which at least one side does not give."
+        f"them. This is weaker evidence than log-probabilities, {why}."
     )
     return Weights(status, summary, "text", p_value, caveat="Only texts could be compared, which is weak evidence.")
