@@ -48,7 +48,8 @@ async def test_more_agents_than_fit_finish_sooner(name, tmp_path, capsys):
         proxied("--upstream", direct, "--journal", tmp_path / "j.db") as url,
     ):
         for way, base in (("directly", direct), ("through the proxy", url)):
-            client = openai.AsyncOpenAI(base_url=f"{base}/v1", api_key="none", max_retries=0)
+            closing = {"connection": "close"}  # llama-server drops a connection after a stream without saying so
+            client = openai.AsyncOpenAI(base_url=f"{base}/v1", api_key="none", max_retries=0, default_headers=closing)
             counts, before, began = [], name == "vllm" and counters(direct), time.monotonic()
             await asyncio.gather(*(agent(client, counts) for _ in range(AGENTS)))
             seconds[way] = time.monotonic() - began
