@@ -5,7 +5,7 @@ ARG BASE=python:3.13-slim
 FROM ${BASE} AS build
 COPY . /source
 RUN python3 -m venv /opt/samestream \
- && /opt/samestream/bin/pip install --no-cache-dir -q -c /source/constraints.txt '/source[images,otel,postgres]' \
+ && /opt/samestream/bin/pip install --no-cache-dir -q -c /source/constraints.txt '/source[otel,postgres]' \
  && /opt/samestream/bin/pip uninstall -qy pip setuptools
 
 FROM ${BASE}

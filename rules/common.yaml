@@ -72,6 +72,9 @@ overflow:
   limit: "(?i)context length (?:is|of) (\\d+)|must be <= (\\d+)|context length is only (\\d+)|max_model_len\\S*?=(\\d+)|at most (\\d+) completion tokens"
   prompt: "(?i)(?:has|contains|passed) (\\d+) input tokens|(\\d+) (?:in the (?:messages|prompt)|in your prompt|tokens from the input|`inputs` tokens)"
 
+# A refusal that names the server's limit on attachments.
+most_attachments: "[Aa]t most (?P<most>[1-9]\\d{0,5}) (?P<kind>image|audio|video)"
+
 # What an error means, by its message, type or code.
 errors:
   context_length_exceeded: "(?i)context_length_exceeded|exceed_context_size|maximum context length\
@@ -80,7 +83,8 @@ errors:
     |`inputs` must have less than|`inputs` tokens \\+ `max_new_tokens` must be|(prompt|input) is too long\
     |context length is only|exceeds the maximum allowed length|context shift is disabled|maximum input length of\
     |input (length|tokens).{0,40}exceeds?|exceeds? the (model's )?(token|max\\w*) (limit|length|seq)|too many (input|prompt) tokens\
-    |input .{0,20}is too large to process"
+    |input .{0,20}is too large to process|max_tokens must be at least 1, got -\\d\
+    |loaded with (a )?context length of only"
   model_not_found: "(?i)model_not_found|model not found|no such model|unknown model|server is pinned to\
     |model [`'\"]?[^ ]{1,200} (does not exist|not found|was not found)"
   overloaded: "(?i)model is overloaded"

@@ -104,6 +104,12 @@ async def test_commands(words, start, backend, spawn, journal, tmp_path, monkeyp
     shutil.copy(BASELINE, tmp_path / "baseline.json")
     if words[0] == "launch":  # no agent is installed
         words = [*words, "--print", "--context", "65536", *(() if "--upstream" in words else ("--url", "http://x"))]
+    if words[0] == "run":  # no evaluation is installed
+        words = [*words[: words.index("--") + 1], "true"]
+    if words[0] == "batch":
+        (tmp_path / "requests.jsonl").write_text(blocks("json", "docs/runs.md")[0])
+    for label in ("old", "new") if words[-2:] == ("old", "new") else ():
+        await proxy.ask({"x-samestream-run": label})
     if words[0] == "verify":
         Model().serve(backend)
     monkeypatch.setenv("SAMESTREAM_JOURNAL", journal)

@@ -31,3 +31,4 @@ inputs:
 # What apps show while they wait. Each is held back as long as it is the whole text.
 placeholders: ["", "...", "…", "⏳", "Thinking...", "Thinking…", "Loading...", "Generating...", "Processing..."]
 enforces: {format: false, arguments: false}
+parts: {image: image_url, audio: [], video: [], file: []}

@@ -26,3 +26,5 @@ tokenizer:
 enforces: {arguments: false}
 max_schema_bound: 500  # it has llama.cpp's grammar
 takes_negative_limit: true
+parts: {image: image_url, file: []}
+undecodable: [image/webp, image/tiff]

@@ -42,3 +42,6 @@ continues: {chat: {}, completion: {}}
 takes_suffix: false
 takes_negative_limit: true
 shows_defaults: [/props, default_generation_settings.params]
+single_last_turn: true
+parts: {image: image_url, audio: input_audio, video: input_video, file: []}
+undecodable: [image/webp, image/tiff]

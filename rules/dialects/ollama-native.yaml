@@ -38,3 +38,4 @@ render:
 enforces: {arguments: false}
 max_schema_bound: 500  # it has llama.cpp's grammar, and a look-ahead pattern crashes it
 takes_negative_limit: true
+parts: {image: image_url, audio: [], video: [], file: []}

@@ -21,3 +21,4 @@ continues_last_turn: true
 enforces: {arguments: false}
 max_schema_bound: 500  # it has llama.cpp's grammar, and a look-ahead pattern crashes it
 takes_negative_limit: true
+parts: {image: image_url, file: []}

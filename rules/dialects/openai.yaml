@@ -20,6 +20,15 @@ refusals:
   no_tool_choice: "(?i)(invalid|unsupported) .{0,20}tool_choice|tool.choice.{0,80}(not supported|unsupported|must be|only)"
   no_pictures: "(?i)not a multi.?modal model|image input is not supported|does not support (image|vision|multi.?modal)\
     |at most 0 image|missing data required for image input|multimodal (is )?not supported|only supported by certain models"
+  no_files: "(?i)(unsupported|unknown|invalid) (chat |message )?(content part|content|part)(\\[\\]\\.| )type|invalid message format"
+  no_video: "(?i)video input is not supported|does not support video|at most 0 video|not a multi.?modal model\
+    |(unsupported|unknown) (chat )?(content part|content|part)(\\[\\]\\.| )type(?!: .?(\\w*audio|file))|invalid message format"
+  no_audio: "(?i)audio input is not supported|does not support audio|at most 0 audio|not a multi.?modal model\
+    |(unsupported|unknown) (chat )?(content part|content|part)(\\[\\]\\.| )type(?!: .?(\\w*video|file))|invalid message format"
+  no_result_media: "(?i)tool.{0,40}(only supports? text|must be (a )?(string|text))|image.{0,60}only .{0,40}\\buser\\b\
+    |failed to apply prompt replacement|number of bitmaps"
+  plain_pictures: "(?i)failed to (load|decode|process) image|cannot identify image|(unsupported|invalid) image|image: unknown format"
+  no_prefill: "(?i)continuing a final message|continue_final_message"
   plain_schemas: "(?i)failed to (parse|compile|load) .{0,40}grammar|schema conversion failed|not supported by (xgrammar|guidance)\
     |unimplemented keys|grammar error|invalid (json schema|grammar)|failed to initialize samplers|error resolving ref\
     |unrecognized schema|pattern must start with|unable to generate parser|failed to transform json schema\

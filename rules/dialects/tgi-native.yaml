@@ -33,3 +33,4 @@ tokenizer:
   chat: {path: /chat_tokenize, answer: tokenize_response}
 single_prompt: true
 render: {path: /chat_tokenize, answer: templated_text}
+parts: {file: []}

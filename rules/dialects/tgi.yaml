@@ -36,3 +36,4 @@ render: {path: /chat_tokenize, answer: templated_text}
 enforces: {arguments: false, forced_arguments: true}
 continues_last_turn: true
 takes_suffix: false
+parts: {image: image_url, file: []}

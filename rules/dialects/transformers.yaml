@@ -1,8 +1,11 @@
 # `transformers serve`.
 dialect: transformers
 detect:
-  owned_by: local
+  owned_by: local  # for a model from a path
+  owned_by_organisation: true
+  probes: {/health: status}
 routes:
+  inference: POST /v1/systemone
   status: GET /health
   guarded: "*"  # it has no keys
 parameters:
@@ -34,3 +37,4 @@ thinking: chat_template_kwargs
 reasoning_fields: reasoning_content
 enforces: {format: false, arguments: false}
 takes_suffix: false
+parts: {image: image_url, file: []}

@@ -5,7 +5,8 @@ detect:
 routes:
   inference:
     [POST /score, POST /v1/score, POST /pooling, POST /classify, POST /v2/embed, POST /invocations,
-     POST /generative_scoring, POST /inference/v1/generate, POST /v1/chat/completions/batch, POST /cohere/v2/chat]
+     POST /generative_scoring, POST /inference/v1/generate, POST /v1/chat/completions/batch, POST /cohere/v2/chat,
+     POST /v1/decisions, POST /v1/systemone]
   status: [GET /health, GET /ping, POST /ping, GET /version, GET /load]
 parameters:
   max_tokens: {}
@@ -45,6 +46,10 @@ crashes_on_seeds:
     (?=.*\bblock_size="128")
     (?=.*\buser_specified_block_size="False")
     .*\b(kv_cache_memory_bytes="\d|mamba_ssm_cache_dtype="float32")
+  unless:
+    path: /version
+    pattern: '"version":\s*"(0\.(3[4-9]|[4-9]\d|\d{3})|[1-9]\d*)\.'  # 0.34.0 removed that code
+parts: {image: image_url, audio: [audio_url, input_audio], video: video_url, file: []}
 cache_counters:
   queries: vllm:prefix_cache_queries_total
   hits: [vllm:prefix_cache_hits_total, vllm:external_prefix_cache_hits_total]  # an offloaded block is not read again

@@ -29,7 +29,12 @@ variants:
     ignores: [tool_choice, n, repetition_penalty, tfs_z]
     enforces: {format: true}
     max_schema_bound: 500
-  - {when: {model_engine: vLLM}, ignores: [tool_choice, n, typical_p, tfs_z, mirostat, repeat_last_n], enforces: {format: true}}
+  - {when: {model_engine: vLLM}, ignores: [tool_choice, n, min_p, typical_p, tfs_z, mirostat, repeat_last_n], enforces: {format: true}}
+  - {when: {model_engine: TRT-LLM}, ignores: [tool_choice, n, typical_p, tfs_z, mirostat, repeat_last_n]}
+  - when: {model_engine: MLX}
+    ignores:
+      [tool_choice, n, seed, logprobs, frequency_penalty, presence_penalty, repetition_penalty, min_p, typical_p, tfs_z,
+       mirostat, repeat_last_n]
   # This engine gives SGLang every field of the request as a sampling parameter, and an unknown one gets a 500.
   - when: {model_engine: SGLang}
     ignores: [tool_choice, n]
@@ -57,3 +62,4 @@ render: {path: "/v1/model_registrations/LLM/{name}", answer: chat_template, sour
 reserves_within: context_length  # it cuts the prompt to make room for max_tokens, or fails if there is none
 enforces: {format: false, arguments: false}  # the transformers engine ignores a schema
 takes_suffix: false
+parts: {image: image_url, audio: audio_url, video: video_url, file: []}

@@ -36,3 +36,11 @@ tool_calls:
     starts: <｜DSML｜invoke name="{name}"
     call: *invoke
     parameter: *parameter
+  # DSML without its wrapper, or with only the wrapper's end.
+  - open: <｜DSML｜invoke name="
+    close: </｜DSML｜invoke>
+    stray: </｜DSML｜tool_calls>
+    syntax: pattern
+    starts: ['{name}"><｜DSML｜parameter', '{name}"></｜DSML｜invoke>']
+    call: '(?s)(?P<name>[^"]+)">(?P<body>.*)'
+    parameter: *parameter

@@ -130,7 +130,7 @@ async def test_headers_wait_for_output_until_the_keep_alive(start, backend):
     backend.script = None
     opening = asyncio.ensure_future(proxy.open(stream=True))
     request = await backend.next()
-    assert await (await opening).content.readexactly(28) == b": keep-alive\n\n" * 2
+    assert await (await opening).content.readexactly(26) == b": keep-alive\n" * 2
     await request.reply({"detail": "Too late"}, 500)
     assert read_stream(await (await opening).read(), body_of()).error["message"] == "Too late"
 

@@ -291,3 +291,11 @@ def test_a_channel_call_that_the_token_limit_cut_stays_text():
     written = '<|channel|>commentary to=functions.f<|message|>{"a": "b'
     answer = however_cut(written, finish="length", model="gpt-oss", tools=tools("f"))
     assert (answer.content, answer.calls) == (written, [])
+
+
+async def test_a_server_that_refuses_to_continue_begins_a_new_turn(start, backend):
+    proxy, messages = await start(main={"dialect": "vllm"}), [*HI, {"role": "assistant", "content": "Hello."}]
+    refusing(backend, "continue_final_message", "It does not support continuing a final message.")
+    reply = await proxy.ask(messages=messages)
+    assert reply.status == 200 and "prefill" in reply.headers["x-samestream-ignored"]
+    assert (await proxy.ask(messages=messages, continue_final_message=True)).status == 400

@@ -11,10 +11,12 @@ from pathlib import Path
 
 import pytest
 
+from samestream.core.pictures import inline_bytes
 from samestream.scheduling.budget import Budget
 from samestream.scheduling.residents import Resident
 from tests.live import servers
 from tests.support.backend import DONE, chunk, says
+from tests.support.pdf import pdf
 from tests.support.proxy import COMMAND
 
 CONTEXT = 65536
@@ -187,3 +189,21 @@ async def test_each_agent_sits_through_a_held_turn(launch, backend, proxy):
     assert len({record.path for record in held}) == 3 and {
         record.outcome for record in held if record.asked.get("tools")
     } == {"ok"}
+
+
+async def test_claude_code_reads_a_pdf_and_goes_on(launch, backend, tmp_path):
+    path = tmp_path / "work/tides.pdf"
+    path.write_bytes(inline_bytes(pdf("High water at noon")))
+    read = {"index": 0, "id": "c", "function": {"name": "Read", "arguments": json.dumps({"file_path": str(path)})}}
+
+    def script(request):
+        if "High water at noon" in json.dumps(request.json):
+            return request.stream(*says("All done"))
+        if '"file_data"' in json.dumps(request.json):
+            return request.reply({"error": {"message": "Unsupported chat content part type: 'file'."}}, 400)
+        if not request.json.get("tools") or any(one["role"] == "tool" for one in request.json["messages"]):
+            return request.stream(*says("I saw no text"))
+        return request.stream(chunk({"tool_calls": [read]}), chunk(finish="tool_calls"), DONE)
+
+    backend.script = script
+    await launch("claude")

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Mapping
 
 from samestream.core.jsonio import Object
+from samestream.core.listing import context_of
 
 # Some clients choose their class by `model_type` and `model_ability`, and fail without them.
 _DEFAULTS = {"created": 0, "owned_by": "samestream", "model_type": "LLM", "model_ability": ["generate", "chat"]}
@@ -16,13 +17,6 @@ def model_entry(name: str, known: Object) -> Object:
 
 def language_models(entries: Iterable[Object]) -> list[str]:
     return [entry["id"] for entry in entries if entry.get("model_type") in (None, "LLM")]
-
-
-def context_of(entry: Object) -> int | None:
-    """The context size in tokens, as vLLM, SGLang, Xinference or llama-server list it."""
-    meta = entry.get("meta")
-    sizes = [entry.get("max_model_len"), entry.get("context_length"), meta.get("n_ctx") if type(meta) is dict else None]
-    return next((size for size in sizes if type(size) is int and size > 0), None)
 
 
 def for_client(entry: Object, headers: Mapping[str, str]) -> Object:

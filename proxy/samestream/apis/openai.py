@@ -68,7 +68,7 @@ class _Chunks(Encoder):
         return closing + b"data: [DONE]\n\n"
 
     def keep_alive(self) -> bytes:
-        return b": keep-alive\n\n"
+        return b": keep-alive\n"  # after a blank line, older Go clients would parse an event with no data
 
     def whole(self, choices: list[Delta], usage: Object | None) -> Object:
         answer = self._envelope | {"object": self.whole_object, "choices": list(map(self._whole_choice, choices))}

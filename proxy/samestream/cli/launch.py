@@ -8,11 +8,12 @@ import aiohttp
 import click
 import uvloop
 
-from samestream.apis.models import context_of, language_models
+from samestream.apis.models import language_models
 from samestream.cli.running import run_command
 from samestream.config.load import load_setup
 from samestream.core.errors import UsageError
 from samestream.core.jsonio import Object, listed
+from samestream.core.listing import context_of, entry_for
 from samestream.core.text import json_text, one_line
 from samestream.server.lifecycle import running
 from samestream.tools.agents import AGENTS, KEY, KEY_VARIABLE, PACKAGES, Endpoint, Launch
@@ -80,8 +81,14 @@ async def _endpoint(url: str, key: str, model: str | None, context: int | None) 
     if not model and len(names) != 1:
         raise UsageError(f"name the model with --model; the listed ones are: {listing}")
     model = model or names[0]
-    context = context or context_of(entries.get(model, {}))
-    if not context and model not in entries:
+    entry = entry_for(entries, model, has_adapters=True) or {}
+    if not context and entry.get("owned_by") == "xinference" and context_of(entry):
+        click.echo(
+            "warning: Xinference lists the model family's context; if you launched less, give it with --context",
+            err=True,
+        )
+    context = context or context_of(entry)
+    if not context and not entry:
         raise UsageError(f"`{one_line(model)}` is not listed; the listed models are: {listing}")
     if not context:
         raise UsageError(f"the backend does not report the context size of `{one_line(model)}`; give it with --context")

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from samestream.config.fields import Count, Parameters, Regex, Section, Texts
 from samestream.config.routes import ServerRoutes
+from samestream.core import attachments
 from samestream.core.errors import ApiError
 from samestream.core.repair import Lesson
 from samestream.core.request import INPUT, Kind
@@ -27,6 +28,7 @@ class Parameter(Section):
 
 class Detect(Section):
     owned_by: Texts = Field(default_factory=list)  # owners in the server's model list
+    owned_by_organisation: bool = False  # the probes count only if the list names each `org/name` as owned by `org`
     probes: dict[str, Texts] = Field(default_factory=dict)  # paths to GET, and the keys that each answer has
 
 
@@ -35,6 +37,7 @@ class Sign(Section):
 
     path: str
     pattern: Regex
+    unless: "Sign | None" = None
 
 
 class CacheCounters(Section):
@@ -116,6 +119,7 @@ class DialectPack(Section):
     forward_auth: bool = True  # it gets callers' keys by default
     max_concurrency: Count | None = None  # the most requests at a time that it can take
     own_model: tuple[str, str] | None = None  # without a model list: the path and field that name the model
+    adapter_suffix: bool = False  # it serves `BASE:ADAPTER`, and lists only `BASE`
     abort: Abort | None = None
     tokenizer: TokenizerRoutes = Field(default_factory=TokenizerRoutes)
     render: Render | None = None
@@ -145,6 +149,10 @@ class DialectPack(Section):
     takes_suffix: bool = True  # it understands a completion's `suffix`
     thinking: Literal["chat_template_kwargs", "think", "reasoning_effort"] | None = None  # the switch's field
     reasoning_fields: Texts = Field(default_factory=list)  # where it reads past reasoning
+    # For each kind of attachment, the types of part that it takes. A kind that is not named is sent as it came.
+    parts: dict[attachments.Kind, Texts] = Field(default_factory=dict)
+    undecodable: Texts = Field(default_factory=list)  # the media types of pictures that it needs as PNG
+    single_last_turn: bool = False  # it refuses two assistant turns at the end
     continues_last_turn: bool = False  # it continues a last assistant turn without being asked
     prefill: Parameters = Field(default_factory=dict)  # the fields that ask it to
     # The fields that make it continue given text. Without them, a broken stream is repeated.

@@ -1,6 +1,5 @@
 """Builds the configuration from flags, environment variables and the file, in that order of precedence."""
 
-import importlib.util
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -114,8 +113,6 @@ def _check_references(setup: Setup, document: Document) -> None:
 def _check_input_rules(setup: Setup, document: Document, number: int) -> None:
     backends = setup.config.backends
     rule = setup.config.rules[number]
-    if rule.images and not importlib.util.find_spec("PIL"):
-        raise document.mistake(("rules", number, "images"), "needs Pillow; install samestream with its `images` extra")
     if rule.images and rule.images.root and not rule.images.root.is_dir():
         raise document.mistake(("rules", number, "images", "root"), f"{rule.images.root} is not a folder")
     if rule.truncate:

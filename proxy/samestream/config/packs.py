@@ -25,6 +25,7 @@ class Common(Section):
     generation_only: frozenset[str]
     administration: Regex
     finish_reasons: dict[str, str]
+    most_attachments: Regex
     overflow: dict[Literal["limit", "prompt"], Regex]
     errors: dict[Literal["context_length_exceeded", "model_not_found", "overloaded", "backend_paused"], Regex]
 
@@ -73,6 +74,19 @@ class Reasoning(Section):
     efforts: Texts = Field(default_factory=list)
 
 
+class ChannelFormat(Section):
+    """An answer that is several messages, each with a header. The defaults are gpt-oss's."""
+
+    starts: tuple[str, ...] = ("<|start|>", "<|channel|>", "to=functions.")  # of a header
+    openers: tuple[str, ...] = ("<|message|>",)  # each ends a header
+    ends: tuple[str, ...] = ("<|end|>", "<|return|>")  # of a message
+    call_ends: tuple[str, ...] = ("<|call|>",)  # these do not end reasoning, which may only mention them
+    next_message: str = "<|start|>assistant"
+    reasoning: str = "<|channel|>analysis"  # in the header of reasoning
+    recipient_is_tool: bool = True  # a header with `to=NAME` makes its message a call's arguments
+    call_opener: str = ""  # its message is passed on with its markers, for one of `tool_calls` to read
+
+
 class TemplateSupport(Section):
     """What a chat template accepts and renders."""
 
@@ -85,6 +99,7 @@ class TemplateSupport(Section):
     two_users: bool = True
     two_assistants: bool = True
     assistant_first: bool = True
+    no_user: bool = True  # a conversation without any user turn
     user_after_tool: bool = True
     any_call_id: bool = True
     tools: bool = True
@@ -108,6 +123,7 @@ class ModelPack(Section):
     indexed_call_ids: bool = False
     reasoning: Reasoning = Field(default_factory=Reasoning)
     channels: bool = False
+    channel_format: ChannelFormat = Field(default_factory=ChannelFormat)
     single_types: bool = False
     fill_in: str = Field(default="", pattern=r"^([^{}]|\{prompt\}|\{suffix\})*$")
     sampling: Parameters = Field(default_factory=dict)
@@ -128,10 +144,16 @@ class Packs:
         return common.generation_only.union(common.neutral, common.aliases, *of_dialects)
 
     def for_model(self, name: str) -> ModelPack | None:
-        """A user's pack beats a bundled pack. After that, the longest matching pattern wins."""
+        """A user's pack wins, then a match on the name without its organisation, then the longest pattern."""
         name = name.lower()
+        short = name.rpartition("/")[2]
         matches = [
-            (pack.pack in self.own, len(re.sub(r"\[.*?\]", "?", pattern).replace("*", "")), pack.pack)
+            (
+                pack.pack in self.own,
+                fnmatchcase(short, pattern.lower()),
+                len(re.sub(r"\[.*?\]", "?", pattern).replace("*", "")),
+                pack.pack,
+            )
             for pack in self.models.values()
             for pattern in pack.match
             if fnmatchcase(name, pattern.lower())

@@ -114,6 +114,12 @@ class Fit(StrEnum):
     describe_format = auto()
     withhold_format = auto()
     note_pictures = auto()
+    note_attachments = auto()
+    read_files = auto()
+    convert_media = auto()
+    move_result_media = auto()
+    drop_empty_lists = auto()
+    drop_empty_turn = auto()
     continue_last_turn = auto()
     fill_in_middle = auto()
     restore_thoughts = auto()
@@ -128,6 +134,12 @@ class Lesson(StrEnum):
     no_tool_turns = auto()
     no_tool_choice = auto()
     no_pictures = auto()
+    no_files = auto()
+    no_video = auto()
+    no_audio = auto()
+    no_result_media = auto()  # a tool's result must be text
+    plain_pictures = auto()  # it could not decode a picture
+    no_prefill = auto()
     plain_schemas = auto()
     no_grammar = auto()  # even the plain form of this request's schema is refused
     no_seed = auto()  # a seed may crash it while it samples

@@ -24,8 +24,10 @@ def dialect_by_owner(dialects: Iterable[Dialect], entries: Iterable[Object]) -> 
     return next((one for one in dialects if any(owner in one.pack.detect.owned_by for owner in owners)), None)
 
 
-def detection_probes(dialects: Iterable[Dialect]) -> Iterator[tuple[str, Dialect]]:
-    return ((path, dialect) for dialect in dialects for path in dialect.pack.detect.probes)
+def detection_probes(dialects: Iterable[Dialect], entries: list[Object]) -> Iterator[tuple[str, Dialect]]:
+    is_by_organisation = bool(entries) and all(one.get("owned_by") == one["id"].rpartition("/")[0] for one in entries)
+    possible = (one for one in dialects if is_by_organisation or not one.pack.detect.owned_by_organisation)
+    return ((path, dialect) for dialect in possible for path in dialect.pack.detect.probes)
 
 
 def confirms_dialect(dialect: Dialect, path: str, answer: Any) -> bool:

@@ -103,6 +103,9 @@ class EventReader:
             self._data(field[2] or b"", events)
 
     def _data(self, data: bytes, events: list[Event]) -> None:
+        if not self._lines and data.startswith(b":") and self._name != b"error":  # a gateway's comment, sent as data
+            self._repairs.add(Repair.fix_framing)
+            return
         if not self._lines and (not data.strip() or self._whole(data, events)):
             return
         self._lines.append(data)

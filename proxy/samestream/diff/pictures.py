@@ -1,4 +1,4 @@
-"""What a picture in a request is, and whether two are the same one. Without Pillow, only bytes are compared."""
+"""What a picture in a request is, and whether two are the same one."""
 
 import contextlib
 import hashlib
@@ -46,7 +46,7 @@ def picture_at(url: str) -> Picture:
     if data is None:
         return Picture(name=url)
     digest = hashlib.sha256(data).hexdigest()
-    with contextlib.suppress(Exception):  # no Pillow, or no picture
+    with contextlib.suppress(Exception):  # Pillow's decoders raise many exception types
         from PIL import Image, ImageOps
 
         with Image.open(io.BytesIO(data), formats=FORMATS) as image:

@@ -27,6 +27,7 @@ from samestream.journal.runs import Run
 from samestream.journal.store import Store
 from samestream.journal.thoughts import Thoughts
 from samestream.journal.writer import Writer
+from samestream.policy.files import FileReader
 from samestream.policy.plan import Plan, Policy
 from samestream.policy.rulebook import KEY_NAME
 from samestream.telemetry.metrics import Metrics
@@ -68,6 +69,7 @@ class Gateway:
         if setup.config.journal.url:
             self._open_journal(setup.config.journal.url, if_older)
         self.thoughts = Thoughts(self._reader)
+        self.files = FileReader()
 
     def _configure(self, setup: Setup) -> None:
         self.setup = setup

@@ -250,6 +250,18 @@ def learn_from_refusal(attempt: Attempt, error: ApiError, situation: Situation) 
     return None
 
 
+def limit_attachments(attempt: Attempt, error: ApiError, situation: Situation) -> Step | None:
+    """Asks again without the oldest pictures, sound or video, if the server has named its limit."""
+    stated = situation.packs.common.most_attachments.search(error.message)
+    prepared = attempt.prepared
+    if not (stated and prepared and prepared.plan.settings.fit) or attempt.reply.produced or attempt.step.pipeline:
+        return None
+    known = attempt.step.amendments.most_attachments
+    if stated["kind"] in known:
+        return None
+    return _amended(attempt, Way.refit, most_attachments={**known, stated["kind"]: int(stated["most"])})
+
+
 def repeat_instead(attempt: Attempt, error: ApiError, situation: Situation) -> Step | None:
     """A server that refuses to continue a text, or continues it wrongly, can still repeat the request."""
     if attempt.prepared and attempt.prepared.continues_thought and attempt.output_end <= attempt.step.kept:
@@ -321,6 +333,7 @@ FOR_GENERATION: tuple[Recovery, ...] = (
     try_other_path,
     lower_max_tokens,
     learn_from_refusal,
+    limit_attachments,
     repeat_instead,
     resume,
     retry,

@@ -1,6 +1,7 @@
 """Where a request goes: its backend, what that backend can do, and a place on one of its replicas."""
 
 import contextlib
+from collections.abc import Set
 from dataclasses import replace
 
 from samestream.core import jsonio
@@ -15,6 +16,8 @@ from samestream.exchange.steps import Attempt, Target
 from samestream.journal.thoughts import thoughts_given
 from samestream.journal.turns import model_of
 from samestream.policy.fitting import fit
+from samestream.policy.fitting.attachments import to_be_read
+from samestream.policy.fitting.draft import Media
 from samestream.policy.fitting.thoughts import shows_thoughts
 from samestream.policy.plan import Plan
 from samestream.scheduling.turn import Answered
@@ -56,8 +59,11 @@ def _target(backend: Backend, model: str, fallback: Target | None = None, may_mo
     )
 
 
-async def facts_of(exchange: Exchange, plan: Plan, backend: Backend) -> Facts:
-    """Asks the backend for what it has not said before, and the journal for thoughts that the client dropped."""
+async def facts_of(exchange: Exchange, plan: Plan, backend: Backend, taught: Set[Lesson] = frozenset()) -> Facts:
+    """Asks the backend for what it has not said before, and the journal for thoughts that the client dropped.
+
+    `taught` is what this request's own refusals have taught.
+    """
     request = plan.request
     packs = exchange.gateway.setup.packs
     client = exchange.incoming.headers
@@ -73,10 +79,23 @@ async def facts_of(exchange: Exchange, plan: Plan, backend: Backend) -> Facts:
     thoughts = {}
     if plan.conversation and plan.settings.fit and shows_thoughts(plan.text.pack, template):
         thoughts = await _dropped_thoughts(exchange, plan, plan.conversation)
-    facts = Facts(dialect, entry, template, lessons, thoughts)
+    readings = {}
+    if plan.settings.fit and (unread := to_be_read(request.params.get("messages", []), dialect.pack, lessons | taught)):
+        readings = await exchange.gateway.files.read(unread)
+    facts = Facts(dialect, entry, template, lessons, thoughts, readings)
     if not plan.settings.truncate:
         return facts
-    fitted = await offload(len(exchange.incoming.body), fit, plan, dialect.pack, packs, template, lessons, thoughts)
+    fitted = await offload(
+        len(exchange.incoming.body),
+        fit,
+        plan,
+        dialect.pack,
+        packs,
+        template,
+        lessons | taught,
+        thoughts,
+        Media(readings),
+    )
     tokenizer = RemoteTokenizer(backend, dialect, client, request.model, "`truncate`")
     cut_input, truncated = await Truncation(plan.settings.truncate, tokenizer).apply(fitted.plan.request)
     return replace(facts, cut_input=cut_input, truncated=truncated)

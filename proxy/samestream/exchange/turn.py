@@ -30,7 +30,7 @@ from samestream.exchange.steps import (
     next_step,
 )
 from samestream.exchange.targets import facts_of, moved_target, release, remember_lessons
-from samestream.policy.fitting.ceiling import silent_cut
+from samestream.policy.fitting.ceiling import hidden_overflow, silent_cut
 from samestream.policy.plan import Plan
 from samestream.stream.pipeline import Pipeline
 from samestream.stream.prepare import Prepared, prepare
@@ -85,7 +85,7 @@ async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> At
     incoming = exchange.incoming
     backend = gateway.backends[step.target.backend]
     plan = asked_again(gateway.policy.for_model(plan, step.target.model), step.amendments.faulty_tries)
-    facts = step.facts or await facts_of(exchange, plan, backend)
+    facts = step.facts or await facts_of(exchange, plan, backend, step.amendments.lessons)
     prepared = await offload(len(incoming.body), prepare, plan, facts, gateway.setup.packs, step.amendments)
     chat = None
     if plan.conversation and is_placed_by_session(incoming, backend):
@@ -124,7 +124,7 @@ async def _send_to(
     has_answered = reply.produced or not reply.ending.error
     return Attempt(
         step,
-        _checked_for_cut(reply, prepared),
+        await _checked_for_overflow(reply, prepared, len(incoming.body)),
         prepared,
         None if pipeline.closed else pipeline,
         frozenset(pipeline.notes.repairs),
@@ -137,12 +137,17 @@ async def _send_to(
     )
 
 
-def _checked_for_cut(reply: Reply, prepared: Prepared) -> Reply:
+async def _checked_for_overflow(reply: Reply, prepared: Prepared, size: int) -> Reply:
     facts = prepared.facts
+    request = prepared.plan.request
     usage = reply.ending.usage
-    if not reply.ending.error and (cut := silent_cut(prepared.plan.request, facts.dialect.pack, facts.entry, usage)):
-        return reply._replace(ending=Ending(usage=usage, error=cut))
-    return reply
+    if not (error := reply.ending.error):
+        overflow = silent_cut(request, facts.dialect.pack, facts.entry, usage)
+    elif reply.produced or reply.waking:
+        return reply
+    else:
+        overflow = await offload(size, hidden_overflow, request, facts.entry, error)
+    return reply._replace(ending=Ending(usage=usage, error=overflow)) if overflow else reply
 
 
 def _unsent(

@@ -10,6 +10,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from samestream.config.schema import Images
 from samestream.config.units import show_size
+from samestream.core.attachments import Reading
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
 from samestream.core.pictures import FORMATS, inline_bytes, url_of, with_url
@@ -40,6 +41,15 @@ def equalize_images(messages: list[Object], rule: Images, most_bytes: int) -> li
                 raise ApiError(400, f"the image in {place} {error}", "invalid_image", param=place) from None
         result.append(message | {"content": parts})
     return result
+
+
+def plain_picture(data: bytes) -> Reading:
+    """The picture as JPEG if it is one, and otherwise as PNG. Every server decodes those."""
+    try:
+        kind, data = _conform(data, Images() if data.startswith(b"\xff\xd8") else Images(format="png"))
+    except _Unusable as error:
+        return Reading(problem=str(error))
+    return Reading(picture=f"data:image/{kind};base64,{base64.b64encode(data).decode()}")
 
 
 class _Reader:

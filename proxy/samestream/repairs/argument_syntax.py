@@ -7,7 +7,8 @@ from collections.abc import Iterator, Set
 from samestream.core.jsonio import whole_value
 from samestream.repairs.schemas import Schema, typed
 
-_BARE_KEY = re.compile(r"(?<=[{,])\s*+([^{}\[\],:]++):")
+_BARE_KEY = r"(?<=[{,])\s*+(?P<key>[^{}\[\],:]++):"
+_QUOTED = r""""(?:[^"\\]|\\.)*+"|'(?P<single>[^'\\]*+)\'"""
 _TAG = re.compile(r"<(/?)([^<>]+)>")
 
 
@@ -26,16 +27,20 @@ def from_json(text: str) -> str:
 
 
 def from_bare_keys(text: str, quote: str) -> str:
-    """As JSON, but keys have no quotes, and strings stand unescaped between two `quote` markers."""
-    pieces = text.split(quote)
-    pieces[1::2] = (json.dumps(string, ensure_ascii=False) for string in pieces[1::2])
-    pieces[::2] = (
-        _BARE_KEY.sub(lambda key: json.dumps(key[1].strip().strip('"'), ensure_ascii=False) + ":", outside)
-        for outside in pieces[::2]
-    )
-    if len(pieces) % 2 == 0:
+    """As JSON, but keys have no quotes, and strings stand unescaped between two `quote` markers or in plain quotes."""
+    if text.count(quote) % 2:
         raise ValueError("a string is not closed")
-    return from_json("".join(pieces))
+    marked = f"{re.escape(quote)}(?P<marked>.*?){re.escape(quote)}"
+    return from_json(re.sub(rf"(?s)(?<=[{{\[,:])\s*+(?:{marked}|{_QUOTED})|{_BARE_KEY}", _as_json, text))
+
+
+def _as_json(found: re.Match[str]) -> str:
+    if found.lastgroup == "key":
+        return json.dumps(found["key"].strip(), ensure_ascii=False) + ":"
+    if not found.lastgroup:
+        return found[0]
+    gap = found[0][: -len(found[0].lstrip())]
+    return gap + json.dumps(found[found.lastgroup], ensure_ascii=False)
 
 
 def from_tags(text: str, prefix: str, schema: Schema) -> str:

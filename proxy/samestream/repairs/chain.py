@@ -68,7 +68,8 @@ def build_chain(rules: TextRules, index: int, output: Stage, progress: Progress)
         stage = ReasoningCalls(stage, progress, formats, rules.tools)
     if rules.chat and pack.channels:
         stage = Channels(stage, progress, rules)
-        stage = BareChannels(stage, progress, rules.tools) if switches.lift_reasoning else stage
+        if switches.lift_reasoning and pack.channel_format.recipient_is_tool:
+            stage = BareChannels(stage, progress, rules.tools)
     elif rules.chat and switches.lift_reasoning:
         stage = Thinking(stage, progress, rules)
     stage = LoopGuard(EndTokens(stage, progress, rules.end_tokens), progress, settings.on_loop)

@@ -135,7 +135,7 @@ class JsonMender:
             ending = "null" if self._expecting == "value" and self._open[-1].bracket == "{" else ""
         return ending + "".join(_CLOSERS[one.bracket] for one in reversed(self._open[1:]))
 
-    # Each of the next four functions returns how many characters it has read, or 0 if they are not JSON.
+    # Each of the next five functions returns how many characters it has read, or 0 if they are not JSON.
 
     def _step(self, text: str, at: int, passed: list[str]) -> int:
         read = self._in_string if self._quote else self._between_strings
@@ -158,12 +158,23 @@ class JsonMender:
             else:
                 passed.append(token)
             return len(token)
+        if token == "\\" and self._mends and self._open:
+            return self._escaped_white_space(text[at : at + 2])
         if len(token) > _LONGEST_WORD:
             return 0
         if found.end() == len(text) and _WORD.match(token):
             self._tail = token
             return len(token)
         return len(token) if self._take(token, passed) else 0
+
+    def _escaped_white_space(self, escape: str) -> int:
+        if escape == "\\":
+            self._tail = escape
+        elif escape[1] in "nrt":
+            self.repairs.add(Repair.escape_characters)
+        else:
+            return 0
+        return len(escape)
 
     def _in_string(self, text: str, at: int, passed: list[str]) -> int:
         written = passed if self._string is None else self._string

@@ -6,13 +6,16 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from samestream.config.packs import Packs
+from samestream.core.attachments import Reading
 from samestream.core.jsonio import Object
 from samestream.core.repair import Fit, Lesson
 from samestream.core.values import value
 from samestream.dialects.dialect import AnswerRules, Dialect, Outgoing
 from samestream.policy.fitting import fit
+from samestream.policy.fitting.attachments import to_be_read
 from samestream.policy.fitting.ceiling import ceiling_cuts_prompt, without_limit
 from samestream.policy.fitting.choices import count_requests, single_choice
+from samestream.policy.fitting.draft import Media
 from samestream.policy.fitting.template import ChatTemplate
 from samestream.policy.plan import Plan
 from samestream.stream.tries import FaultyTry
@@ -27,6 +30,7 @@ class Facts:
     template: ChatTemplate | None = None
     lessons: Set[Lesson] = frozenset()  # from earlier requests
     thoughts: Mapping[int, str] = field(default_factory=dict)  # that the client dropped, by assistant turn
+    readings: Mapping[str, Reading] = field(default_factory=dict)  # of attachments that the server cannot read
     cut_input: Any = None  # the fitted messages or prompt, after `truncate` has shortened them
     truncated: Object | None = None  # the token counts before and after that
 
@@ -39,6 +43,7 @@ class Amendments(NamedTuple):
     fitted: tuple[str, ...] = ()  # the names of those changes
     other_path: bool = False
     lessons: frozenset[Lesson] = frozenset()  # from this request's refusals
+    most_attachments: Mapping[str, int] = MappingProxyType({})  # by kind, from this request's refusals
     faulty_tries: tuple[FaultyTry, ...] = ()
 
 
@@ -59,7 +64,8 @@ def prepare(plan: Plan, facts: Facts, packs: Packs, amendments: Amendments) -> P
     """Raises ApiError if the backend cannot be asked for this. `plan` already has any faulty tries' turns."""
     pack = facts.dialect.pack
     lessons = facts.lessons | amendments.lessons
-    plan, fitted, ignored, template = fit(plan, pack, packs, facts.template, lessons, facts.thoughts)
+    media = Media(facts.readings, amendments.most_attachments)
+    plan, fitted, ignored, template = fit(plan, pack, packs, facts.template, lessons, facts.thoughts, media)
     if facts.truncated:
         plan = _with_cut_input(plan, facts.cut_input)
     request = plan.request
@@ -93,6 +99,10 @@ def would_change(prepared: Prepared, lesson: Lesson, packs: Packs) -> bool:
     """Whether a lesson would make a difference to a request. If not, the same refusal would come again."""
     pack = prepared.facts.dialect.pack
     template = prepared.facts.template
+    if lesson is Lesson.no_prefill:
+        return Fit.continue_last_turn in prepared.fitted
+    if to_be_read(prepared.plan.request.params.get("messages", []), pack, {lesson}):
+        return True
     with_it = fit(prepared.plan, pack, packs, template, {lesson}).plan.request.params
     return with_it != fit(prepared.plan, pack, packs, template).plan.request.params
 

@@ -18,7 +18,7 @@ from samestream.dialects.decoder import Expected
 from samestream.dialects.dialect import Dialect
 from samestream.dialects.registry import dialect_named
 from samestream.policy.fitting import fit
-from samestream.policy.fitting.ceiling import SILENT_CUT
+from samestream.policy.fitting.ceiling import is_inferred_overflow
 from samestream.policy.fitting.reading import read_with
 from samestream.policy.plan import Policy
 from samestream.policy.rulebook import KEY_NAME
@@ -187,7 +187,7 @@ def _run(pipeline: Pipeline, attempt: RecordedAttempt, number: int, is_last: boo
             steps.append(EventStep(at, event, deltas, sorted(repairs), number))
         repairs.clear()
         output, ending = pipeline.close(None if raw.complete else lost)
-    if failure and (failure.cancelled or (failure.code == SILENT_CUT and not ending.error)):  # no bytes show these
+    if failure and (failure.cancelled or is_inferred_overflow(failure)):  # no bytes show these
         ending = Ending(usage=ending.usage, error=failure)
     if is_last and not pipeline.closed and (raw or attempt.purpose.resumes):
         held, whole = pipeline.abandon(at)

@@ -14,6 +14,7 @@ from samestream.config.schema import DNS, BackendConfig
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError, bad_answer
 from samestream.core.jsonio import Object
+from samestream.core.listing import entry_for
 from samestream.core.log import log
 from samestream.core.tasks import Tasks
 from samestream.core.text import excerpt
@@ -234,17 +235,21 @@ class Backend:
             self._listing = self.tasks.start(self.list_models(client, probing=True))
         return self._listing
 
+    def listed(self, name: str) -> Object | None:
+        """The model's entry in the latest model list."""
+        return entry_for(self.models, name, bool(self.dialect and self.dialect.pack.adapter_suffix))
+
     async def model_entry(self, name: str, dialect: Dialect, client: Mapping[str, str]) -> Object | None:
         """The model's entry in the model list.
 
         A request waits for the list only if the dialect depends on the model's engine.
         """
         needed = any(variant.when for variant in dialect.pack.variants)
-        if needed and name not in self.models and (listing := self.refresh_models(client, age=0)):
+        if needed and not self.listed(name) and (listing := self.refresh_models(client, age=0)):
             await asyncio.wait([listing], timeout=LISTING_SECONDS)
-        elif needed or name not in self.models:
+        elif needed or not self.listed(name):
             self.refresh_models(client)
-        return self.models.get(name)
+        return self.listed(name)
 
     async def may_show(self, sign: Sign | None, client: Mapping[str, str]) -> bool:
         """Whether the server shows this sign, or has not yet said whether it does."""
@@ -259,7 +264,12 @@ class Backend:
                 raise self.error_in(answer, headers)
             if answer.status in (401, 403):  # a gateway may block the path for good, or only for this caller
                 return bool(self.learned.known(question))
-            return bool(sign.pattern.search(answer.body.decode(errors="replace")))
+            if not sign.pattern.search(answer.body.decode(errors="replace")):
+                return False
+            if not sign.unless:
+                return True
+            answer = await self.fetch(Message("GET", sign.unless.path, headers))
+            return not sign.unless.pattern.search(answer.body.decode(errors="replace"))
 
         shown = await self.learned.ask(question, look, monotonic() + PROBE_SECONDS, partial(key_digest, client))
         return shown is not False
@@ -302,7 +312,7 @@ class Backend:
         with contextlib.suppress(ApiError):
             entries = self._read_list(listing, headers)
         found = dialect_by_owner(self._dialects.values(), entries)
-        for path, dialect in detection_probes(self._dialects.values()):
+        for path, dialect in detection_probes(self._dialects.values(), entries):
             if not found:
                 answer, _ = await self.get(path, self.credentials.for_probe(client))
                 statuses.append(answer.status)

@@ -20,7 +20,7 @@ from samestream.core.errors import ApiError
 PEER = ":peer"
 CREDENTIALS = ("authorization", "x-api-key")
 _TRACING = ("traceparent", "tracestate", "x-request-id")
-_HUGGING_FACE = ("x-scale-up-timeout", "x-wait-for-model", "x-use-cache", "x-hf-bill-to")
+_HUGGING_FACE = ("x-scale-up-timeout", "x-wait-for-model", "x-use-cache", "x-hf-bill-to", "x-hf-session-id")
 _REFUSED_SECONDS = 60
 _ACCEPTED_SECONDS = 10  # how long a revoked key still opens the routes that the server does not guard
 

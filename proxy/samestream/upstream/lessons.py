@@ -12,6 +12,14 @@ from samestream.core.request import Request
 
 _KEPT_SECONDS = 300  # in case the server has been restarted unnoticed
 _MOST_EACH = 100  # for one caller and model
+_ABOUT_ATTACHMENTS = {
+    Lesson.no_pictures,
+    Lesson.no_audio,
+    Lesson.no_video,
+    Lesson.no_files,
+    Lesson.no_result_media,
+    Lesson.plain_pictures,
+}
 
 Refusal = tuple[Lesson, bytes]
 
@@ -44,7 +52,9 @@ def lessons_for(request: Request, refusals: list[Refusal]) -> frozenset[Lesson]:
 def _subject(lesson: Lesson, request: Request) -> object:
     """All of a request that may have caused this refusal."""
     messages = request.params["messages"] if request.kind == "chat" else []
-    if lesson is Lesson.no_pictures:
+    if lesson is Lesson.no_prefill:
+        return messages[-1:]
+    if lesson in _ABOUT_ATTACHMENTS:
         return [part for one in messages for part in listed(one.get("content"), dict) if part.get("type") != "text"]
     tool_turns = [one for one in messages if one["role"] == "tool" or one.get("tool_calls")]
     if lesson is Lesson.no_tool_turns:

@@ -62,15 +62,15 @@ class Router:
 
     async def _find(self, model: str, backends: Iterable[Backend], client: Mapping[str, str]) -> Backend:
         failures = []
-        if not any(model in backend.models for backend in backends):
+        if not any(backend.listed(model) for backend in backends):
             asking = [one.tasks.start(_listing(one, client, probing=True, waits_for_waking=True)) for one in backends]
             for listing in asyncio.as_completed(asking):
                 if isinstance(failure := await listing, ApiError):
                     failures.append(f"; {failure.message}")
                 if any(model in backend.models for backend in backends):
                     break
-        for backend in backends:
-            if model in backend.models:
+        for backend in sorted(backends, key=lambda one: model not in one.models):  # the exact name wins
+            if backend.listed(model):
                 return backend
         message = f"no backend lists the model `{one_line(model)}`{''.join(failures)}"
         raise ApiError(404, message, "model_not_found", param="model")

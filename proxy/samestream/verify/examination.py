@@ -136,6 +136,8 @@ class Examination:
             details += [f"the prompt opens {known['opens']}"]
         if known.get("refuses"):
             details += [f"fitted for: {', '.join(known['refuses'])}"]
+        if known.get("unknown_markers"):
+            details += [f"no pack reads its call markers {' '.join(known['unknown_markers'])}"]
         return Check("learned" if known.get("source") == "backend" else "assumed", "; ".join(details))
 
     async def n(self) -> Check:

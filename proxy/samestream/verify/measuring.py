@@ -5,12 +5,12 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 
-from samestream.apis.models import context_of
 from samestream.config.load import Setup
 from samestream.config.schema import BackendConfig
 from samestream.core import jsonio
 from samestream.core.errors import ApiError, UsageError
 from samestream.core.jsonio import Object
+from samestream.core.listing import context_of
 from samestream.core.record import Record
 from samestream.core.repair import Repair
 from samestream.core.text import one_line

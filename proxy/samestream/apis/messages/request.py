@@ -19,7 +19,15 @@ _DROPPED = (
     *("metadata", "service_tier", "cache_control", "container", "context_management", "diagnostics", "inference_geo"),
     *("mcp_servers", "speed", "user_profile_id", "workspace_id", "n"),
 )
-_RUN_BY_CLIENT = ("bash_", "text_editor_", "computer_", "memory_")  # the starts of built-in tools' types
+_HOSTED = (
+    "web_search_",
+    "web_fetch_",
+    "code_execution_",
+    "tool_search_tool_",
+    "advisor_",
+    "mcp_toolset",
+)  # types' starts
+_TOOL_CHANGES = ("tool_addition", "tool_removal")
 _SAYS_ERROR = re.compile(r"\s*(?:error:|<tool_use_error>)", re.IGNORECASE)
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
@@ -48,11 +56,18 @@ def _messages(request: Fields, result: Translation) -> list[Object]:
         raise request.refusal("messages", "must hold at least one message")
     if request.value.get("system"):
         transcript.say("system", _parts(request.parts("system"), result))
-    for message in request.each("messages"):
+    messages = list(request.each("messages"))
+    last_user = max((at for at, one in enumerate(messages) if one.value.get("role") == "user"), default=0)
+    for at, message in enumerate(messages):
         role = message.need("role", str)
         if role == "assistant":
             _assistant(message, transcript, result)
-        elif role in ("user", "system"):
+        elif role == "system":
+            is_cleared = message.get("clear_at", str) == "next_user_message" and at < last_user
+            blocks = [one for one in message.parts("content") if one.value.get("type") not in _TOOL_CHANGES]
+            if blocks and not is_cleared:
+                transcript.say(role, _parts(blocks, result))
+        elif role == "user":
             _user(message, transcript, result)
         else:
             raise message.unsupported("role")
@@ -69,7 +84,7 @@ def _user(message: Fields, transcript: Transcript, result: Translation) -> None:
                 block.need("tool_use_id", str), _as_error(parts) if block.value.get("is_error") else parts
             )
     if others or not blocks:
-        transcript.say(message.value["role"], _parts(others, result))
+        transcript.say("user", _parts(others, result))
 
 
 def _as_error(parts: list[Object]) -> list[Object]:
@@ -137,17 +152,40 @@ def _document(block: Fields, result: Translation) -> list[Object]:
     raise source.unsupported("type")
 
 
+def _system_messages(request: Fields) -> list[Fields]:
+    return [Fields(one) for one in request.value["messages"] if one["role"] == "system"]
+
+
+def _declared_tools(request: Fields) -> list[Fields]:
+    """The request's tools, after the additions and removals in its system messages."""
+    tools = list(request.each("tools"))
+    removed: set[str | None] = set()
+    for block in (block for message in _system_messages(request) for block in message.parts("content")):
+        if block.value.get("type") not in _TOOL_CHANGES:
+            continue
+        tool = block.inner("tool")
+        if tool.given("definition"):
+            tool = tool.inner("definition")
+            tools = [one for one in tools if one.get("name", str) != tool.get("name", str)] + [tool]
+        elif tool.need("type", str) != "tool_reference":  # a hosted server's tools are not offered anyway
+            continue
+        removed.discard(tool.get("name", str))
+        if block.value["type"] == "tool_removal":
+            removed.add(tool.need("name", str))
+    return [tool for tool in tools if tool.get("name", str) not in removed]
+
+
 def _tools(request: Fields, result: Translation) -> None:
     functions = []
     hosted = []
-    for tool in request.each("tools"):
+    for tool in _declared_tools(request):
         if tool.get("type", str) in (None, "custom"):
             function = {"name": tool.need("name", str)} | tool.only("description")
             functions.append(function | {"parameters": tool.need("input_schema", dict)} | tool.only("strict"))
-        elif tool.value["type"].startswith(_RUN_BY_CLIENT):
-            raise built_in_client_tool(tool.place, tool.value["type"])
-        else:
+        elif tool.value["type"].startswith(_HOSTED):
             hosted.append(tool.get("name", str) or tool.value["type"])
+        else:
+            raise built_in_client_tool(tool.place, tool.value["type"])
     result.ignore(*hosted)
     if functions:
         result.chat["tools"] = [{"type": "function", "function": function} for function in functions]
@@ -175,7 +213,8 @@ def _output(request: Fields, result: Translation) -> None:
     if thinking.value:
         result.thinking = thinking.need("type", str) != "disabled"
         result.ignore(*(f"thinking.{name}" for name in thinking.all_but("type")))
-    if effort := config.get("effort", str):
+    configs = [config, *(message.inner("output_config") for message in _system_messages(request))]
+    if effort := next(filter(None, (one.get("effort", str) for one in reversed(configs))), None):
         result.chat["reasoning_effort"] = effort
         result.thinking = bool(result.thinking)  # servers read an effort alone as a wish to think
     result.ignore(*(f"output_config.{name}" for name in config.all_but("effort", "format")))

@@ -10,7 +10,7 @@ from samestream.apis.responses.history import item_id
 from samestream.apis.responses.tools import Toolbox, custom_input
 from samestream.core.errors import ApiError
 from samestream.core.events import Delta, Ending, TokenKind
-from samestream.core.jsonio import MARK, Object, listed
+from samestream.core.jsonio import MARK, Object, arguments_value, listed
 
 _DONE = b"data: [DONE]\n\n"
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
@@ -127,6 +127,9 @@ class ResponsesEncoder(BlockEncoder):
     def _is_custom(self, block: Block) -> bool:
         return block.kind == "call" and self._toolbox.restore(block.call.name or "").custom
 
+    def _is_search(self, block: Block) -> bool:
+        return block.kind == "call" and self._toolbox.restore(block.call.name or "").search
+
     def _item_id(self, block: Block) -> str:
         if block.kind == "call":
             return item_id("ctc" if self._is_custom(block) else "fc", self._id, block.call.index or 0)
@@ -151,6 +154,9 @@ class ResponsesEncoder(BlockEncoder):
         named = {"call_id": block.call.id, "name": tool.name} | (
             {"namespace": tool.namespace} if tool.namespace else {}
         )
+        if tool.search:
+            search = {"type": "tool_search_call", "call_id": block.call.id, "execution": "client"}
+            return item | search | {"arguments": arguments_value(text) or {}}
         if tool.custom:
             return item | named | {"type": "custom_tool_call", "input": custom_input(text)}
         return item | named | {"type": "function_call", "arguments": text}
@@ -177,14 +183,16 @@ class ResponsesEncoder(BlockEncoder):
             fresh = block.logprobs[self._logprobs_sent :]
             self._logprobs_sent = len(block.logprobs)
             return self._in_item(block, "output_text.delta", delta=text, logprobs=fresh and _logprobs(fresh))
-        if self._is_custom(block):
-            return b""  # a custom tool's input is wrapped in JSON, which must be complete before it is parsed
+        if self._is_custom(block) or self._is_search(block):
+            return b""  # their JSON must be complete before it is parsed
         kind = "function_call_arguments" if block.kind == "call" else _PARTS[block.kind][0]
         return self._in_item(block, f"{kind}.delta", delta=text)
 
     def _close(self, block: Block, whole: bool) -> bytes:
         item = self._item(block, whole)
-        if self._is_custom(block):
+        if self._is_search(block):
+            events = b""
+        elif self._is_custom(block):
             events = self._in_item(block, "custom_tool_call_input.delta", delta=item["input"])
             events += self._in_item(block, "custom_tool_call_input.done", input=item["input"])
         elif block.kind == "call":

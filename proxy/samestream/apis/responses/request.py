@@ -1,11 +1,12 @@
 """A Responses request, as a chat completion."""
 
+import json
 from collections.abc import Mapping
 
 from samestream.apis.base import Translation, built_in_client_tool, only_hosted_tools
 from samestream.apis.body import Fields
 from samestream.apis.responses.history import History, is_reference
-from samestream.apis.responses.tools import Toolbox, custom_arguments, declared_tools, function_name
+from samestream.apis.responses.tools import SEARCH, Toolbox, custom_arguments, function_name, names_in, updates_in
 from samestream.apis.transcript import Transcript, text_part
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
@@ -70,8 +71,14 @@ def _item(item: Fields, transcript: Transcript, result: Translation) -> None:
         _message(item, transcript)
     elif kind == "agent_message":
         transcript.say("user", _agent_message(item))
-    elif kind == "additional_tools":
-        return  # `Toolbox` offers them
+    elif kind in ("additional_tools", "configuration_update"):
+        return  # they change the request's tools and settings
+    elif kind == "tool_search_call" and item.value.get("execution") == "client":
+        transcript.call(item.need("call_id", str), SEARCH, json.dumps(item.value.get("arguments"), ensure_ascii=False))
+    elif kind == "tool_search_output" and item.value.get("execution") == "client":
+        found = ", ".join(name for tool in item.each("tools") for name in names_in(tool))
+        text = f"You can now call these tools: {found}" if found else "No tool was found."
+        transcript.result(item.need("call_id", str), [text_part(text)])
     elif kind == "reasoning":
         texts = (part.need("text", str) for part in item.each("content" if item.given("content") else "summary"))
         transcript.think("\n".join(texts))
@@ -134,9 +141,6 @@ def _tools(request: Fields, result: Translation) -> None:
     toolbox = Toolbox(request)
     choice = request.value.get("tool_choice")
     functions = toolbox.functions
-    for tool in declared_tools(request):
-        if tool.value["type"] in _RUN_BY_CLIENT:
-            raise built_in_client_tool(tool.place, tool.value["type"])
     result.ignore(*toolbox.hosted)
     if type(choice) is dict and choice.get("type") == "allowed_tools":
         listed = request.inner("tool_choice").each("tools")
@@ -159,9 +163,14 @@ def _tools(request: Fields, result: Translation) -> None:
         raise only_hosted_tools(toolbox.hosted)
 
 
+def _latest(request: Fields, name: str) -> Fields:
+    """A setting, as the last `configuration_update` that names it has left it."""
+    return [request, *(update for update in updates_in(request) if update.value.get(name))][-1].inner(name)
+
+
 def _output(request: Fields, result: Translation) -> None:
-    text = request.inner("text")
-    reasoning = request.inner("reasoning")
+    text = _latest(request, "text")
+    reasoning = _latest(request, "reasoning")
     wanted = text.inner("format")
     kind = wanted.need("type", str) if wanted.value else "text"
     if kind == "json_schema":

@@ -6,14 +6,21 @@ from typing import NamedTuple
 
 from samestream.config.dialect_pack import DialectPack
 from samestream.config.packs import Packs, TemplateSupport
+from samestream.core.attachments import attachments_in
 from samestream.core.conversation import ParsedArguments
 from samestream.core.jsonio import Object
 from samestream.core.repair import Fit, Lesson
 from samestream.core.request import Request
+from samestream.policy.fitting.attachments import (
+    convert_media,
+    move_result_media,
+    note_attachments,
+    note_pictures,
+    read_files,
+)
 from samestream.policy.fitting.completions import filled_in
-from samestream.policy.fitting.draft import Draft
-from samestream.policy.fitting.offered_tools import describe_tools, narrow_tools
-from samestream.policy.fitting.pictures import note_pictures
+from samestream.policy.fitting.draft import NO_MEDIA, Draft, Media
+from samestream.policy.fitting.offered_tools import describe_tools, drop_empty_lists, narrow_tools
 from samestream.policy.fitting.reading import text_rules_for
 from samestream.policy.fitting.reasoning import move_past_reasoning, nearest_effort, set_thinking_switch
 from samestream.policy.fitting.schemas import describe_format, simplify_schemas, withhold_format
@@ -27,7 +34,13 @@ from samestream.policy.fitting.thoughts import (
     shows_thoughts,
 )
 from samestream.policy.fitting.tool_turns import fix_past_arguments, map_call_ids, name_tool_results, tool_turns_as_text
-from samestream.policy.fitting.turn_order import add_assistant_turn, add_first_turn, continue_last_turn, join_turns
+from samestream.policy.fitting.turn_order import (
+    add_assistant_turn,
+    add_first_turn,
+    continue_last_turn,
+    drop_empty_turn,
+    join_turns,
+)
 from samestream.policy.plan import Plan
 from samestream.repairs.rules import TextRules
 
@@ -38,20 +51,26 @@ _EVERY_CHAT = frozenset({"messages"})
 class Rule:
     name: Fit
     apply: Callable[[Draft], bool]
-    # Parameters, such as `tools`, and roles, such as `tool`. The rule is not called for a chat that has none of them.
+    # Parameters such as `tools`, roles such as `tool`, or `attachment`. A chat with none of them skips the rule.
     subjects: Set[str] = _EVERY_CHAT
 
 
 # The order matters: no rule produces something that an earlier rule would have to fix.
 RULES = (
+    Rule(Fit.drop_empty_lists, drop_empty_lists, {"tools", "assistant"}),
+    Rule(Fit.drop_empty_turn, drop_empty_turn, {"assistant"}),
     Rule(Fit.set_thinking_switch, set_thinking_switch),
     Rule(Fit.nearest_effort, nearest_effort, {"reasoning_effort", "chat_template_kwargs", "think"}),
+    Rule(Fit.move_result_media, move_result_media, {"attachment"}),
+    Rule(Fit.note_pictures, note_pictures, {"attachment"}),
+    Rule(Fit.note_attachments, note_attachments, {"attachment"}),
+    Rule(Fit.read_files, read_files, {"attachment"}),
+    Rule(Fit.convert_media, convert_media, {"attachment"}),
     Rule(Fit.keep_thoughts, keep_thoughts, {"tools"}),
     Rule(Fit.join_notes, join_notes, {"tool"}),
     Rule(Fit.narrow_tools, narrow_tools, {"tools"}),
     Rule(Fit.describe_format, describe_format, {"response_format"}),
     Rule(Fit.withhold_format, withhold_format, {"response_format"}),
-    Rule(Fit.note_pictures, note_pictures),
     Rule(Fit.simplify_schemas, simplify_schemas, {"tools", "response_format"}),
     Rule(Fit.move_past_reasoning, move_past_reasoning, {"assistant"}),
     Rule(Fit.fix_past_arguments, fix_past_arguments, {"assistant"}),
@@ -65,7 +84,7 @@ RULES = (
     Rule(Fit.system_to_user, system_to_user, {"system", "developer"}),
     Rule(Fit.add_assistant_turn, add_assistant_turn, {"tool"}),
     Rule(Fit.join_turns, join_turns),
-    Rule(Fit.add_first_turn, add_first_turn, {"assistant"}),
+    Rule(Fit.add_first_turn, add_first_turn, {"assistant", "system", "developer"}),
     Rule(Fit.continue_last_turn, continue_last_turn, {"assistant"}),
 )
 
@@ -78,7 +97,12 @@ class Fitted(NamedTuple):
 
 
 def draft_of(
-    plan: Plan, dialect: DialectPack, packs: Packs, template: ChatTemplate | None, lessons: Set[Lesson] = frozenset()
+    plan: Plan,
+    dialect: DialectPack,
+    packs: Packs,
+    template: ChatTemplate | None,
+    lessons: Set[Lesson] = frozenset(),
+    media: Media = NO_MEDIA,
 ) -> Draft:
     pack = plan.text.pack if plan.settings.pack else model_pack(plan.text.pack, template, packs)
     supports = template.supports if template else pack.template
@@ -89,7 +113,7 @@ def draft_of(
     elif Lesson.no_tool_turns in lessons:
         supports = TemplateSupport(**supports.model_dump() | {"tool_turns": False})
     arguments = plan.conversation.arguments if plan.conversation else ParsedArguments()
-    return Draft(plan.request, pack, dialect, supports, template, lessons, arguments)
+    return Draft(plan.request, pack, dialect, supports, template, lessons, arguments, media)
 
 
 def fit(
@@ -99,13 +123,14 @@ def fit(
     template: ChatTemplate | None = None,
     lessons: Set[Lesson] = frozenset(),
     thoughts: Mapping[int, str] | None = None,
+    media: Media = NO_MEDIA,
 ) -> Fitted:
     """`template` holds the results of probing the backend. If it is None, the model's pack decides."""
     request = plan.request
     if request.kind != "chat":
         filled = filled_in(plan, dialect) if plan.settings.fit else None
         return Fitted(filled, [Fit.fill_in_middle], [], None) if filled else Fitted(plan, [], [], None)
-    draft = draft_of(plan, dialect, packs, template, lessons)
+    draft = draft_of(plan, dialect, packs, template, lessons, media)
     changes = [Fit.drop_nonce.value] if plan.had_nonce else []
     if thoughts and restore_thoughts(draft, thoughts):
         changes.append(Fit.restore_thoughts.value)
@@ -128,10 +153,12 @@ def _apply_rules(draft: Draft) -> list[str]:
     """Returns the names of the rules that applied."""
     applied = []
     present = {*draft.params, *draft.roles}
+    if any(attachments_in(draft.messages)):
+        present.add("attachment")
     for rule in RULES:
         if not present.isdisjoint(rule.subjects) and rule.apply(draft):
             applied.append(rule.name.value)
-            present.update(draft.params, draft.roles)
+            present = {*draft.params, *draft.roles} | (present & {"attachment"})
     return applied
 
 
@@ -142,6 +169,8 @@ def _described(draft: Draft, text: TextRules) -> Object:
         known["opens"] = text.pack.reasoning.open
     if template:
         known["refuses"] = template.supports.refused
+    if template and template.unknown_markers:
+        known["unknown_markers"] = list(template.unknown_markers)
     if shows_thoughts(draft.pack, template):
         known["thoughts"] = "all" if keeps_old_thoughts(draft) else "current"
     if text.streamed and text.promise.binding and (text.promise.strict or text.promise.format is not None):

@@ -1,12 +1,19 @@
 """Lowers or removes a `max_tokens` that exceeds the remaining context, since it is only an upper limit."""
 
+import re
+
 from samestream.config.dialect_pack import DialectPack
 from samestream.config.packs import Common
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
+from samestream.core.listing import context_of
+from samestream.core.messages import texts_of
 from samestream.core.request import Request
 
-SILENT_CUT = "context_length_exceeded"
+_OVERFLOW = "context_length_exceeded"
+_TOO_LONG = "the prompt is too long: the server"
+_WORD = re.compile(r"\w{1,16}")
+_ROUND_SIZES = (128, 1000)  # people launch a model with a multiple of one of these
 _RESERVED_TOKENS = 8  # by Xinference, besides `max_tokens`
 _BYTES_A_TOKEN = 3  # lower than in most text, so that the prompt's length is not underestimated
 
@@ -38,15 +45,42 @@ def ceiling_cuts_prompt(request: Request, dialect: DialectPack, entry: Object | 
 
 
 def silent_cut(request: Request, dialect: DialectPack, entry: Object | None, usage: Object | None) -> ApiError | None:
-    """The error for a prompt that the server has cut without a word. Its count then equals the room exactly."""
-    context = entry.get(dialect.reserves_within) if entry and dialect.reserves_within else None
-    if type(context) is not int or not usage:
+    """The error for a prompt that the server has cut without a word. Its count then equals the room exactly.
+
+    The model may have been launched with a smaller context than the list says. Then it must have read too few tokens.
+    """
+    listed = entry.get(dialect.reserves_within) if entry and dialect.reserves_within else None
+    if type(listed) is not int or not usage:
         return None
-    room = context - request.params.get("max_tokens", 0) - _RESERVED_TOKENS
-    if usage["prompt_tokens"] != room:
+    read = usage["prompt_tokens"]
+    context = read + request.params.get("max_tokens", 0) + _RESERVED_TOKENS
+    is_round = any(context % size == 0 for size in _ROUND_SIZES)
+    if context != listed and not (is_round and read < _fewest_tokens(request)):
         return None
-    message = f"the prompt is too long: the server read only its last {room} tokens, as its context has {context}"
-    return ApiError(400, message, SILENT_CUT)
+    return ApiError(400, f"{_TOO_LONG} read only its last {read} tokens, as its context has {context}", _OVERFLOW)
+
+
+def hidden_overflow(request: Request, entry: Object | None, error: ApiError) -> ApiError | None:
+    """The error for a failed request whose prompt clearly exceeds the context, whatever the server's wording."""
+    context = context_of(entry or {}, max)
+    is_refusal = error.status in (400, 422, 500, 502) and not (error.code or "").startswith("backend_")
+    if not (context and is_refusal) or error.code == _OVERFLOW or (fewest := _fewest_tokens(request)) <= context:
+        return None
+    message = f"{_TOO_LONG} has a context of {context} tokens, and got at least {fewest}. It said: {error.message}"
+    return ApiError(400, message, _OVERFLOW)
+
+
+def is_inferred_overflow(error: ApiError) -> bool:
+    """Whether the proxy concluded this error, so that the server's answer does not show it."""
+    return error.code == _OVERFLOW and error.message.startswith(_TOO_LONG)
+
+
+def _fewest_tokens(request: Request) -> int:
+    """A word takes at least one token. Assistant turns do not count, because templates drop their thoughts."""
+    if request.kind != "chat":
+        return max(len(one) if isinstance(one, list) else _WORD.subn("", one)[1] for one in request.prompts)
+    texts = (text for one in request.params["messages"] if one["role"] != "assistant" for text in texts_of(one))
+    return sum(_WORD.subn("", text)[1] for text in texts)
 
 
 def without_limit(request: Request, dialect: DialectPack) -> Object | None:

@@ -1,11 +1,14 @@
 """A chat request while it is being fitted. Other requests share its values, so rules must not mutate them."""
 
+import functools
 import operator
-from collections.abc import Callable, Iterator, Set
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Set
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from samestream.config.dialect_pack import DialectPack
 from samestream.config.packs import ModelPack, TemplateSupport
+from samestream.core.attachments import Reading
 from samestream.core.conversation import ParsedArguments
 from samestream.core.jsonio import Object
 from samestream.core.messages import texts_of
@@ -14,6 +17,16 @@ from samestream.core.request import Request
 from samestream.policy.fitting.template import ChatTemplate
 
 _ROLE = operator.itemgetter("role")
+
+
+class Media(NamedTuple):
+    """What is known about a request's attachments."""
+
+    readings: Mapping[str, Reading] = MappingProxyType({})  # by data URL, of those that the server cannot read
+    most: Mapping[str, int] = MappingProxyType({})  # the server's limit for each kind
+
+
+NO_MEDIA = Media()
 
 
 class Draft:
@@ -26,7 +39,9 @@ class Draft:
         template: ChatTemplate | None,
         lessons: Set[Lesson],
         arguments: ParsedArguments,
+        media: Media = NO_MEDIA,
     ) -> None:
+        self.media = media
         self.arguments = arguments
         self.lessons = lessons
         self.params = dict(request.params)
@@ -62,6 +77,26 @@ class Draft:
         system = messages[count - 1] if count else {"role": "system"}
         system = system | {"content": joined_content(system.get("content"), instruction)}
         return self.replace_messages([*messages[: max(count - 1, 0)], system, *messages[count:]])
+
+    @functools.cached_property
+    def newest(self) -> set[int]:
+        """The positions of the user's last message, whatever follows it, and of those that came with it.
+
+        They are found once, because a note that takes an attachment's place would look like the user's words.
+        """
+        newest: set[int] = set()
+        answered = False
+        for at, message in enumerate(self.messages):
+            # A result's attachments are in a user message of their own.
+            is_of_result = at > 0 and self.roles[at - 1] == "tool" and not texts_of(message)
+            if message["role"] == "assistant":
+                answered = True
+            elif message["role"] == "user" and not is_of_result:
+                if answered:
+                    newest.clear()
+                newest.add(at)
+                answered = False
+        return newest
 
     @property
     def leading_systems(self) -> int:

@@ -2,6 +2,7 @@
 
 import json
 
+from samestream.core.jsonio import Object
 from samestream.core.repair import Lesson
 from samestream.core.request import ToolChoice, function_name
 from samestream.policy.fitting.draft import Draft, has_function
@@ -50,3 +51,20 @@ def describe_tools(draft: Draft) -> bool:
         draft.withhold_tools()
         return True
     return described
+
+
+def drop_empty_lists(draft: Draft) -> bool:
+    """An empty list of tools or of calls means none, but servers and templates refuse it."""
+    offers_nothing = draft.params.get("tools") == [] and draft.params.get("tool_choice") in (None, "auto", "none")
+    if offers_nothing:
+        draft.withhold_tools()
+    if not any(message.get("tool_calls") == [] for message in draft.messages):
+        return offers_nothing
+    return draft.change_each("assistant", _without_empty_calls) or offers_nothing
+
+
+def _without_empty_calls(message: Object) -> Object:
+    if message.get("tool_calls") != []:
+        return message
+    rest = {name: value for name, value in message.items() if name != "tool_calls"}
+    return rest | {"content": message.get("content") or ""}

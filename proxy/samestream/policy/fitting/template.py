@@ -13,6 +13,9 @@ KEEP_SWITCHES = {"preserve_thinking": True, "clear_thinking": False}  # and the 
 _NOTE_ROLES = ("system", "developer")
 _THOUGHT = dict.fromkeys(("reasoning_content", "reasoning"), "PROBEthought")
 _MARK = re.compile(r"PROBE[a-z]+")
+_CALL_MARKER = re.compile(
+    r"[<\[][^<>\[\]\s\"]{0,40}(?:call|invoke|func|action|tool)[^<>\[\]\s\"]{0,40}[>\]]?", re.IGNORECASE
+)
 _FUNCTION = {
     "name": "look_up",
     "description": "PROBEtool",
@@ -64,6 +67,7 @@ class ChatTemplate:
     thinks_by_default: bool
     opening: Opening | None = None
     thoughts: PastThoughts = PastThoughts()
+    unknown_markers: tuple[str, ...] = ()  # around a call, if no pack reads them
 
     @classmethod
     def read(cls, prompts: Mapping[str, str | None], packs: Packs) -> Self:
@@ -79,12 +83,22 @@ class ChatTemplate:
         families = [pack for pack in packs.models.values() if pack.detect and all(one in seen for one in pack.detect)]
         family = max(families, key=lambda pack: (pack.pack in packs.own, len("".join(pack.detect))), default=None)
         name = family.pack if family else None
+        unknown = _unknown_markers(prompts["tool_turns"] or "", family, packs)
         for switch in SWITCHES:
             on = prompts[f"{switch} True"]
             off = prompts[f"{switch} False"]
             if on and off and on != off:
-                return cls(supports, name, switch, prompts["plain"] != off)
-        return cls(supports, name, "", True)
+                return cls(supports, name, switch, prompts["plain"] != off, unknown_markers=unknown)
+        return cls(supports, name, "", True, unknown_markers=unknown)
+
+
+def _unknown_markers(prompt: str, family: ModelPack | None, packs: Packs) -> tuple[str, ...]:
+    before, shows_call, _ = prompt.partition("PROBEargument")
+    call = before.rpartition("PROBEquestion")[2]
+    is_known = any(form.open and form.open in call for pack in packs.models.values() for form in pack.tool_calls)
+    if not shows_call or is_known or (family and family.channels):
+        return ()
+    return tuple(dict.fromkeys(_CALL_MARKER.findall(call)))
 
 
 def _chat(*roles: str) -> list[Object]:
@@ -118,6 +132,7 @@ PROBES: dict[str, Object] = {
     "two_users": {"messages": _chat("user", "user")},
     "two_assistants": {"messages": _chat("user", "assistant", "assistant", "user")},
     "assistant_first": {"messages": _chat("assistant", "user")},
+    "no_user": {"messages": _chat("system")},
     "tools": {"messages": _chat("user"), "tools": _TOOLS},
     "tool_turns": {"messages": _tool_loop(), "tools": _TOOLS},
     "system_with_tools": {"messages": _chat("system") + _tool_loop(), "tools": _TOOLS},
@@ -155,6 +170,7 @@ def model_pack(named: ModelPack, template: ChatTemplate | None, packs: Packs) ->
     """The pack chosen by model name, unless that pack cannot parse the markers that the template uses."""
     if not (template and (shown := packs.models.get(template.family or ""))) or shown is named:
         return named
-    reads_calls = all(form in named.tool_calls for form in shown.tool_calls) and named.channels == shown.channels
+    reads_channels = (named.channels, named.channel_format) == (shown.channels, shown.channel_format)
+    reads_calls = reads_channels and all(form in named.tool_calls for form in shown.tool_calls)
     reads_thinking = named.reasoning.open == shown.reasoning.open or named.pack in packs.own
     return named if reads_calls and reads_thinking and named.pack != PLAIN_MODEL else shown
