@@ -80,7 +80,7 @@ async def facts_of(exchange: Exchange, plan: Plan, backend: Backend, taught: Set
     if plan.conversation and plan.settings.fit and shows_thoughts(plan.text.pack, template):
         thoughts = await _dropped_thoughts(exchange, plan, plan.conversation)
     readings = {}
-    if plan.settings.fit and (unread := to_be_read(request.params.get("messages", []), dialect.pack, lessons | taught)):
+    if plan.settings.fit and (unread := to_be_read(request, dialect.pack, lessons | taught)):
         readings = await exchange.gateway.files.read(unread)
     facts = Facts(dialect, entry, template, lessons, thoughts, readings)
     if not plan.settings.truncate:

@@ -17,6 +17,8 @@ from samestream.core.pictures import FORMATS, inline_bytes, url_of, with_url
 
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # `max_pixels` is the limit
 
+_AS_PNG = Images(format="png", max_pixels=25_000_000)  # that many pixels take 100 MB
+
 
 class _Unusable(Exception):
     pass
@@ -46,7 +48,7 @@ def equalize_images(messages: list[Object], rule: Images, most_bytes: int) -> li
 def plain_picture(data: bytes) -> Reading:
     """The picture as JPEG if it is one, and otherwise as PNG. Every server decodes those."""
     try:
-        kind, data = _conform(data, Images() if data.startswith(b"\xff\xd8") else Images(format="png"))
+        kind, data = _conform(data, Images() if data.startswith(b"\xff\xd8") else _AS_PNG)
     except _Unusable as error:
         return Reading(problem=str(error))
     return Reading(picture=f"data:image/{kind};base64,{base64.b64encode(data).decode()}")

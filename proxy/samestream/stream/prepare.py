@@ -101,7 +101,7 @@ def would_change(prepared: Prepared, lesson: Lesson, packs: Packs) -> bool:
     template = prepared.facts.template
     if lesson is Lesson.no_prefill:
         return Fit.continue_last_turn in prepared.fitted
-    if to_be_read(prepared.plan.request.params.get("messages", []), pack, {lesson}):
+    if to_be_read(prepared.plan.request, pack, {lesson}):
         return True
     with_it = fit(prepared.plan, pack, packs, template, {lesson}).plan.request.params
     return with_it != fit(prepared.plan, pack, packs, template).plan.request.params

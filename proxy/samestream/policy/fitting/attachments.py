@@ -9,6 +9,7 @@ from samestream.core.attachments import Attachment, Kind, attachment_in, attachm
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
 from samestream.core.repair import Lesson
+from samestream.core.request import Request
 from samestream.core.text import one_line
 from samestream.policy.fitting.draft import Draft, joined_content
 
@@ -20,7 +21,7 @@ _AUDIO_FORMATS = {"mpeg": "mp3", "x-wav": "wav", "wave": "wav"}
 _MEDIA_FOLLOWS = "(attached to the next message)"
 
 
-def to_be_read(messages: list[Object], dialect: DialectPack, lessons: Set[Lesson]) -> list[Attachment]:
+def to_be_read(request: Request, dialect: DialectPack, lessons: Set[Lesson]) -> list[Attachment]:
     """The attachments that the proxy has to read, because the server cannot."""
 
     def is_unreadable(one: Attachment) -> bool:
@@ -30,7 +31,7 @@ def to_be_read(messages: list[Object], dialect: DialectPack, lessons: Set[Lesson
         is_doubtful = Lesson.plain_pictures in lessons or one.media_type in dialect.undecodable
         return one.kind == "image" and bool(one.url) and is_doubtful
 
-    return list(filter(is_unreadable, attachments_in(messages)))
+    return list(filter(is_unreadable, attachments_in(request.input))) if request.kind == "chat" else []
 
 
 def move_result_media(draft: Draft) -> bool:
