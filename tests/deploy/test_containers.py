@@ -125,7 +125,7 @@ async def test_the_charts_check_refuses_what_the_proxy_would(image, backend, tmp
         "chart-gateway",
         backend,
         "Job",
-        lambda text: text.replace("    limits:\n      answer", f"    mode: {mode}\n    limits:\n      answer", 1),
+        lambda text: text.replace("\n    backends:\n", f"\n    mode: {mode}\n    backends:\n"),
     )
     done = subprocess.run(pod.command(image, tmp_path, secrets), capture_output=True, text=True)
     assert done.returncode == status and ("mode" in done.stderr) == bool(status), done.stderr

@@ -11,6 +11,7 @@ import subprocess
 import aiohttp
 import pytest
 
+from samestream.scheduling.budget import Budget
 from tests.deploy.test_alerts import RULES
 from tests.deploy.tools import ROOT, attempt, program
 from tests.live.servers import free_port
@@ -32,7 +33,7 @@ async def traffic(proxy, backend):
     for number in itertools.count():
         for events in (says("An ", f"answer {number}"), says(*["!" * 100] * 12), says(), [text("Cut")], ["{"]):
             backend.plays(*events)
-            await proxy.ask(stream=True)
+            await proxy.ask({"x-api-key": "app"}, stream=True)
 
 
 async def evaluate(session, url, query, interval="10s"):
@@ -64,8 +65,12 @@ async def test_every_query_has_data(start, backend, new_backend, session, scrape
     checked = {"url": other.url, "baseline": str(ROOT / "tests/formats/baseline-1.json")}
     backends = {"main": {"url": backend.url, "dialect": "openai"}, "next": checked}
     proxy = await start(
-        admin_listen="127.0.0.1:0", backends=backends, rules=[{"shadow": {"backend": "next", "share": 0}}]
+        admin_listen="127.0.0.1:0",
+        backends=backends,
+        rules=[{"shadow": {"backend": "next", "share": 0}}],
+        auth={"keys": {"app": {"key": "app", "max_concurrency": 9}}},
     )
+    proxy.server.app.gateway.backends["main"].pool.replicas[0].load.budget = Budget(2000)
     url = scrape(proxy)
     load = asyncio.create_task(traffic(proxy, backend))
     missing = QUERIES
@@ -76,7 +81,12 @@ async def test_every_query_has_data(start, backend, new_backend, session, scrape
                 missing = [query for query in QUERIES if not await evaluate(session, url, query)]
     load.cancel()
     assert missing == []
-    checked = attempt("promtool", "check", "metrics", input=(await proxy.call("GET", "/metrics")).data.decode())
+    checked = attempt(
+        "promtool",
+        "check",
+        "metrics",
+        input=(await proxy.call("GET", "/metrics", headers={"x-api-key": "app"})).data.decode(),
+    )
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, "")
 
 
@@ -86,7 +96,7 @@ def with_usage(*events, cached):
     return [*events, chunk() | {"choices": [], "usage": usage, "id": "changing"}, DONE]
 
 
-async def test_the_three_questions_get_their_answers(start, backend, session, scrape):
+async def test_the_questions_get_their_answers(start, backend, session, scrape):
     backend.pages["/v1/models"]["data"] = [{"id": "good"}, {"id": "bad"}]
     keys = {"app": "app", "batch": {"key": "batch", "requests_per_minute": 1}, "slow": "slow"}
     proxy = await start(admin_listen="127.0.0.1:0", auth={"keys": keys})
@@ -121,7 +131,7 @@ async def test_the_three_questions_get_their_answers(start, backend, session, sc
     await proxy.ask({"x-api-key": "slow"}, model="good", stream=True)
     await scraped_twice()
 
-    teams, models, cache = [
+    teams, models, cache, replicas = [
         {
             re.sub(r"{{(\w+)}}", lambda name, labels=labels: labels[name[1]], target["legendFormat"]): value
             for target in panel["targets"]
@@ -133,5 +143,6 @@ async def test_the_three_questions_get_their_answers(start, backend, session, sc
     assert teams["slow: first output"] > 1.28 > teams["app: first output"] and "slow: waiting" in teams
     assert [teams[f"{name}: refused"] for name in keys] == pytest.approx([0, 0.75, 0], rel=0.15)
     assert models == pytest.approx({"bad: calls with unknown_tool": 0.5, "bad: drop_trailing_comma": 0.25}, rel=0.15)
+    assert list(replicas) == [backend.url]
     assert cache.pop("broken by system") > 0
     assert cache == pytest.approx({"good: cached": 0.8, "bad: cached": 0}, rel=0.15)
