@@ -1,12 +1,7 @@
 """Builds chat messages from the loose items and blocks of other protocols."""
 
 from samestream.core.jsonio import Object
-
-_MEDIA_FOLLOWS = "(attached to the next message)"
-
-
-def text_part(text: str) -> Object:
-    return {"type": "text", "text": text}
+from samestream.core.messages import MEDIA_FOLLOWS
 
 
 def _content(parts: list[Object]) -> str | list[Object]:
@@ -54,7 +49,7 @@ class Transcript:
         self._end_turn()
         texts = [part for part in parts if part["type"] == "text"]
         self._media += [part for part in parts if part["type"] != "text"]
-        content = _MEDIA_FOLLOWS if parts and not texts else _content(texts)
+        content = MEDIA_FOLLOWS if parts and not texts else _content(texts)
         self._messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
 
     def _in_turn(self, field: str) -> list[str]:

@@ -6,12 +6,17 @@ from collections.abc import Sequence
 
 from samestream.core.jsonio import Object, arguments_value, listed
 
+MEDIA_FOLLOWS = "(attached to the next message)"  # the text of a tool's result whose attachments were moved
 _LONGEST_TITLE = 2000
 _LONGEST_PREAMBLE = 200_000
 # Agents wrap their own additions to a user turn in tags.
 _AGENTS_TEXT = re.compile(
     r"\s*(?:# AGENTS\.md instructions.*|<(system-reminder|[a-z]+[_-][\w-]+)>.*?</\1>\s*)", re.DOTALL
 )
+
+
+def text_part(text: str) -> Object:
+    return {"type": "text", "text": text}
 
 
 def texts_of(message: Object) -> list[str]:

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping
 
 from samestream.apis.base import Translation, built_in_client_tool, only_hosted_tools
 from samestream.apis.body import Fields
-from samestream.apis.transcript import Transcript, text_part
+from samestream.apis.transcript import Transcript
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
+from samestream.core.messages import text_part
 from samestream.core.record import Record
 
 _TRANSLATED = (

@@ -7,8 +7,9 @@ from samestream.apis.base import Translation, built_in_client_tool, only_hosted_
 from samestream.apis.body import Fields
 from samestream.apis.responses.history import History, is_reference
 from samestream.apis.responses.tools import SEARCH, Toolbox, custom_arguments, function_name, names_in, updates_in
-from samestream.apis.transcript import Transcript, text_part
+from samestream.apis.transcript import Transcript
 from samestream.core.jsonio import Object
+from samestream.core.messages import text_part
 from samestream.core.record import Record
 
 _TRANSLATED = (

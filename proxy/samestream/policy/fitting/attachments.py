@@ -8,6 +8,7 @@ from samestream.config.dialect_pack import DialectPack
 from samestream.core.attachments import Attachment, Kind, attachment_in, attachments_in
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
+from samestream.core.messages import MEDIA_FOLLOWS, text_part
 from samestream.core.repair import Lesson
 from samestream.core.request import Request
 from samestream.core.text import one_line
@@ -18,7 +19,6 @@ Place = tuple[int, int]  # of a message, and of a part in it
 _REFUSED_BY: dict[Kind, Lesson] = {"image": Lesson.no_pictures, "audio": Lesson.no_audio, "video": Lesson.no_video}
 _NOUNS = {"image": "picture", "audio": "sound recording", "video": "video", "file": "file"}
 _AUDIO_FORMATS = {"mpeg": "mp3", "x-wav": "wav", "wave": "wav"}
-_MEDIA_FOLLOWS = "(attached to the next message)"
 
 
 def to_be_read(request: Request, dialect: DialectPack, lessons: Set[Lesson]) -> list[Attachment]:
@@ -45,7 +45,7 @@ def move_result_media(draft: Draft) -> bool:
             parts = message["content"] if is_result and type(message.get("content")) is list else []
             attached = [part for part in parts if attachment_in(part)]
             texts = joined_content([part for part in parts if not attachment_in(part)])
-            messages.append(message | {"content": texts or _MEDIA_FOLLOWS} if attached else message)
+            messages.append(message | {"content": texts or MEDIA_FOLLOWS} if attached else message)
             moved += attached
         if moved:
             messages.append({"role": "user", "content": moved})
@@ -66,7 +66,7 @@ def read_files(draft: Draft) -> bool:
         if one.kind != "file" or not reading:
             return None
         heading = f"The file {one_line(one.name, 200)}" if one.name else "An attached file"
-        return _text(f"[{heading} begins]\n{reading.text}\n[{heading} ends]")
+        return text_part(f"[{heading} begins]\n{reading.text}\n[{heading} ends]")
 
     return _replace(draft, as_text)
 
@@ -103,7 +103,7 @@ def _note(draft: Draft, kind: Kind) -> bool:
     elif most := draft.media.most.get(kind):
         oldest = earlier[: _how_many_go(len(own) - len(notes), most)]
         notes |= dict.fromkeys(oldest, f"[A {noun} was here. It was removed to make room for newer ones.]")
-    return bool(notes) and _replace(draft, lambda place, _: _text(notes[place]) if place in notes else None)
+    return bool(notes) and _replace(draft, lambda place, _: text_part(notes[place]) if place in notes else None)
 
 
 def _how_many_go(count: int, most: int) -> int:
@@ -139,10 +139,6 @@ def _replace(draft: Draft, change: Callable[[Place, Attachment], Object | None])
         parts = [changed.get((number, at), part) for at, part in enumerate(messages[number]["content"])]
         messages[number] = messages[number] | {"content": joined_content(parts)}
     return draft.replace_messages(messages)
-
-
-def _text(text: str) -> Object:
-    return {"type": "text", "text": text}
 
 
 def _part(part_type: str, one: Attachment) -> Object:
