@@ -114,7 +114,7 @@ async def outcome(session: aiohttp.ClientSession, path: str, body: bytes) -> str
 async def measure(upstream: str, config: Path, case: Case, clients: int) -> tuple[int, int]:
     """The peak, and how many were answered. An answer waits for the journal, so that counts too."""
     async with (
-        proxies.started("samestream", upstream, proxies.listens, ["--config", config]) as proxy,
+        proxies.started(proxies.samestream, upstream, proxies.listens, ["--config", config]) as proxy,
         aiohttp.ClientSession(f"http://127.0.0.1:{proxy.port}") as session,
     ):
         body = orjson.dumps(case.request)

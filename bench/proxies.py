@@ -47,9 +47,10 @@ def _nginx(upstream: str, port: int, folder: Path) -> list:
     return [program, "-e", "stderr", "-p", folder, "-c", "nginx.conf"]
 
 
-def _samestream(upstream: str, port: int, folder: Path) -> list:
+def samestream(upstream: str, port: int, folder: Path, python: str = sys.executable, workers: int = 1) -> list:
     flags = ["--upstream", upstream, "--port", port, "--journal", folder / "journal.db"]
-    return [sys.executable, "-m", "samestream", "serve", *flags]
+    flags += ["--workers", workers] if workers > 1 else []
+    return [python, "-m", "samestream", "serve", *flags]
 
 
 def _vllm_router(upstream: str, port: int, folder: Path) -> list:
@@ -66,24 +67,28 @@ def _litellm(upstream: str, port: int, folder: Path) -> list:
     return [program, "--config", folder / "config.yaml", "--host", "127.0.0.1", "--port", port]
 
 
-COMMANDS = {"nginx": _nginx, "vllm-router": _vllm_router, "samestream": _samestream, "LiteLLM": _litellm}
+Command = Callable[[str, int, Path], list]  # from the backend's URL, a port and a scratch folder
+COMMANDS = {"nginx": _nginx, "vllm-router": _vllm_router, "samestream": samestream, "LiteLLM": _litellm}
 
 
 @dataclass
 class Started:
-    """Each runs as one process."""
-
     port: int
     pid: int
     folder: Path
     ready_after: float = 0  # seconds until its first answer
 
     def cpu_seconds(self) -> float:
-        threads = Path(f"/proc/{self.pid}/task").glob("*/schedstat")
+        threads = (thread for process in self._processes() for thread in process.glob("task/*/schedstat"))
         return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
     def megabytes(self) -> float:
-        return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
+        pages = sum(int((process / "statm").read_text().split()[1]) for process in self._processes())
+        return pages * resource.getpagesize() / 1e6
+
+    def _processes(self) -> list[Path]:
+        children = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()
+        return [Path(f"/proc/{pid}") for pid in (self.pid, *children)]
 
 
 async def answers(port: int) -> bool:
@@ -97,17 +102,17 @@ async def listens(port: int) -> bool:
 
 @contextlib.asynccontextmanager
 async def started(
-    name: str, upstream: str, probe: Callable[[int], Awaitable[bool]] = answers, flags: Sequence[object] = ()
+    command_for: Command, upstream: str, probe: Callable[[int], Awaitable[bool]] = answers, flags: Sequence[object] = ()
 ) -> AsyncIterator[Started]:
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w") as log:
         folder, port = Path(scratch), free_port()
-        command = list(map(str, [*COMMANDS[name](upstream, port, folder), *flags]))
+        command = list(map(str, [*command_for(upstream, port, folder), *flags]))
         began = time.monotonic()
         process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | _ENVIRONMENT)
         try:
             while not await probe(port):
                 if process.poll() is not None or time.monotonic() > began + 180:
-                    raise SystemExit(f"{(folder / 'log').read_text()[-2000:]}\n{name} did not start")
+                    raise SystemExit(f"{(folder / 'log').read_text()[-2000:]}\n{command[0]} did not start")
                 await asyncio.sleep(0.02)
             yield Started(port, process.pid, folder, time.monotonic() - began)
         finally:

@@ -122,7 +122,7 @@ async def main() -> None:
             backend.answer, body = case.answer, orjson.dumps(case.request)
             with mock.patch.dict(os.environ, SAMESTREAM_MODE="pin" if case.pinned else "live"):
                 async with (
-                    proxies.started("samestream", upstream, probe=proxies.listens) as proxy,
+                    proxies.started(proxies.samestream, upstream, probe=proxies.listens) as proxy,
                     aiohttp.ClientSession(f"http://127.0.0.1:{proxy.port}") as session,
                 ):
                     await send(session, case, body)

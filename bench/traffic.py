@@ -1,7 +1,9 @@
 """A synthetic backend and its clients. They share one process and one clock, so each token's delay is known."""
 
+import array
 import asyncio
 import base64
+import functools
 import itertools
 import pydoc_data.topics
 import random
@@ -20,8 +22,8 @@ KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM does not start without one, so ev
 _ASKED = re.compile(rb"Question (\d+)\.")
 _MARK = re.compile(rb"<(\d+):(\d+)>")
 _numbers = itertools.count(1)
-_TOOL = {"type": "function", "function": {"name": "save", "parameters": {"type": "object"}}}
-_ROUTES = (b"/v1/chat/completions", b"/v1/responses", b"/v1/messages")
+_ROUTES = (b"/v1/chat/completions", b"/v1/responses", b"/v1/messages", b"/v1/embeddings")
+_SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,29 @@ class Workload:
     channel: str = "content"  # what the tokens are; or `reasoning` or `arguments`
     route: str = "chat/completions"  # the backend answers as a chat on every route
     lockstep: bool = False  # all streams get their tokens at the same moment, as from one batch
+    tools: int = 1  # how many are offered, if there are calls
+    schema: bool = False  # the tokens are JSON under a `response_format`
+    logprobs: int | None = None  # how many alternatives each token's log-probability comes with
+    vectors: int = 0  # of 1,024 numbers each, on the route for embeddings
+    packed: bool = False  # the client wants them in base64, and the backend sends numbers
+    beside: "Workload | None" = None  # runs at the same time
 
     def template(self) -> bytes:
-        each = self.size // self.messages
-        texts = [PROSE[at * each : (at + 1) * each] for at in range(self.messages)]
+        if self.vectors:
+            texts = [*_texts(self.vectors - 1, 200), "Question @NUMBER@."]
+            return orjson.dumps({"model": "m", "encoding_format": "base64" if self.packed else "float", "input": texts})
+        body: dict = {"model": "m", "stream": bool(self.tokens)}
+        if self.calls or self.channel == "arguments":
+            body["tools"] = [_tool(number) for number in range(self.tools)]
+        if self.schema:
+            body["response_format"] = {"type": "json_schema", "json_schema": {"name": "note", "schema": _SCHEMA}}
+        if self.logprobs is not None:
+            body |= {"logprobs": True, "top_logprobs": self.logprobs}
+        body["messages"] = self._messages()
+        return orjson.dumps({"responses": _as_responses, "messages": _as_messages}.get(self.route, dict)(body))
+
+    def _messages(self) -> list[dict]:
+        texts = _texts(self.messages, self.size // self.messages)
         texts[1:2] = [f"Client @CLIENT@. {text}" for text in texts[1:2]]  # each client has its own conversation
         texts[-1] += " Question @NUMBER@."
         turns: list[dict] = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
@@ -54,10 +75,58 @@ class Workload:
             url = "data:image/jpeg;base64,@NUMBER@" + base64.b64encode(random.randbytes(self.picture * 3 // 4)).decode()
             parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": texts[-1]}]
             turns[-1]["content"] = parts
-        body = {"model": "m", "stream": bool(self.tokens), "input" if self.route == "responses" else "messages": turns}
-        body |= {"max_tokens": 1000} if self.route == "messages" else {}
-        body |= {"tools": [_TOOL]} if self.calls or self.channel == "arguments" else {}
-        return orjson.dumps(body)
+        return turns
+
+
+def _texts(count: int, size: int) -> list[str]:
+    starts = (at * size % (len(PROSE) - size) for at in range(count))
+    return [PROSE[start : start + size] for start in starts]
+
+
+def _tool(number: int) -> dict:
+    if not number:
+        return {"type": "function", "function": {"name": "save", "parameters": {"type": "object"}}}
+    description, *about = _texts(5 * number + 5, 100)[-5:]
+    properties = {f"option_{at}": {"type": "string", "description": text} for at, text in enumerate(about)}
+    schema = {"type": "object", "properties": properties, "required": ["option_0"]}
+    return {
+        "type": "function",
+        "function": {"name": f"tool_{number}", "description": description, "parameters": schema},
+    }
+
+
+def _as_responses(chat: dict) -> dict:
+    def item(turn: dict) -> dict:
+        if turn["role"] == "tool":
+            return {"type": "function_call_output", "call_id": turn["tool_call_id"], "output": turn["content"]}
+        for call in turn.get("tool_calls", ()):
+            return {"type": "function_call", "call_id": call["id"]} | call["function"]
+        return turn
+
+    tools = [{"type": "function"} | tool["function"] for tool in chat.get("tools", ())]
+    return {"model": "m", "stream": chat["stream"], "tools": tools or None, "input": list(map(item, chat["messages"]))}
+
+
+def _as_messages(chat: dict) -> dict:
+    def message(turn: dict) -> dict:
+        if turn["role"] == "tool":
+            result = {"type": "tool_result", "tool_use_id": turn["tool_call_id"], "content": turn["content"]}
+            return {"role": "user", "content": [result]}
+        for call in turn.get("tool_calls", ()):
+            given = orjson.loads(call["function"]["arguments"])
+            use = {"type": "tool_use", "id": call["id"], "name": "save", "input": given}
+            return {"role": "assistant", "content": [use]}
+        return turn
+
+    def tool(function: dict) -> dict:
+        return {
+            "name": function["name"],
+            "description": function.get("description"),
+            "input_schema": function["parameters"],
+        }
+
+    tools = {"tools": [tool(one["function"]) for one in chat["tools"]]} if "tools" in chat else {}
+    return {"max_tokens": 1000} | chat | tools | {"messages": list(map(message, chat["messages"]))}
 
 
 @dataclass
@@ -102,6 +171,10 @@ class Backend(asyncio.Protocol):
             self._whole({"object": "list", "data": [{"id": "m", "object": "model", "owned_by": "vllm"}]})
         elif self._url not in _ROUTES or not asked or not (question := _open.get(int(asked[1]))):
             self._transport.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
+        elif question.workload.vectors:
+            vectors = random.sample(_vectors(), question.workload.vectors)
+            data = [{"index": at, "object": "embedding", "embedding": one} for at, one in enumerate(vectors)]
+            self._whole({"id": f"<{question.number}:0>", "object": "list", "data": data, "usage": _usage(0)})
         elif question.workload.tokens:
             self._transport.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n")
             self._transport.write(b"transfer-encoding: chunked\r\n\r\n")
@@ -109,6 +182,8 @@ class Backend(asyncio.Protocol):
             if question.workload.channel == "arguments":
                 call = {"index": 0, "id": "call_1", "type": "function"}
                 self._chunk(question, {"tool_calls": [call | {"function": {"name": "save", "arguments": '{"text":"'}}]})
+            elif question.workload.schema:
+                self._chunk(question, {"content": '{"text":"'})
             self._token(question)
         else:
             start = question.number % 1000 * 100
@@ -124,8 +199,8 @@ class Backend(asyncio.Protocol):
     def _event(self, data, last=False):
         self._transport.write(b"%x\r\ndata: %b\n\n\r\n%b" % (len(data) + 8, data, b"0\r\n\r\n" * last))
 
-    def _chunk(self, question, delta, finish=None):
-        choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}
+    def _chunk(self, question, delta, finish=None, logprobs=None):
+        choice = {"index": 0, "delta": delta, "logprobs": logprobs, "finish_reason": finish}
         self._event(orjson.dumps(_envelope(question) | {"choices": [choice]}))
 
     def _token(self, question):
@@ -135,15 +210,36 @@ class Backend(asyncio.Protocol):
         if at == workload.tokens:
             if calls := workload.channel == "arguments":
                 self._chunk(question, _delta("arguments", '"}'))
+            elif workload.schema:
+                self._chunk(question, {"content": '"}'})
             self._chunk(question, {"content": ""}, "tool_calls" if calls else "stop")
             self._event(orjson.dumps(_envelope(question) | {"choices": [], "usage": _usage(at)}))
             self._event(b"[DONE]", last=True)
             return
         question.written.append(time.perf_counter())
         word, loop = WORDS[(question.number + at) % len(WORDS)], asyncio.get_running_loop()
-        self._chunk(question, _delta(workload.channel, f" {word}<{question.number}:{at}>"))
+        text = f" {word}<{question.number}:{at}>"
+        if workload.schema and at % 5 == 4:  # structured answers have short strings
+            text += f'","field_{at}":"'
+        logprobs = None if workload.logprobs is None else _logprobs(word, workload.logprobs)
+        self._chunk(question, _delta(workload.channel, text), logprobs=logprobs)
         due = loop.time() + workload.gap
         loop.call_at(round(due / workload.gap) * workload.gap if workload.lockstep else due, self._token, question)
+
+
+@functools.cache
+def _vectors() -> list[orjson.Fragment]:
+    """Numbers as vLLM writes them: 32-bit floats, with all the digits of 64-bit ones."""
+    vectors = (array.array("f", [random.gauss(0, 0.03) for _ in range(1024)]) for _ in range(256))
+    return [orjson.Fragment(orjson.dumps(vector.tolist())) for vector in vectors]
+
+
+def _logprobs(word: str, alternatives: int) -> dict:
+    def entry(token: str) -> dict:
+        return {"token": token, "logprob": -10 * random.random(), "bytes": list(token.encode())}
+
+    top = [entry(f" {other}") for other in random.sample(WORDS, alternatives)]
+    return {"content": [entry(f" {word}") | {"top_logprobs": top}]}
 
 
 def _delta(channel: str, text: str) -> dict:
@@ -181,7 +277,7 @@ class _Client(asyncio.Protocol):
         question, now, text = self._question, time.perf_counter(), self._pending + data
         self._pending = text[-32:].rpartition(b">")[2]
         for mark in _MARK.finditer(text):
-            if question.workload.route == "responses" and question.received == question.workload.tokens:
+            if question.workload.route == "responses" and question.received == max(question.workload.tokens, 1):
                 return  # the closing events repeat the whole text
             if question.workload.channel == "reasoning" and int(mark[2]) == question.received - 1:
                 continue  # it may come under two names

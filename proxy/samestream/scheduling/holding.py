@@ -15,8 +15,8 @@ from samestream.scheduling.turn import Answered, Chat, Ending, Turn
 SMALLEST_SESSION = 256  # tokens
 _SMALL = 0.04  # of the budget
 _LEAST_FREE = 0.05  # of the budget, which a session that comes in has to leave
-_MOST_FREE = 0.18
-_URGENT = 0.15  # of the budget; with more excess than this, any session yields
+_MOST_FREE = 0.13
+_URGENT = 0.03  # of the budget; with more excess than this, any session yields
 _SURELY_CACHED = 0.98  # a server caches whole blocks, and a template may write the last turn in another way
 _LOST = 0.8
 
