@@ -169,9 +169,13 @@ class Backend(asyncio.Protocol):
         asked, self._tail = _ASKED.search(self._tail), b""
         if self._url in (b"/v1/models", b"/health"):
             self._whole({"object": "list", "data": [{"id": "m", "object": "model", "owned_by": "vllm"}]})
-        elif self._url not in _ROUTES or not asked or not (question := _open.get(int(asked[1]))):
+            return
+        if self._url not in _ROUTES or (not asked and self._url != _ROUTES[0]):
             self._transport.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
-        elif question.workload.vectors:
+            return
+        # A chat that none of these clients is waiting for comes from a command, and gets a whole answer.
+        question = _open.get(int(asked[1]) if asked else 0) or _Question(Workload(1, 1), Seen())
+        if question.workload.vectors:
             vectors = random.sample(_vectors(), question.workload.vectors)
             data = [{"index": at, "object": "embedding", "embedding": one} for at, one in enumerate(vectors)]
             self._whole({"id": f"<{question.number}:0>", "object": "list", "data": data, "usage": _usage(0)})

@@ -5,6 +5,7 @@ import itertools
 
 import pytest
 
+from samestream.scheduling.residents import Pauses
 from tests.support.backend import DONE, chunk
 from tests.support.offline import tools
 from tests.support.proxy import eventually
@@ -54,7 +55,9 @@ async def test_a_turn_is_held_for_max_hold_and_a_chat_is_not(start, backend, nam
     assert proxy.record(await held).timings["held"] > 0 and await proxy.metric("held_seconds_count") == 1
 
 
-async def test_a_held_stream_gets_keep_alives_and_frees_its_place_when_it_leaves(start, backend):
+async def test_a_held_stream_gets_keep_alives_and_frees_its_place_when_it_leaves(start, backend, monkeypatch):
+    # Otherwise the resident would soon count as gone, and the first turn would be released.
+    monkeypatch.setattr(Pauses, "patience", lambda self, most: most)
     SmallCache(backend, True)
     proxy = await start(main={"dialect": "vllm"}, timeouts={"keep_alive": 0.05})
     first = await until_a_turn_is_held(proxy)

@@ -4,6 +4,8 @@ import base64
 import re
 import struct
 
+import orjson
+
 from samestream.core import jsonio
 from samestream.core.errors import bad_request
 from samestream.core.jsonio import Object
@@ -12,10 +14,10 @@ from samestream.core.repair import Repair
 EMBEDDINGS = "/v1/embeddings"
 RERANK = ("/v1/rerank", "/v2/rerank", "/rerank", "/v1/reranking", "/reranking")
 
-_VECTOR = re.compile(rb'("embedding"\s*+:\s*+)(\[[-+.,\deE\s]*+\])')
+_VECTOR = re.compile(rb'("embedding"\s*+:\s*+)(\[[^]]*+\])')
 _ANY_VECTOR = re.compile(rb'"embedding"\s*+:\s*+(?:\[([-+.,\deE\s]*+)\]|"([\w+/=\\]*+)")')
 # Matches a possibly incomplete vector at the end of a read.
-_BEGUN = re.compile(rb'"embedding"\s*+(?::\s*+(?:\[[-+.,\deE\s]*+)?)?\Z')
+_BEGUN = re.compile(rb'"embedding"\s*+(?::\s*+(?:\[[^]]*+)?)?\Z')
 _KEY = b'"embedding"'
 _LONGEST_FIRST_VECTOR = 1 << 20  # bytes
 _BYTES_PER_NUMBER = {"float16": 2, "bfloat16": 2, "fp8_e4m3": 1, "fp8_e5m2": 1}  # by vLLM's `embed_dtype`
@@ -54,9 +56,9 @@ def check_request(path: str, asked: Object) -> None:
 
 def _packed(vector: re.Match[bytes]) -> bytes:
     try:
-        numbers = jsonio.loads(vector[2])
+        numbers = orjson.loads(vector[2])  # a rounded integer does no harm here
         return b'%b"%b"' % (vector[1], base64.b64encode(struct.pack(f"<{len(numbers)}f", *numbers)))
-    except (ValueError, OverflowError):
+    except (ValueError, OverflowError, struct.error):
         return vector[0]
 
 

@@ -22,6 +22,11 @@ _NUMBERED_TOKEN = re.compile(rb'\{"index":(\d{1,12}),"token":')  # TGI's stream 
 _LONGEST_MATCH = 48
 
 
+def _shortly_before(byte: bytes, data: bytes) -> int:
+    first = data.find(byte)
+    return len(data) if first < 0 else first - _LONGEST_MATCH
+
+
 class TokenCounts:
     """The last counts win, because a stream's counts grow, and a tool call before them may use the same names."""
 
@@ -42,10 +47,11 @@ class TokenCounts:
             self._is_batch = data.lstrip().startswith(b"[")
         data = self._tail + data
         end = 0
-        for found in _COUNT.finditer(data):
+        # Vectors hold neither of these bytes, and a search for one byte is many times as quick as a pattern.
+        for found in _COUNT.finditer(data, _shortly_before(b"_", data)):
             self.note(found[1], int(found[2]))
             end = found.end()
-        for found in _NUMBERED_TOKEN.finditer(data):
+        for found in _NUMBERED_TOKEN.finditer(data, _shortly_before(b"k", data)):
             self._numbered = int(found[1])
         self._tail = data[max(end, len(data) - _LONGEST_MATCH) :]
 

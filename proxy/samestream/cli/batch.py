@@ -38,10 +38,9 @@ _RESUMES = "The same command sends only what is missing."
 def command(
     file: Path, output: Path, label: str | None, model: str | None, concurrency: int, setup: Setup, same_model: bool
 ) -> None:
-    """Answer a file of requests.
+    """FILE has OpenAI's Batch lines, JSON Lines with `messages` or `prompt`, or one prompt on each line.
 
-    FILE has OpenAI's Batch lines, JSON Lines with `messages` or `prompt`, or one prompt on each line. Running the same
-    command again sends only what is missing or has failed. The exit status is 1 if a line failed.
+    Running the same command again sends only what is missing or has failed. The exit status is 1 if a line failed.
     """
     if not file.is_file() or (output.exists() and (output.samefile(file) or not output.is_file())):
         raise UsageError("FILE and --output must be two regular files, because they are read twice and replaced")

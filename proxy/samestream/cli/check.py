@@ -45,10 +45,7 @@ from samestream.verify.baseline import baselines_in
 def command(
     explain: str | None, path: str, headers: tuple[str, ...], key: str | None, as_json: bool, **flags: str | None
 ) -> None:
-    """Validate a configuration.
-
-    The command contacts only a backend given with --upstream, and apps such as Gradio's, to list their endpoints.
-    """
+    """The command contacts only a backend given with --upstream, and apps such as Gradio's, to list their endpoints."""
     setup = load_setup(flags)
     if not (setup.path or setup.config.backends):
         raise UsageError("there is nothing to check: give --config FILE or --upstream URL")

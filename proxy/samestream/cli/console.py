@@ -19,7 +19,6 @@ from samestream.server.lifecycle import interrupted
 )
 @with_journal
 def command(journal: Journal, port: int) -> None:
-    """Serve a web page for browsing the journal."""
     log_to_stderr()
     uvloop.run(_serve(journal, port))
 

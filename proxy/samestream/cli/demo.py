@@ -31,7 +31,7 @@ _PROGRAM = "samestream" if shutil.which("samestream") else f"{shlex.quote(sys.ex
 )
 @click.option("--once", is_flag=True, help="Exit after showing the faults.")
 def command(port: int | None, once: bool) -> None:
-    """Show Xinference's faults before and after the proxy. Needs no model or network."""
+    """It needs no model or network."""
     with tempfile.TemporaryDirectory(prefix="samestream-demo-") as folder:
         uvloop.run(_demo(f"{folder}/journal.db", port, once))
 

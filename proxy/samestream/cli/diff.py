@@ -19,10 +19,9 @@ from samestream.journal.lookup import exchanges_to_compare, runs_to_compare
 @with_journal
 @as_json
 def command(journal: Journal, a: str, b: str | None, runs: bool, tolerance: float, as_json: bool) -> None:
-    """Say why two exchanges differ.
+    """A and B are x-samestream-id values, or their first characters.
 
-    A and B are x-samestream-id values, or their first characters. Without B, a shadow copy or a replay is compared with
-    its original. The exit status is 1 if the answers differ.
+    Without B, a shadow copy or a replay is compared with its original. The exit status is 1 if the answers differ.
     """
     packs = journal.setup.packs
     named = [a, b] if b else [a]

@@ -21,9 +21,9 @@ from samestream.verify.deployment import backend_at
 @click.option("--config", metavar="FILE", help="A configuration file that adds your own packs.")
 @as_json
 def command(url: str, model: str | None, dialect: str, api_key: str | None, config: str | None, as_json: bool) -> None:
-    """Examine a backend, and suggest a configuration.
+    """The checks generate about 500 tokens.
 
-    The checks generate about 500 tokens. The exit status is 1 only if a check finds something that you have to act on.
+    The exit status is 1 only if a check finds something that you have to act on.
     """
     setup = load_setup({"config": config})
     own = backend_at(url, dialect, api_key, setup)

@@ -44,10 +44,7 @@ def command(
     upstream: str | None,
     prints: bool,
 ) -> None:
-    """Run Claude Code, Codex or opencode on your model.
-
-    No file of yours is changed. If the proxy or the backend needs a key, put it in SAMESTREAM_API_KEY.
-    """
+    """No file of yours is changed. If the proxy or the backend needs a key, put it in SAMESTREAM_API_KEY."""
     if url and upstream:
         raise UsageError("give either --url for a running proxy, or --upstream to start one")
     if not prints and not shutil.which(agent):

@@ -30,9 +30,7 @@ from samestream.journal.training import chat_lines, token_lines, whole_conversat
 _FOLLOW_SECONDS = 0.2
 
 
-@click.group("log")
-def command() -> None:
-    """Read and manage the journal."""
+command = click.Group("log")
 
 
 @command.command("list")

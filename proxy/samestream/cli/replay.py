@@ -97,10 +97,9 @@ def command(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Send recorded requests again, and compare the answers.
+    """Unless the filters ask for them, failed exchanges and earlier replays are left out.
 
-    Unless the filters ask for them, failed exchanges and earlier replays are left out. With --prompts, each prompt is
-    first sent once, and that answer is the recording.
+    With --prompts, each prompt is first sent once, and that answer is the recording.
     """
     renormalize = options.pop("renormalize")
     prompts = list(read_prompts(file).values()) if (file := options.pop("prompts")) else []

@@ -37,10 +37,9 @@ from samestream.server.worker import Worker
     "[default: live]",
 )
 def command(**flags: str | None) -> None:
-    """Run the proxy.
+    """Each flag can also be set by an environment variable, such as SAMESTREAM_UPSTREAM.
 
-    Each flag can also be set by an environment variable, such as SAMESTREAM_UPSTREAM. A flag overrides a variable, and
-    a variable overrides the configuration file.
+    A flag overrides a variable, and a variable overrides the configuration file.
     """
     log_to_stderr()
     sys.setswitchinterval(0.001)  # the longest that the journal's thread can delay a token

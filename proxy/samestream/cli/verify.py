@@ -88,10 +88,10 @@ def command(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Check that a deployment serves the same model as a reference.
+    """The result names the layer that differs.
 
-    The result names the layer that differs. The prompts are built in, unless you give --prompts, --journal or a filter.
-    The exit status is 0 only for the verdict `same` and for a saved baseline.
+    The prompts are built in, unless you give --prompts, --journal or a filter. The exit status is 0 only for the
+    verdict `same` and for a saved baseline.
     """
     if sum(map(bool, (save, baseline, reference))) != 1:
         raise UsageError("give one of --save FILE, --baseline FILE and --reference URL")

@@ -6,6 +6,7 @@ from samestream.core.jsonio import Object
 
 # A schema is printed into the prompt or compiled into a grammar, so the order of its keys counts.
 SCHEMAS = frozenset({"parameters", "schema", "input_schema", "properties", "guided_json"})
+_ALREADY_PLAIN = (str, int)
 
 
 def plain(value: Any, ordered: bool = False, known: bool = False) -> Any:
@@ -15,7 +16,7 @@ def plain(value: Any, ordered: bool = False, known: bool = False) -> Any:
         written = {}
         for key in value if ordered else sorted(value):
             item = value[key]
-            if type(item) is str:
+            if type(item) in _ALREADY_PLAIN:
                 written[key] = item
             elif item is not None or ordered or not known:
                 written[key] = plain(item, ordered or key in SCHEMAS, known)

@@ -3,7 +3,10 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from json.encoder import encode_basestring_ascii
 from typing import Any, Self
+
+from xxhash import xxh3_128_digest
 
 from samestream.core.canonical import SCHEMAS, plain, without_default, without_nulls
 from samestream.core.jsonio import Object, arguments_value, dumps
@@ -47,7 +50,7 @@ class Conversation:
         if messages and (rest := without_nonce(messages[:2]))[0] is not messages[0]:
             is_left = len(rest) == len(messages[:2])
             lasting[0] = _lasting(_form(rest[0], arguments, numbers)) if is_left else {}
-        return cls(messages, forms, [hashlib.sha256(dumps(one)).digest() for one in lasting], arguments, numbers)
+        return cls(messages, forms, list(map(xxh3_128_digest, map(dumps, lasting))), arguments, numbers)
 
     def forms_of(self, messages: list[Object]) -> list[Object]:
         """For the same messages after the rules, which may have changed a few."""
@@ -73,7 +76,8 @@ def _form(message: Object, arguments: ParsedArguments, numbers: _CallNumbers) ->
     if len(message) == 2 and type(message.get("content")) is str:
         return {"content": message["content"], "role": message["role"]}
     form: Object = {}
-    calls = [_call(call, arguments, numbers) for call in message.get("tool_calls") or ()]
+    if calls := message.get("tool_calls"):
+        calls = [_call(call, arguments, numbers) for call in calls]
     for name in sorted(message):
         value = message[name]
         if name == "content" and type(value) is list:
@@ -99,11 +103,11 @@ def _content(parts: list[Object]) -> Any:
 
 def _call(call: Object, arguments: ParsedArguments, numbers: _CallNumbers) -> Any:
     """Normalizes the arguments' spacing, because Messages sends them as an object and chat templates parse them."""
-    form = call | {"id": numbers[str(call.get("id"))], "index": None}
-    function = call.get("function")
+    form = plain(call | {"id": numbers[str(call.get("id"))], "index": None}, known=True)
+    function = form.get("function")
     if type(function) is dict and type(text := function.get("arguments")) is str and arguments[text] is not None:
-        form["function"] = function | {"arguments": as_python_writes(arguments[text])}
-    return plain(form, known=True)
+        function["arguments"] = as_python_writes(arguments[text])
+    return form
 
 
 def as_python_writes(value: Any) -> str:
@@ -115,8 +119,10 @@ def as_python_writes(value: Any) -> str:
 
 
 def _member(value: Any) -> str:
-    is_same_in_both = type(value) is str and value.isascii() and "\x7f" not in value
-    return dumps(value).decode() if is_same_in_both else json.dumps(value)
+    if type(value) is not str:
+        return json.dumps(value)
+    is_same_in_both = value.isascii() and "\x7f" not in value
+    return dumps(value).decode() if is_same_in_both else encode_basestring_ascii(value)
 
 
 def _lasting(form: Object) -> Object:

@@ -23,6 +23,8 @@ NO_PROBABILITY = -9999.0
 MARK = secrets.token_hex(16)  # a placeholder that no client can guess, used to locate a value in written JSON
 _QUICK_TO_COUNT = 8192
 _SLICE = 1 << 18
+# The bytes that neither structure JSON nor can follow a backslash.
+_WITHOUT_MEANING = bytes(range(256)).translate(None, b'"{[,\\/bfnrtu')
 _DEEPEST_ARGUMENTS = 500  # half of Python's recursion limit
 _ROUNDED = 2.0**63  # orjson reads an integer beyond 64 bits as a float, which is then at least this large
 
@@ -136,7 +138,9 @@ def starts_deeper(data: bytes, limit: int) -> bool:
 
 def count_items(data: bytes) -> tuple[int, int]:
     """Counts objects and lists, and values of any kind, without building them."""
-    plain = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
+    plain = data
+    if b"\\" in data:
+        plain = data.translate(None, _WITHOUT_MEANING).replace(b"\\\\", b"").replace(b'\\"', b"")
     containers = commas = quotes = 0
     for start in range(0, len(plain), _SLICE):  # all the strings at once would take many times the memory
         pieces = plain[start : start + _SLICE].split(b'"')

@@ -37,7 +37,10 @@ def assistant_turns(messages: Sequence[Object]) -> list[int]:
 
 def history_length(messages: Sequence[Object]) -> int:
     """How many messages there are up to the last assistant turn. The others are new in this request."""
-    return next((at for at in range(len(messages), 0, -1) if messages[at - 1]["role"] == "assistant"), 0)
+    length = len(messages)
+    while length and messages[length - 1]["role"] != "assistant":
+        length -= 1
+    return length
 
 
 def asked_in(messages: Sequence[Object]) -> str:

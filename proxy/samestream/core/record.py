@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import operator
-import os
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
@@ -21,12 +21,19 @@ EXPORT_FORMAT = 3
 _GENERATION_PATHS = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages")
 Outcome = Literal["ok", "error", "cancelled"]
 
-_id_prefixes = (prefix for _ in itertools.count() for prefix in [os.urandom(2).hex()[:3]] * 64)
+
+def _ids_of_one_batch() -> list[str]:
+    """They share their first three digits, so that a commit writes one page of their index."""
+    digits = secrets.token_hex(11 * 64 + 1)
+    return [digits[:3] + digits[start : start + 21] for start in range(3, 3 + 21 * 64, 21)]
+
+
+_ids = itertools.chain.from_iterable(iter(_ids_of_one_batch, None))
 
 
 def new_id() -> str:
-    """24 hex digits. Each batch of 64 ids shares its first three digits, so a commit writes one index page."""
-    return next(_id_prefixes) + os.urandom(11).hex()[1:]
+    """24 hex digits."""
+    return next(_ids)
 
 
 def pin_key(fingerprint: str, backend: str, revision: str, caller: str) -> str:

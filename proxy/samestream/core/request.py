@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from samestream.core.jsonio import Object, dumps, listed
+from samestream.core.messages import history_length
 
 Kind = Literal["chat", "completion"]
 Sampling = Literal["deterministic", "varied", "untouched"]
@@ -87,11 +88,16 @@ class Request(NamedTuple):
         return known
 
     @property
-    def one_off(self) -> bool:
-        """Whether this is a first turn with no tools and no wish for variety, so that a prompt cache gains little."""
-        if self.decided.wants_variety or self.params.get("tools") or self.params.get("functions"):
+    def is_single_question(self) -> bool:
+        """Whether this is a first turn with no tools, which nothing shows to be a part of a session."""
+        if self.params.get("tools") or self.params.get("functions"):
             return False
-        return self.kind != "chat" or all(message["role"] != "assistant" for message in self.input)
+        return self.kind != "chat" or not history_length(self.input)
+
+    @property
+    def one_off(self) -> bool:
+        """Whether a prompt cache gains little for this request."""
+        return self.is_single_question and not self.decided.wants_variety
 
     def prompt_bytes(self) -> int:
         """The size of the input and the tools, as JSON."""

@@ -2,7 +2,8 @@
 
 import asyncio
 import bisect
-from collections.abc import Awaitable, Callable, Coroutine
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -74,10 +75,27 @@ async def uninterrupted(future: asyncio.Future[Any]) -> None:
 
 
 async def offload(size: int, work: Callable[[*Arguments], Value], *arguments: *Arguments) -> Value:
-    """Runs `work` on about `size` bytes. Large work runs on a thread, so that it does not block other streams."""
-    if size < LARGE:
-        return work(*arguments)
-    thread = _threads[bisect.bisect(_SMALLEST_OF_THREAD, size) - 1]
-    future = asyncio.wrap_future(thread.submit(work, *arguments))
-    await uninterrupted(future)  # a thread cannot be stopped, and the caller must not touch its data meanwhile
-    return future.result()
+    """Runs `work` on about `size` bytes, even if cancelled. The cancellation takes effect at the caller's next wait.
+
+    Large work runs on a thread, so that it does not block other streams. Small work first lets the other ready
+    requests catch up. They then run the same code one after another, while it is in the processor's cache.
+    """
+    if size >= LARGE:
+        thread = _threads[bisect.bisect(_SMALLEST_OF_THREAD, size) - 1]
+        future = asyncio.wrap_future(thread.submit(work, *arguments))
+        await uninterrupted(future)  # a thread cannot be stopped, and the caller must not touch its data meanwhile
+        return future.result()
+    try:
+        await _next_iteration()
+    except asyncio.CancelledError:
+        task = asyncio.current_task()
+        assert task
+        task.uncancel()
+        task.cancel()
+    return work(*arguments)
+
+
+@types.coroutine
+def _next_iteration() -> Generator[None, None, None]:
+    """The same as `asyncio.sleep(0)`, without its second frame."""
+    yield

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import functools
 import hmac
 import logging
 import time
@@ -40,6 +41,12 @@ if TYPE_CHECKING:
     from samestream.telemetry.traces import Traces
 
 _ABORT_SECONDS = 0.25  # at shutdown, the time for abort requests to reach their servers
+
+
+@functools.lru_cache(1)
+def _keyed_hash(secret: bytes) -> hmac.HMAC:
+    """Setting one up costs several times as much as copying it."""
+    return hmac.new(secret, digestmod="sha256")
 
 
 class Gateway:
@@ -194,8 +201,11 @@ class Gateway:
         """A keyed hash of the credential, or nothing without one."""
         scheme, _, token = headers.get("authorization", "").partition(" ")
         keys = {token.strip() if scheme.lower() == "bearer" else scheme + token, headers.get("x-api-key", "")} - {""}
-        given = "\n".join(sorted(keys)).encode(errors="surrogateescape")
-        return hmac.digest(self.writer.secret if self.writer else b"", given, "sha256")[:16].hex() if keys else ""
+        if not keys:
+            return ""
+        keyed = _keyed_hash(self.writer.secret if self.writer else b"").copy()
+        keyed.update("\n".join(sorted(keys)).encode(errors="surrogateescape"))
+        return keyed.digest()[:16].hex()
 
     def answer_headers(self, headers: Mapping[str, str]) -> dict[str, str]:
         """The forwarded headers that may change an answer, such as one that chooses an adapter."""

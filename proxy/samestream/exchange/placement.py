@@ -5,12 +5,14 @@ import time
 import zlib
 
 from samestream.core import jsonio
+from samestream.core.attachments import attachments_in
 from samestream.core.clock import monotonic
 from samestream.core.conversation import Conversation
 from samestream.core.estimate import tokens_in_json
 from samestream.core.jsonio import Object
 from samestream.core.messages import history_length
 from samestream.core.record import cached_tokens_in
+from samestream.core.request import Request
 from samestream.exchange.client import Incoming
 from samestream.exchange.opening import Exchange
 from samestream.exchange.sinks import Sink
@@ -33,10 +35,12 @@ def turn_of(incoming: Incoming, step: Step, sink: Sink, chat: Chat | None = None
     return Turn(incoming.key_name, step.avoid, has_queued, chat=chat, first_output=lambda: sink.first_output)
 
 
-def is_placed_by_session(incoming: Incoming, backend: Backend) -> bool:
-    return backend.balances or (
-        len(incoming.body) >= _BYTES_A_TOKEN * SMALLEST_SESSION and bool(backend.config.max_hold)
-    )
+def is_placed_by_session(incoming: Incoming, backend: Backend, request: Request) -> bool:
+    if backend.balances:
+        return True
+    if not backend.config.max_hold or len(incoming.body) < _BYTES_A_TOKEN * SMALLEST_SESSION:
+        return False
+    return not request.is_single_question or backend.pool.scheduler.holding.has_budget
 
 
 async def chat_of(exchange: Exchange, backend: Backend, conversation: Conversation) -> Chat:
@@ -72,7 +76,9 @@ def _hash(*parts: bytes) -> int:
 def _estimate(exchange: Exchange) -> int:
     body = exchange.incoming.body
     question = exchange.asked.question
-    if question.resolved or b"base64" in body:  # the body lacks a history, or has files that are no text
+    if question.resolved or any(
+        attachments_in(question.asked["messages"])
+    ):  # the body lacks a history, or has files that are no text
         return tokens_in_json(question.asked, _TOKENS_A_FILE)
     return len(body) // _BYTES_A_TOKEN
 

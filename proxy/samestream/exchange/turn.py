@@ -88,7 +88,7 @@ async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> At
     facts = step.facts or await facts_of(exchange, plan, backend, step.amendments.lessons)
     prepared = await offload(len(incoming.body), prepare, plan, facts, gateway.setup.packs, step.amendments)
     chat = None
-    if plan.conversation and is_placed_by_session(incoming, backend):
+    if plan.conversation and is_placed_by_session(incoming, backend, plan.request):
         chat = await chat_of(exchange, backend, plan.conversation)
     turn = turn_of(incoming, step, sink, chat)
     try:

@@ -1,7 +1,6 @@
 """A record as it is stored: compressed, with what requests repeat (messages, images, tools) kept as shared parts."""
 
 import codecs
-import contextlib
 import functools
 import itertools
 import operator
@@ -10,6 +9,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from samestream.apis.embeddings import EMBEDDINGS
 from samestream.core import jsonio
 from samestream.core.attempt import Raw
 from samestream.core.events import Delta, Deltas
@@ -28,6 +28,7 @@ else:
 _SHORTEST_CUT = 2048
 _WORTH_EFFORT = range(1 << 13, 1 << 17)  # bytes; shorter data has little to gain, and longer takes too long
 _SLOW_TO_COMPRESS = 1 << 20
+_LONGER_THAN_ANY_SESSION = 1 << 23  # bytes; two million tokens
 _COMPRESSED = b"\x28\xb5\x2f\xfd"  # no JSON starts like this
 
 
@@ -49,6 +50,11 @@ class Packer:
         self._compressor = zstd.ZstdCompressor(level=3, zstd_dict=self._dictionary.as_digested_dict)
         self._quick_compressor = zstd.ZstdCompressor(level=1, zstd_dict=self._dictionary.as_digested_dict)
         self._long_compressor = zstd.ZstdCompressor(level=1)  # the dictionary would slow long data by a third
+        # Vectors have no repeats, so looking for those would only double the time.
+        options = zstd.CompressionParameter
+        self._number_compressor = zstd.ZstdCompressor(
+            options={options.compression_level: 1, options.hash_log: 6, options.min_match: 7}
+        )
 
     def compress(self, data: bytes) -> bytes:
         if len(data) < 64 or data.startswith(_COMPRESSED):
@@ -99,21 +105,22 @@ class Packer:
             stored["each_attempt"] = [{"sent": sent, "raw": raw} for sent, raw in attempts]
         else:
             stored["raw"] = _stored_raw(record.raw, long_answers)
-        body = self._compress_body(jsonio.dumps(stored), long_answers)
+        body = self._compress_body(jsonio.dumps(stored), long_answers, record.path == EMBEDDINGS)
         parts = cutter.parts
         # The store would compress only the new parts, but would delay other commits meanwhile.
-        if sum(map(len, parts.values())) >= _SLOW_TO_COMPRESS:
+        if sum(map(len, parts.values())) >= _LONGER_THAN_ANY_SESSION:
             parts = {digest: self.compress(part) for digest, part in parts.items()}
         return Packed(record, self.summary(record), body, parts, imported, links)
 
-    def _compress_body(self, data: bytes, long_answers: list[Raw]) -> bytes:
+    def _compress_body(self, data: bytes, long_answers: list[Raw], is_numbers: bool) -> bytes:
         """Writes each long answer at its mark, slice by slice. Three whole copies of it would be needed otherwise."""
         if not long_answers:
             return self.compress(data)
         first, *between = data.split(jsonio.MARK.encode())
         rest = (itertools.chain(_as_json_text(raw), [after]) for raw, after in zip(long_answers, between, strict=True))
         frames = itertools.chain([first], *rest)
-        return b"".join(self._long_compressor.compress(one, zstd.ZstdCompressor.FLUSH_FRAME) for one in frames)
+        compressor = self._number_compressor if is_numbers else self._long_compressor
+        return b"".join(compressor.compress(one, zstd.ZstdCompressor.FLUSH_FRAME) for one in frames)
 
     def unpack(self, summary: bytes, pinned: bool, body: bytes | None = None) -> Record:
         """The record has its answer but not its requests."""
@@ -174,13 +181,17 @@ def _stored_raw(raw: Raw | None, long_answers: list[Raw]) -> Object | None:
     if not raw:
         return None
     times = {"times": _steps(raw.times)}
-    if sum(map(len, raw.pieces)) > _SLOW_TO_COMPRESS:
-        with contextlib.suppress(UnicodeDecodeError):
-            for _ in _slices(raw):
-                pass
-            long_answers.append(raw)
-            return raw.without_body() | times | {"text": jsonio.MARK}
+    if sum(map(len, raw.pieces)) >= _WORTH_EFFORT.stop and _is_text(raw):
+        long_answers.append(raw)
+        return raw.without_body() | times | {"text": jsonio.MARK}
     return raw.to_json() | times
+
+
+def _is_text(raw: Raw) -> bool:
+    try:
+        return all(map(bytes.isascii, raw.pieces)) or all(_slices(raw))
+    except UnicodeDecodeError:
+        return False
 
 
 def _slices(raw: Raw) -> Iterator[str]:

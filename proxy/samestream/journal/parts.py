@@ -10,11 +10,10 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from samestream.core.jsonio import Object, dumps
+from samestream.core.jsonio import Object, dumps, listed
 
 _SHORTEST_PART = 200  # for a field's value; a message is always a part, because each turn resends it
 
-Part = tuple[bytes, bytes]  # a hash, and the JSON
 Layout = list[str | list[Any]]
 
 
@@ -58,11 +57,15 @@ class Cutter:
         self.parts: dict[bytes, bytes] = {}  # by hash, in the order of their numbers
         self._numbers: dict[bytes, int] = {}
         # The request as sent shares most objects with the client's, so each is written and hashed only once.
-        self._by_identity: dict[int, Part] = {}
-        self._hashed: list[Any] = []  # keeps them alive, so that no other object gets the id of one
-        self._by_content: dict[int, Object] = {}  # the messages among them
+        self._by_identity: dict[int, int] = {}
+        self._bodies: list[Object] = []  # keeps those objects alive, so that no other one gets the id of one
+        self._by_content: dict[int, Object] = {}  # the messages of the earlier bodies
 
     def layout(self, body: Object) -> Layout:
+        if self._bodies:
+            earlier = listed(self._bodies[-1].get(_history_field(self._bodies[-1])), dict)
+            self._by_content |= {id(one["content"]): one for one in earlier if type(one.get("content")) is str}
+        self._bodies.append(body)
         return _with_joined_texts(self._object(body, _history_field(body), self._messages))
 
     def _object(self, fields: Object, list_key: str, cut: Callable[[list[Any]], Layout]) -> Layout:
@@ -95,37 +98,37 @@ class Cutter:
 
     def _ranges(self, values: list[Any]) -> Layout:
         """Stores each value as a part. Parts with consecutive numbers make one range."""
-        ranges: list[list[Any]] = []
+        ranges: list[tuple[int, list[str]]] = []  # the first number, and what was added to each part
+        following = -1
         for value in values:
-            part = self._by_identity.get(id(value))
+            number = self._by_identity.get(id(value))
             added = ""
-            if not part:
-                part, added = self._extended(value) or (self._new_part(value, dumps(value)), "")
-            digest, data = part
-            self.parts[digest] = data
-            number = self._numbers.setdefault(digest, len(self._numbers))
-            if ranges and ranges[-1][1] == number:
-                ranges[-1][1] += 1
-                ranges[-1][2].append(added)
-            else:
-                ranges.append([number, number + 1, [added]])
-        return _with_commas([one if any(one[2]) else one[:2]] for one in ranges)
+            if number is None:
+                extended = self._by_content and self._extended(value)
+                number, added = extended or (self._new_part(value, dumps(value)), "")
+            if number != following:
+                ranges.append((number, []))
+            ranges[-1][1].append(added)
+            following = number + 1
+        return _with_commas([_written_range(*one)] for one in ranges)
 
-    def _extended(self, message: Any) -> tuple[Part, str] | None:
+    def _extended(self, message: Any) -> tuple[int, str] | None:
         """A known message and the short fields that fitting has added to it, such as a tool's name."""
         known = self._by_content.get(id(message.get("content"))) if type(message) is dict else None
-        if not known or len(known) >= len(message):
+        if not known or len(known) >= len(message) or id(known) not in self._by_identity:
             return None
         if not (all(map(operator.eq, known, message)) and all(map(operator.is_, known.values(), message.values()))):
             return None
         added = dumps(dict(itertools.islice(message.items(), len(known), None)))
         return (self._by_identity[id(known)], added.decode()) if len(added) < _SHORTEST_PART else None
 
-    def _new_part(self, value: Any, written: bytes) -> Part:
-        data = bytes(memoryview(written))  # a copy, because orjson's result holds spare memory
-        part = (hashlib.sha256(data).digest()[:16], data)
-        self._by_identity[id(value)] = part
-        self._hashed.append(value)
-        if type(value) is dict and (content := value.get("content")):
-            self._by_content[id(content)] = value
-        return part
+    def _new_part(self, value: Any, written: bytes) -> int:
+        digest = hashlib.sha256(written).digest()[:16]
+        self.parts[digest] = bytes(memoryview(written))  # a copy, because orjson's result holds spare memory
+        number = self._by_identity[id(value)] = self._numbers.setdefault(digest, len(self._numbers))
+        return number
+
+
+def _written_range(start: int, additions: list[str]) -> list[Any]:
+    ends = [start, start + len(additions)]
+    return [*ends, additions] if any(additions) else ends

@@ -59,6 +59,10 @@ class Holding:
         self.held.add(turn)
         return False
 
+    @property
+    def has_budget(self) -> bool:
+        return any(load.budget.tokens for load in self.loads.values())
+
     def quick(self, replicas: Sequence[str]) -> Sequence[str]:
         """Those that are not slow, unless all are."""
         return [name for name in replicas if not self.loads[name].slow_until] or replicas
