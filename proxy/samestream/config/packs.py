@@ -1,4 +1,4 @@
-"""Packs: what is known about servers and model families, as data. docs/packs.md describes a model pack's keys."""
+"""Packs: what is known about servers and model families, as data. docs/reference/packs.md describes their keys."""
 
 import functools
 import re

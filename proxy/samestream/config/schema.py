@@ -1,4 +1,4 @@
-"""What the configuration file may say. docs/configuration.md describes each key."""
+"""What the configuration file may say. docs/reference/keys.md describes each key."""
 
 import os
 import re

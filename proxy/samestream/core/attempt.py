@@ -72,7 +72,7 @@ def by_part(attempts: Iterable[Made]) -> list[list[Made]]:
 
 @dataclass(kw_only=True, slots=True)
 class RecordedAttempt:
-    """docs/formats.md explains the fields."""
+    """docs/reference/formats.md explains the fields."""
 
     way: Figure[str] = "first"
     purpose: Figure[Purpose] = field(default_factory=Purpose)

@@ -69,7 +69,7 @@ class Conversation:
 
 
 def _form(message: Object, arguments: ParsedArguments, numbers: _CallNumbers) -> Object:
-    """docs/formats.md says what does not count. A change here changes the fingerprint's version."""
+    """docs/reference/formats.md says what does not count. A change here changes the fingerprint's version."""
     if len(message) == 2 and type(message.get("content")) is str:
         return {"content": message["content"], "role": message["role"]}
     form: Object = {}

@@ -1,4 +1,4 @@
-"""What is known about one exchange. Its JSON form is a line of `log export`; docs/formats.md defines it."""
+"""What is known about one exchange. Its JSON form is a line of `log export`; docs/reference/formats.md defines it."""
 
 import hashlib
 import itertools

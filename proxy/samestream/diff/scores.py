@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-TOLERANCE = 0.5  # in nats, for one token; docs/comparing.md has the noise from which it comes
+TOLERANCE = 0.5  # in nats, for one token; docs/performance.md has the noise from which it comes
 _MOST_OPTIONS = 26
 
 Scores = Sequence[tuple[str, float | None]]  # a prompt's tokens, each with its log-probability

@@ -1,4 +1,4 @@
-"""A hash of everything that can change an answer, and of nothing else. docs/formats.md defines it."""
+"""A hash of everything that can change an answer, and of nothing else. docs/reference/formats.md defines it."""
 
 import hashlib
 import re

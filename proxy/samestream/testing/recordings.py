@@ -1,4 +1,4 @@
-"""A test's recording file. docs/formats.md defines it."""
+"""A test's recording file. docs/reference/formats.md defines it."""
 
 import array
 import base64

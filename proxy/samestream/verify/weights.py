@@ -1,4 +1,4 @@
-"""Whether two deployments compute the same probabilities. docs/verify.md has the distances that changes cause."""
+"""Whether two deployments compute the same probabilities. docs/performance.md has the distances that changes cause."""
 
 import itertools
 import math
