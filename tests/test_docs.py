@@ -1,19 +1,24 @@
 """The docs name everything that exists, and their examples are valid."""
 
+import ast
+import collections
 import itertools
 import re
 import shlex
 import shutil
 from pathlib import Path
+from typing import get_args, get_origin
 
 import pytest
-from pydantic import BaseModel
+import yaml
+from pydantic import BaseModel, TypeAdapter
 
 from samestream.config import schema
 from samestream.config.load import load_setup
 from samestream.config.pack_files import load_packs
 from samestream.core.record import Record
-from samestream.core.repair import Fit, Repair
+from samestream.core.repair import Fit, Flag, Repair
+from samestream.dialects import errors
 from samestream.repairs import chain
 from tests.support import offline
 from tests.support.model import Model
@@ -33,30 +38,123 @@ def anchors(path):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_every_repair():
-    table = page("grammar").partition("## Repairs")[2].partition("\n## ")[0]
-    assert set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE)) == set(Repair)
+def table(name, heading=""):
+    """The first table after a heading, as each row's name and its other cells."""
+    text = page(name).partition(f"\n## {heading}\n")[2] if heading else page(name)
+    lines = re.search(r"(^\|.*\n)+", text, re.MULTILINE)[0].splitlines()[2:]
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
+    named = {row[0].strip("`"): row[1:] for row in rows}
+    assert len(named) == len(rows), "a name has two rows"
+    assert all(row[-1] for row in rows), "a row has no explanation"
+    return named
 
 
-def test_every_fitting_rule():
-    table = page("agents").partition("## What fitting changes")[2].partition("\n## ")[0]
-    assert set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE)) == set(Fit)
+@pytest.mark.parametrize(("heading", "names"), [("Repairs", Repair), ("Fitting rules", Fit), ("Flags", Flag)])
+def test_every_repair_fitting_rule_and_flag(heading, names):
+    rows = table("reference/repairs", heading)
+    assert list(rows) == list(names)
+    for (meaning,) in rows.values():  # each must read well alone
+        assert meaning.endswith(".") and "](" not in meaning and len(meaning.split()) <= 35, meaning
 
 
 async def test_every_metric(proxy):
     exposed = re.findall(r"# TYPE (samestream_(?!process)\w+)", (await proxy.call("GET", "/metrics")).data.decode())
-    listed = re.findall(r"^\| `(samestream_\w+)`", page("monitoring"), re.MULTILINE)
-    assert set(exposed) == set(listed)
+    assert set(table("reference/metrics", "Metrics")) == set(exposed)
+
+
+def section_in(annotation):
+    """The section that a key holds, and what a list or a mapping of them adds to the path."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation, ""
+    for inner in get_args(annotation):
+        if found := section_in(inner):
+            return found[0], {list: "[]", dict: ".NAME"}.get(get_origin(annotation), "") + found[1]
+    return None
+
+
+def configuration_keys(section=schema.Config, prefix=""):
+    for name, field in section.model_fields.items():
+        if found := section_in(field.annotation):
+            yield from configuration_keys(found[0], f"{prefix}{name}{found[1]}.")
+        else:
+            yield prefix + name, field
 
 
 def test_every_configuration_key():
-    quoted = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", "".join(PAGES.values())))))
-    sections = [one for one in vars(schema).values() if isinstance(one, type) and issubclass(one, BaseModel)]
-    assert {key for section in sections for key in section.model_fields} - quoted == set()
+    assert set(table("reference/keys", "Keys")) == set(dict(configuration_keys()))
+
+
+def test_every_configuration_default():
+    """A default in backticks must be the real one. Words or an empty cell stand for a key that is not set."""
+    rows = table("reference/keys", "Keys")
+    for path, field in configuration_keys():
+        stated = rows[path][0]
+        assert (stated == "required") == field.is_required(), path
+        if field.is_required() or path in ("journal.url", "limits.memory"):  # those two depend on the machine
+            continue
+        default = field.get_default(call_default_factory=True)
+        if stated.startswith("`"):
+            value = TypeAdapter(field.rebuild_annotation()).validate_python(yaml.safe_load(stated.strip("`")))
+            assert value == default, path
+        else:
+            assert default in (None, "", [], {}, frozenset()), path
+
+
+def texts_of(node, module):
+    """The strings that an expression can be, as far as the module's own assignments show."""
+    match node:
+        case ast.Constant(value=str(text)):
+            return {text}
+        case ast.Name(id=name):
+            assignments = (one for one in ast.walk(module) if isinstance(one, ast.Assign))
+            values = (one.value for one in assignments if ast.unparse(one.targets[0]) == name)
+            return {text for value in values if isinstance(value, ast.Constant) for text in texts_of(value, module)}
+        case ast.FormattedValue(value=value):
+            return texts_of(value, module)
+        case ast.JoinedStr(values=parts):
+            return set(map("".join, itertools.product(*(texts_of(part, module) for part in parts))))
+    return set()
+
+
+def errors_in_source():
+    """Each code that the proxy can give, with its statuses."""
+    statuses = collections.defaultdict(set, {code: {status} for code, status in errors._STATUS_OF.items()})
+    statuses["server_error"] = set()  # Responses' stand-in for a missing code
+    helpers = {"unavailable": (503, 1), "_missing": (400, 2)}  # each one's status, and the position of its code
+    unread = set()
+    for path in ROOT.glob("proxy/samestream/**/*.py"):
+        module = ast.parse(path.read_text())
+        for call in (node for node in ast.walk(module) if isinstance(node, ast.Call)):
+            name = getattr(call.func, "id", "")
+            if name in helpers:
+                status, position = helpers[name]
+            elif name in ("ApiError", "StaleConnection", "kind") and call.args:  # `kind` is one of the other two
+                status, position = getattr(call.args[0], "value", 499), 2  # only 499 has a named constant
+            else:
+                continue
+            for given in (
+                *call.args[position : position + 1],
+                *(one.value for one in call.keywords if one.arg == "code"),
+            ):
+                for code in (codes := texts_of(given, module)):
+                    statuses[code].add(status)
+                if not codes:
+                    unread.add(f"{path.parent.name}/{path.name}: {ast.unparse(given)}")
+    # These only pass on a code from a helper's caller, a backend or a record. Teach this function any new way.
+    assert unread == {
+        *("core/errors.py: code", "responses/history.py: code", "core/attempt.py: code"),
+        *("dialects/errors.py: code", "dialects/errors.py: meaning"),
+    }
+    return dict(statuses)
+
+
+def test_every_error_code():
+    listed = {code: set(map(int, re.findall(r"\d+", row[0]))) for code, row in table("reference/errors").items()}
+    assert listed == errors_in_source()
 
 
 def test_every_exported_field():
-    assert [name for name in Record("id").to_json() if f"`{name}`" not in page("formats")] == []
+    assert [name for name in Record("id").to_json() if f"`{name}`" not in page("reference/formats")] == []
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
@@ -70,9 +168,14 @@ def test_links_and_configurations(path, tmp_path):
         load_setup({"config": str(tmp_path / "example.yaml")})
 
 
+def test_the_readme_lists_every_page():
+    readme = PAGES[ROOT / "README.md"]
+    assert [path for path in PAGES if path.name != "README.md" and f"({path.relative_to(ROOT)})" not in readme] == []
+
+
 def test_every_alert():
     alerts = re.findall(r"alert: (\w+)", (ROOT / "deploy/prometheus/rules.yaml").read_text())
-    assert set(re.findall(r"^\| `(Samestream\w+)`", page("monitoring"), re.MULTILINE)) == set(alerts)
+    assert set(table("reference/metrics", "Alerts")) == set(alerts)
 
 
 def blocks(kind, *names):
@@ -92,7 +195,7 @@ def documented_commands():
 async def test_commands(words, start, backend, spawn, journal, tmp_path, monkeypatch):
     proxy = await start(mode="pin")
     ids = [(await proxy.ask({"x-samestream-run": "nightly"}, seed=seed)).id for seed in (1, 2)]
-    (tmp_path / "samestream.yaml").write_text(blocks("yaml", "docs/configuration.md")[0])
+    (tmp_path / "samestream.yaml").write_text(blocks("yaml", "docs/reference/keys.md")[0])
     (tmp_path / "new.yaml").write_text("rules: [{trim: true}]")
     (tmp_path / "exchanges.jsonl").write_bytes((ROOT / "tests/formats/export-1.jsonl").read_bytes())
     if "shadow-next" in words:
@@ -107,7 +210,7 @@ async def test_commands(words, start, backend, spawn, journal, tmp_path, monkeyp
     if words[0] == "run":  # no evaluation is installed
         words = [*words[: words.index("--") + 1], "true"]
     if words[0] == "batch":
-        (tmp_path / "requests.jsonl").write_text(blocks("json", "docs/runs.md")[0])
+        (tmp_path / "requests.jsonl").write_text(blocks("json", "docs/repeatable.md")[0])
     for label in ("old", "new") if words[-2:] == ("old", "new") else ():
         await proxy.ask({"x-samestream-run": label})
     if words[0] == "verify":
