@@ -21,9 +21,10 @@ from samestream.server.lifecycle import running
 @click.argument("words", metavar="-- COMMAND", nargs=-1, required=True)
 @with_run_options
 def command(label: str, words: tuple[str, ...], setup: Setup, same_model: bool) -> None:
-    """The command finds a private proxy in OPENAI_BASE_URL and ANTHROPIC_BASE_URL, and {url} in its arguments becomes the former.
+    """The command finds a private proxy in OPENAI_BASE_URL and ANTHROPIC_BASE_URL.
 
-    Under the same LABEL, requests that were answered before do not go to the backend again.
+    In its arguments, {url} becomes the former. Under the same LABEL, requests that were answered before do not go to
+    the backend again.
     """
     if not shutil.which(words[0]):
         raise UsageError(f"`{one_line(words[0])}` is not on PATH")

@@ -123,7 +123,7 @@ def events_of_answer(raw: Raw) -> list[Any]:
     with contextlib.suppress(ValueError):
         return [jsonio.loads(data)]
     events = []
-    for line in data.splitlines():
+    for line in filter(None, data.splitlines()):
         try:
             events.append(jsonio.loads(line.removeprefix(b"data:")))
         except ValueError:

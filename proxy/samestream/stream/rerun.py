@@ -27,7 +27,7 @@ from samestream.stream.joining import Joined, Outcome, join
 from samestream.stream.pipeline import Pipeline
 from samestream.stream.tries import FaultyTry, asked_again, faulty_try
 
-_EVENT = re.compile(rb".*?(?:\n\n|\r\n\r\n|\n(?=\{)|\Z)", re.DOTALL)
+_EVENT = re.compile(rb"(?:[^\r\n]++|.)*?(?:\n\n|\r\n\r\n|\n(?=\{)|\Z)", re.DOTALL)
 
 
 def ruled_body(record: Record) -> Object:
@@ -87,8 +87,11 @@ class Rerun:
         then = replace(setup, config=setup.config.model_copy(update={"rules": [Rule.model_validate(known)]}))
         return cls(record, then, Policy(then), ruled_body(record))
 
-    def run(self) -> tuple[list[EventStep], Joined]:
-        """Today's rules may accept a try that was rejected then. The later tries are then left out."""
+    def run(self, in_detail: bool = True) -> tuple[list[EventStep], Joined]:
+        """Today's rules may accept a try that was rejected then. The later tries are then left out.
+
+        Without `in_detail`, a repair that many tokens need is named only at the first of them.
+        """
         steps: list[EventStep] = []
         outcomes: list[Outcome] = []
         faulty: list[FaultyTry] = []
@@ -98,7 +101,7 @@ class Rerun:
                 if ending.error or bool(ending.defect) != (part[0].purpose.kind == "try"):
                     break
                 faulty += [faulty_try(ending, ending.defect)] if ending.defect else []
-            own_steps, own_outcomes = self._part(part, faulty)
+            own_steps, own_outcomes = self._part(part, faulty, in_detail)
             steps += own_steps
             outcomes += own_outcomes
         return steps, join(outcomes, self._asked.n)
@@ -106,7 +109,7 @@ class Rerun:
     def outcome(self) -> Record:
         """The record that the current code and rules would produce."""
         record = self._record
-        steps, (ending, repairs, flags, _) = self.run()
+        steps, (ending, repairs, flags, _) = self.run(in_detail=False)
         is_cancelled = record.outcome == "cancelled"
         choices = gather([delta for step in steps for delta in step.deltas] + ending.finishes)
         return replace(
@@ -118,7 +121,9 @@ class Rerun:
             flags=sorted([*flags, Flag.truncated_prompt]) if record.truncated else flags,
         )
 
-    def _part(self, part: list[RecordedAttempt], faulty: list[FaultyTry]) -> tuple[list[EventStep], list[Outcome]]:
+    def _part(
+        self, part: list[RecordedAttempt], faulty: list[FaultyTry], in_detail: bool
+    ) -> tuple[list[EventStep], list[Outcome]]:
         """One request, and those that resumed it."""
         first = part[0]
         dialect = dialect_named(first.dialect or self._record.dialect, self._setup.packs)
@@ -132,7 +137,7 @@ class Rerun:
             if attempt is not first and attempt.raw:
                 pipeline.resume(self._expected(attempt, dialect), *attempt.given)
             number = next(at for at, one in enumerate(self._attempts) if one is attempt)
-            own, ending = _run(pipeline, attempt, number, is_last=attempt is part[-1])
+            own, ending = _run(pipeline, attempt, number, is_last=attempt is part[-1], in_detail=in_detail)
             steps += own
             repairs = {repair for step in steps for repair in step.repairs}
             gave_output = any(step.deltas for step in steps)
@@ -170,7 +175,9 @@ class Rerun:
         return text
 
 
-def _run(pipeline: Pipeline, attempt: RecordedAttempt, number: int, is_last: bool) -> tuple[list[EventStep], Ending]:
+def _run(
+    pipeline: Pipeline, attempt: RecordedAttempt, number: int, is_last: bool, in_detail: bool
+) -> tuple[list[EventStep], Ending]:
     repairs = pipeline.notes.repairs
     failure = attempt.failure()
     lost = failure or ApiError(502, "the answer was not read to its end")
@@ -183,7 +190,8 @@ def _run(pipeline: Pipeline, attempt: RecordedAttempt, number: int, is_last: boo
         for at, event in events_of(raw):
             repairs.clear()
             # Splitting the event avoids the token short cut, which reports a repair only the first time.
-            deltas = as_deltas(pipeline.feed(event[:1]) + pipeline.feed(event[1:]))
+            reads = (event[:1], event[1:]) if in_detail else (event,)
+            deltas = as_deltas([item for read in reads for item in pipeline.feed(read)])
             steps.append(EventStep(at, event, deltas, sorted(repairs), number))
         repairs.clear()
         output, ending = pipeline.close(None if raw.complete else lost)
