@@ -13,6 +13,7 @@ Value = TypeVar("Value")
 Arguments = TypeVarTuple("Arguments")
 
 LARGE = 1 << 18  # bytes; work on more than this could hold up other clients' streams
+_CACHED = 1 << 15  # bytes; the data of several larger requests would push each other out of the processor's cache
 _RESTART_SECONDS = 1
 # Each range of sizes has its own thread, so that work never waits behind work that is far larger.
 _SMALLEST_OF_THREAD = (LARGE, 4 * LARGE, 16 * LARGE)
@@ -85,13 +86,14 @@ async def offload(size: int, work: Callable[[*Arguments], Value], *arguments: *A
         future = asyncio.wrap_future(thread.submit(work, *arguments))
         await uninterrupted(future)  # a thread cannot be stopped, and the caller must not touch its data meanwhile
         return future.result()
-    try:
-        await _next_iteration()
-    except asyncio.CancelledError:
-        task = asyncio.current_task()
-        assert task
-        task.uncancel()
-        task.cancel()
+    if size < _CACHED:
+        try:
+            await _next_iteration()
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            assert task
+            task.uncancel()
+            task.cancel()
     return work(*arguments)
 
 

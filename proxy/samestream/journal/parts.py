@@ -59,12 +59,10 @@ class Cutter:
         # The request as sent shares most objects with the client's, so each is written and hashed only once.
         self._by_identity: dict[int, int] = {}
         self._bodies: list[Object] = []  # keeps those objects alive, so that no other one gets the id of one
-        self._by_content: dict[int, Object] = {}  # the messages of the earlier bodies
+        self._by_content: dict[int, Object] = {}  # the messages that have been cut
+        self._last: tuple[list[Any], Layout] = ([], [])  # the latest list of messages, and its layout
 
     def layout(self, body: Object) -> Layout:
-        if self._bodies:
-            earlier = listed(self._bodies[-1].get(_history_field(self._bodies[-1])), dict)
-            self._by_content |= {id(one["content"]): one for one in earlier if type(one.get("content")) is str}
         self._bodies.append(body)
         return _with_joined_texts(self._object(body, _history_field(body), self._messages))
 
@@ -88,13 +86,18 @@ class Cutter:
         return self._ranges([value])
 
     def _messages(self, messages: list[Any]) -> Layout:
+        earlier, layout = self._last
+        if messages is earlier:
+            return layout
+        self._by_content |= {id(one["content"]): one for one in listed(earlier, dict) if "content" in one}
         layouts = []
         for has_content_parts, run in itertools.groupby(messages, _has_content_parts):
             if has_content_parts:  # one image under many questions is then stored once
                 layouts += [self._object(message, "content", self._ranges) for message in run]
             else:
                 layouts.append(self._ranges(list(run)))
-        return _with_commas(layouts)
+        self._last = (messages, _with_commas(layouts))
+        return self._last[1]
 
     def _ranges(self, values: list[Any]) -> Layout:
         """Stores each value as a part. Parts with consecutive numbers make one range."""

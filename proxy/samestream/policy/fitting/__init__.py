@@ -51,13 +51,13 @@ _EVERY_CHAT = frozenset({"messages"})
 class Rule:
     name: Fit
     apply: Callable[[Draft], bool]
-    # Parameters such as `tools`, roles such as `tool`, or `attachment`. A chat with none of them skips the rule.
+    # Parameters, roles, fields of messages, or `attachment`. A chat with none of them skips the rule.
     subjects: Set[str] = _EVERY_CHAT
 
 
 # The order matters: no rule produces something that an earlier rule would have to fix.
 RULES = (
-    Rule(Fit.drop_empty_lists, drop_empty_lists, {"tools", "assistant"}),
+    Rule(Fit.drop_empty_lists, drop_empty_lists, {"tools", "tool_calls"}),
     Rule(Fit.drop_empty_turn, drop_empty_turn, {"assistant"}),
     Rule(Fit.set_thinking_switch, set_thinking_switch),
     Rule(Fit.nearest_effort, nearest_effort, {"reasoning_effort", "chat_template_kwargs", "think"}),
@@ -72,12 +72,12 @@ RULES = (
     Rule(Fit.describe_format, describe_format, {"response_format"}),
     Rule(Fit.withhold_format, withhold_format, {"response_format"}),
     Rule(Fit.simplify_schemas, simplify_schemas, {"tools", "response_format"}),
-    Rule(Fit.move_past_reasoning, move_past_reasoning, {"assistant"}),
-    Rule(Fit.fix_past_arguments, fix_past_arguments, {"assistant"}),
+    Rule(Fit.move_past_reasoning, move_past_reasoning, {"reasoning", "reasoning_content"}),
+    Rule(Fit.fix_past_arguments, fix_past_arguments, {"tool_calls"}),
     Rule(Fit.describe_tools, describe_tools, {"tools"}),
-    Rule(Fit.tool_turns_as_text, tool_turns_as_text, {"assistant", "tool"}),
+    Rule(Fit.tool_turns_as_text, tool_turns_as_text, {"tool_calls", "tool"}),
     Rule(Fit.name_tool_results, name_tool_results, {"tool"}),
-    Rule(Fit.map_call_ids, map_call_ids, {"assistant", "tool"}),
+    Rule(Fit.map_call_ids, map_call_ids, {"tool_calls", "tool"}),
     Rule(Fit.rename_developer, rename_developer, {"developer"}),
     Rule(Fit.join_systems, join_systems, {"system"}),
     Rule(Fit.move_late_system, move_late_system, {"system"}),
@@ -152,14 +152,18 @@ def _with_params(request: Request, params: Object) -> Request:
 def _apply_rules(draft: Draft) -> list[str]:
     """Returns the names of the rules that applied."""
     applied = []
-    present = {*draft.params, *draft.roles}
+    present = _subjects_of(draft)
     if any(attachments_in(draft.messages)):
         present.add("attachment")
     for rule in RULES:
         if not present.isdisjoint(rule.subjects) and rule.apply(draft):
             applied.append(rule.name.value)
-            present = {*draft.params, *draft.roles} | (present & {"attachment"})
+            present = _subjects_of(draft) | (present & {"attachment"})
     return applied
+
+
+def _subjects_of(draft: Draft) -> set[str]:
+    return set(draft.params).union(draft.roles, *draft.messages)
 
 
 def _described(draft: Draft, text: TextRules) -> Object:
