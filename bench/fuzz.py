@@ -19,8 +19,8 @@ with atheris.instrument_imports(include=["samestream"]):
     from samestream.core.errors import ApiError
     from samestream.dialects.decoder import Expected
     from samestream.dialects.registry import dialect_named
+    from samestream.exchange.prepare import encode
     from samestream.policy.fingerprint import canonical
-    from samestream.stream.prepare import encode
     from tests.conformance.cases import CASES
     from tests.repairs.test_packs import TOOLS, WRITTEN
     from tests.support.offline import PACKS, body_of, normalize, normalize_text, plan_of

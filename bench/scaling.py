@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 from samestream.apis.openai import CHAT, parse
 from samestream.config.load import load_setup
-from samestream.core.answer import gather
+from samestream.core.choices import gather
 from samestream.core.events import Deltas
 from samestream.dialects.dialect import Dialect
+from samestream.exchange.prepare import encode
 from samestream.policy.plan import Policy
 from samestream.stream.pipeline import Pipeline
-from samestream.stream.prepare import encode
 
 SETUP = load_setup({"upstream": "http://unused"})
 REQUEST = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "stream": True, "stop": ["a" * 999 + "b"]}

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from samestream.diff.scores import Scored, changed_options
-from tests.exchange.test_turns import FORMAT
+from tests.exchange.attempts.test_turns import FORMAT
 from tests.support.backend import DONE, chunk, says
 from tests.support.offline import HI
 from tests.support.proxy import command_beside, eventually

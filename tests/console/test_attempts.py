@@ -6,9 +6,9 @@ import pytest
 from playwright.async_api import expect
 
 from tests.console.test_truthfulness import prompts, saying
-from tests.exchange.test_attempts import other, two  # noqa: F401
-from tests.exchange.test_resuming import replicas, start_with  # noqa: F401
-from tests.exchange.test_turns import FORMAT, turns  # noqa: F401
+from tests.exchange.attempts.test_attempts import other, two  # noqa: F401
+from tests.exchange.attempts.test_resuming import replicas, start_with  # noqa: F401
+from tests.exchange.attempts.test_turns import FORMAT, turns  # noqa: F401
 from tests.support.backend import DONE, says, text
 from tests.support.offline import tools
 from tests.support.recoveries import OUT_OF_MEMORY, RECOVERIES

@@ -6,7 +6,7 @@ import json
 import pytest
 from PIL import Image
 
-from tests.exchange.test_turns import refusing
+from tests.exchange.attempts.test_turns import refusing
 from tests.support.backend import says
 from tests.support.pdf import data_url, pdf
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.exchange.test_turns import FORMAT, RESULT
+from tests.exchange.attempts.test_turns import FORMAT, RESULT
 from tests.support.backend import DONE, chunk, says
 from tests.support.offline import HI, tools
 from tests.support.pictures import showing

@@ -8,10 +8,10 @@ import pytest
 
 from samestream.core.record import Record
 from samestream.core.stored import fields_holding
-from samestream.journal.packing import Packer
-from tests.exchange.test_attempts import other, two  # noqa: F401
-from tests.exchange.test_resuming import drop, replicas, start_with  # noqa: F401
-from tests.exchange.test_turns import FORMAT, asked, turns  # noqa: F401
+from samestream.journal.storage.packing import Packer
+from tests.exchange.attempts.test_attempts import other, two  # noqa: F401
+from tests.exchange.attempts.test_resuming import drop, replicas, start_with  # noqa: F401
+from tests.exchange.attempts.test_turns import FORMAT, asked, turns  # noqa: F401
 from tests.support.backend import DONE, says, text
 from tests.support.proxy import command_beside
 from tests.support.recoveries import BACKEND, RECOVERIES

@@ -9,6 +9,7 @@ from samestream.core.attempt import Raw
 from samestream.core.errors import ApiError, cancellation
 from samestream.core.events import Ending
 from samestream.dialects.registry import dialect_named
+from samestream.exchange.prepare import Amendments, Facts, prepare
 from samestream.exchange.steps import (
     FOR_GENERATION,
     FOR_RELAY,
@@ -21,7 +22,6 @@ from samestream.exchange.steps import (
     next_step,
 )
 from samestream.stream.overlap import diverged
-from samestream.stream.prepare import Amendments, Facts, prepare
 from samestream.upstream.call import StaleConnection
 from tests.support.offline import PACKS, plan_of
 

@@ -11,8 +11,8 @@ import pytest
 
 from samestream.config.load import load_setup
 from samestream.core.errors import UsageError
-from samestream.journal.exports import read_export
 from samestream.journal.opening import open_store
+from samestream.journal.reading.exports import read_export
 from samestream.journal.selection import Selection
 from samestream.policy.plan import Policy
 from samestream.testing.recordings import read_recordings

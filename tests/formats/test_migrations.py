@@ -14,9 +14,9 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from samestream.journal import migrations
 from samestream.journal.opening import open_store
 from samestream.journal.selection import Selection
+from samestream.journal.storage import migrations
 from tests.support.proxy import command
 
 HERE = Path(__file__).parent
@@ -93,7 +93,8 @@ async def test_pins_survive_a_start_under_other_rules(journal, start):
 def test_a_killed_migration_leaves_the_journal_as_it_was(journal):
     killed = f"""
 import os
-from samestream.journal import migrations, opening
+from samestream.journal import opening
+from samestream.journal.storage import migrations
 upgrade = migrations._upgrade_rows
 migrations._upgrade_rows = lambda store: (upgrade(store), os.kill(os.getpid(), 9))
 opening.open_store({journal!r}, if_older="upgrade")"""

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from samestream.journal.selection import Selection
-from tests.exchange.test_turns import FORMAT, calls
+from tests.exchange.attempts.test_turns import FORMAT, calls
 from tests.support.backend import DONE, chunk, says
 from tests.support.offline import HI, tools
 from tests.support.protocols import messages

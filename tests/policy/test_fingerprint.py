@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from samestream.core.conversation import as_python_writes
 from samestream.policy.fingerprint import canonical, fingerprint
-from tests.repairs.test_json_mender import values
+from tests.repairs.json.test_mender import values
 from tests.support.offline import PACKS, plan_of, tools
 
 

@@ -13,9 +13,9 @@ from samestream.config.load import Setup
 from samestream.config.schema import Config
 from samestream.core.errors import ApiError
 from samestream.dialects.registry import dialect_named
+from samestream.exchange.prepare import encode
 from samestream.policy.fingerprint import canonical
 from samestream.policy.plan import Policy
-from samestream.stream.prepare import encode
 from tests.support.offline import PACKS, tools
 
 RULES = [{"match": {"header": {"x-team": "red"}}, "stop": "END", "force": {"top_k": 3}, "drop": "seed", "trim": True}]

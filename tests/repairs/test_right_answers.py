@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samestream.core.jsonio import arguments_value
+from tests.repairs.json.test_mender import values
 from tests.repairs.test_agents import piece
-from tests.repairs.test_json_mender import values
 from tests.support.backend import DONE, chunk, sse
 from tests.support.offline import PACKS, cut, however_cut, normalize, normalize_text, tools
 
@@ -124,7 +124,7 @@ def test_a_json_answer_is_never_changed(value, pack, data):
     assert (answer.content, answer.calls, answer.error) == (written, [], None)
 
 
-OWN_TEXTS = [*ROOT.glob("docs/**/*.md"), *ROOT.glob("rules/models/*.yaml"), *ROOT.glob("proxy/*/repairs/*.py")]
+OWN_TEXTS = [*ROOT.glob("docs/**/*.md"), *ROOT.glob("rules/models/*.yaml"), *ROOT.glob("proxy/*/repairs/**/*.py")]
 
 
 @pytest.mark.parametrize("pack", ["generic", "qwen2.5-coder", "gpt-oss", "kimi-k3", "mistral", "deepseek", "llama3"])

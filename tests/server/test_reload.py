@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 
 from samestream.config.load import load_setup
-from samestream.journal.reader import Reader
+from samestream.journal.reading.reader import Reader
 from tests.exchange.test_lifecycle import asking
 from tests.support.backend import says, text
 from tests.support.proxy import eventually

@@ -11,7 +11,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from samestream.apis import APIS, openai
-from samestream.core.answer import gather
+from samestream.core.choices import gather
 from samestream.core.events import Delta, Deltas
 from samestream.stream.token_pattern import TokenPattern
 from tests.support.backend import DONE, chunk, sse, text
@@ -177,7 +177,7 @@ async def test_the_limit_on_an_answer_holds_to_the_byte(start, backend):
 async def test_a_fault_in_the_last_deltas_still_ends_the_answer(proxy, backend, stream):
     backend.plays(text("Hel"), text("lo E"), chunk(finish="stop"), DONE)  # the `E` is held back to the end
     broken = mock.Mock(side_effect=KeyError)
-    with mock.patch("samestream.repairs.stops.Stops.close", broken):
+    with mock.patch("samestream.repairs.text.stops.Stops.close", broken):
         reply = await asyncio.wait_for(proxy.ask(stream=stream, stop="END"), 10)
     assert broken.called and reply.answer.error["code"] == "internal_error"
     assert proxy.record(reply).outcome == "error"

@@ -12,10 +12,10 @@ from samestream.config.load import Setup
 from samestream.config.pack_files import load_packs
 from samestream.config.schema import Config
 from samestream.dialects.registry import dialect_named
+from samestream.exchange.prepare import encode
 from samestream.policy.fitting import fit
 from samestream.policy.plan import Policy
 from samestream.stream.pipeline import Pipeline
-from samestream.stream.prepare import encode
 from tests.support.backend import DONE, chunk, sse, text
 from tests.support.grammar import Answer, read_stream
 

@@ -1,7 +1,7 @@
 """Exchanges that take several attempts. Each has the scripts of its requests, what it asks, and the ways taken."""
 
-from tests.exchange.test_resuming import drop
-from tests.exchange.test_turns import FORMAT, STRICT, calls, thinks
+from tests.exchange.attempts.test_resuming import drop
+from tests.exchange.attempts.test_turns import FORMAT, STRICT, calls, thinks
 from tests.support.backend import DONE, chunk, says, text
 
 OUT_OF_MEMORY = [{"error": {"message": "CUDA out of memory", "code": 503}}]

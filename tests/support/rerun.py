@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from samestream.config.load import load_setup
 from samestream.config.schema import Rule
-from samestream.core.answer import answer_hash, stored_choices
+from samestream.core.choices import answer_hash, stored_choices
 from samestream.policy.plan import Policy
 from samestream.stream.rerun import Rerun
 

@@ -7,7 +7,7 @@ from typing import Literal
 from samestream.apis.base import Encoder
 from samestream.core.events import Call, Delta, TokenKind
 from samestream.core.jsonio import MARK, Object
-from samestream.repairs.jsonscan import JsonScanner
+from samestream.repairs.json.scanner import JsonScanner
 
 BlockKind = Literal["reasoning", "text", "refusal", "call"]
 _NO_CALL = Call()

@@ -8,7 +8,7 @@ from samestream.cli.journal_options import Journal, as_json, with_journal
 from samestream.cli.output import print_json
 from samestream.core.text import one_line
 from samestream.diff.comparison import compare, compare_runs
-from samestream.journal.lookup import exchanges_to_compare, runs_to_compare
+from samestream.journal.reading.lookup import exchanges_to_compare, runs_to_compare
 
 
 @click.command("diff")

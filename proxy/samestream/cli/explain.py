@@ -6,9 +6,9 @@ from samestream.core.jsonio import Object
 from samestream.core.request import Kind
 from samestream.core.text import json_text
 from samestream.dialects.registry import dialect_named
+from samestream.exchange.prepare import Amendments, Facts, prepare
 from samestream.policy.fitting import fit
 from samestream.policy.plan import Plan, Policy
-from samestream.stream.prepare import Amendments, Facts, prepare
 
 
 def _sample(kind: Kind) -> Object:

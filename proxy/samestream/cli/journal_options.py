@@ -14,7 +14,7 @@ from samestream.core.repair import Flag, Repair
 from samestream.journal.database import IfOlder, Unavailable
 from samestream.journal.opening import is_export, open_store
 from samestream.journal.selection import Selection
-from samestream.journal.store import Store
+from samestream.journal.storage.store import Store
 
 if TYPE_CHECKING:
     from samestream.config.load import Setup

@@ -18,14 +18,14 @@ from samestream.core.record import Record
 from samestream.core.text import json_text, printable
 from samestream.journal.database import Unavailable
 from samestream.journal.deleting import Retention, erase, to_erase
-from samestream.journal.exports import read_export
 from samestream.journal.opening import import_records
 from samestream.journal.privacy import storable
-from samestream.journal.reports import GROUPS, sum_usage
+from samestream.journal.reading.exports import read_export
+from samestream.journal.reading.reports import GROUPS, sum_usage
+from samestream.journal.reading.session_reports import mooncake_trace, sum_sessions
+from samestream.journal.reading.training import chat_lines, token_lines, whole_conversations
 from samestream.journal.selection import Selection
-from samestream.journal.sessions import mooncake_trace, sum_sessions
-from samestream.journal.store import Store
-from samestream.journal.training import chat_lines, token_lines, whole_conversations
+from samestream.journal.storage.store import Store
 
 _FOLLOW_SECONDS = 0.2
 

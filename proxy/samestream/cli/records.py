@@ -12,7 +12,7 @@ from samestream.core.attempt import Raw
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
 from samestream.core.text import json_text, one_line, printable, shortened_json
-from samestream.journal.sessions import Session
+from samestream.journal.reading.session_reports import Session
 
 LIST_HEADING = f"{'ID':12}  {'TIME':19}  {'OUTCOME':9}  {'MODEL':20}  {'SECONDS':>7}  {'TOKENS':>6}  PROMPT"
 _COLOURS = {"ok": "green", "error": "red", "cancelled": "yellow"}

@@ -33,12 +33,12 @@ from samestream.core.text import one_line, percent
 from samestream.diff.comparison import comparable
 from samestream.exchange.local import local_proxy
 from samestream.exchange.peers import in_step
-from samestream.journal.lookup import is_resumed
 from samestream.journal.opening import is_export, open_store
-from samestream.journal.reader import Reader
+from samestream.journal.reading.lookup import is_resumed
+from samestream.journal.reading.reader import Reader
+from samestream.journal.reading.thoughts import Thoughts
 from samestream.journal.selection import Selection
-from samestream.journal.store import Store
-from samestream.journal.thoughts import Thoughts
+from samestream.journal.storage.store import Store
 from samestream.policy.plan import Policy
 from samestream.tools.replay import Replay, Report, renormalized
 from samestream.tools.sending import BackendGone, until_interrupted

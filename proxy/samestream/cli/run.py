@@ -12,7 +12,7 @@ from samestream.cli.running import run_command, with_run_options
 from samestream.config.load import Setup
 from samestream.core.errors import UsageError
 from samestream.core.text import one_line
-from samestream.journal.runs import Run
+from samestream.journal.reading.runs import Run
 from samestream.server.lifecycle import running
 
 

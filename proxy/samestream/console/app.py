@@ -14,7 +14,7 @@ from samestream.core.errors import UsageError
 from samestream.core.hosts import host_of, is_loopback
 from samestream.journal.database import Unavailable
 from samestream.journal.opening import open_store
-from samestream.journal.reader import Reader
+from samestream.journal.reading.reader import Reader
 from samestream.server.listener import listening
 
 _HEADERS = {

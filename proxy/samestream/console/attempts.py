@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from samestream.config.load import Setup
 from samestream.console.messages import ShownMessage, shown_choices, shown_messages
-from samestream.core.answer import gather
 from samestream.core.attempt import RecordedAttempt, by_part
+from samestream.core.choices import gather
 from samestream.core.events import Delta
 from samestream.core.jsonio import Object, listed
 from samestream.core.record import Record

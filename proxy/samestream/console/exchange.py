@@ -18,7 +18,7 @@ from samestream.core.text import json_text
 from samestream.diff.comparison import comparable
 from samestream.journal.privacy import REDACTED
 from samestream.journal.selection import Selection
-from samestream.journal.store import Store
+from samestream.journal.storage.store import Store
 from samestream.policy.fitting.draft import has_function
 from samestream.stream.recorded import whole_response
 

@@ -5,7 +5,7 @@ from collections.abc import Set
 from typing import NamedTuple
 
 from samestream.apis.openai import assistant_message
-from samestream.core.answer import prompt_text, stored_choices
+from samestream.core.choices import prompt_text, stored_choices
 from samestream.core.events import Delta
 from samestream.core.jsonio import Object, listed
 from samestream.core.messages import history_length, readable_json, texts_of, thought_in

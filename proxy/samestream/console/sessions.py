@@ -3,15 +3,15 @@
 import itertools
 
 from samestream.console.messages import shown_request
-from samestream.core.answer import stored_choices
+from samestream.core.choices import stored_choices
 from samestream.core.errors import UsageError
 from samestream.core.jsonio import Object
 from samestream.core.messages import asked_in
 from samestream.core.record import Record
 from samestream.core.text import one_line
+from samestream.journal.reading.session_reports import sum_sessions, went_wrong
 from samestream.journal.selection import Selection
-from samestream.journal.sessions import sum_sessions, went_wrong
-from samestream.journal.store import Store
+from samestream.journal.storage.store import Store
 
 _LATEST = 5000  # exchanges from which the list is made
 _LISTED = 200

@@ -8,9 +8,9 @@ from samestream.config.packs import Packs
 from samestream.config.schema import SHADOW_RUN
 from samestream.core.record import Record
 from samestream.diff.comparison import Comparison, comparable, compare
-from samestream.journal.lookup import original_of
+from samestream.journal.reading.lookup import original_of
 from samestream.journal.selection import Selection
-from samestream.journal.store import Store
+from samestream.journal.storage.store import Store
 
 _PAGE = 200
 

@@ -21,9 +21,9 @@ from samestream.core.record import Outcome, Record
 from samestream.core.repair import Flag, Repair
 from samestream.core.text import one_line
 from samestream.diff.comparison import compare, compare_runs
-from samestream.journal.lookup import exchanges_to_compare, runs_to_compare
+from samestream.journal.reading.lookup import exchanges_to_compare, runs_to_compare
 from samestream.journal.selection import Selection, exchange_id_in
-from samestream.journal.store import Store
+from samestream.journal.storage.store import Store
 
 Query = MultiMapping[str]
 _FILTERS = ("text", "model", "run", "key", "outcome", "tag", "since")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from samestream.core.answer import stored_choices
+from samestream.core.choices import stored_choices
 from samestream.core.events import Delta
 from samestream.core.jsonio import Object, canonical, listed
 from samestream.core.record import Record

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 from samestream.config.packs import Packs
-from samestream.core.answer import prompt_text
+from samestream.core.choices import prompt_text
 from samestream.core.errors import UsageError
 from samestream.core.jsonio import Object
 from samestream.core.record import Record

@@ -9,11 +9,11 @@ from samestream.core.events import Ending
 from samestream.core.record import Provenance, Record, Work
 from samestream.core.repair import Flag
 from samestream.core.values import value
+from samestream.exchange.prepare import Prepared
 from samestream.exchange.steps import Attempt, Target, Way
-from samestream.repairs.loops import NAN_ADVICE
+from samestream.repairs.text.loops import NAN_ADVICE
 from samestream.stream.joining import Outcome, join
 from samestream.stream.overlap import DIVERGED
-from samestream.stream.prepare import Prepared
 
 _COUNTED_AS_RETRIES = (Way.retry, Way.resume, Way.fallback, Way.moved)
 

@@ -5,7 +5,7 @@ import functools
 from samestream.apis import openai
 from samestream.apis.base import Encoder
 from samestream.core import jsonio
-from samestream.core.answer import answer_hash, gather, prompt_text
+from samestream.core.choices import answer_hash, gather, prompt_text
 from samestream.core.errors import as_api_error
 from samestream.core.events import Deltas
 from samestream.core.jsonio import Object

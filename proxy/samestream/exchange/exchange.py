@@ -6,18 +6,18 @@ from dataclasses import replace
 from samestream.apis.base import Api, Encoder
 from samestream.core.record import Record
 from samestream.exchange.answer import Answer
+from samestream.exchange.attempts.live import live
+from samestream.exchange.attempts.targets import first_target
 from samestream.exchange.client import Incoming, Responder
 from samestream.exchange.conclusion import conclude
 from samestream.exchange.finish import Started, carry_out
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.headers import begin_events
+from samestream.exchange.modes.playing import from_recording, pinned, query_for, resumed
+from samestream.exchange.modes.shadow import offer_copy
 from samestream.exchange.opening import Exchange, open_exchange
-from samestream.exchange.playing import from_recording, pinned, query_for, resumed
 from samestream.exchange.reading import Generation, identified, is_repeatable, read_generation
-from samestream.exchange.shadow import offer_copy
 from samestream.exchange.sinks import ClientStream, Sink
-from samestream.exchange.targets import first_target
-from samestream.exchange.turn import live
 from samestream.policy.plan import Plan
 from samestream.stream.recorded import recorded_answer
 

@@ -19,14 +19,14 @@ from samestream.dialects.registry import dialect_named
 from samestream.exchange.quota import Quota
 from samestream.exchange.sharing import SharedAnswer
 from samestream.journal.database import IfOlder
-from samestream.journal.history import PastExchanges
-from samestream.journal.migrations import update_fingerprints
-from samestream.journal.offline import Offline
 from samestream.journal.opening import is_export, open_store
-from samestream.journal.reader import OptionalReads, Pins, Reader
-from samestream.journal.runs import Run
-from samestream.journal.store import Store
-from samestream.journal.thoughts import Thoughts
+from samestream.journal.reading.history import PastExchanges
+from samestream.journal.reading.offline import Offline
+from samestream.journal.reading.reader import OptionalReads, Pins, Reader
+from samestream.journal.reading.runs import Run
+from samestream.journal.reading.thoughts import Thoughts
+from samestream.journal.storage.migrations import update_fingerprints
+from samestream.journal.storage.store import Store
 from samestream.journal.writer import Writer
 from samestream.policy.files import FileReader
 from samestream.policy.plan import Plan, Policy

@@ -14,8 +14,8 @@ from samestream.core.jsonio import Object
 from samestream.core.log import log
 from samestream.exchange.gateway import Gateway
 from samestream.journal.database import Unavailable
-from samestream.journal.proxies import Row, is_alone, leave, trade_rows
-from samestream.journal.reader import Reader
+from samestream.journal.reading.reader import Reader
+from samestream.journal.storage.proxies import Row, is_alone, leave, trade_rows
 from samestream.scheduling.places import Claim, Demand, claim_for
 from samestream.scheduling.reports import report_of, take_reports
 from samestream.scheduling.scheduler import FORGOTTEN_SECONDS

@@ -9,7 +9,7 @@ from samestream.core.tasks import offload
 from samestream.core.values import value
 from samestream.exchange.client import Incoming
 from samestream.exchange.gateway import Gateway
-from samestream.exchange.models import PLACEHOLDER, only_model
+from samestream.exchange.model_list import PLACEHOLDER, only_model
 from samestream.exchange.opening import Asked, Exchange
 from samestream.exchange.request_body import parsed_body
 from samestream.policy.fingerprint import fingerprints_of

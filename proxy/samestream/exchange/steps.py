@@ -14,11 +14,11 @@ from samestream.core.errors import ApiError
 from samestream.core.events import Ending
 from samestream.core.repair import Fit, Lesson
 from samestream.core.waiting import backoff, waking_pause
+from samestream.exchange.prepare import Amendments, Facts, Prepared, would_change
 from samestream.policy.fitting.ceiling import lower_ceiling
+from samestream.policy.tries import faulty_try, may_try_again
 from samestream.stream.overlap import DIVERGED
 from samestream.stream.pipeline import Pipeline
-from samestream.stream.prepare import Amendments, Facts, Prepared, would_change
-from samestream.stream.tries import faulty_try, may_try_again
 from samestream.upstream.call import StaleConnection
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from samestream.journal.database import batches
-from samestream.journal.history import deletion_id
+from samestream.journal.reading.history import deletion_id
 from samestream.journal.selection import Selection
-from samestream.journal.store import Store
+from samestream.journal.storage.store import Store
 
 _PAGE = 200
 _NEWEST_SECONDS = 3600

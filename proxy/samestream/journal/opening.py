@@ -8,9 +8,9 @@ from typing import NoReturn
 from samestream.core.errors import UsageError
 from samestream.core.record import Record
 from samestream.journal.database import IfOlder, describe
-from samestream.journal.exports import read_export
-from samestream.journal.sqlite import MEMORY, Sqlite
-from samestream.journal.store import Store
+from samestream.journal.reading.exports import read_export
+from samestream.journal.storage.sqlite import MEMORY, Sqlite
+from samestream.journal.storage.store import Store
 
 _IMPORT_GROUP = 200
 
@@ -23,7 +23,7 @@ def open_store(where: str, create: bool = False, if_older: IfOlder = "copy", may
     """An export is read into memory, and never written."""
     if where.startswith(("postgresql://", "postgres://")):
         try:
-            from samestream.journal.postgres import Postgres
+            from samestream.journal.storage.postgres import Postgres
         except ImportError:
             raise UsageError(
                 "a PostgreSQL journal needs psycopg; install samestream with its `postgres` extra"

@@ -17,9 +17,9 @@ from samestream.core.record import Record
 from samestream.core.tasks import LARGE
 from samestream.journal.database import Unavailable
 from samestream.journal.deleting import Retention
-from samestream.journal.packing import Packed, Packer, own_packer
 from samestream.journal.privacy import storable
-from samestream.journal.store import Store
+from samestream.journal.storage.packing import Packed, Packer, own_packer
+from samestream.journal.storage.store import Store
 
 _GATHER_SECONDS = 0.01
 _RETRY_SECONDS = 0.25

@@ -1,22 +1,29 @@
 """Which stages a choice needs, and in which order."""
 
-from samestream.repairs.arguments import MendArguments
-from samestream.repairs.bare_channels import BareChannels
-from samestream.repairs.call_checks import CallCheck, ForcedCall
-from samestream.repairs.calls import CallIdentity
-from samestream.repairs.channels import Channels
-from samestream.repairs.doubled_calls import DoubledCalls
-from samestream.repairs.echo import Echo
-from samestream.repairs.json_answer import JsonAnswer
-from samestream.repairs.loops import LoopGuard
+from samestream.repairs.calls.arguments import MendArguments
+from samestream.repairs.calls.checks import CallCheck, ForcedCall
+from samestream.repairs.calls.doubled import DoubledCalls
+from samestream.repairs.calls.identity import CallIdentity
+from samestream.repairs.calls.lifting import ReasoningCalls, TextCalls
+from samestream.repairs.json.response_format import JsonAnswer
 from samestream.repairs.markers import Markers
-from samestream.repairs.reasoning import DeadTurn, DropContent, DropReasoning, InlineReasoning, Thinking, UnmarkedAnswer
 from samestream.repairs.rules import TextRules
-from samestream.repairs.special_tokens import EndTokens, Wrappers
 from samestream.repairs.stage import Progress, Stage
-from samestream.repairs.stops import NextTurn, Stops
-from samestream.repairs.text_calls import ReasoningCalls, TextCalls
-from samestream.repairs.white_space import Spacing
+from samestream.repairs.text.bare_channels import BareChannels
+from samestream.repairs.text.channels import Channels
+from samestream.repairs.text.echo import Echo
+from samestream.repairs.text.loops import LoopGuard
+from samestream.repairs.text.reasoning import (
+    DeadTurn,
+    DropContent,
+    DropReasoning,
+    InlineReasoning,
+    Thinking,
+    UnmarkedAnswer,
+)
+from samestream.repairs.text.special_tokens import EndTokens, Wrappers
+from samestream.repairs.text.stops import NextTurn, Stops
+from samestream.repairs.text.white_space import Spacing
 
 
 def build_chain(rules: TextRules, index: int, output: Stage, progress: Progress) -> Stage:

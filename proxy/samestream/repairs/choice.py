@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from samestream.core.answer import joined_call
+from samestream.core.choices import joined_call
 from samestream.core.events import Call, Delta, TokenKind, absorb_unknown
 from samestream.core.repair import Flag, Repair
 from samestream.repairs import logprobs
 from samestream.repairs.chain import build_chain
-from samestream.repairs.characters import Halves
 from samestream.repairs.rules import NO_PROMISE, TextRules
 from samestream.repairs.stage import Bypass, Collector, Notes, Progress
+from samestream.repairs.text.characters import Halves
 
 # Stages slice their input, so limiting the piece size keeps the cost linear for a non-streaming answer.
 _PIECE = 2048

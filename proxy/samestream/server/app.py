@@ -17,15 +17,15 @@ from samestream.core.memory import FOR_REQUEST, Claim, Memory
 from samestream.core.record import new_id
 from samestream.core.text import one_line
 from samestream.exchange.client import Incoming, Responder
-from samestream.exchange.counting import count_tokens
 from samestream.exchange.exchange import generate
 from samestream.exchange.gateway import Gateway
-from samestream.exchange.models import describe_model, list_models
+from samestream.exchange.model_list import describe_model, list_models
 from samestream.exchange.quota import Quota
-from samestream.exchange.relay import RELAYED, relay
 from samestream.exchange.reporting import report_refusal
-from samestream.exchange.responses import PAST_RESPONSE, delete_response, read_response
-from samestream.exchange.server_routes import find_route, refuse_administration, relay_status
+from samestream.exchange.routes.counting import count_tokens
+from samestream.exchange.routes.relay import RELAYED, relay
+from samestream.exchange.routes.responses import PAST_RESPONSE, delete_response, read_response
+from samestream.exchange.routes.server_routes import find_route, refuse_administration, relay_status
 from samestream.policy.rulebook import KEY_NAME
 from samestream.server.access import Access
 from samestream.server.admin import Admin, Route, Routes, relay_probe

@@ -2,7 +2,7 @@
 
 from samestream.apis import APIS, openai, responses
 from samestream.apis.base import Encoder
-from samestream.core.answer import answer_hash, gather, stored_choices
+from samestream.core.choices import answer_hash, gather, stored_choices
 from samestream.core.events import Delta, Ending
 from samestream.core.jsonio import Object
 from samestream.core.record import Record

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from samestream.apis import openai
 from samestream.config.load import Setup
 from samestream.config.schema import Rule
-from samestream.core.answer import gather
 from samestream.core.attempt import Raw, RecordedAttempt, by_part
+from samestream.core.choices import gather
 from samestream.core.errors import ApiError
 from samestream.core.events import Delta, Ending, Output, as_deltas
 from samestream.core.jsonio import Object
@@ -19,13 +19,13 @@ from samestream.dialects.dialect import Dialect
 from samestream.dialects.registry import dialect_named
 from samestream.policy.fitting import fit
 from samestream.policy.fitting.ceiling import is_inferred_overflow
-from samestream.policy.fitting.reading import read_with
+from samestream.policy.fitting.text_rules import read_with
 from samestream.policy.plan import Policy
 from samestream.policy.rulebook import KEY_NAME
+from samestream.policy.tries import FaultyTry, asked_again, faulty_try
 from samestream.repairs.rules import TextRules
 from samestream.stream.joining import Joined, Outcome, join
 from samestream.stream.pipeline import Pipeline
-from samestream.stream.tries import FaultyTry, asked_again, faulty_try
 
 _EVENT = re.compile(rb"(?:[^\r\n]++|.)*?(?:\n\n|\r\n\r\n|\n(?=\{)|\Z)", re.DOTALL)
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
 from samestream.core.record import Record
-from samestream.exchange.models import MODELS
-from samestream.journal.offline import Miss, Offline, RecordingQuery, describe_differences, replay_miss
+from samestream.exchange.model_list import MODELS
 from samestream.journal.opening import import_records
-from samestream.journal.reader import Reader
-from samestream.journal.sqlite import MEMORY, Sqlite
-from samestream.journal.store import Store
+from samestream.journal.reading.offline import Miss, Offline, RecordingQuery, describe_differences, replay_miss
+from samestream.journal.reading.reader import Reader
+from samestream.journal.storage.sqlite import MEMORY, Sqlite
+from samestream.journal.storage.store import Store
 from samestream.testing.recordings import line_number
 
 _LONGEST_TIMEOUT = 30  # seconds

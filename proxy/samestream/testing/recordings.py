@@ -19,9 +19,9 @@ from samestream.core.files import numbered_lines
 from samestream.core.jsonio import Object, listed
 from samestream.core.record import Record
 from samestream.core.text import json_text, one_line
-from samestream.exchange.models import MODELS
-from samestream.exchange.responses import PAST_RESPONSE
-from samestream.journal.migrations import THINKING_MARKER
+from samestream.exchange.model_list import MODELS
+from samestream.exchange.routes.responses import PAST_RESPONSE
+from samestream.journal.storage.migrations import THINKING_MARKER
 from samestream.policy.fingerprint import masked
 from samestream.policy.plan import Policy
 from samestream.policy.rulebook import Rulebook

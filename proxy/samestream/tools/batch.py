@@ -15,7 +15,7 @@ from samestream.core.text import one_line
 from samestream.exchange.client import Discarding, Incoming
 from samestream.exchange.exchange import generate
 from samestream.exchange.gateway import Gateway
-from samestream.exchange.relay import relay
+from samestream.exchange.routes.relay import relay
 from samestream.tools.sending import despite_outages
 from samestream.verify.prompt_file import entries_in, request_in
 

@@ -12,7 +12,7 @@ from samestream.core.record import Record
 from samestream.core.repair import Flag
 from samestream.core.text import one_line
 from samestream.diff.answers import NEAR_TIE, choice_texts, compare_answers, first_choice
-from samestream.repairs.loops import NAN_ADVICE
+from samestream.repairs.text.loops import NAN_ADVICE
 from samestream.stream.rerun import Rerun
 from samestream.verify.deployment import DIRECT, Deployment
 

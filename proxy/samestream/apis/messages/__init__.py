@@ -1,7 +1,7 @@
 """Anthropic's Messages."""
 
 from samestream.apis.base import Api
-from samestream.apis.messages.answer import MessagesEncoder, error_body
+from samestream.apis.messages.encoder import MessagesEncoder, error_body
 from samestream.apis.messages.request import translate
 
 API = Api("/v1/messages", "chat", MessagesEncoder, error_body, translate)

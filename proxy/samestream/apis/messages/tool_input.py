@@ -2,7 +2,7 @@
 
 from samestream.core import jsonio
 from samestream.core.jsonio import Object
-from samestream.repairs.json_mender import JsonMender
+from samestream.repairs.json.mender import JsonMender
 
 INVALID = "INVALID_JSON"  # the key that Anthropic's documentation suggests for this
 

@@ -2,7 +2,7 @@
 
 from samestream.apis.base import Api
 from samestream.apis.openai import error_body
-from samestream.apis.responses.answer import ResponsesEncoder
+from samestream.apis.responses.encoder import ResponsesEncoder
 from samestream.apis.responses.history import refers_to
 from samestream.apis.responses.request import translate
 from samestream.core.jsonio import Object

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from samestream.apis.body import Fields
 from samestream.apis.transcript import Transcript
-from samestream.core.answer import stored_choices
+from samestream.core.choices import stored_choices
 from samestream.core.errors import ApiError
 from samestream.core.events import Call, Delta
 from samestream.core.jsonio import Object

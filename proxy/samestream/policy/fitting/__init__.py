@@ -21,11 +21,11 @@ from samestream.policy.fitting.attachments import (
 from samestream.policy.fitting.completions import filled_in
 from samestream.policy.fitting.draft import NO_MEDIA, Draft, Media
 from samestream.policy.fitting.offered_tools import describe_tools, drop_empty_lists, narrow_tools
-from samestream.policy.fitting.reading import text_rules_for
 from samestream.policy.fitting.reasoning import move_past_reasoning, nearest_effort, set_thinking_switch
 from samestream.policy.fitting.schemas import describe_format, simplify_schemas, withhold_format
 from samestream.policy.fitting.system_messages import join_systems, move_late_system, rename_developer, system_to_user
 from samestream.policy.fitting.template import ChatTemplate, model_pack
+from samestream.policy.fitting.text_rules import text_rules_for
 from samestream.policy.fitting.thoughts import (
     join_notes,
     keep_thoughts,

@@ -5,8 +5,8 @@ from samestream.core.request import ToolChoice
 from samestream.policy.fitting.draft import Draft, has_function
 from samestream.policy.fitting.schemas import format_schema
 from samestream.policy.plan import Plan
+from samestream.repairs.json.validity import can_check, count_patterns
 from samestream.repairs.rules import NO_PROMISE, Promise
-from samestream.repairs.validity import can_check, count_patterns
 
 _PROMISING = frozenset({"tools", "response_format"})
 

@@ -9,7 +9,7 @@ from samestream.core.jsonio import Object
 from samestream.core.messages import texts_of
 from samestream.core.repair import Lesson
 from samestream.policy.fitting.draft import Draft
-from samestream.repairs.schemas import referred
+from samestream.repairs.json.schemas import referred
 
 _BOUNDS = ("minLength", "maxLength", "minItems", "maxItems")
 # Patterns that llama.cpp compiles: anchored, with no class shorthand, look-around, lazy quantifier or long repetition.

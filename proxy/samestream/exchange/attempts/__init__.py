@@ -1,0 +1,1 @@
+"""Asks a backend: where a request goes, how it is sent, and the loop that tries again."""

@@ -1,0 +1,1 @@
+"""Answers that come from the journal, and shadow copies."""

@@ -1,0 +1,1 @@
+"""The routes other than generation: relayed ones, token counts, past responses, and a server's own."""

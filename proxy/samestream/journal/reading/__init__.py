@@ -1,0 +1,1 @@
+"""Look-ups, lists, sums and exports."""

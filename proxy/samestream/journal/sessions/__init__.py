@@ -1,0 +1,1 @@
+"""Links each turn to the one that it continues."""

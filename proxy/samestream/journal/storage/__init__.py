@@ -1,0 +1,1 @@
+"""Tables, packing and migrations, on SQLite and on PostgreSQL."""

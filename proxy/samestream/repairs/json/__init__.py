@@ -1,0 +1,1 @@
+"""Reads, mends and checks the JSON that a model writes."""

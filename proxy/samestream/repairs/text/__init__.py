@@ -1,0 +1,1 @@
+"""Repairs of an answer's text and reasoning."""
