@@ -15,7 +15,7 @@ import zlib
 from collections import deque
 from dataclasses import dataclass, field
 
-from samestream.scheduling.budget import Reading
+from samestream.scheduling.budget import CounterReading
 from samestream.scheduling.reports import report_of, take_reports
 from samestream.scheduling.scheduler import Scheduler
 from samestream.scheduling.turn import Answered, Chat, Parent, Turn
@@ -268,7 +268,7 @@ class Simulation:
                 scheduler.tick(self.names, self.now)
                 for name, replica in self.replicas.items():
                     if self.setup.evidence == "counters" and scheduler.holding.wants_reading(name):
-                        reading = Reading(replica.queries, replica.hits, scheduler.loads[name].tally)
+                        reading = CounterReading(replica.queries, replica.hits, scheduler.loads[name].tally)
                         scheduler.holding.read_counters(name, reading, int(replica.size * self.setup.published))
                 self.release(scheduler)
 

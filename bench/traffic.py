@@ -271,7 +271,7 @@ class _Client(asyncio.Protocol):
         head = b"POST /v1/%b HTTP/1.1\r\nhost: 127.0.0.1\r\n" % question.workload.route.encode()
         head += b"content-type: application/json\r\n"
         head += b"authorization: Bearer %b\r\n" % KEY.encode()
-        question.asked = time.perf_counter()
+        question.translated = time.perf_counter()
         self.transport.writelines([head + b"content-length: %d\r\n\r\n" % len(body), body])
 
     def data_received(self, data):
@@ -291,7 +291,7 @@ class _Client(asyncio.Protocol):
             if question.received:
                 question.seen.later_tokens.append(now - question.written[question.received])
             else:
-                question.seen.first_tokens.append(now - question.asked)
+                question.seen.first_tokens.append(now - question.translated)
             question.received += 1
 
     def on_message_complete(self):

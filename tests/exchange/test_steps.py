@@ -1,6 +1,5 @@
 """Each recovery, with a table of attempts and no socket."""
 
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -36,7 +35,7 @@ TOO_LONG = ApiError(400, "must be <= 2048. Given: 48 `inputs` tokens and 32000 `
 def attempt(error, dialect="openai", fields=None, pipeline=None, given=(0, 0), reply=None, **step):
     step = Step(**{"way": Way.first, "target": MAIN} | step)
     facts = Facts(dialect_named(dialect, PACKS))
-    prepared = replace(prepare(plan_of(**fields or {}), facts, PACKS, step.amendments), given=given)
+    prepared = prepare(plan_of(**fields or {}), facts, PACKS, step.amendments)._replace(given=given)
     return Attempt(step, Reply(Ending(error=error), 100, "one", **reply or {}), prepared, pipeline, output_end=7)
 
 

@@ -101,7 +101,7 @@ async def test_a_task_survives_every_kind_of_mistake(launch, backend, proxy, age
         *([*steps.pop(0), DONE] if steps and request.json.get("tools") else says("All done"))
     )
     assert await launch(agent) == ["brace", "case", "comma", "thought"]
-    turns = [record for record in proxy.records() if record.is_generation and record.asked.get("tools")]
+    turns = [record for record in proxy.records() if record.is_generation and record.translated.get("tools")]
     assert [record.flags for record in turns] == [[], ["unknown_tool"], [], [], ["invalid_json"], [], []]
     assert len({record.session for record in turns}) == 1
 
@@ -187,7 +187,7 @@ async def test_each_agent_sits_through_a_held_turn(launch, backend, proxy):
     await asyncio.gather(*map(launch, AGENTS))
     held = [record for record in proxy.records() if record.timings.get("held", 0) >= 60]
     assert len({record.path for record in held}) == 3 and {
-        record.outcome for record in held if record.asked.get("tools")
+        record.outcome for record in held if record.translated.get("tools")
     } == {"ok"}
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bench.pool import Setup, Simulation, simulate
-from samestream.scheduling.places import Claim, Demand, claim_for, share_of
+from samestream.scheduling.places import Demand, PlaceClaim, claim_for, share_of
 
 ONE = {"replicas": 1, "agents": 12}
 TWO = {"replicas": 2, "agents": 24}
@@ -91,7 +91,7 @@ def test_load_that_all_share_is_not_slowness(agents):
     st.integers(1, 5), st.lists(st.tuples(st.integers(0, 2), st.sampled_from(["come", "end", "trade"])), max_size=60)
 )
 def test_places_never_exceed_their_limit_and_all_are_used(limit, steps):
-    running, waiting, claims = [0] * 3, [[], [], []], [Claim(0, ())] * 3
+    running, waiting, claims = [0] * 3, [[], [], []], [PlaceClaim(0, ())] * 3
 
     def trade(proxy):
         others = [one for at, one in enumerate(claims) if at != proxy]
@@ -113,5 +113,5 @@ def test_places_never_exceed_their_limit_and_all_are_used(limit, steps):
 
 
 def test_the_oldest_request_gets_the_place():
-    assert claim_for(Demand(1, 0, [5]), [Claim(0, [4])]) == Claim(0, [5])
+    assert claim_for(Demand(1, 0, [5]), [PlaceClaim(0, [4])]) == PlaceClaim(0, [5])
     assert [share_of(5, rank, 3) for rank in range(3)] == [2, 2, 1] and share_of(1, 2, 3) == 1

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import orjson
 
@@ -105,8 +106,7 @@ def built_in_client_tool(place: str, kind: str) -> ApiError:
     return ApiError(400, message, "unsupported_tool", param=place)
 
 
-@dataclass(frozen=True)
-class Api:
+class Api(NamedTuple):
     path: str
     kind: Kind
     encoder: type[Encoder]

@@ -17,7 +17,7 @@ from samestream.core.errors import UsageError
 from samestream.core.text import json_text
 from samestream.server.lifecycle import interrupted, running
 from samestream.server.listener import listening
-from samestream.tools.demo import Playback, show_faults
+from samestream.tools.demo import FaultyBackend, show_faults
 
 # Under `make demo` the program is not on the PATH.
 _PROGRAM = "samestream" if shutil.which("samestream") else f"{shlex.quote(sys.executable)} -m samestream"
@@ -37,7 +37,7 @@ def command(port: int | None, once: bool) -> None:
 
 
 async def _demo(journal: str, port: int | None, once: bool) -> None:
-    playback = Playback()
+    playback = FaultyBackend()
     stop = asyncio.create_task(interrupted())
     async with contextlib.AsyncExitStack() as stack:
         backend = await stack.enter_async_context(listening(playback.handle, "127.0.0.1", 0))

@@ -16,7 +16,7 @@ from samestream.core.jsonio import Object, listed
 from samestream.core.listing import context_of, entry_for
 from samestream.core.text import json_text, one_line
 from samestream.server.lifecycle import running
-from samestream.tools.agents import AGENTS, KEY, KEY_VARIABLE, PACKAGES, Endpoint, Launch
+from samestream.tools.agents import AGENTS, KEY, KEY_VARIABLE, PACKAGES, AgentEndpoint, Launch
 
 _USUAL_PROXY = "http://127.0.0.1:7263"
 _SMALLEST_USEFUL = 32_768
@@ -71,7 +71,7 @@ def command(
     sys.exit(uvloop.run(run()))
 
 
-async def _endpoint(url: str, key: str, model: str | None, context: int | None) -> Endpoint:
+async def _endpoint(url: str, key: str, model: str | None, context: int | None) -> AgentEndpoint:
     entries = {entry["id"]: entry for entry in await _listed_models(url, key)}
     names = language_models(entries.values())
     listing = one_line(", ".join(names)) or "none"
@@ -93,7 +93,7 @@ async def _endpoint(url: str, key: str, model: str | None, context: int | None) 
         click.echo(
             f"warning: a context of {context} tokens is small; an agent's instructions alone can take 20,000", err=True
         )
-    return Endpoint(url, model, context)
+    return AgentEndpoint(url, model, context)
 
 
 async def _listed_models(url: str, key: str) -> list[Object]:

@@ -3,7 +3,7 @@ import itertools
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import BinaryIO
 
 import click
@@ -65,7 +65,7 @@ def list_(journal: Journal, selection: Selection, limit: int, follow: bool, as_j
 
 
 def _require_choice(ids: tuple[str, ...], selection: Selection, everything: bool) -> None:
-    if "" in vars(selection).values():  # an unset shell variable must not select everything
+    if "" in selection:  # an unset shell variable must not select everything
         raise UsageError("a filter is empty")
     if bool(ids) == (everything or selection != Selection()):
         raise UsageError("give either ids, or filters such as --key or --model, or --all")
@@ -275,7 +275,7 @@ def unpin(journal: Journal, ids: tuple[str, ...], selection: Selection, everythi
     """
     _require_choice(ids, selection, everything)
     with journal.opened(writing=True) as store:
-        records = [store.find(one) for one in ids] or store.select(replace(selection, pinned=True), bodies=False)
+        records = [store.find(one) for one in ids] or store.select(selection._replace(pinned=True), bodies=False)
         count = sum(store.unpin(record.pin_key) for record in records)
     if not count:
         raise UsageError("no pin matches")

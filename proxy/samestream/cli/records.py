@@ -56,7 +56,7 @@ def show_record(record: Record, everything: bool, setup: Setup) -> None:
         if value:
             shown = ", ".join(map(str, value)) if isinstance(value, list) else value
             click.echo(f"{name:12} {one_line(shown, 4000) if isinstance(shown, str) else json_text(shown)}")
-    if not everything and record.is_generation and record.asked:
+    if not everything and record.is_generation and record.translated:
         _show_turn(record)
     else:
         _show_bodies(record)

@@ -5,7 +5,6 @@ import sys
 import time
 import typing
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -132,7 +131,7 @@ def command(
 
 def _chosen(store: Store, selection: Selection, limit: int | None, renormalize: bool, label: str | None) -> list[int]:
     if not (selection.outcome or renormalize):
-        selection = replace(selection, outcome="ok")
+        selection = selection._replace(outcome="ok")
     seqs = []
     for seq, record in store.numbered(selection, bodies=False, newest_first=True):
         unasked = (record.replay_of and not selection.run) or (record.outcome == "cancelled" and not selection.outcome)

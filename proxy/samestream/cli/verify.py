@@ -1,7 +1,6 @@
 import itertools
 import sys
 import textwrap
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -143,7 +142,7 @@ def _own_prompts(journal: Journal, selection: Selection, file: Path | None, limi
         return {name: _prompt_of(body) for name, body in read_prompts(file).items()} if file else {}
     found: dict[bytes, tuple[str, Object]] = {}
     with journal.opened() as store:
-        for _, record in store.numbered(replace(selection, outcome=selection.outcome or "ok"), True, newest_first=True):
+        for _, record in store.numbered(selection._replace(outcome=selection.outcome or "ok"), True, newest_first=True):
             if comparable(record):
                 found.setdefault(dumps(prompt := _prompt_of(ruled_body(record))), (record.id[:12], prompt))
             if len(found) == (limit or _FROM_JOURNAL):

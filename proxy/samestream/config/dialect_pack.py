@@ -150,7 +150,7 @@ class DialectPack(Section):
     thinking: Literal["chat_template_kwargs", "think", "reasoning_effort"] | None = None  # the switch's field
     reasoning_fields: Texts = Field(default_factory=list)  # where it reads past reasoning
     # For each kind of attachment, the types of part that it takes. A kind that is not named is sent as it came.
-    parts: dict[attachments.Kind, Texts] = Field(default_factory=dict)
+    parts: dict[attachments.MediaKind, Texts] = Field(default_factory=dict)
     undecodable: Texts = Field(default_factory=list)  # the media types of pictures that it needs as PNG
     single_last_turn: bool = False  # it refuses two assistant turns at the end
     continues_last_turn: bool = False  # it continues a last assistant turn without being asked

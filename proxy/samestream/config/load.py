@@ -2,8 +2,9 @@
 
 import ssl
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
+from typing import NamedTuple
 
 from samestream.config.flags import flagged_journal, given
 from samestream.config.pack_files import load_packs
@@ -16,12 +17,11 @@ from samestream.core.validation import check_parameters
 _RESERVED = ("model", "stream", "stream_options", "messages", "prompt")
 
 
-@dataclass(frozen=True)
-class Setup:
+class Setup(NamedTuple):
     config: Config
     packs: Packs
     path: Path | None
-    baselines: dict[str, bytes] = field(default_factory=dict)  # the contents of each backend's baseline file
+    baselines: Mapping[str, bytes] = MappingProxyType({})  # the contents of each backend's baseline file
     repeats_answers: bool = False  # set by the tools and the pytest plugin, which exist to get an answer again
 
     @property

@@ -2,9 +2,8 @@
 
 import functools
 import re
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -129,14 +128,13 @@ class ModelPack(Section):
     sampling: Parameters = Field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Packs:
+class Packs(NamedTuple):
     common: Common
     dialects: dict[str, DialectPack]
     models: dict[str, ModelPack]
     own: frozenset[str]  # the names of the user's model packs
 
-    @functools.cached_property
+    @property
     def generation_parameters(self) -> frozenset[str]:
         """The names that mean nothing to an embedding or a rerank model."""
         common = self.common

@@ -40,7 +40,9 @@ def exchange_page(store: Store, record: Record, setup: Setup) -> Object:
         # An answer from the journal has the chunks of the recording that it repeats.
         played = store.exchange(record.recording, requests=False) if record.recording else None
         page["history"], page["new"] = shown_request(record)
-        page["tools"] = [tool["function"] for tool in listed(record.asked.get("tools"), dict) if has_function(tool)]
+        page["tools"] = [
+            tool["function"] for tool in listed(record.translated.get("tools"), dict) if has_function(tool)
+        ]
         page["chunks"] = chunk_rows(record, played, setup)
         if record.outcome == "ok" and record.resolved and record.response and not record.replay_of:
             with contextlib.suppress(ApiError):

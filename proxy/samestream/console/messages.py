@@ -35,12 +35,12 @@ class ShownMessage(NamedTuple):
 
 def shown_request(record: Record) -> tuple[list[ShownMessage], list[ShownMessage]]:
     """The history, and the messages that are new in this turn."""
-    if "messages" not in record.asked:
-        prompt = record.asked["prompt"]
-        text = prompt_text(record.asked, record.response)
+    if "messages" not in record.translated:
+        prompt = record.translated["prompt"]
+        text = prompt_text(record.translated, record.response)
         parts: list[Object] = [{"text": text}] if text else []
         return [], [ShownMessage("prompt", "prompt", parts if prompt == text else [*parts, {"other": prompt}])]
-    messages = record.asked["messages"]
+    messages = record.translated["messages"]
     shown = shown_messages(messages, _failed_calls(record))
     known = history_length(messages)
     if known == len(messages):  # the request continues its last turn

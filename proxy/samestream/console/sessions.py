@@ -39,9 +39,9 @@ def session_page(store: Store, name: str, start: int) -> Object:
 
 
 def _turn(record: Record) -> Object:
-    new = shown_request(record)[1] if record.asked else []
+    new = shown_request(record)[1] if record.translated else []
     results = [message for message in new if message.role == "tool"]
-    asked = asked_in(record.asked["messages"][-len(new) :]) if new and record.kind == "chat" else record.preview
+    asked = asked_in(record.translated["messages"][-len(new) :]) if new and record.kind == "chat" else record.preview
     return {
         "record": record.without_bodies(),
         "asked": asked[:200],

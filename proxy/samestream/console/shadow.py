@@ -1,7 +1,7 @@
 """The page that compares shadow copies with the live answers."""
 
 import itertools
-from dataclasses import dataclass
+from typing import NamedTuple
 from urllib.parse import urlencode
 
 from samestream.config.packs import Packs
@@ -15,8 +15,7 @@ from samestream.journal.storage.store import Store
 _PAGE = 200
 
 
-@dataclass(frozen=True)
-class ShadowRun:
+class ShadowRun(NamedTuple):
     """One page of a backend's copies."""
 
     backend: str

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from dataclasses import replace
 from typing import get_args
 from urllib.parse import urlencode
 
@@ -100,7 +99,7 @@ def _list(store: Store, query: Query) -> Object:
     if after > last:  # the journal was replaced, or its newest rows were deleted
         page["restarts"] = True
         after = 0
-    in_sql = replace(wanted, text=None, key=None)
+    in_sql = wanted._replace(text=None, key=None)
     rows: list[tuple[int, Record]] = page["rows"]
     for count, (seq, record) in enumerate(store.numbered(in_sql, bool(wanted.text), True, after, upto)):
         if len(rows) == most or count == _SEARCHED:
@@ -109,7 +108,7 @@ def _list(store: Store, query: Query) -> Object:
                 page["skipped"] = store.count(in_sql, after, seq)
                 page["exact"] = wanted == in_sql
             break
-        if (replace(wanted, text=None) if _is_named(record, wanted.text) else wanted).matches_beyond_sql(record):
+        if (wanted._replace(text=None) if _is_named(record, wanted.text) else wanted).matches_beyond_sql(record):
             rows.append((seq, record.without_bodies()))
     return page | {"live": None if "upto" in query else "/rows?" + urlencode(filters | {"after": upto})}
 
@@ -138,7 +137,7 @@ def _by_id_if_known(store: Store, wanted: Selection) -> Selection:
     """Someone may have pasted an exchange's id or its answer's id. Those are found however old they are."""
     start = exchange_id_in((wanted.text or "").strip("\"'"))
     if len(start) >= _SHORTEST_SURE_ID and store.count(Selection(id_start=start), 0, store.last_seq()):
-        return replace(wanted, text=None, id_start=start)
+        return wanted._replace(text=None, id_start=start)
     return wanted
 
 

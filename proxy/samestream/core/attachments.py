@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 from samestream.core.jsonio import Object
 
-Kind = Literal["image", "audio", "video", "file"]
+MediaKind = Literal["image", "audio", "video", "file"]
 
-_KIND_OF_PART: dict[str, Kind] = {
+_KIND_OF_PART: dict[str, MediaKind] = {
     "image_url": "image",
     "audio_url": "audio",
     "input_audio": "audio",
@@ -17,7 +17,7 @@ _KIND_OF_PART: dict[str, Kind] = {
     "input_video": "video",
     "file": "file",
 }
-_KIND_OF_MEDIA: dict[str, Kind] = {"image": "image", "audio": "audio", "video": "video", "text": "file"}
+_KIND_OF_MEDIA: dict[str, MediaKind] = {"image": "image", "audio": "audio", "video": "video", "text": "file"}
 _DOCUMENTS = ("application/pdf", "application/json", "image/svg+xml")
 _SIGNATURES: dict[str, tuple[int, bytes | tuple[bytes, ...]]] = {
     "image/png": (0, b"\x89PNG"),
@@ -32,7 +32,7 @@ _LONGEST_HEADER = 300
 
 class Attachment(NamedTuple):
     part_type: str
-    kind: Kind
+    kind: MediaKind
     url: str = ""  # a data URL, or empty if the part only points to its data
     media_type: str = ""
     name: str = ""
@@ -74,7 +74,7 @@ def attachments_in(messages: Iterable[Object]) -> Iterator[Attachment]:
             yield from filter(None, map(attachment_in, content))
 
 
-def _data_url(fields: Object, kind: Kind) -> str:
+def _data_url(fields: Object, kind: MediaKind) -> str:
     given = fields.get("url") or fields.get("file_data") or fields.get("data")
     if not isinstance(given, str):
         return ""

@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
 from json.encoder import encode_basestring_ascii
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from xxhash import xxh3_128_digest
 
@@ -33,8 +32,7 @@ class _CallNumbers(dict[str, int]):
         return number
 
 
-@dataclass(frozen=True, slots=True)
-class Conversation:
+class Conversation(NamedTuple):
     messages: list[Object]  # as the client sent them
     forms: list[Object]  # canonical, as the fingerprint hashes them
     digests: list[bytes]  # these also ignore what clients change between turns

@@ -76,7 +76,7 @@ class Question:
     conversation: Unstored[Conversation | None] = field(default=None, compare=False, repr=False)
 
     @property
-    def asked(self) -> Any:
+    def translated(self) -> Any:
         """The request as a chat or a completion, which is the form that comparisons and replays use."""
         return self.resolved or self.request
 

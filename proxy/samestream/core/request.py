@@ -1,7 +1,7 @@
 """A generation request, whatever protocol the client spoke."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from samestream.core.jsonio import Object, dumps, listed
@@ -13,13 +13,12 @@ Value = TypeVar("Value")
 INPUT = {"chat": "messages", "completion": "prompt"}
 
 
-@dataclass(frozen=True, slots=True)
-class Decisions:
+class Decisions(NamedTuple):
     """What rules and defaults decided for a request. Requests that differ only in their input share one."""
 
     sampling: Sampling = "untouched"
     # The client's name for each parameter that it sent under an alias.
-    spelling: dict[str, str] = field(default_factory=dict)
+    spelling: Mapping[str, str] = MappingProxyType({})
     # Parameters that a rule set, and those that the proxy assumed; a dialect may omit assumed parameters.
     ruled: frozenset[str] = frozenset()
     assumed: frozenset[str] = frozenset()

@@ -6,7 +6,7 @@ from typing import Any
 from samestream.core.errors import bad_request
 from samestream.core.jsonio import Object
 
-Check = tuple[Callable[[Any], bool], str]
+_TypeCheck = tuple[Callable[[Any], bool], str]
 
 
 def _is_number(value: Any) -> bool:
@@ -29,11 +29,11 @@ def _is_prompt(value: Any) -> bool:
     )
 
 
-_NUMBER: Check = (_is_number, "a number")
-_WHOLE: Check = (_is_whole, "a whole number")
-_BOOLEAN: Check = (lambda value: type(value) is bool, "true or false")
-_OBJECT: Check = (lambda value: type(value) is dict, "an object")
-_CHECKS: dict[str, Check] = {
+_NUMBER: _TypeCheck = (_is_number, "a number")
+_WHOLE: _TypeCheck = (_is_whole, "a whole number")
+_BOOLEAN: _TypeCheck = (lambda value: type(value) is bool, "true or false")
+_OBJECT: _TypeCheck = (lambda value: type(value) is dict, "an object")
+_CHECKS: dict[str, _TypeCheck] = {
     "temperature": (lambda value: _is_number(value) and value >= 0, "a number, 0 or more"),
     "top_p": (lambda value: _is_number(value) and 0 <= value <= 1, "a number from 0 to 1"),
     "n": (lambda value: _is_whole(value) and value >= 1, "a whole number, 1 or more"),

@@ -1,8 +1,7 @@
 """Protocols that need several requests write them as generators, so that they stay free of I/O."""
 
 from collections.abc import Generator
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from samestream.core import jsonio
 from samestream.core.errors import bad_answer
@@ -11,8 +10,7 @@ from samestream.core.text import excerpt
 Result = TypeVar("Result")
 
 
-@dataclass(frozen=True)
-class ScriptRequest:
+class ScriptRequest(NamedTuple):
     method: str
     path: str
     body: bytes = b""

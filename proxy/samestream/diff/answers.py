@@ -4,8 +4,7 @@ import itertools
 import math
 import typing
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from samestream.core.choices import stored_choices
 from samestream.core.events import Delta
@@ -32,23 +31,21 @@ NEAR_TIE = 0.15
 _SAME_LOGPROB = 1e-3
 
 
-@dataclass(frozen=True)
-class Token:
+class ScoredToken(NamedTuple):
     text: str
     logprob: float | None
     rivals: dict[str, float]
     top: list[float]  # the alternatives' values in descending order, including tokens with equal text
 
 
-@dataclass(frozen=True)
-class ChoiceText:
+class ChoiceText(NamedTuple):
     """One choice of a recorded answer, in the form that comparisons read."""
 
     content: str = ""
     reasoning: str = ""
-    calls: list[tuple[str, str]] = field(default_factory=list)
+    calls: Sequence[tuple[str, str]] = ()
     finish: str | None = None
-    tokens: list[Token] = field(default_factory=list)
+    tokens: Sequence[ScoredToken] = ()
 
     @property
     def written_calls(self) -> str:
@@ -70,10 +67,10 @@ def _text_of(choice: Delta) -> ChoiceText:
     )
 
 
-def _tokens(logprobs: Object) -> list[Token]:
+def _tokens(logprobs: Object) -> list[ScoredToken]:
     """Log-probabilities pass through as backends send them, so nothing about their shape is certain."""
 
-    def token(text: Any, value: Any, rivals: Any) -> Token:
+    def token(text: Any, value: Any, rivals: Any) -> ScoredToken:
         pairs = (
             rivals.items()
             if isinstance(rivals, dict)
@@ -81,7 +78,7 @@ def _tokens(logprobs: Object) -> list[Token]:
         )
         numbers = [(str(name), number) for name, number in pairs if isinstance(number, int | float)]
         top = sorted((number for _, number in numbers), reverse=True)
-        return Token(str(text), value if isinstance(value, int | float) else None, dict(numbers), top)
+        return ScoredToken(str(text), value if isinstance(value, int | float) else None, dict(numbers), top)
 
     if "tokens" in logprobs:
         columns = (listed(logprobs.get(name)) for name in ("tokens", "token_logprobs", "top_logprobs"))
@@ -92,8 +89,7 @@ def _tokens(logprobs: Object) -> list[Token]:
     ]
 
 
-@dataclass(frozen=True)
-class Fork:
+class Fork(NamedTuple):
     """The two tokens at which the answers diverge, and how far apart their log-probabilities were."""
 
     a: str
@@ -102,8 +98,7 @@ class Fork:
     near_tie: bool
 
 
-@dataclass(frozen=True)
-class AnswerDifference:
+class AnswerDifference(NamedTuple):
     verdict: Verdict
     a: ChoiceText
     b: ChoiceText
@@ -140,18 +135,18 @@ def compare_answers(a: Record, b: Record, tolerance: float = TOLERANCE) -> Answe
         verdict = "error"
     elif verdict not in ("identical", "logprobs", "scores") and Flag.loop in a.flags + b.flags:
         verdict = "degenerate"
-    return replace(first, verdict=verdict)
+    return first._replace(verdict=verdict)
 
 
 def _generated_by(record: Record) -> int:
     """The most tokens that each choice may have after its prompt."""
-    limit = (record.asked or {}).get("max_tokens")
+    limit = (record.translated or {}).get("max_tokens")
     return limit if type(limit) is int and limit >= 0 else (record.usage or {}).get("completion_tokens", 0)
 
 
 def _prompt_scores(record: Record) -> list[Scores]:
     """Empty unless the request asks for them."""
-    asked = record.asked or {}
+    asked = record.translated or {}
     if asked.get("prompt_logprobs") is not None:  # vLLM lists the prompt's own token first
         response = record.response or {}
         found = [
@@ -181,16 +176,16 @@ def _with_scores(
     first: AnswerDifference, scores: list[list[Scores]], tolerance: float, only_scores: bool
 ) -> AnswerDifference:
     """A harness asks for one token because some servers refuse none, and it does not read that token."""
-    first = replace(first, scored=[Scored.of(*pair) for pair in zip(*scores, strict=False)])
+    first = first._replace(scored=[Scored.of(*pair) for pair in zip(*scores, strict=False)])
     if len(scores[0]) != len(scores[1]) or first.moved > tolerance:
         return (
-            replace(first, verdict="scores", position=None, fork=None)
+            first._replace(verdict="scores", position=None, fork=None)
             if only_scores or first.position is None
             else first
         )
     if only_scores and first.verdict != "identical":
-        return replace(first, verdict="logprobs", position=None, fork=None)
-    return replace(first, verdict="logprobs") if first.verdict == "identical" and first.moved > _SAME_LOGPROB else first
+        return first._replace(verdict="logprobs", position=None, fork=None)
+    return first._replace(verdict="logprobs") if first.verdict == "identical" and first.moved > _SAME_LOGPROB else first
 
 
 def _compare(a: ChoiceText, b: ChoiceText, index: int) -> AnswerDifference:

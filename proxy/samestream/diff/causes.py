@@ -1,7 +1,7 @@
 """The likely cause of a difference, in one sentence. An explainer returns None if it lacks evidence."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from samestream.config.packs import Packs
 from samestream.core.jsonio import dumps
@@ -41,8 +41,7 @@ _PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty")
 _ONLY_WHEN_SAMPLING = ("seed", "top_p", "top_k", "min_p", "typical_p", "n")
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(NamedTuple):
     a: Record
     b: Record
     findings: list[Finding]
@@ -139,7 +138,7 @@ def _edges(seen: Evidence) -> Cause | None:
 def _input(seen: Evidence) -> Cause | None:
     for kind, sentence in _SENTENCES.items():
         if finding := seen.of_kind(kind):
-            return kind, sentence.format(**vars(finding))
+            return kind, sentence.format(**finding._asdict())
     return None
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 from samestream.config.packs import Packs
 from samestream.core.choices import prompt_text
@@ -15,8 +15,7 @@ from samestream.diff.requests import Finding, compare_requests, prompt_keys, tex
 from samestream.diff.scores import TOLERANCE, ChangedBest, changed_options
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(NamedTuple):
     a: Record  # without their bodies, so that many comparisons fit in memory
     b: Record
     findings: list[Finding]
@@ -47,7 +46,7 @@ class Comparison:
             "verdict": self.verdict,
             "cause": self.cause,
             "explanation": self.explanation,
-            "requests": [asdict(finding) for finding in self.findings],
+            "requests": [finding._asdict() for finding in self.findings],
             "answers": {
                 "choice": difference.choice,
                 "part": difference.part_name,
@@ -55,7 +54,7 @@ class Comparison:
                 **dict(zip("ab", difference.texts, strict=True)),
                 "finish": [difference.a.finish, difference.b.finish],
                 "scores_moved": difference.moved if difference.scored else None,
-                "fork": difference.fork and asdict(difference.fork),
+                "fork": difference.fork and difference.fork._asdict(),
             },
         }
 
@@ -65,7 +64,7 @@ def comparable(record: Record) -> bool:
 
 
 def _last_words(record: Record) -> str:
-    asked = record.asked
+    asked = record.translated
     return (
         text_of(asked["messages"][-1])
         if "messages" in asked
@@ -84,8 +83,7 @@ def compare(a: Record, b: Record, packs: Packs, tolerance: float = TOLERANCE) ->
     return Comparison(a.without_bodies(), b.without_bodies(), findings, difference, *cause, _last_words(a))
 
 
-@dataclass(frozen=True)
-class RunComparison:
+class RunComparison(NamedTuple):
     pairs: list[Comparison]
     only_a: list[Record]
     only_b: list[Record]

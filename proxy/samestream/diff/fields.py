@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from samestream.core.jsonio import dumps
 from samestream.core.text import one_line
@@ -15,8 +14,7 @@ def common_start(one: str, other: str) -> int:
     return len(os.path.commonprefix([one, other]))  # noqa: RUF071  # a character-wise prefix is intended
 
 
-@dataclass(frozen=True)
-class Difference:
+class Difference(NamedTuple):
     path: str
     a: Any  # None where it is absent
     b: Any

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import io
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from samestream.core.pictures import FORMATS, inline_bytes
 from samestream.core.text import one_line
@@ -13,8 +13,7 @@ _SAME = 6  # the limit on two thumbnails' mean difference, out of 255; resizing 
 _MOST_PIXELS = 64_000_000
 
 
-@dataclass(frozen=True)
-class Picture:
+class Picture(NamedTuple):
     name: str = ""  # a path or an address, if it is not inline
     digest: str = ""
     length: int = 0

@@ -2,8 +2,7 @@
 
 import difflib
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from samestream.config.packs import Packs
 from samestream.core.jsonio import Object, dumps, listed
@@ -17,8 +16,7 @@ _INPUTS = ("model", "messages", "prompt", "stream", "stream_options")
 _SHORTEST_CUT = 100  # characters; a smaller difference in length counts as an edit, not as truncation
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     kind: str
     where: str
     a: str
@@ -37,7 +35,7 @@ def parameters(record: Record, packs: Packs) -> Object:
     assumed = {name: injected.get(name) for name in ("temperature", "seed", "top_p", "top_k") if managed}
     layers = (
         assumed,
-        {name: value for name, value in (record.asked or {}).items() if value is not None},
+        {name: value for name, value in (record.translated or {}).items() if value is not None},
         record.ruled,
     )
     named = {common.aliases.get(name, name): value for layer in layers for name, value in layer.items()}
@@ -116,8 +114,8 @@ def _is_within(path: str, name: str) -> bool:
 
 
 def _inputs(a: Record, b: Record) -> Iterator[Finding]:
-    one = a.asked or {}
-    other = b.asked or {}
+    one = a.translated or {}
+    other = b.translated or {}
     if "messages" in one and "messages" in other:
         yield from _messages(_as_seen(a), _as_seen(b))
     elif "prompt" in one and "prompt" in other:
@@ -129,7 +127,7 @@ def _inputs(a: Record, b: Record) -> Iterator[Finding]:
 
 def _as_seen(record: Record) -> list[Object]:
     """The client's messages, with pictures as an `images` rule left them, normalized for comparison."""
-    messages = record.asked["messages"]
+    messages = record.translated["messages"]
     sent = (record.sent or {}).get("messages") or []
     functions: Object = {}  # by the call's id, which is random
     seen = []
@@ -239,7 +237,7 @@ def _texts(where: str, a: Any, b: Any) -> Iterator[Finding]:
 
 def prompt_keys(record: Record) -> tuple[bytes, bytes]:
     """Two keys for pairing exchanges: the whole input and, as a fallback, the last message's text."""
-    request = record.asked or {}
+    request = record.translated or {}
     if "messages" not in request:
         return (dumps(request.get("prompt", request.get("input"))),) * 2
     messages = request["messages"]

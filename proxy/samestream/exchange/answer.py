@@ -1,28 +1,27 @@
 """What a source hands back when an answer has ended. For a live answer, it is read from the attempts."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import field, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from samestream.core.attempt import RecordedAttempt, by_part, with_answer
 from samestream.core.errors import as_api_error
 from samestream.core.events import Ending
 from samestream.core.record import Provenance, Record, Work
 from samestream.core.repair import Flag
-from samestream.core.values import value
 from samestream.exchange.prepare import Prepared
 from samestream.exchange.steps import Attempt, Target, Way
 from samestream.repairs.text.loops import NAN_ADVICE
-from samestream.stream.joining import Outcome, join
+from samestream.stream.joining import AttemptOutcome, join
 from samestream.stream.overlap import DIVERGED
 
 _COUNTED_AS_RETRIES = (Way.retry, Way.resume, Way.fallback, Way.moved)
 
 
-@value
-class Answer:
+class Answer(NamedTuple):
     ending: Ending
     provenance: Provenance
-    work: Work = field(default_factory=Work)
+    work: Work = Work()
     calls: Sequence[str] = ()  # the result of each tool call's check, in every try
     resumed: str = ""  # the result of resuming a broken stream, such as `continued`
     dispatched: float | None = None  # when a replica took the request, on the monotonic clock
@@ -32,7 +31,7 @@ class Answer:
     settled: Callable[[], None] | None = None  # to call once the journal has the record, or has dropped it
 
     def failed(self, error: BaseException) -> "Answer":
-        return replace(self, ending=Ending(usage=self.ending.usage, error=as_api_error(error)))
+        return self._replace(ending=Ending(usage=self.ending.usage, error=as_api_error(error)))
 
 
 def failure(error: BaseException, provenance: Provenance) -> Answer:
@@ -102,9 +101,9 @@ def answer_of(attempts: list[Attempt], n: int, arrived: float) -> Answer:
     return Answer(ending, provenance, work, calls, resumed, used[0].reply.dispatched, flawless, held)
 
 
-def _outcome(attempt: Attempt) -> Outcome:
+def _outcome(attempt: Attempt) -> AttemptOutcome:
     gave_output = attempt.output_end > attempt.step.kept
-    return Outcome(attempt.purpose, attempt.reply.ending, attempt.repairs, attempt.flags, gave_output)
+    return AttemptOutcome(attempt.purpose, attempt.reply.ending, attempt.repairs, attempt.flags, gave_output)
 
 
 def _same_target(one: Attempt, other: Attempt) -> bool:

@@ -1,7 +1,6 @@
 """The whole life of a chat, a completion, a Responses or a Messages request."""
 
 import functools
-from dataclasses import replace
 
 from samestream.apis.base import Api, Encoder
 from samestream.core.record import Record
@@ -25,7 +24,7 @@ from samestream.stream.recorded import recorded_answer
 async def generate(api: Api, gateway: Gateway, incoming: Incoming, client: Responder) -> Record:
     """Raises ApiError for a request that is too malformed to become an exchange."""
     generation = await read_generation(gateway, api, incoming)
-    exchange = open_exchange(gateway, incoming, client, generation.asked)
+    exchange = open_exchange(gateway, incoming, client, generation.accepted)
     encoder = generation.encoder(exchange, api)
     start = functools.partial(_start, generation, encoder)
     return await carry_out(exchange, start, functools.partial(conclude, generation, encoder))
@@ -39,7 +38,7 @@ async def _start(generation: Generation, encoder: Encoder, exchange: Exchange) -
         sink = ClientStream(exchange.client, functools.partial(begin_events, exchange), encoder.encode, keep_alive)
     afterwards = None
     if plan.settings.shadow:
-        afterwards = functools.partial(offer_copy, exchange, replace(generation, plan=plan), plan.settings.shadow)
+        afterwards = functools.partial(offer_copy, exchange, generation._replace(plan=plan), plan.settings.shadow)
     return Started(exchange, sink, _answer(exchange, plan, sink), afterwards)
 
 

@@ -14,7 +14,6 @@ from samestream.core.events import Delta
 from samestream.core.record import Outcome, Provenance, Record, Result
 from samestream.core.repair import Fit
 from samestream.core.tasks import LARGE, offload
-from samestream.core.values import value
 from samestream.exchange.answer import Answer, failure
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.headers import all_ignored, begin_events, headers_of
@@ -37,8 +36,7 @@ class Started(NamedTuple):
     afterwards: Callable[[Record], None] | None = None
 
 
-@value
-class Conclusion:
+class Conclusion(NamedTuple):
     """The final form of an answer, for one client and its record."""
 
     error: ApiError | None
@@ -86,15 +84,15 @@ async def carry_out(
 
 
 def _record(exchange: Exchange, answer: Answer, sink: Sink, end: Conclusion) -> Record:
-    asked = exchange.asked
+    accepted = exchange.accepted
     provenance = answer.provenance
     work = answer.work
-    if asked.ignored:
+    if accepted.ignored:
         provenance = replace(provenance, ignored=all_ignored(exchange, provenance))
     if exchange.seed is not None and not provenance.recording and Fit.withhold_seed not in provenance.fitted:
         provenance = replace(provenance, seed=exchange.seed)
-    if asked.sent is not None or end.repairs:
-        work = replace(work, sent=asked.sent, repairs=list(end.repairs))
+    if accepted.sent is not None or end.repairs:
+        work = replace(work, sent=accepted.sent, repairs=list(end.repairs))
     outcome, status = _outcome(end, exchange.client.begun)
     result = Result(
         outcome=outcome,
@@ -108,7 +106,7 @@ def _record(exchange: Exchange, answer: Answer, sink: Sink, end: Conclusion) -> 
         deltas=end.deltas if provenance.source == "live" else None,  # otherwise the recording has them
         response=end.response,
     )
-    return Record.of(exchange.id, exchange.arrival, asked.question, exchange.identity, provenance, work, result)
+    return Record.of(exchange.id, exchange.arrival, accepted.question, exchange.identity, provenance, work, result)
 
 
 def _answer_hash(answer: Answer, end: Conclusion) -> str:
@@ -142,10 +140,16 @@ def _timings(arrived: float, answer: Answer, first_output: float | None) -> dict
 
 async def _commit(exchange: Exchange, record: Record, answer: Answer, sink: Sink, end: Conclusion) -> None:
     gateway = exchange.gateway
-    if exchange.asked.reported:
+    if exchange.accepted.reported:
         _charge(gateway, record, len(sink.output))
         report(
-            gateway, exchange.incoming, record, exchange.asked.backend_model, exchange.asked.streamed, end.error, answer
+            gateway,
+            exchange.incoming,
+            record,
+            exchange.accepted.backend_model,
+            exchange.accepted.streamed,
+            end.error,
+            answer,
         )
     if exchange.span and (traces := gateway.traces):
         traces.end(exchange.span, record, storable(record, gateway.config.journal) if traces.with_content else None)
@@ -162,7 +166,7 @@ async def _send_ending(exchange: Exchange, provenance: Provenance, end: Conclusi
     if end.error and not (client.begun and end.ends_a_stream):
         client.headers |= headers_of(exchange, provenance)
         await client.send_error(end.error)
-    elif not exchange.asked.streamed:
+    elif not exchange.accepted.streamed:
         client.headers |= headers_of(exchange, provenance)
         await client.send(200, "application/json", end.data)
     else:
@@ -179,7 +183,7 @@ def _charge(gateway: Gateway, record: Record, chunks: int) -> None:
     if work := record.tokens:
         quota.charge(work["total_tokens"])
     elif chunks or (record.outcome == "cancelled" and "queued" in record.timings):
-        quota.charge(tokens_in_json(record.asked) + chunks)
+        quota.charge(tokens_in_json(record.translated) + chunks)
 
 
 async def _submit(
@@ -187,7 +191,7 @@ async def _submit(
 ) -> "asyncio.Future[None] | None":
     """Hands the record to the journal. The returned future is done once a client can find the record there."""
     gateway = exchange.gateway
-    if gateway.writer and exchange.asked.recorded:
+    if gateway.writer and exchange.accepted.recorded:
         # A large record is packed here, so that it does not hold up other answers' commits.
         packed = await offload(size, gateway.writer.pack, record, size) if size >= 16 * LARGE else None
         return gateway.writer.submit(record, size, settled, packed)

@@ -14,7 +14,7 @@ async def begin_events(exchange: Exchange, provenance: Provenance) -> None:
 
 
 def headers_of(exchange: Exchange, provenance: Provenance) -> dict[str, str]:
-    if not exchange.asked.recorded:
+    if not exchange.accepted.recorded:
         return {}
     headers = {"x-samestream-id": exchange.id, "x-samestream-source": provenance.source}
     if exchange.identity.fingerprint:
@@ -47,4 +47,4 @@ def _header_safe(text: str) -> str:
 
 
 def all_ignored(exchange: Exchange, provenance: Provenance) -> list[str]:
-    return list(dict.fromkeys([*exchange.asked.ignored, *provenance.ignored]))
+    return list(dict.fromkeys([*exchange.accepted.ignored, *provenance.ignored]))

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import replace
 
 from samestream.apis.openai import BY_KIND
 from samestream.config.load import Setup
@@ -21,7 +20,7 @@ def private(setup: Setup, changes: Mapping[str, object]) -> Setup:
     """For a proxy that only one command uses. It does not know the serving proxy's retention, so it prunes nothing."""
     config = setup.config.model_copy(update={"mode": "live", "pin": Pin(), "auth": Auth(), **changes})
     keeping = config.journal.model_copy(update={"max_age": None, "max_size": None})
-    return replace(setup, config=config.model_copy(update={"journal": keeping}))
+    return setup._replace(config=config.model_copy(update={"journal": keeping}))
 
 
 @contextlib.asynccontextmanager
@@ -31,7 +30,7 @@ async def local_proxy(
     keeping = setup.config.journal.model_copy(update={"url": journal})
     backends = {name: own.model_copy(update={"fallback": None}) for name, own in backends.items()}
     changes = {"backends": backends, "rules": rules, "journal": keeping}
-    gateway = Gateway(replace(private(setup, changes), repeats_answers=True), "refuse")
+    gateway = Gateway(private(setup, changes)._replace(repeats_answers=True), "refuse")
     gateway.logs_exchanges = False
     try:
         yield gateway

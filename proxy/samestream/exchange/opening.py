@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from samestream.config.schema import Settings
 from samestream.core.record import Arrival, Identity, Question, new_id
-from samestream.core.values import value
 from samestream.exchange.client import Incoming, Responder
 from samestream.exchange.gateway import Gateway
 
@@ -15,8 +14,7 @@ if TYPE_CHECKING:
 _LONGEST_RUN = 200
 
 
-@value
-class Asked:
+class Accepted(NamedTuple):
     """A well-formed request."""
 
     question: Question
@@ -33,7 +31,7 @@ class Exchange(NamedTuple):
     gateway: Gateway
     incoming: Incoming
     client: Responder
-    asked: Asked
+    accepted: Accepted
     id: str
     arrival: Arrival
     span: "Span | None"
@@ -46,12 +44,12 @@ def _run_of(gateway: Gateway, incoming: Incoming) -> str:
     return gateway.run.labels[0] if gateway.run and label not in gateway.run.labels and not incoming.original else label
 
 
-def open_exchange(gateway: Gateway, incoming: Incoming, client: Responder, asked: Asked) -> Exchange:
+def open_exchange(gateway: Gateway, incoming: Incoming, client: Responder, accepted: Accepted) -> Exchange:
     span = None
-    if gateway.traces and asked.reported:
+    if gateway.traces and accepted.reported:
         span, onward = gateway.traces.begin(incoming.headers)
         incoming.headers.update(onward)
-    question = asked.question
+    question = accepted.question
     incoming.model = question.resolved["model"] if question.resolved else question.model
     arrival = Arrival(
         started=gateway.wall_clock(),
@@ -63,4 +61,4 @@ def open_exchange(gateway: Gateway, incoming: Incoming, client: Responder, asked
         session=incoming.session,
         replay_of=incoming.original.id if incoming.original else "",
     )
-    return Exchange(gateway, incoming, client, asked, new_id(), arrival, span)
+    return Exchange(gateway, incoming, client, accepted, new_id(), arrival, span)

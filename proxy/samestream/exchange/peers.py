@@ -16,7 +16,7 @@ from samestream.exchange.gateway import Gateway
 from samestream.journal.database import Unavailable
 from samestream.journal.reading.reader import Reader
 from samestream.journal.storage.proxies import Row, is_alone, leave, trade_rows
-from samestream.scheduling.places import Claim, Demand, claim_for
+from samestream.scheduling.places import Demand, PlaceClaim, claim_for
 from samestream.scheduling.reports import report_of, take_reports
 from samestream.scheduling.scheduler import FORGOTTEN_SECONDS
 from samestream.upstream.pool import Pool
@@ -185,8 +185,10 @@ def _names(pool: Pool) -> dict[str, str]:
 def _claims(demands: Mapping[str, Demand], others: Mapping[str, Row]) -> Object:
     claims = {}
     for name, demand in demands.items():
-        whole = Claim(demand.limit, ())
-        theirs = [whole if row.claims is None else Claim(*row.claims.get(name, (0, ()))) for row in others.values()]
+        whole = PlaceClaim(demand.limit, ())
+        theirs = [
+            whole if row.claims is None else PlaceClaim(*row.claims.get(name, (0, ()))) for row in others.values()
+        ]
         claims[name] = list(claim_for(demand, theirs))
     return claims
 

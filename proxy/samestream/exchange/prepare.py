@@ -1,7 +1,7 @@
 """Turns a plan into the request that one backend gets."""
 
 from collections.abc import Mapping, Set
-from dataclasses import field, replace
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -9,7 +9,6 @@ from samestream.config.packs import Packs
 from samestream.core.attachments import Reading
 from samestream.core.jsonio import Object
 from samestream.core.repair import Fit, Lesson
-from samestream.core.values import value
 from samestream.dialects.dialect import AnswerRules, Dialect, Outgoing
 from samestream.policy.fitting import fit
 from samestream.policy.fitting.attachments import to_be_read
@@ -21,16 +20,15 @@ from samestream.policy.plan import Plan
 from samestream.policy.tries import FaultyTry
 
 
-@value
-class Facts:
+class Facts(NamedTuple):
     """What had to be asked of the backend before a request can be prepared."""
 
     dialect: Dialect
     entry: Object | None = None  # the model's entry in the backend's list
     template: ChatTemplate | None = None
     lessons: Set[Lesson] = frozenset()  # from earlier requests
-    thoughts: Mapping[int, str] = field(default_factory=dict)  # that the client dropped, by assistant turn
-    readings: Mapping[str, Reading] = field(default_factory=dict)  # of attachments that the server cannot read
+    thoughts: Mapping[int, str] = MappingProxyType({})  # that the client dropped, by assistant turn
+    readings: Mapping[str, Reading] = MappingProxyType({})  # of attachments that the server cannot read
     cut_input: Any = None  # the fitted messages or prompt, after `truncate` has shortened them
     truncated: Object | None = None  # the token counts before and after that
 
@@ -47,8 +45,7 @@ class Amendments(NamedTuple):
     faulty_tries: tuple[FaultyTry, ...] = ()
 
 
-@value
-class Prepared:
+class Prepared(NamedTuple):
     plan: Plan  # fitted to the backend
     facts: Facts
     outgoing: Outgoing

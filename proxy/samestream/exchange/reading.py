@@ -1,31 +1,31 @@
 """Reads a generation request: its protocol, the exchanges that it refers to, the rules, and its fingerprint."""
 
+from typing import NamedTuple
+
 from samestream.apis import openai, responses
 from samestream.apis.base import Api, Encoder, Translation
 from samestream.core.pictures import names_outside_media
 from samestream.core.record import Identity, Question
 from samestream.core.request import Request
 from samestream.core.tasks import offload
-from samestream.core.values import value
 from samestream.exchange.client import Incoming
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.model_list import PLACEHOLDER, only_model
-from samestream.exchange.opening import Asked, Exchange
+from samestream.exchange.opening import Accepted, Exchange
 from samestream.exchange.request_body import parsed_body
 from samestream.policy.fingerprint import fingerprints_of
 from samestream.policy.plan import Plan
 from samestream.policy.sampling import random_seed
 
 
-@value
-class Generation:
+class Generation(NamedTuple):
     api: Api
     request: Request  # as the client meant it, with the client's name for the model
     plan: Plan
-    asked: Asked
+    accepted: Accepted
 
     def encoder(self, exchange: Exchange, api: Api) -> Encoder:
-        body = self.asked.question.request
+        body = self.accepted.question.request
         if api.refers_to:
             body = responses.with_sampling(body, self.plan.request.params)
         return api.encoder(self.request, exchange.id, int(exchange.arrival.started), body)
@@ -61,8 +61,10 @@ async def read_generation(gateway: Gateway, api: Api, incoming: Incoming) -> Gen
         resolved=None if chat is body else chat,
         conversation=plan.conversation,
     )
-    asked = Asked(question, plan.request.model, plan.settings, ignored=translation.ignored, streamed=request.stream)
-    return Generation(api, request, plan, asked)
+    accepted = Accepted(
+        question, plan.request.model, plan.settings, ignored=translation.ignored, streamed=request.stream
+    )
+    return Generation(api, request, plan, accepted)
 
 
 async def identified(exchange: Exchange, plan: Plan) -> tuple[Exchange, Plan]:

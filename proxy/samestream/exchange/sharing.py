@@ -58,7 +58,7 @@ class SharedAnswer(Sink):
             self._claimed = True
             # Equal requests keep sharing the answer in memory until the journal has it.
             self._holders += 1
-            return replace(answer, pinned=answer.flawless, settled=self._release)
+            return answer._replace(pinned=answer.flawless, settled=self._release)
         finally:
             self._sinks.remove(sink)
             self.pause(False)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from samestream.journal.database import batches
 from samestream.journal.reading.history import deletion_id
@@ -15,8 +15,7 @@ _UNPINNED = "NOT EXISTS (SELECT 1 FROM pins WHERE pins.seq = exchanges.seq)"
 _FULL = 0.9  # of the size limit
 
 
-@dataclass(frozen=True)
-class Retention:
+class Retention(NamedTuple):
     """Pinned and imported exchanges are kept."""
 
     max_age: float | None = None

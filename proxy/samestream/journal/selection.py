@@ -1,8 +1,7 @@
 """The filters that select exchanges for a command."""
 
 import re
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from samestream.core.jsonio import well_formed
 from samestream.core.record import Record
@@ -34,8 +33,7 @@ def _like(glob: str) -> str:
     return re.sub(r"[%_!]", r"!\g<0>", column_text(glob)).replace("*", "%").replace("?", "_")
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     model: str | None = None  # a glob, in any letter case
     since: float | None = None
     until: float | None = None

@@ -5,7 +5,6 @@ import operator
 import threading
 import typing
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -33,7 +32,7 @@ _KEEPS_STOP_TEXT = ("include_stop_str_in_output", "no_stop_trim")
 
 class Plan(NamedTuple):
     request: Request  # with the backend's name for the model
-    asked: Request  # as the client sent it
+    original: Request  # as the client sent it
     rules: tuple[int, ...]
     settings: Settings
     text: TextRules
@@ -70,20 +69,22 @@ class Policy:
         self._plans: LRUCache[object, tuple[Plan, int]] = LRUCache(_REMEMBERED_BYTES, operator.itemgetter(1))
         self._lock = threading.Lock()  # large requests are planned on other threads
 
-    def plan(self, asked: Request, path: str, headers: Mapping[str, str]) -> Plan:
-        if len(asked.model) > _LONGEST_MODEL_NAME:
+    def plan(self, original: Request, path: str, headers: Mapping[str, str]) -> Plan:
+        if len(original.model) > _LONGEST_MODEL_NAME:
             raise bad_request(f"`model` is longer than {_LONGEST_MODEL_NAME} characters", "model")
-        rules = self.rulebook.matching(asked.model, path, headers)
-        return self.plan_under(asked, rules, headers.get("x-samestream-sampling"))
+        rules = self.rulebook.matching(original.model, path, headers)
+        return self.plan_under(original, rules, headers.get("x-samestream-sampling"))
 
-    def plan_under(self, asked: Request, rules: tuple[int, ...], sampling: str | None) -> Plan:
+    def plan_under(self, original: Request, rules: tuple[int, ...], sampling: str | None) -> Plan:
         """The plan under the rules at these positions. `sampling` overrides their sampling mode."""
-        known = self._shared_plan(asked, rules, sampling)
-        given = asked.input
-        cleaned = without_nonce(given) if asked.kind == "chat" and known.settings.fit else given
+        known = self._shared_plan(original, rules, sampling)
+        given = original.input
+        cleaned = without_nonce(given) if original.kind == "chat" and known.settings.fit else given
         request = known.request.with_input(cleaned)
-        conversation = Conversation.read(given) if asked.kind == "chat" else None
-        return Plan(request, asked, rules, known.settings, known.text, known.thinks, cleaned is not given, conversation)
+        conversation = Conversation.read(given) if original.kind == "chat" else None
+        return Plan(
+            request, original, rules, known.settings, known.text, known.thinks, cleaned is not given, conversation
+        )
 
     def for_model(self, plan: Plan, model: str) -> Plan:
         """The plan for another model: the same rules, input and drawn seed, with that model's pack and defaults."""
@@ -91,22 +92,22 @@ class Policy:
             return plan
         decided = plan.request.decided
         settings = plan.settings.model_copy(update={"model": model, "pack": None})
-        other = self._new_plan(plan.asked._replace(model=model), plan.rules, settings, decided.sampling)
+        other = self._new_plan(plan.original._replace(model=model), plan.rules, settings, decided.sampling)
         other = other.with_input(plan.request.input)._replace(had_nonce=plan.had_nonce, conversation=plan.conversation)
         return other.with_seed(plan.request.params["seed"]) if decided.draws_seed else other
 
-    def _shared_plan(self, asked: Request, rules: tuple[int, ...], sampling: str | None) -> Plan:
+    def _shared_plan(self, original: Request, rules: tuple[int, ...], sampling: str | None) -> Plan:
         """Caches plans without their input, because an app sends the same parameters with different messages."""
-        bare = asked.with_input(None)
+        bare = original.with_input(None)
         params = dumps(bare.params)
         key = (
             params,
-            asked.kind,
-            asked.model,
-            asked.stream,
-            asked.include_usage,
-            asked.reports_stop,
-            asked.thinking,
+            original.kind,
+            original.model,
+            original.stream,
+            original.include_usage,
+            original.reports_stop,
+            original.thinking,
             rules,
             sampling,
         )
@@ -115,22 +116,22 @@ class Policy:
         if known:
             return known[0]
         settings = self.rulebook.settings(rules)
-        plan = self._new_plan(asked, rules, settings, _sampling(sampling, settings))
+        plan = self._new_plan(original, rules, settings, _sampling(sampling, settings))
         size = len(params) + _PLAN_OVERHEAD
         if not plan.text.echoed and size <= _REMEMBERED_BYTES:
             with self._lock:
-                self._plans[key] = plan.with_input(None)._replace(asked=bare), size
+                self._plans[key] = plan.with_input(None)._replace(original=bare), size
         return plan
 
-    def _new_plan(self, asked: Request, rules: tuple[int, ...], settings: Settings, sampling: Sampling) -> Plan:
-        pack = self.pack_for(settings, asked.model)
-        given, spelling = self._canonical(asked.params)
-        request = _with_switch(asked._replace(model=settings.model or asked.model, params=given), pack.reasoning)
+    def _new_plan(self, original: Request, rules: tuple[int, ...], settings: Settings, sampling: Sampling) -> Plan:
+        pack = self.pack_for(settings, original.model)
+        given, spelling = self._canonical(original.params)
+        request = _with_switch(original._replace(model=settings.model or original.model, params=given), pack.reasoning)
         _check_limits(request, self._limits)
         request = self._under_rules(request._replace(decided=Decisions(sampling, spelling)), settings)
-        request = self._with_defaults(request, asks_for_sampling(asked.params), pack)._replace(memo={})
+        request = self._with_defaults(request, asks_for_sampling(original.params), pack)._replace(memo={})
         thinking = request.kind == "chat" and thinks(request.params, pack.reasoning, request.thinking)
-        return Plan(request, asked, rules, settings, _text_rules(request, settings, pack, thinking), thinking)
+        return Plan(request, original, rules, settings, _text_rules(request, settings, pack, thinking), thinking)
 
     def _canonical(self, params: Object) -> tuple[Object, dict[str, str]]:
         """The parameters under their canonical names, and the alias that each was given under."""
@@ -156,7 +157,7 @@ class Policy:
             name: own for name, own in (default_spelling | forced_spelling).items() if name not in request.params
         }
         spelling |= request.decided.spelling
-        decided = replace(request.decided, spelling=spelling, ruled=frozenset(ruled), dropped=dropped)
+        decided = request.decided._replace(spelling=spelling, ruled=frozenset(ruled), dropped=dropped)
         return request.with_params(ruled)._replace(decided=decided)
 
     def _with_defaults(self, request: Request, client_samples: bool, pack: ModelPack) -> Request:
@@ -167,7 +168,7 @@ class Policy:
         varied = decided.sampling == "varied"
         wants_variety = not request.greedy and (varied or client_samples)
         draws_seed = "seed" in assumed and (varied or (wants_variety and self._draws_seeds))
-        decided = replace(decided, assumed=frozenset(assumed), wants_variety=wants_variety, draws_seed=draws_seed)
+        decided = decided._replace(assumed=frozenset(assumed), wants_variety=wants_variety, draws_seed=draws_seed)
         return request._replace(decided=decided)
 
     def pack_for(self, settings: Settings, asked_model: str) -> ModelPack:

@@ -31,7 +31,7 @@ class Tally(NamedTuple):
         return Tally(*(own + times * more for own, more in zip(self, other, strict=True)))
 
 
-class Reading(NamedTuple):
+class CounterReading(NamedTuple):
     """A server's prefix-cache counters, beside the proxies' tally at that moment."""
 
     queries: int
@@ -47,7 +47,7 @@ class Reading(NamedTuple):
         return self.queries - self.hits - self.tally.fresh
 
 
-def lost_since(earlier: Sequence[Reading], latest: Reading) -> int:
+def lost_since(earlier: Sequence[CounterReading], latest: CounterReading) -> int:
     """A loss shows as missing hits and as extra misses. Other traffic, or a late count, shows as only one of them."""
     if not earlier or latest.queries < earlier[-1].queries:  # the server has restarted
         return 0
@@ -56,7 +56,7 @@ def lost_since(earlier: Sequence[Reading], latest: Reading) -> int:
     return max(min(latest.missing_hits - truest.missing_hits, latest.extra_misses - truest.extra_misses), 0)
 
 
-def remembered(earlier: Sequence[Reading], latest: Reading) -> list[Reading]:
+def remembered(earlier: Sequence[CounterReading], latest: CounterReading) -> list[CounterReading]:
     starts_anew = lost_since(earlier, latest) or (earlier and latest.queries < earlier[-1].queries)
     return [latest] if starts_anew else [*earlier[-_WINDOW:], latest]
 

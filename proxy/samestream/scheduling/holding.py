@@ -6,11 +6,20 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import get_args
 
-from samestream.scheduling.budget import Budget, Cache, Reading, Tally, first_guess, lost_since, remembered, revised
+from samestream.scheduling.budget import (
+    Budget,
+    Cache,
+    CounterReading,
+    Tally,
+    first_guess,
+    lost_since,
+    remembered,
+    revised,
+)
 from samestream.scheduling.load import Load
 from samestream.scheduling.queue import FairQueue
 from samestream.scheduling.residents import Pauses, Resident, Residents
-from samestream.scheduling.turn import Answered, Chat, Ending, Turn
+from samestream.scheduling.turn import Answered, AnswerKind, Chat, Turn
 
 SMALLEST_SESSION = 256  # tokens
 _SMALL = 0.04  # of the budget
@@ -29,7 +38,7 @@ class Holding:
         self.held = FairQueue()
         self.held_elsewhere = 0  # by the other proxies
         self.held_elsewhere_since = math.inf
-        self._pauses: Mapping[Ending, Pauses] = {ending: Pauses(ending) for ending in get_args(Ending)}
+        self._pauses: Mapping[AnswerKind, Pauses] = {ending: Pauses(ending) for ending in get_args(AnswerKind)}
 
     def admits(self, turn: Turn, usable: Sequence[str], now: float) -> bool:
         """Gives the turn its home. If it may not go now, it is held."""
@@ -180,7 +189,7 @@ class Holding:
             return False
         return not load.readings or load.tally.expected - load.judged.expected > self.residents.tokens_on(replica) / 4
 
-    def read_counters(self, replica: str, reading: Reading, published: int) -> None:
+    def read_counters(self, replica: str, reading: CounterReading, published: int) -> None:
         load = self.loads[replica]
         load.published = published
         expected = reading.tally.expected - load.judged.expected if load.readings else 0

@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from samestream.scheduling.budget import Budget, Reading, Tally
+from samestream.scheduling.budget import Budget, CounterReading, Tally
 from samestream.scheduling.slowness import SAMPLES, usual_latency
 from samestream.scheduling.turn import Turn
 
@@ -28,7 +28,7 @@ class Load:
     tally: Tally = field(default_factory=Tally)  # of all proxies
     judged: Tally = field(default_factory=Tally)  # the part of it that the budget has taken in
     names_hits: bool = False  # its usage says how many tokens were cached
-    readings: list[Reading] = field(default_factory=list)
+    readings: list[CounterReading] = field(default_factory=list)
     published: int = 0
     fitted: int = 0  # the most tokens that it was seen to work on at once
     budget: Budget = field(default_factory=Budget)

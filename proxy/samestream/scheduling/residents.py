@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from samestream.scheduling.turn import Ending
+from samestream.scheduling.turn import AnswerKind
 
 _SAMPLES = 200
 _FEWEST_SAMPLES = 5
@@ -95,7 +95,7 @@ class Residents:
 class Pauses:
     """How long conversations pause after one kind of answer, and how often they go on at all."""
 
-    def __init__(self, ending: Ending) -> None:
+    def __init__(self, ending: AnswerKind) -> None:
         self._seconds: deque[float] = deque(maxlen=_SAMPLES)
         self.usual = math.inf  # most pauses are shorter
         self._ended = 0.0

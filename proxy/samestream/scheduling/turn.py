@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 # How an answer ended says how soon its conversation goes on. `final` is the answer that ends a tool loop.
-Ending = Literal["calls", "first", "text", "final"]
+AnswerKind = Literal["calls", "first", "text", "final"]
 
 
 class Parent(NamedTuple):
@@ -14,7 +14,7 @@ class Parent(NamedTuple):
     replica: str
     tokens: int  # of its prompt; 0 unless the request extends that prompt
     ended: float
-    ending: Ending
+    ending: AnswerKind
 
 
 class Chat(NamedTuple):
@@ -29,7 +29,7 @@ class Chat(NamedTuple):
 class Answered(NamedTuple):
     """What a server said about a chat that it has finished."""
 
-    ending: Ending
+    ending: AnswerKind
     prompt_tokens: int = 0  # 0 if unknown
     output_tokens: int = 0
     cached_tokens: int | None = None

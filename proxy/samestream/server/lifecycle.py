@@ -10,8 +10,7 @@ import signal
 import socket
 import ssl
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from samestream.config.load import Setup
 from samestream.config.schema import JournalConfig
@@ -32,8 +31,7 @@ if TYPE_CHECKING:
     from samestream.telemetry.traces import Traces
 
 
-@dataclass(frozen=True)
-class Running:
+class Running(NamedTuple):
     app: App
     url: str
     admin_url: str | None

@@ -6,7 +6,6 @@ import logging
 import signal
 import ssl
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from samestream.config.load import Setup
@@ -65,7 +64,7 @@ class Reloader:
             config, needs_restart = _applicable(self._setup.config, wanted.config)
             refuse_open_relay(config)
             check_workers(config)
-            self._app.reconfigure(setup := replace(wanted, config=config))
+            self._app.reconfigure(setup := wanted._replace(config=config))
         except Exception as error:
             reason = str(error) if isinstance(error, UsageError) else as_api_error(error).message
             log(logging.ERROR, "the new configuration is refused, and the old one stays", reason=reason)

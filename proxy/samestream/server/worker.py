@@ -5,8 +5,7 @@ import contextlib
 import json
 import os
 import signal
-from dataclasses import asdict, dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import aiohttp
 
@@ -17,8 +16,7 @@ VARIABLE = "_SAMESTREAM_WORKER"
 _PATIENCE = {"/readyz": 0.8, "/metrics": 3}  # seconds; a probe usually waits for one
 
 
-@dataclass(frozen=True)
-class Worker:
+class Worker(NamedTuple):
     number: int
     ports: list[int]  # on loopback, where each worker answers the others
     own_listener: int  # this and the others are inherited descriptors
@@ -31,14 +29,14 @@ class Worker:
         return cls(**json.loads(given)) if (given := os.environ.pop(VARIABLE, "")) else None
 
     def to_variable(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps(self._asdict())
 
     def with_own_share(self, setup: Setup) -> Setup:
         """The limits that protect the machine are for all workers together."""
         limits = setup.config.limits
         names = ("memory", "bodies_in_flight", "requests_in_flight")
         shares = {name: max(whole // len(self.ports), 1) for name in names if (whole := getattr(limits, name))}
-        return replace(setup, config=setup.config.model_copy(update={"limits": limits.model_copy(update=shares)}))
+        return setup._replace(config=setup.config.model_copy(update={"limits": limits.model_copy(update=shares)}))
 
     def end_with_parent(self) -> None:
         loop = asyncio.get_running_loop()

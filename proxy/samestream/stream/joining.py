@@ -12,7 +12,7 @@ from samestream.core.jsonio import Object
 from samestream.core.repair import Flag, Repair
 
 
-class Outcome(NamedTuple):
+class AttemptOutcome(NamedTuple):
     """How one attempt ended."""
 
     purpose: Purpose
@@ -29,7 +29,7 @@ class Joined(NamedTuple):
     spent: Object | None = None  # the tokens of all attempts, if the answer's usage leaves some out
 
 
-def join(outcomes: Sequence[Outcome], n: int) -> Joined:
+def join(outcomes: Sequence[AttemptOutcome], n: int) -> Joined:
     """`n` is the number of choices for each prompt."""
     last = outcomes[-1]
     if len(outcomes) == 1 and not last.ending.defect:
@@ -54,12 +54,12 @@ def join(outcomes: Sequence[Outcome], n: int) -> Joined:
     return Joined(ending, sorted(repairs), sorted(flags), spent)
 
 
-def _failed_without_output(outcome: Outcome) -> bool:
+def _failed_without_output(outcome: AttemptOutcome) -> bool:
     error = outcome.ending.error
     return bool(error and not error.cancelled and not outcome.gave_output)
 
 
-def _ending_of(part: list[Outcome]) -> Ending:
+def _ending_of(part: list[AttemptOutcome]) -> Ending:
     """If resuming fails, the client gets the error that broke the stream."""
     first = part[0].ending.error
     ending = part[-1].ending

@@ -13,10 +13,10 @@ from samestream.repairs.normalizer import Normalizer
 
 DIVERGED = "resume_diverged"
 # Where in a choice a text belongs: a field's name, and for a tool call also the backend's index.
-Place = str | tuple[str, int | None]
+OutputPlace = str | tuple[str, int | None]
 
 
-def _texts(delta: Delta) -> Iterator[tuple[Place, object]]:
+def _texts(delta: Delta) -> Iterator[tuple[OutputPlace, object]]:
     yield from (("content", delta.content), ("reasoning", delta.reasoning), *(delta.in_delta or {}).items())
     for call in delta.calls or ():
         yield from ((("name", call.index), call.name), (("arguments", call.index), call.arguments))
@@ -30,7 +30,7 @@ class Received:
     """What the repairs have been given so far."""
 
     def __init__(self) -> None:
-        self.texts: dict[tuple[int, Place], list[str]] = {}
+        self.texts: dict[tuple[int, OutputPlace], list[str]] = {}
         self.scored: Counter[int] = Counter()  # the tokens that had log-probabilities, by choice
         self.call_ids: dict[int, dict[str, None]] = {}  # by choice, in their order
         self._plain = True
@@ -123,7 +123,7 @@ class Overlap:
         call.whole &= (call.name, call.arguments) == before
         return bool(call.name or call.arguments)
 
-    def _beyond(self, index: int, place: Place, text: str) -> str:
+    def _beyond(self, index: int, place: OutputPlace, text: str) -> str:
         if (key := (index, place)) not in self._reached:
             return text
         start = self._reached[key]

@@ -30,7 +30,7 @@ def recorded_answer(record: Record) -> tuple[list[Delta], Ending]:
 def client_encoder(record: Record) -> Encoder:
     """An encoder for the protocol that the record's client used. The record must include its request bodies."""
     api = APIS[record.path]
-    asked = openai.parse(record.asked, record.kind)
+    asked = openai.parse(record.translated, record.kind)
     body = responses.with_sampling(record.request, record.injected) if api.refers_to else record.request
     return api.encoder(asked, record.id, int(record.started), body)
 

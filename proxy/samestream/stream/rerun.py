@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from samestream.apis import openai
 from samestream.config.load import Setup
@@ -24,7 +25,7 @@ from samestream.policy.plan import Policy
 from samestream.policy.rulebook import KEY_NAME
 from samestream.policy.tries import FaultyTry, asked_again, faulty_try
 from samestream.repairs.rules import TextRules
-from samestream.stream.joining import Joined, Outcome, join
+from samestream.stream.joining import AttemptOutcome, Joined, join
 from samestream.stream.pipeline import Pipeline
 
 _EVENT = re.compile(rb"(?:[^\r\n]++|.)*?(?:\n\n|\r\n\r\n|\n(?=\{)|\Z)", re.DOTALL)
@@ -32,14 +33,13 @@ _EVENT = re.compile(rb"(?:[^\r\n]++|.)*?(?:\n\n|\r\n\r\n|\n(?=\{)|\Z)", re.DOTAL
 
 def ruled_body(record: Record) -> Object:
     """The client's request with the recorded rule changes applied, so that it can be replayed without the rules."""
-    body = {name: value for name, value in (record.asked | record.ruled).items() if value is not None}
+    body = {name: value for name, value in (record.translated | record.ruled).items() if value is not None}
     if "max_tokens" in record.ruled:
         body.pop("max_completion_tokens", None)  # it would override `max_tokens`
     return body
 
 
-@dataclass(frozen=True)
-class EventStep:
+class EventStep(NamedTuple):
     """One event of the backend, and the output that it produced. An attempt's last step has no event."""
 
     at: int
@@ -84,7 +84,7 @@ class Rerun:
         known = {
             name: value for name, value in record.text_rules.items() if name != "pack" or value in setup.packs.models
         }
-        then = replace(setup, config=setup.config.model_copy(update={"rules": [Rule.model_validate(known)]}))
+        then = setup._replace(config=setup.config.model_copy(update={"rules": [Rule.model_validate(known)]}))
         return cls(record, then, Policy(then), ruled_body(record))
 
     def run(self, in_detail: bool = True) -> tuple[list[EventStep], Joined]:
@@ -93,7 +93,7 @@ class Rerun:
         Without `in_detail`, a repair that many tokens need is named only at the first of them.
         """
         steps: list[EventStep] = []
-        outcomes: list[Outcome] = []
+        outcomes: list[AttemptOutcome] = []
         faulty: list[FaultyTry] = []
         for part in by_part(self._attempts):
             if outcomes:
@@ -123,7 +123,7 @@ class Rerun:
 
     def _part(
         self, part: list[RecordedAttempt], faulty: list[FaultyTry], in_detail: bool
-    ) -> tuple[list[EventStep], list[Outcome]]:
+    ) -> tuple[list[EventStep], list[AttemptOutcome]]:
         """One request, and those that resumed it."""
         first = part[0]
         dialect = dialect_named(first.dialect or self._record.dialect, self._setup.packs)
@@ -141,7 +141,7 @@ class Rerun:
             steps += own
             repairs = {repair for step in steps for repair in step.repairs}
             gave_output = any(step.deltas for step in steps)
-            outcomes.append(Outcome(attempt.purpose, ending, repairs, set(pipeline.notes.flags), gave_output))
+            outcomes.append(AttemptOutcome(attempt.purpose, ending, repairs, set(pipeline.notes.flags), gave_output))
             if pipeline.closed:
                 break
         return steps, outcomes

@@ -81,7 +81,7 @@ class Traces:
 
 def _attributes(record: Record) -> Object:
     operation = "text_completion" if record.kind == "completion" else "chat"
-    asked = record.injected | (record.asked if isinstance(record.asked, dict) else {}) | record.ruled
+    asked = record.injected | (record.translated if isinstance(record.translated, dict) else {}) | record.ruled
     asked["max_tokens"] = asked.get("max_completion_tokens") or asked.get("max_tokens")
     numbers = {name: asked[name] for name in _PARAMETERS if type(asked.get(name)) in (int, float)}
     usage = record.usage or {}
@@ -120,9 +120,9 @@ def _choice_count(asked: Object) -> int | None:
 
 
 def _content(record: Record) -> Object:
-    if not (record.is_generation and record.asked):
+    if not (record.is_generation and record.translated):
         return {}
-    messages = record.asked.get("messages") or [{"role": "user", "content": str(record.asked["prompt"])}]
+    messages = record.translated.get("messages") or [{"role": "user", "content": str(record.translated["prompt"])}]
     texts = {"input": list(map(_input_message, messages)), "output": list(map(_output_message, choice_texts(record)))}
     return {f"gen_ai.{side}.messages": dumps(value).decode() for side, value in texts.items()}
 

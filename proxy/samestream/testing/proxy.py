@@ -7,7 +7,6 @@ import re
 import threading
 import time
 from collections.abc import Coroutine
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -50,8 +49,8 @@ def _setup(config: str | None, upstream: str | None, journal: Path) -> Setup:
         "journal": setup.config.journal.model_copy(update=_KEEP_ALL),
     }
     listening = {"host": "127.0.0.1", "port": 0, "admin_listen": None, "tls": None, "auth": Auth()}
-    return replace(
-        setup, config=setup.config.model_copy(update=changes | listening), baselines={}, repeats_answers=True
+    return setup._replace(
+        config=setup.config.model_copy(update=changes | listening), baselines={}, repeats_answers=True
     )
 
 

@@ -72,14 +72,16 @@ def _line(record: Record) -> Object:
     if record.error and (record.error["status"] >= 500 or record.error["status"] in (401, 403, 429)):
         raise UsageError(f"the backend failed with {record.error['status']}: {one_line(record.error['message'])}")
     line: Object = {"format": FORMAT, "path": openai.BY_KIND[record.kind].path if record.is_generation else record.path}
-    if request := record.asked if record.is_generation or record.resolved else record.sent:
+    if request := record.translated if record.is_generation or record.resolved else record.sent:
         # A recording serves a request whether that is streamed or not.
         line["request"] = {name: value for name, value in request.items() if name not in ("stream", "stream_options")}
     if record.is_generation and record.thinking is not None:
         line["thinking"] = record.thinking
     if record.error:
         return line | {"error": _only(record.error, "status", "message", "code", "param")}
-    if record.outcome == "cancelled" and not (record.deltas and record.asked.get("stream")):  # the client saw no output
+    if record.outcome == "cancelled" and not (
+        record.deltas and record.translated.get("stream")
+    ):  # the client saw no output
         return line | {"cancelled": True}
     if record.path == MODELS:
         return line | {"response": {"data": [_only(entry, *_OF_MODEL) for entry in record.response["data"]]}}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 KEY_VARIABLE = "SAMESTREAM_API_KEY"
 
 
-class Endpoint(NamedTuple):
+class AgentEndpoint(NamedTuple):
     url: str  # the proxy's, without /v1
     model: str
     context: int
@@ -40,7 +40,7 @@ _CLAUDE_ROLES = (
 _OPENCODE_ROLES = ("build", "plan", "general", "explore", "title", "summary", "compaction")
 
 
-def _claude(endpoint: Endpoint) -> Launch:
+def _claude(endpoint: AgentEndpoint) -> Launch:
     variables = {
         "ANTHROPIC_BASE_URL": endpoint.url,
         **{f"CLAUDE_CODE_USE_{provider}": "" for provider in _CLAUDE_PROVIDERS},
@@ -61,7 +61,7 @@ def _claude(endpoint: Endpoint) -> Launch:
     return Launch(["claude", "--settings", settings], variables | private)
 
 
-def _codex(endpoint: Endpoint) -> Launch:
+def _codex(endpoint: AgentEndpoint) -> Launch:
     settings = {
         "model": endpoint.model,
         "review_model": endpoint.model,
@@ -79,7 +79,7 @@ def _codex(endpoint: Endpoint) -> Launch:
     return Launch(["codex", *options], {KEY_VARIABLE: KEY})
 
 
-def _opencode(endpoint: Endpoint) -> Launch:
+def _opencode(endpoint: AgentEndpoint) -> Launch:
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": f"{endpoint.url}/v1", "apiKey": f"{{env:{KEY_VARIABLE}}}"},
@@ -99,5 +99,5 @@ def _opencode(endpoint: Endpoint) -> Launch:
     return Launch(["opencode"], {"OPENCODE_CONFIG_CONTENT": json.dumps(config), KEY_VARIABLE: KEY})
 
 
-AGENTS: dict[str, Callable[[Endpoint], Launch]] = {"claude": _claude, "codex": _codex, "opencode": _opencode}
+AGENTS: dict[str, Callable[[AgentEndpoint], Launch]] = {"claude": _claude, "codex": _codex, "opencode": _opencode}
 PACKAGES = {"claude": "@anthropic-ai/claude-code", "codex": "@openai/codex", "opencode": "opencode-ai"}

@@ -3,8 +3,8 @@
 import asyncio
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import aiohttp
 from aiohttp import web
@@ -17,8 +17,7 @@ from samestream.core import jsonio
 from samestream.core.jsonio import Object
 
 
-@dataclass(frozen=True)
-class Fault:
+class Fault(NamedTuple):
     title: str
     origin: str
     path: str
@@ -26,7 +25,7 @@ class Fault:
     writes: list[str]
 
 
-class Playback:
+class FaultyBackend:
     def __init__(self) -> None:
         files = sorted(Path(__file__).with_name("faults").glob("*.json"))
         faults = (Fault(**jsonio.loads(file.read_bytes())) for file in files)
@@ -87,7 +86,7 @@ async def _received(session: aiohttp.ClientSession, url: str, fault: Fault) -> T
     return Text("\n").join(lines)
 
 
-async def show_faults(console: Console, playback: Playback, backend: str, proxy: str) -> None:
+async def show_faults(console: Console, playback: FaultyBackend, backend: str, proxy: str) -> None:
     async with aiohttp.ClientSession() as session:
         for name, fault in playback.faults.items():
             table = Table(box=box.ROUNDED, width=min(console.width, 100))

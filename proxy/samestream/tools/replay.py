@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from samestream.config.load import Setup
 from samestream.core.errors import ApiError
@@ -20,7 +21,7 @@ from samestream.tools.sending import despite_outages, send_all
 
 
 @dataclass
-class Result:
+class ReplayResult:
     """One recorded request, and a comparison for each replay of it."""
 
     comparisons: list[Comparison] = field(default_factory=list)
@@ -35,11 +36,11 @@ class Result:
 class Report:
     title: str
     run: str | None = None  # the label of the new exchanges in the journal
-    results: list[Result] = field(default_factory=list)
+    results: list[ReplayResult] = field(default_factory=list)
     interrupted: bool = False
 
     @property
-    def finished(self) -> list[Result]:
+    def finished(self) -> list[ReplayResult]:
         return [result for result in self.results if result.comparisons]
 
     @property
@@ -89,8 +90,7 @@ class Report:
         }
 
 
-@dataclass(frozen=True)
-class Replay:
+class Replay(NamedTuple):
     gateway: Gateway
     setup: Setup
     run: str
@@ -103,7 +103,7 @@ class Replay:
         self, records: Iterable[Record], report: Report, concurrency: int, advance: Callable[[], None]
     ) -> None:
         async def send(record: Record) -> None:
-            report.results.append(result := Result())
+            report.results.append(result := ReplayResult())
             await self._one(record, result, advance)
 
         await send_all(records, send, lambda _: None, concurrency)
@@ -127,7 +127,7 @@ class Replay:
     async def _ask(self, kind: Kind, body: Object, headers: dict[str, str], original: Record | None = None) -> Record:
         return await despite_outages(self.gateway, lambda: ask(self.gateway, kind, body, headers, original))
 
-    async def _one(self, recorded: Record, result: Result, advance: Callable[[], None]) -> None:
+    async def _one(self, recorded: Record, result: ReplayResult, advance: Callable[[], None]) -> None:
         headers = {"x-samestream-run": self.run, "x-samestream-sampling": self.sampling or recorded.sampling}
         if recorded.key_name:
             headers |= {KEY_NAME: recorded.key_name}
@@ -153,19 +153,19 @@ def _refused(recorded: Record, error: ApiError) -> Record:
     return replace(recorded, outcome="error", error=error.to_json(), response=None)
 
 
-def renormalized(recorded: Record, setup: Setup, policy: Policy) -> Result | None:
+def renormalized(recorded: Record, setup: Setup, policy: Policy) -> ReplayResult | None:
     """None for an exchange without a raw answer."""
     if not recorded.raw:
         return None
     try:
-        now = Rerun(recorded, setup, policy, recorded.asked).outcome()
+        now = Rerun(recorded, setup, policy, recorded.translated).outcome()
     except ApiError as error:
         now = _refused(recorded, error)
     comparison = compare(recorded, now, setup.packs)
     if comparison.verdict == "error" and now.error == recorded.error and comparison.difference.position is None:
-        same = replace(comparison.difference, verdict="identical")
-        return Result(
-            [replace(comparison, difference=same, cause="none", explanation="The answer fails in the same way.")]
+        same = comparison.difference._replace(verdict="identical")
+        return ReplayResult(
+            [comparison._replace(difference=same, cause="none", explanation="The answer fails in the same way.")]
         )
     if not comparison.agrees:
         gained = set(now.repairs) - set(recorded.repairs)
@@ -176,5 +176,5 @@ def renormalized(recorded: Record, setup: Setup, policy: Policy) -> Result | Non
             if names
         ]
         sentence = f"Today's rules {' and '.join(changes) or 'treat it differently'}."
-        comparison = replace(comparison, cause="rules", explanation=sentence)
-    return Result([comparison])
+        comparison = comparison._replace(cause="rules", explanation=sentence)
+    return ReplayResult([comparison])

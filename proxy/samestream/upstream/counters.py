@@ -12,7 +12,7 @@ from samestream.config.dialect_pack import CacheCounters
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
 from samestream.core.tasks import Tasks
-from samestream.scheduling.budget import Reading
+from samestream.scheduling.budget import CounterReading
 from samestream.upstream.pool import Pool
 from samestream.upstream.replica import Replica
 from samestream.upstream.watching import Probe
@@ -44,7 +44,7 @@ async def watch_caches(pool: Pool, counters: Callable[[], CacheCounters | None],
         with contextlib.suppress(ApiError, ValueError):
             tally = replica.load.tally  # first, because it must not be ahead of the counters
             queries, hits, size = counted_in((await fetch(replica)).body, names)
-            holding.read_counters(replica.url, Reading(queries, hits, tally), size)
+            holding.read_counters(replica.url, CounterReading(queries, hits, tally), size)
             not_before.pop(replica, None)
 
     while True:

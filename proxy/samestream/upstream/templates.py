@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import replace
 
 from samestream.config.packs import Packs
 from samestream.core import jsonio
@@ -61,7 +60,7 @@ async def template_for(
     opening = await backend.learned.ask(
         question, lambda: _opening(renderer(), probe, switches, packs), deadline, caller
     )
-    return replace(template, opening=opening)
+    return template._replace(opening=opening)
 
 
 async def _survey(renderer: Renderer, packs: Packs) -> ChatTemplate | None:
@@ -74,9 +73,9 @@ async def _survey(renderer: Renderer, packs: Packs) -> ChatTemplate | None:
     template = ChatTemplate.read(rendered, packs)
     if not shows(PROBES["tool_turns"], rendered["tool_turns"]):
         kept = "PROBEthought" in (await renderer.render(PLAIN_THOUGHT) or "")
-        return replace(template, thoughts=PastThoughts(shown=kept, kept=kept))
+        return template._replace(thoughts=PastThoughts(shown=kept, kept=kept))
     prompts = [prompt async for prompt in renderer.render_each(list(THOUGHT_PROBES.values()))]
-    return replace(template, thoughts=PastThoughts.read(dict(zip(THOUGHT_PROBES, prompts, strict=True))))
+    return template._replace(thoughts=PastThoughts.read(dict(zip(THOUGHT_PROBES, prompts, strict=True))))
 
 
 async def _opening(renderer: Renderer, probe: str, switches: Object, packs: Packs) -> Opening | None:

@@ -21,7 +21,7 @@ Position = tuple[str, list[float]]
 Form = Literal["structure", "invalid", "text", "refused", "absent"]
 
 
-class Answer(Section):
+class BaselineAnswer(Section):
     text: str
     positions: list[Position] = Field(default_factory=list)  # each token, with the five highest log-probabilities
     stopped: bool = False  # it ended before any token limit; format 1 does not say
@@ -37,8 +37,8 @@ class Sample(Section):
     prompt: str | None = None  # as rendered
     token_ids: list[int] | None = None
     prompt_tokens: int | None = None
-    answer: Answer | None = None  # for a candidate: the answer to the reference's exact prompt, where possible
-    again: Answer | None = None  # for a reference: a second answer, generated in a batch
+    answer: BaselineAnswer | None = None  # for a candidate: the answer to the reference's exact prompt, where possible
+    again: BaselineAnswer | None = None  # for a reference: a second answer, generated in a batch
     may_hide_date: bool = False  # for a candidate: a date that nobody can see may make its prompt another
 
     @field_validator("request")
@@ -63,7 +63,7 @@ class Context(Section):
     tested: bool = True  # False if the limit is only what the model list states
 
 
-class Sampling(Section):
+class BaselineSampling(Section):
     """How a server samples when the client sets nothing."""
 
     shown: dict[str, float | str] = Field(default_factory=dict)  # the values, if the server publishes them
@@ -91,7 +91,7 @@ class Measurement(Section):
     measured: float | None = None  # seconds since 1970
     shapes: list[Sample] = Field(default_factory=list)  # conversations that are rendered, but not answered
     reserve: list[Sample] = Field(default_factory=list)  # more prompts, for when the weights are undecided
-    sampling: Sampling | None = None
+    sampling: BaselineSampling | None = None
     ends: Ends | None = None
 
 

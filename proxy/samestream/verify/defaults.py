@@ -7,7 +7,7 @@ from samestream.core.jsonio import Object
 from samestream.diff.answers import first_choice
 from samestream.exchange.client import Discarding
 from samestream.exchange.local import OWN, ask
-from samestream.verify.baseline import Answer, Ends, Sample, Sampling
+from samestream.verify.baseline import BaselineAnswer, BaselineSampling, Ends, Sample
 from samestream.verify.deployment import DIRECT, Deployment
 from samestream.verify.prompts import LONG_ANSWER, OPEN_QUESTION, SHORT_ANSWER
 
@@ -20,7 +20,7 @@ _CLEAR_LEAD = 1.0  # in log-probability; rounding cannot make the end token over
 _NOT_DEFAULTS = ("seed", "stream", "n_probs", "timings_per_token", "post_sampling_probs")
 
 
-async def measure_sampling(deployment: Deployment) -> Sampling:
+async def measure_sampling(deployment: Deployment) -> BaselineSampling:
     """With equal weights, two servers of one kind answer a seed alike only if they sample alike."""
 
     async def answer(seed: int) -> str:
@@ -29,10 +29,10 @@ async def measure_sampling(deployment: Deployment) -> Sampling:
         return choice.reasoning + choice.content
 
     if shown := await _shown_defaults(deployment):
-        return Sampling(shown=shown)
+        return BaselineSampling(shown=shown)
     seeded = [await answer(seed) for seed in range(1, _SEEDS + 1)]
     repeats = all(seeded) and [await answer(seed) for seed in (1, 2)] == seeded[:2]
-    return Sampling(seeded=seeded if repeats else [])
+    return BaselineSampling(seeded=seeded if repeats else [])
 
 
 async def _shown_defaults(deployment: Deployment) -> dict[str, float | str]:
@@ -96,7 +96,9 @@ async def measure_ends(deployment: Deployment) -> Ends | None:
     return Ends(by_itself=True, limit=tokens if is_cut and tokens else None, wrote=tokens)
 
 
-def differences_in_sampling(reference: Sampling, candidate: Sampling, same_model: bool) -> list[str] | None:
+def differences_in_sampling(
+    reference: BaselineSampling, candidate: BaselineSampling, same_model: bool
+) -> list[str] | None:
     """None if the two cannot be compared. `same_model` is needed to compare answers."""
     if reference.shown and candidate.shown:
         return [
@@ -146,7 +148,7 @@ def early_ends(pairs: list[tuple[Sample, Sample]]) -> list[str]:
     return sentences
 
 
-def _cut_off(short: Answer, long: Answer) -> str | None:
+def _cut_off(short: BaselineAnswer, long: BaselineAnswer) -> str | None:
     """The token that `long` clearly goes on with, if `short` is its beginning and stopped there."""
     if not short.stopped:
         return None

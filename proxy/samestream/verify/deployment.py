@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from samestream.apis.models import language_models
 from samestream.config.load import Setup
@@ -45,8 +45,7 @@ def backend_at(url: str, dialect: str, api_key: str | None, setup: Setup) -> Bac
     return document.validate(BackendConfig)
 
 
-@dataclass(frozen=True)
-class Deployment:
+class Deployment(NamedTuple):
     gateway: Gateway
     url: str
     dialect: Dialect

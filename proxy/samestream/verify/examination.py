@@ -3,8 +3,8 @@
 import asyncio
 import itertools
 import re
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from samestream.core.errors import UsageError
 from samestream.core.jsonio import Object
@@ -24,8 +24,7 @@ _FLOOD = re.compile(r"(?s)(.{1,8}?)\1{9,}")
 _CREATED = re.compile(rb'"created": ?\d+')
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(NamedTuple):
     result: str  # a stable word or number
     detail: str = ""
     fault: bool = False  # a client without the proxy would hit this problem
@@ -220,7 +219,7 @@ class Examination:
         records = await asyncio.gather(*(self._ask(prompt, temperature=0, stream=True) for prompt in prompts))
         action = "set `max_concurrency: 1` on the backend"
         if failed := next(filter(None, map(_refusal, records)), None):
-            return replace(failed, action=f"{action}, because it fails requests that arrive together")
+            return failed._replace(action=f"{action}, because it fails requests that arrive together")
         count = await self._distinct(
             [one for one, prompt in zip(records, prompts, strict=True) if prompt == prompts[0]]
         )

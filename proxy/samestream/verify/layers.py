@@ -4,8 +4,8 @@ import difflib
 import math
 import re
 import time
-from dataclasses import asdict, dataclass, field, replace
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from samestream.core.jsonio import Object
 from samestream.verify.baseline import Context, Measurement, Sample
@@ -28,11 +28,15 @@ _NEXT_STEP = (
 )
 
 
-@dataclass(frozen=True)
-class Layer:
+class Layer(NamedTuple):
     status: Status
     summary: str
-    diff: list[str] = field(default_factory=list)  # lines that start with a space, `-` or `+`
+    diff: Sequence[str] = ()  # lines that start with a space, `-` or `+`
+
+
+def _as_json(layer: Layer | Weights) -> Object:
+    prompts = {"prompts": [one._asdict() for one in layer.prompts]} if isinstance(layer, Weights) else {}
+    return layer._asdict() | prompts
 
 
 def equal_prompts(reference: Sample, other: Sample) -> bool:
@@ -74,7 +78,7 @@ def judge_weights(pairs: Pairs, measured: float | None) -> Weights:
         return surely
     advice = " A date in the unseen prompts could cause that, so compare with the running reference, with --reference."
     return (
-        replace(weights, status="inconclusive", summary=weights.summary + advice)
+        weights._replace(status="inconclusive", summary=weights.summary + advice)
         if weights.status == "different"
         else weights
     )
@@ -213,8 +217,7 @@ def _images(one: int | None, other: int | None) -> Layer:
     return Layer("different", f"The candidate {cost[0]}, and the reference {cost[1]}.")
 
 
-@dataclass(frozen=True)
-class Verification:
+class Verification(NamedTuple):
     reference: Measurement
     candidate: Measurement
     evidence: dict[str, Layer | Weights]
@@ -250,7 +253,7 @@ class Verification:
             "not_examined": self.having("not examined"),
             "parts_not_examined": self.unexamined_parts,
             **{name: side.model_dump(include={"url", "dialect", "model"}) for name, side in sides.items()},
-            "evidence": {name: asdict(layer) for name, layer in self.evidence.items()},
+            "evidence": {name: _as_json(layer) for name, layer in self.evidence.items()},
         }
 
 

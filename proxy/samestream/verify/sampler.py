@@ -6,18 +6,18 @@ whether a server reports its log-probabilities before or after temperature and p
 
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import NO_PROBABILITY, Object, listed
 from samestream.core.record import Record
 from samestream.core.text import one_line
-from samestream.diff.answers import Token, first_choice
+from samestream.diff.answers import ScoredToken, first_choice
 from samestream.exchange.local import OWN
 from samestream.upstream.rendering import Renderer
 from samestream.upstream.tokenizer import RemoteTokenizer
-from samestream.verify.baseline import Answer, Position, Sample
+from samestream.verify.baseline import BaselineAnswer, Position, Sample
 from samestream.verify.deployment import UNFITTED, Deployment
 from samestream.verify.layers import equal_prompts, hides_date
 from samestream.verify.prompts import chat
@@ -103,7 +103,7 @@ class Sampler:
             scored = await self._score(reference, ids)
             if len(scored) > len(shared):
                 kept = [(one[0], other[1]) for one, other in shared]
-                answer = Answer(text=answer.text, positions=kept + scored[len(kept) : self._tokens])
+                answer = BaselineAnswer(text=answer.text, positions=kept + scored[len(kept) : self._tokens])
         return own.model_copy(update={"answer": answer, "may_hide_date": may_hide_date})
 
     async def shape(self, name: str, request: Object) -> Sample:
@@ -117,14 +117,14 @@ class Sampler:
             return Sample(name=name, request=request, refusal=one_line(record.error["message"]), too_long=too_long)
         return Sample(name=name, request=request, prompt_tokens=record.usage["prompt_tokens"] if record.usage else None)
 
-    def answer_in(self, record: Record) -> Answer | None:
+    def answer_in(self, record: Record) -> BaselineAnswer | None:
         if record.error:
             return None
         choice = first_choice(record)
         text = choice.reasoning + choice.content + choice.written_calls
-        return Answer(text=text, positions=self._positions(choice.tokens), stopped=choice.finish == "stop")
+        return BaselineAnswer(text=text, positions=self._positions(choice.tokens), stopped=choice.finish == "stop")
 
-    def _positions(self, tokens: list[Token]) -> list[Position]:
+    def _positions(self, tokens: Sequence[ScoredToken]) -> list[Position]:
         """A token without text is part of a character, and only some servers list those."""
         spelling = str.maketrans(self._dialect.pack.token_spelling)
         return [(token.text.translate(spelling), _top(token)) for token in tokens if token.text]
@@ -144,7 +144,7 @@ class Sampler:
             return listed([one.get("id") if isinstance(one, dict) else one for one in tokens], int)
         return None
 
-    async def _answer_to_raw(self, reference: Sample) -> Answer | None:
+    async def _answer_to_raw(self, reference: Sample) -> BaselineAnswer | None:
         takes_ids = self._dialect.pack.tokenizer.takes_ids
         if not (prompt := reference.token_ids if takes_ids and reference.token_ids else await self._as_text(reference)):
             return None
@@ -180,7 +180,7 @@ class Sampler:
         return []
 
 
-def _top(token: Token) -> list[float]:
+def _top(token: ScoredToken) -> list[float]:
     """The top log-probabilities, or [] if some are missing.
 
     In a completion's list, tokens with the same text overwrite each other, and sampling filters can remove the rest.

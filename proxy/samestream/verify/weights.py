@@ -3,10 +3,9 @@
 import itertools
 import math
 import statistics
-from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from samestream.verify.baseline import Answer, Position, Sample
+from samestream.verify.baseline import BaselineAnswer, Position, Sample
 
 Status = Literal["same", "different", "inconclusive", "not examined"]
 
@@ -23,7 +22,7 @@ _OUTLIER = 10  # times the threshold
 _HONEST_FORK_RATE = 0.25
 
 
-def shared_positions(reference: Answer, other: Answer) -> list[tuple[Position, Position]]:
+def shared_positions(reference: BaselineAnswer, other: BaselineAnswer) -> list[tuple[Position, Position]]:
     """The positions whose preceding text is equal, up to and including the first token that differs."""
     pairs = []
     for one, two in zip(reference.positions, other.positions, strict=False):
@@ -33,7 +32,7 @@ def shared_positions(reference: Answer, other: Answer) -> list[tuple[Position, P
     return pairs
 
 
-def _distances(reference: Answer | None, other: Answer | None) -> list[float]:
+def _distances(reference: BaselineAnswer | None, other: BaselineAnswer | None) -> list[float]:
     """The values are matched by rank and not by token, because servers spell tokens in different ways."""
     pairs = shared_positions(reference, other) if reference and other else []
     return [
@@ -59,16 +58,14 @@ def _tail(count: int, trials: int, rate: float) -> float:
     return min(sum(math.exp(one + trials * math.log(1 - rate)) for one in ways), 1)
 
 
-@dataclass(frozen=True)
-class PromptDistance:
+class PromptDistance(NamedTuple):
     name: str
     distance: float  # the median over its positions
     noise: float | None  # the same figure for the reference against itself
     positions: int
 
 
-@dataclass(frozen=True)
-class Weights:
+class Weights(NamedTuple):
     status: Status
     summary: str
     method: Literal["logprobs", "text", "none"] = "none"
@@ -99,7 +96,7 @@ def compare_weights(pairs: list[tuple[Sample, Sample]]) -> Weights:
     pairs = [pair for pair in pairs if any(sample.answer and sample.answer.text.strip() for sample in pair)]
     for name, side in zip(("reference", "candidate"), zip(*pairs, strict=True), strict=False):
         if len(pairs) >= FEWEST_PROMPTS and not any(one.answer and one.answer.text.strip() for one in side):
-            return replace(_by_text(pairs), summary=f"All {len(pairs)} answers of the {name} are empty.")
+            return _by_text(pairs)._replace(summary=f"All {len(pairs)} answers of the {name} are empty.")
     if len(pairs) >= FEWEST_PROMPTS:
         return _by_text(pairs)
     summary = f"Only {len(pairs)} prompts could be made equal and got an answer, but {FEWEST_PROMPTS} are needed."
@@ -133,7 +130,7 @@ def _by_logprobs(prompts: list[PromptDistance], step: float) -> Weights:
     return Weights(status, summary, "logprobs", p_value, distance, noise, threshold, tuple(prompts), caveat)
 
 
-def _forks(one: Answer | None, other: Answer | None) -> bool:
+def _forks(one: BaselineAnswer | None, other: BaselineAnswer | None) -> bool:
     """The answers may have been given different token limits."""
     a, b = (answer.text.strip() if answer else "" for answer in (one, other))
     return bool(one and other) and (bool(a) != bool(b) or not (a.startswith(b) or b.startswith(a)))

@@ -78,7 +78,7 @@ async def test_deleted_text_is_gone_from_the_files_and_the_rest_opens(start, log
     assert proxy.record(again).pinned and again.headers["x-samestream-source"] == "live"
     await eventually(lambda: len(proxy.records()) == 42)
     assert (await log("delete", "--key", "b", "--yes")).stdout == "Deleted 40.\n"
-    assert [record.asked["messages"][0] for record in proxy.records()] == [shared] * 2
+    assert [record.translated["messages"][0] for record in proxy.records()] == [shared] * 2
 
 
 async def test_chats_for_fine_tuning(proxy, backend, log):

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from samestream.config.schema import MappedCall
 from samestream.config.yamlfile import suggestion
@@ -25,8 +25,7 @@ def plain(name: object) -> str:
     return re.sub(r"\(.*|[\W_]", "", str(name or "").lower())
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(NamedTuple):
     """An input or an output of an endpoint."""
 
     component: int
@@ -40,9 +39,8 @@ class Slot:
         return "" if not isinstance(label, str) or label.startswith("__i18n__") else label
 
 
-@dataclass(frozen=True)
-class Endpoint:
-    index: int
+class Endpoint(NamedTuple):
+    number: int
     name: str
     inputs: list[Slot]
     outputs: list[Slot]
@@ -145,7 +143,7 @@ class GradioApp:
         """What the page calls after `first`, up to the last call that shows text."""
         chain = [first]
         while (
-            later := next((one for one in self.endpoints if one.after == chain[-1].index), None)
+            later := next((one for one in self.endpoints if one.after == chain[-1].number), None)
         ) and later not in chain:
             chain.append(later)
         typed_in = {slot.component for slot in first.inputs}
@@ -165,7 +163,7 @@ class GradioApp:
         chain = []
         for call in calls:
             wanted = str(call.endpoint).removeprefix("/")
-            if not (endpoint := next((one for one in self.endpoints if wanted in (one.name, str(one.index))), None)):
+            if not (endpoint := next((one for one in self.endpoints if wanted in (one.name, str(one.number))), None)):
                 raise mismatch(
                     f"the app has no endpoint `{wanted}`; "
                     f"{suggestion(wanted, (one.name for one in self.endpoints if one.name))}"

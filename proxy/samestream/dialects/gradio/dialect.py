@@ -24,7 +24,7 @@ from samestream.dialects.gradio.inputs import (
     variable_in,
 )
 from samestream.dialects.gradio.sampler import SamplerInputs
-from samestream.dialects.gradio.session import Session
+from samestream.dialects.gradio.session import GradioSession
 from samestream.dialects.script import Script, fetch_json
 
 
@@ -95,7 +95,7 @@ class _Surveyed(Gradio):
             sampler.ignored,
             Expected(request.kind == "chat", stream, request.model, 1, sent=body),
         )
-        session = Session(self._app, values, outgoing)
+        session = GradioSession(self._app, values, outgoing)
         answering = next(at for at, link in enumerate(chain) if link.output is not None)
         outgoing.before = session.start(turns, chain[: answering + 1])
         outgoing.after = session.run(chain[answering + 1 :]) if chain[answering + 1 :] else None
@@ -133,7 +133,7 @@ class _Surveyed(Gradio):
             return "\n".join([*lines, error.message.partition(";")[0].capitalize()])
         calls = [
             {
-                "endpoint": link.endpoint.name or link.endpoint.index,
+                "endpoint": link.endpoint.name or link.endpoint.number,
                 "inputs": {link.endpoint.inputs[at].name or at: value for at, value in sorted(link.mapped.items())},
             }
             | ({} if link.output is None else {"output": link.output})

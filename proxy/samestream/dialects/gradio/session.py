@@ -14,7 +14,7 @@ from samestream.dialects.gradio.inputs import ChatTurn, variable_in
 from samestream.dialects.script import Script, ScriptRequest, fetch_json
 
 
-class Session:
+class GradioSession:
     def __init__(self, app: GradioApp, values: Object, outgoing: Outgoing) -> None:
         self._prefix = app.prefix
         self._values = values
@@ -67,15 +67,15 @@ class Session:
             self._shown[slot.component] = value
             data.append(None if slot.kind == "state" else "" if value is None and slot.kind == "textbox" else value)
         if link.output is not None or not self._outgoing.path:  # later calls come after the record has closed
-            self._outgoing.body["calls"].append({"endpoint": link.endpoint.name or link.endpoint.index, "data": data})
-        return {"data": data, "fn_index": link.endpoint.index, "session_hash": self._hash}
+            self._outgoing.body["calls"].append({"endpoint": link.endpoint.name or link.endpoint.number, "data": data})
+        return {"data": data, "fn_index": link.endpoint.number, "session_hash": self._hash}
 
     def _join(self, link: Link) -> Script[str]:
         """Queues a job, and returns the path of its stream."""
         joined = yield from fetch_json(f"{self._prefix}/queue/join", self._call(link), starts_work=True)
         if not isinstance(joined, dict) or "event_id" not in joined:
             raise bad_answer("the Gradio app did not queue the job")
-        job = {"session_hash": self._hash, "fn_index": link.endpoint.index, "event_id": joined["event_id"]}
+        job = {"session_hash": self._hash, "fn_index": link.endpoint.number, "event_id": joined["event_id"]}
         self._outgoing.abort = f"{self._prefix}/cancel", job
         return f"{self._prefix}/queue/data?session_hash={self._hash}"
 

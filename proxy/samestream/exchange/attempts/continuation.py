@@ -86,7 +86,7 @@ async def _continued(
     if limit > 0:
         longer = longer.with_params({"max_tokens": limit - used})
     outgoing = await offload(len(incoming.body), encode, plan._replace(request=longer), dialect)
-    return replace(prepared, outgoing=outgoing, given=(len(given), used))
+    return prepared._replace(outgoing=outgoing, given=(len(given), used))
 
 
 def _text_to_continue(pipeline: Pipeline) -> str:
@@ -134,4 +134,4 @@ async def _thought_continued(
     plan = dead.plan._replace(request=longer, text=text)
     outgoing = await offload(len(incoming.body), encode, plan, dialect)
     known = {name: value for name, value in (dead.template or {}).items() if name != "opens"}
-    return replace(dead, plan=plan, outgoing=outgoing, template=known, continues_thought=True)
+    return dead._replace(plan=plan, outgoing=outgoing, template=known, continues_thought=True)

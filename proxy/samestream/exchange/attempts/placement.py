@@ -21,7 +21,7 @@ from samestream.journal.reading.parents import find_parent
 from samestream.journal.sessions.cache_breaks import replica_checksum
 from samestream.scheduling.holding import SMALLEST_SESSION
 from samestream.scheduling.parents import Served
-from samestream.scheduling.turn import Answered, Chat, Ending, Parent, Turn
+from samestream.scheduling.turn import Answered, AnswerKind, Chat, Parent, Turn
 from samestream.upstream.backend import Backend
 from samestream.upstream.pool import Lease
 
@@ -44,10 +44,10 @@ def is_placed_by_session(incoming: Incoming, backend: Backend, request: Request)
 
 
 async def chat_of(exchange: Exchange, backend: Backend, conversation: Conversation) -> Chat:
-    question = exchange.asked.question
+    question = exchange.accepted.question
     messages = conversation.messages
     digests = conversation.digests
-    tools = jsonio.dumps([question.model, question.asked.get("tools")])
+    tools = jsonio.dumps([question.model, question.translated.get("tools")])
     systems = next((at for at, one in enumerate(messages) if one["role"] not in ("system", "developer")), 0)
     last_turn = history_length(messages) - 1
     if last_turn <= systems:  # no model wrote a greeting that comes before the first question
@@ -75,11 +75,11 @@ def _hash(*parts: bytes) -> int:
 
 def _estimate(exchange: Exchange) -> int:
     body = exchange.incoming.body
-    question = exchange.asked.question
+    question = exchange.accepted.question
     if question.resolved or any(
-        attachments_in(question.asked["messages"])
+        attachments_in(question.translated["messages"])
     ):  # the body lacks a history, or has files that are no text
-        return tokens_in_json(question.asked, _TOKENS_A_FILE)
+        return tokens_in_json(question.translated, _TOKENS_A_FILE)
     return len(body) // _BYTES_A_TOKEN
 
 
@@ -98,10 +98,11 @@ async def _parent(
     is_alone = gateway.places.proxies == 1
     is_known = is_alone and (not backend.balances or (served and served.is_certain))
     if gateway.parent_reads and not is_known:
-        question = exchange.asked.question
+        question = exchange.accepted.question
         owner = incoming.key_name or question.caller
         stored = await gateway.parent_reads.read(
-            lambda store: find_parent(store, question.asked, conversation, last_turn, owner, session), _PATIENCE_SECONDS
+            lambda store: find_parent(store, question.translated, conversation, last_turn, owner, session),
+            _PATIENCE_SECONDS,
         )
         for replica in backend.pool.replicas if stored else ():
             if stored and replica_checksum(replica.url) == stored.replica:
@@ -117,7 +118,7 @@ def _session_key(session: str) -> int:
     return _hash(session.encode(errors="replace"))
 
 
-def _ending(has_calls: bool, earlier: list[Object]) -> Ending:
+def _ending(has_calls: bool, earlier: list[Object]) -> AnswerKind:
     if has_calls:
         return "calls"
     if not (known := history_length(earlier)):
@@ -131,8 +132,8 @@ def note_answer(exchange: Exchange, backend: Backend, lease: Lease, attempt: Att
         return None
     ending = attempt.reply.ending
     usage = ending.usage or {}
-    conversation = exchange.asked.question.conversation
-    kind: Ending = "first"
+    conversation = exchange.accepted.question.conversation
+    kind: AnswerKind = "first"
     if (chat := lease.turn.chat) and conversation:
         kind = _ending(any(one.finish == "tool_calls" for one in ending.finishes), conversation.messages)
         served = Served(lease.replica.url, usage.get("prompt_tokens", 0), attempt.reply.ended)

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Set
-from dataclasses import replace
 
 from samestream.core import jsonio
 from samestream.core.conversation import Conversation
@@ -34,8 +33,8 @@ from samestream.upstream.truncation import Truncation
 async def first_target(exchange: Exchange, falls_back: bool = False, named: str | None = None) -> Target:
     """`named` is the backend, if something other than a rule has chosen it."""
     gateway = exchange.gateway
-    named = named or exchange.asked.settings.backend
-    model = exchange.asked.backend_model
+    named = named or exchange.accepted.settings.backend
+    model = exchange.accepted.backend_model
     backend = await gateway.router.backend_for(named, model, exchange.incoming.headers)
     fallback = None
     if falls_back and (other := backend.config.fallback):
@@ -98,11 +97,11 @@ async def facts_of(exchange: Exchange, plan: Plan, backend: Backend, taught: Set
     )
     tokenizer = RemoteTokenizer(backend, dialect, client, request.model, "`truncate`")
     cut_input, truncated = await Truncation(plan.settings.truncate, tokenizer).apply(fitted.plan.request)
-    return replace(facts, cut_input=cut_input, truncated=truncated)
+    return facts._replace(cut_input=cut_input, truncated=truncated)
 
 
 async def _known_lessons(exchange: Exchange, request: Request, backend: Backend) -> frozenset[Lesson]:
-    refusals = backend.learned.lessons.of(exchange.asked.question.caller, request.model)
+    refusals = backend.learned.lessons.of(exchange.accepted.question.caller, request.model)
     return await offload(len(exchange.incoming.body), lessons_for, request, refusals) if refusals else frozenset()
 
 
@@ -110,7 +109,7 @@ async def remember_lessons(exchange: Exchange, plan: Plan, target: Target, lesso
     request = exchange.gateway.policy.for_model(plan, target.model).request
     refusals = await offload(len(exchange.incoming.body), refusals_in, request, lessons)
     exchange.gateway.backends[target.backend].learned.lessons.remember(
-        exchange.asked.question.caller, target.model, refusals
+        exchange.accepted.question.caller, target.model, refusals
     )
 
 
@@ -118,7 +117,7 @@ async def _dropped_thoughts(exchange: Exchange, plan: Plan, conversation: Conver
     """A replay or a shadow copy gets the thoughts that its original got."""
     incoming = exchange.incoming
     original = incoming.original
-    question = exchange.asked.question
+    question = exchange.accepted.question
     if original and original.sent:
         found = thoughts_given(original, conversation.messages)
     else:
@@ -126,7 +125,9 @@ async def _dropped_thoughts(exchange: Exchange, plan: Plan, conversation: Conver
             whose = (original.owner, original.session, model_of(original))
         else:
             whose = (incoming.key_name or question.caller, incoming.session, plan.request.model)
-        found = await exchange.gateway.thoughts.dropped_from(question.asked, conversation, *whose, len(incoming.body))
+        found = await exchange.gateway.thoughts.dropped_from(
+            question.translated, conversation, *whose, len(incoming.body)
+        )
     # These are places among the client's messages. Fitting counts the assistant turns instead.
     return {number: found[at] for number, at in enumerate(assistant_turns(conversation.messages)) if at in found}
 

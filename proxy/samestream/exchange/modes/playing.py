@@ -25,7 +25,7 @@ from samestream.stream.recorded import recorded_answer
 
 _DELTA_BYTES = 200  # the rough size of one delta in a backend's stream
 
-Replay = Callable[[Record], tuple[list[Any], Ending]]
+RecordingReader = Callable[[Record], tuple[list[Any], Ending]]
 
 
 def query_for(exchange: Exchange, plan: Plan) -> RecordingQuery:
@@ -33,8 +33,8 @@ def query_for(exchange: Exchange, plan: Plan) -> RecordingQuery:
     incoming = exchange.incoming
 
     def form_of(recorded: Record) -> tuple[Object, bool]:
-        asked = openai.parse(recorded.asked, recorded.kind, recorded.thinking)
-        then = gateway.policy.plan(asked, incoming.path, incoming.headers)
+        accepted = openai.parse(recorded.translated, recorded.kind, recorded.thinking)
+        then = gateway.policy.plan(accepted, incoming.path, incoming.headers)
         form = canonical(then.request, then.settings, gateway.common, then.conversation)
         return masked(form, then.settings.ignore), (recorded.unmasked or recorded.fingerprint) == fingerprint(form)
 
@@ -47,7 +47,7 @@ def query_for(exchange: Exchange, plan: Plan) -> RecordingQuery:
     )
 
 
-async def from_recording(exchange: Exchange, query: RecordingQuery, replay: Replay, sink: Sink) -> Answer:
+async def from_recording(exchange: Exchange, query: RecordingQuery, replay: RecordingReader, sink: Sink) -> Answer:
     gateway = exchange.gateway
     assert gateway.offline
     try:
@@ -59,7 +59,7 @@ async def from_recording(exchange: Exchange, query: RecordingQuery, replay: Repl
     return await play(recording, replay, sink, paced)
 
 
-async def resumed(exchange: Exchange, replay: Replay, sink: Sink) -> Answer | None:
+async def resumed(exchange: Exchange, replay: RecordingReader, sink: Sink) -> Answer | None:
     """Plays the answer that this run got before it was interrupted, if there is one."""
     run = exchange.gateway.run
     recording = await run.next_answer(exchange.arrival.run, exchange.identity.fingerprint) if run else None
@@ -69,7 +69,7 @@ async def resumed(exchange: Exchange, replay: Replay, sink: Sink) -> Answer | No
 async def pinned(exchange: Exchange, plan: Plan, target: Target, sink: Sink) -> Answer:
     """Plays the pinned answer. Without one, the answer is generated once for all equal requests."""
     gateway = exchange.gateway
-    key = pin_key(exchange.identity.fingerprint, target.backend, target.revision, exchange.asked.question.caller)
+    key = pin_key(exchange.identity.fingerprint, target.backend, target.revision, exchange.accepted.question.caller)
 
     async def produce(fan_out: Sink) -> Answer:
         assert gateway.pins
@@ -84,7 +84,7 @@ async def pinned(exchange: Exchange, plan: Plan, target: Target, sink: Sink) -> 
     return await shared.follow(sink, joined=False)
 
 
-async def play(recording: Record, replay: Replay, sink: Sink, paced: bool) -> Answer:
+async def play(recording: Record, replay: RecordingReader, sink: Sink, paced: bool) -> Answer:
     """Gives the sink a recorded answer, at once or at its recorded pace."""
     began = monotonic()
     provenance = recorded_provenance(recording)

@@ -64,21 +64,20 @@ async def _ask_shadow(original: Exchange, generation: Generation, record: Record
     incoming = Incoming(
         "POST", first.path, first.body, headers, first.request_id, key_name=first.key_name, original=record
     )
-    question = original.asked.question
+    question = original.accepted.question
     ruled = question.ruled | {"model": rule.model} if rule.model else question.ruled
-    asked = replace(
-        original.asked,
+    accepted = original.accepted._replace(
         question=replace(question, ruled=ruled, caller=""),
-        backend_model=rule.model or original.asked.backend_model,
-        settings=original.asked.settings.model_copy(update={"backend": rule.backend}),
+        backend_model=rule.model or original.accepted.backend_model,
+        settings=original.accepted.settings.model_copy(update={"backend": rule.backend}),
         streamed=False,
         reported=False,
     )
-    exchange = open_exchange(original.gateway, incoming, Discarding(), asked)._replace(seed=original.seed)
+    exchange = open_exchange(original.gateway, incoming, Discarding(), accepted)._replace(seed=original.seed)
 
     async def start(exchange: Exchange) -> Started:
         sink = Sink()
         return Started(exchange, sink, live(exchange, generation.plan, await first_target(exchange), sink))
 
-    plain = replace(generation, api=BY_KIND[generation.api.kind], request=generation.request._replace(stream=False))
+    plain = generation._replace(api=BY_KIND[generation.api.kind], request=generation.request._replace(stream=False))
     return await carry_out(exchange, start, functools.partial(conclude, plain, plain.encoder(exchange, plain.api)))

@@ -34,16 +34,16 @@ from samestream.upstream.tokenizer import RemoteTokenizer
 
 async def count_tokens(api: Api, gateway: Gateway, incoming: Incoming, client: Responder) -> None:
     generation = await read_generation(gateway, api, incoming)
-    question = replace(generation.asked.question, sampling="")  # nothing is generated
-    asked = replace(generation.asked, question=question, ignored=(), streamed=False)
-    exchange = open_exchange(gateway, incoming, client, asked)
+    question = replace(generation.accepted.question, sampling="")  # nothing is generated
+    accepted = generation.accepted._replace(question=question, ignored=(), streamed=False)
+    exchange = open_exchange(gateway, incoming, client, accepted)
     await carry_out(exchange, functools.partial(_start, generation.plan), _conclude)
 
 
 async def _start(plan: Plan, exchange: Exchange) -> Started:
     incoming = exchange.incoming
     form_of = functools.partial(_form_of, exchange)
-    form = await offload(len(incoming.body), form_of, exchange.asked.question.resolved)
+    form = await offload(len(incoming.body), form_of, exchange.accepted.question.resolved)
     exchange = exchange._replace(identity=Identity(fingerprint=fingerprint(form)))
     sink = Sink()
     if not exchange.gateway.offline:
@@ -67,7 +67,7 @@ async def _live(exchange: Exchange, plan: Plan, sink: Sink) -> Answer:
     attempts = await run_steps(exchange, await first_target(exchange), attempt, FOR_COUNTING, sink)
     answer = answer_of(attempts, 1, exchange.incoming.arrived)
     known = sink.provenance
-    return replace(answer, provenance=replace(answer.provenance, dialect=known.dialect, fitted=known.fitted))
+    return answer._replace(provenance=replace(answer.provenance, dialect=known.dialect, fitted=known.fitted))
 
 
 def _conclude(exchange: Exchange, answer: Answer, sink: Sink) -> Conclusion:
@@ -76,7 +76,7 @@ def _conclude(exchange: Exchange, answer: Answer, sink: Sink) -> Conclusion:
 
 
 def _form_of(exchange: Exchange, chat: Object | None) -> Object:
-    return masked(relay_form(exchange.incoming.path, chat, exchange.gateway.common), exchange.asked.settings.ignore)
+    return masked(relay_form(exchange.incoming.path, chat, exchange.gateway.common), exchange.accepted.settings.ignore)
 
 
 def _recorded_count(recording: Record) -> tuple[list[Any], Ending]:
@@ -98,7 +98,7 @@ async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> At
     if route := own_route or dialect.pack.tokenizer.chat:
         await require_key(backend, incoming.headers, f"POST {route.path}")
     if own_route:
-        count = await tokenizer.ask(own_route, exchange.asked.question.request | {"model": plan.request.model}, int)
+        count = await tokenizer.ask(own_route, exchange.accepted.question.request | {"model": plan.request.model}, int)
     elif dialect.pack.tokenizer.chat:
         facts = await facts_of(exchange, plan, backend)
         prepared = await offload(size, prepare, plan, facts, packs, step.amendments)

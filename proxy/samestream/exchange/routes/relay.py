@@ -56,8 +56,8 @@ async def relay(gateway: Gateway, incoming: Incoming, client: Responder) -> Reco
     """The output is the backend's raw bytes."""
     route = incoming.server_route
     recorded = route.kind == "inference" if route else (incoming.method, incoming.path) in _RECORDED
-    asked, message = await read_relayed(gateway, incoming, recorded)
-    rewriter = rewriter_for(incoming.path, asked.sent)
+    accepted, message = await read_relayed(gateway, incoming, recorded)
+    rewriter = rewriter_for(incoming.path, accepted.sent)
     reader = _Passthrough(gateway.common)
 
     async def begin(exchange: Exchange, provenance: Provenance) -> None:
@@ -65,28 +65,30 @@ async def relay(gateway: Gateway, incoming: Incoming, client: Responder) -> Reco
         await client.begin(reader.status, reader.content_type)
 
     async def start(exchange: Exchange) -> Started:
-        form_of = functools.partial(_form_of, message.path, gateway.common, asked.settings)
-        if asked.recorded:
+        form_of = functools.partial(_form_of, message.path, gateway.common, accepted.settings)
+        if accepted.recorded:
             headers = gateway.answer_headers(incoming.headers)
-            digest = await offload(len(incoming.body), lambda: fingerprint(with_headers(form_of(asked.sent), headers)))
+            digest = await offload(
+                len(incoming.body), lambda: fingerprint(with_headers(form_of(accepted.sent), headers))
+            )
             exchange = exchange._replace(identity=Identity(fingerprint=digest))
         sink = ClientStream(client, functools.partial(begin, exchange), rewriter.encode, keeps_output=False)
         if gateway.offline:
             return Started(exchange, sink, _from_recording(exchange, form_of, reader, sink))
         return Started(exchange, sink, _live(exchange, message, reader, sink))
 
-    exchange = open_exchange(gateway, incoming, client, asked)
+    exchange = open_exchange(gateway, incoming, client, accepted)
     return await carry_out(exchange, start, functools.partial(_conclude, rewriter, reader), begin)
 
 
 async def _live(exchange: Exchange, message: Message, reader: "_Passthrough", sink: Sink) -> Answer:
     incoming = exchange.incoming
-    asked = exchange.asked
-    if asked.recorded and (answer := await resumed(exchange, functools.partial(_recorded_bytes, reader), sink)):
+    accepted = exchange.accepted
+    if accepted.recorded and (answer := await resumed(exchange, functools.partial(_recorded_bytes, reader), sink)):
         return answer
-    named = await backend_name_for(exchange.gateway, incoming, asked.settings, asked.question.model)
+    named = await backend_name_for(exchange.gateway, incoming, accepted.settings, accepted.question.model)
     target = await first_target(exchange, named=named)
-    is_sized = incoming.path == EMBEDDINGS and asked.sent and "dimensions" in asked.sent
+    is_sized = incoming.path == EMBEDDINGS and accepted.sent and "dimensions" in accepted.sent
     attempt = functools.partial(_attempt, exchange, message, reader, sink)
     attempts = await run_steps(exchange, target, attempt, FOR_SIZED_EMBEDDINGS if is_sized else FOR_RELAY, sink)
     return answer_of(attempts, 1, incoming.arrived)
@@ -106,13 +108,13 @@ async def _from_recording(
     exchange: Exchange, form_of: Callable[[Object | None], Object], reader: "_Passthrough", sink: Sink
 ) -> Answer:
     incoming = exchange.incoming
-    if not exchange.asked.recorded:
+    if not exchange.accepted.recorded:
         miss = ApiError(404, f"{incoming.path} is never recorded, so it cannot be answered offline", "replay_miss")
         return failure(miss, Provenance(source="journal"))
     query = RecordingQuery(
         incoming.path,
         exchange.identity.fingerprint,
-        lambda: form_of(exchange.asked.sent),
+        lambda: form_of(exchange.accepted.sent),
         lambda recorded: (form_of(recorded.sent), False),
         key_name=incoming.key_name,
     )
@@ -132,7 +134,7 @@ async def _attempt(exchange: Exchange, message: Message, reader: "_Passthrough",
     incoming = exchange.incoming
     backend = exchange.gateway.backends[step.target.backend]
     await require_route(backend, incoming)
-    sent = exchange.asked.sent
+    sent = exchange.accepted.sent
     if changes := step.amendments.params:
         sent = {name: value for name, value in (sent | changes).items() if value is not None}
         message = replace(message, body=await offload(len(message.body), jsonio.dumps, sent))
@@ -148,7 +150,7 @@ async def _attempt(exchange: Exchange, message: Message, reader: "_Passthrough",
         incoming.check_access(incoming.model)
         sink.expect(provenance_of(step.target, None))
         reader.reset()
-        hop = Hop(incoming, backend, lease.replica, reader, sink, keeps_raw=exchange.asked.recorded)
+        hop = Hop(incoming, backend, lease.replica, reader, sink, keeps_raw=exchange.accepted.recorded)
         reply = await send(replace(message, headers=headers), hop, is_single_use or step.way is Way.reconnect)
         gave_up = Attempt(step, reply).gave_up
     finally:

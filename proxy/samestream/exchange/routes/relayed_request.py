@@ -18,14 +18,14 @@ from samestream.core.record import Question
 from samestream.core.tasks import LARGE, offload
 from samestream.exchange.client import Incoming
 from samestream.exchange.gateway import Gateway
-from samestream.exchange.opening import Asked
+from samestream.exchange.opening import Accepted
 from samestream.exchange.request_body import parsed_body
 from samestream.upstream.call import Message
 
 _LONGEST_MODEL = 1024
 
 
-async def read_relayed(gateway: Gateway, incoming: Incoming, recorded: bool) -> tuple[Asked, Message]:
+async def read_relayed(gateway: Gateway, incoming: Incoming, recorded: bool) -> tuple[Accepted, Message]:
     kind = incoming.headers.get("content-type", "application/json")
     data = incoming.body
     body = None
@@ -53,8 +53,8 @@ async def read_relayed(gateway: Gateway, incoming: Incoming, recorded: bool) -> 
     if sent != body:
         data = await offload(len(data), jsonio.dumps, sent)
     question = Question(model=model, rules=list(rules), request=body)
-    asked = Asked(question, backend_model, settings, sent=sent, streamed=True, recorded=recorded)
-    return asked, Message(incoming.method, request_target(incoming.path, incoming.query), {}, data, kind)
+    accepted = Accepted(question, backend_model, settings, sent=sent, streamed=True, recorded=recorded)
+    return accepted, Message(incoming.method, request_target(incoming.path, incoming.query), {}, data, kind)
 
 
 def request_target(path: str, query: str) -> str:
@@ -64,8 +64,9 @@ def request_target(path: str, query: str) -> str:
 def _under_rules(body: Object, settings: Settings, packs: Packs) -> Object:
     """A rule for every model is mostly meant for chats, so the parameters of generation are left out."""
     given = {name: value for name, value in body.items() if value is not None and name not in settings.drop}
+    for_generation = packs.generation_parameters if settings.defaults or settings.force else ()
     defaults, forced = (
-        {name: value for name, value in values.items() if name not in packs.generation_parameters}
+        {name: value for name, value in values.items() if name not in for_generation}
         for values in (settings.defaults, settings.force)
     )
     return {name: value for name, value in (defaults | given | forced).items() if value is not None}

@@ -86,7 +86,7 @@ def _with_implied_fields(record: Record) -> Record:
     """Another tool may write only the required fields. The others are then read from the bodies."""
     if record.sampling or not record.is_generation or not record.request:
         return record
-    is_completion = record.kind == "chat" and "prompt" in record.asked and "messages" not in record.asked
+    is_completion = record.kind == "chat" and "prompt" in record.translated and "messages" not in record.translated
     model = record.request.get("model")
     usage = (record.response or {}).get("usage")
     counts = [usage.get(name) for name in ("prompt_tokens", "completion_tokens")] if isinstance(usage, dict) else [None]

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from samestream.apis import APIS
 from samestream.core.errors import ApiError, unavailable
@@ -19,8 +20,7 @@ _SEARCHED = 2000  # how many of the latest recordings are searched on a miss
 _MOST_SHOWN = 5
 
 
-@dataclass(frozen=True)
-class RecordingQuery:
+class RecordingQuery(NamedTuple):
     """A request to look for."""
 
     path: str

@@ -10,7 +10,7 @@ from samestream.core.tasks import offload
 from samestream.journal.privacy import REDACTED
 from samestream.journal.reading.reader import OptionalReads, Reader
 from samestream.journal.sessions.turn_keys import PART, PARTS, is_same_turn, offered_in, turn_keys
-from samestream.journal.sessions.turns import Turn, is_linkable, links_of
+from samestream.journal.sessions.turns import StoredTurn, is_linkable, links_of
 
 _REMEMBERED_CHARACTERS = 16 << 20
 _PATIENCE_SECONDS = 1
@@ -22,7 +22,9 @@ class Thoughts:
 
     def __init__(self, reader: Reader | None) -> None:
         self._reads = OptionalReads(reader, _UNREADABLE, pause=5) if reader else None
-        self._remembered: LRUCache[str, Turn] = LRUCache(_REMEMBERED_CHARACTERS, lambda turn: len(turn.thought) + 200)
+        self._remembered: LRUCache[str, StoredTurn] = LRUCache(
+            _REMEMBERED_CHARACTERS, lambda turn: len(turn.thought) + 200
+        )
 
     def remember(self, record: Record) -> None:
         if self._reads or not (is_linkable(record) and _has_thought(record)):
@@ -54,7 +56,7 @@ class Thoughts:
                 thoughts[at] = turn.thought
         return thoughts
 
-    async def _find(self, keys: set[str]) -> dict[str, Turn]:
+    async def _find(self, keys: set[str]) -> dict[str, StoredTurn]:
         if not self._reads:
             matches = (
                 (key, self._remembered.get(key[: parts * PART])) for parts in range(1, PARTS + 1) for key in keys

@@ -25,13 +25,13 @@ def chat_lines(record: Record) -> list[Object]:
 
     Empty unless the record is a finished chat with its bodies, and with no fault that a model should not learn.
     """
-    if not (record.is_generation and record.kind == "chat" and record.outcome == "ok" and record.asked):
+    if not (record.is_generation and record.kind == "chat" and record.outcome == "ok" and record.translated):
         return []
     if FAULTY.intersection(record.flags):
         return []
-    tools = {"tools": record.asked["tools"]} if record.asked.get("tools") else {}
+    tools = {"tools": record.translated["tools"]} if record.translated.get("tools") else {}
     finished = [choice for choice in stored_choices(record) if choice.finish not in ("length", "content_filter")]
-    messages = record.asked["messages"]
+    messages = record.translated["messages"]
     thoughts = thoughts_given(record, messages) if record.sent else {}
     history = [_as_templates_read(message, thoughts.get(at, "")) for at, message in enumerate(messages)]
     answers = [_as_templates_read(_turn(choice), "") for choice in finished]
@@ -68,7 +68,7 @@ class _Hashes(NamedTuple):
 
     @classmethod
     def of(cls, record: Record) -> "_Hashes":
-        messages = record.asked["messages"] if is_linkable(record) else []
+        messages = record.translated["messages"] if is_linkable(record) else []
         hashes = cls([], [])
         for message, digest in zip(messages, Conversation.read(messages).digests, strict=True):
             (hashes.system if message["role"] in ("system", "developer") else hashes.others).append(digest)

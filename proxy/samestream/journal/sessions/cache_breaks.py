@@ -34,7 +34,7 @@ class Prompt(NamedTuple):
         messages = conversation.messages
         sent = listed(record.sent.get("messages"), dict)
         fitted_systems = _leading_systems(sent)
-        tools = listed(record.sent.get("tools") or record.asked.get("tools"), dict)
+        tools = listed(record.sent.get("tools") or record.translated.get("tools"), dict)
         return cls(
             replica_checksum(record.replica),
             _checksum([record.backend, record.sent.get("model")]),

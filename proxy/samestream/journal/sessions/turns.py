@@ -15,7 +15,7 @@ from samestream.journal.sessions.turn_keys import PART, PARTS, TurnKey, may_be_p
 _MOST_EQUAL = 100
 
 
-class Turn(NamedTuple):
+class StoredTurn(NamedTuple):
     """One choice of an answer, as a later request can find it."""
 
     key: TurnKey
@@ -27,12 +27,12 @@ class Turn(NamedTuple):
 class Links(NamedTuple):
     """What the store needs to link one chat."""
 
-    turns: list[Turn]
+    turns: list[StoredTurn]
     last_turn: tuple[Object, TurnKey] | None  # the request's, which is its parent's answer
     prompt: Prompt | None
 
 
-class Found(NamedTuple):
+class FoundTurn(NamedTuple):
     key: str
     id: str
     session: str
@@ -43,14 +43,14 @@ class Found(NamedTuple):
 
 def model_of(record: Record) -> str:
     """The model that answered, under the backend's name for it."""
-    return "" if record.fallback_from else str(record.ruled.get("model") or (record.asked or {}).get("model", ""))
+    return "" if record.fallback_from else str(record.ruled.get("model") or (record.translated or {}).get("model", ""))
 
 
 def links_of(record: Record, stored: Record) -> Links | None:
     """`stored` is the record as it may be kept. If any of it was left out or redacted, its thoughts are not kept."""
     if not is_linkable(record):
         return None
-    conversation = record.conversation or Conversation.read(record.asked["messages"])
+    conversation = record.conversation or Conversation.read(record.translated["messages"])
     messages = conversation.messages
     choices = listed(record.response.get("choices"), dict) if record.outcome == "ok" and record.response else []
     answers = [choice.get("message") or {} for choice in choices]
@@ -58,24 +58,24 @@ def links_of(record: Record, stored: Record) -> Links | None:
     last = history_length(messages) - 1
     if last >= 0:
         wanted.append((last, messages[last]))
-    offered = offered_in(record.asked)
+    offered = offered_in(record.translated)
     keys = turn_keys(record.owner, record.session, offered, conversation, wanted)
     is_whole = stored is record or (stored.request, stored.response) == (record.request, record.response)
     turns = []
     for key, answer in zip(keys, answers, strict=False):
         thought = thought_in(answer) if is_whole else ""
         is_kept = thought and REDACTED not in thought
-        turns.append(Turn(key, model_of(record), thought, offered) if is_kept else Turn(key, ""))
+        turns.append(StoredTurn(key, model_of(record), thought, offered) if is_kept else StoredTurn(key, ""))
     return Links(turns, (messages[last], keys[-1]) if last >= 0 else None, Prompt.of(record, conversation))
 
 
 def is_linkable(record: Record) -> bool:
     """Replays and shadow copies stand outside the sessions that they repeat."""
     is_chat = record.is_generation and record.kind == "chat"
-    return bool(is_chat and not record.replay_of and record.asked and record.asked.get("messages"))
+    return bool(is_chat and not record.replay_of and record.translated and record.translated.get("messages"))
 
 
-def find_turns(database: Database, keys: Collection[str]) -> dict[str, Found]:
+def find_turns(database: Database, keys: Collection[str]) -> dict[str, FoundTurn]:
     """For each key, the newest turn that shares most of it, and at least its first part. One indexed read."""
     newest = (
         "(SELECT seq FROM turns WHERE key BETWEEN {0} || '{1}' AND {0} || '{2}' ORDER BY key DESC, seq DESC LIMIT 1)"
@@ -84,7 +84,7 @@ def find_turns(database: Database, keys: Collection[str]) -> dict[str, Found]:
         newest.format(f"substr(wanted, 1, {length})", "0" * (PARTS * PART - length), "f" * (PARTS * PART - length))
         for length in range(PARTS * PART, 0, -PART)
     ]
-    found: dict[str, Found] = {}
+    found: dict[str, FoundTurn] = {}
     for _, some in batches(keys, 400):
         rows = database.run(
             f"WITH asked (wanted) AS (VALUES {rows_of(1, len(some))})"
@@ -94,14 +94,14 @@ def find_turns(database: Database, keys: Collection[str]) -> dict[str, Found]:
             " JOIN exchanges ON exchanges.seq = turns.seq",
             some,
         )
-        found |= {wanted: Found(*rest) for wanted, *rest in rows}
+        found |= {wanted: FoundTurn(*rest) for wanted, *rest in rows}
     return found
 
 
-def find_parents(database: Database, chats: list[Links]) -> list[Found | None]:
+def find_parents(database: Database, chats: list[Links]) -> list[FoundTurn | None]:
     """The parent of each chat, if it has one."""
     found = find_turns(database, {links.last_turn[1].joined for links in chats if links.last_turn})
-    parents: list[Found | None] = []
+    parents: list[FoundTurn | None] = []
     for links in chats:
         parent = found.get(links.last_turn[1].joined) if links.last_turn else None
         if not (links.last_turn and parent and may_be_parent(*links.last_turn, TurnKey.read(parent.key))):
@@ -114,7 +114,7 @@ def find_parents(database: Database, chats: list[Links]) -> list[Found | None]:
     return parents
 
 
-def _unanswered(database: Database, key: str) -> list[Found]:
+def _unanswered(database: Database, key: str) -> list[FoundTurn]:
     """Equal first turns that nobody has gone on from. Strangers who began alike then each get a session."""
     rows = database.run(
         "SELECT key, id, session, equal.model, thought, prompt"
@@ -124,4 +124,4 @@ def _unanswered(database: Database, key: str) -> list[Found]:
         " ORDER BY equal.seq DESC",
         (key,),
     )
-    return [Found(*row) for row in rows]
+    return [FoundTurn(*row) for row in rows]

@@ -153,7 +153,7 @@ def update_fingerprints(store: Store, policy: Policy, common: Common) -> None:
 def _with_todays_fingerprint(record: Record, policy: Policy, common: Common) -> Record | None:
     """None if the exchange was made under other rules. It then stays outdated, in case those rules come back."""
     try:
-        asked = openai.parse(record.asked or {}, record.kind, record.thinking)
+        asked = openai.parse(record.translated or {}, record.kind, record.thinking)
         headers = {KEY_NAME: record.key_name, "x-samestream-run": record.run}
         matching = policy.rulebook.matching(asked.model, record.path, headers)
         # A rule may have matched on a header, which the record lacks. So the recorded positions are tried too.
@@ -175,7 +175,7 @@ def _former_fingerprints(plan: Plan, thinking: bool | None, common: Common) -> I
     """What each release of format 1 hashed: the request with or without its billing line and the marker."""
     requests = (
         plan.request,
-        plan.request.with_input(plan.asked.input),
+        plan.request.with_input(plan.original.input),
         plan.request.with_params({THINKING_MARKER: thinking}),
     )
     for request in requests:

@@ -15,7 +15,7 @@ from samestream.core.attempt import Raw
 from samestream.core.events import Delta, Deltas
 from samestream.core.jsonio import Object
 from samestream.core.record import BODIES, REQUESTS, Record
-from samestream.journal.sessions.turns import Links, Turn, links_of
+from samestream.journal.sessions.turns import Links, StoredTurn, links_of
 from samestream.journal.storage.dictionary import DICTIONARY
 from samestream.journal.storage.parts import Cutter, Layout, joined
 
@@ -145,7 +145,7 @@ class Packer:
                 holder["raw"]["times"] = list(itertools.accumulate(holder["raw"]["times"]))
         return stored
 
-    def pack_thought(self, turn: Turn) -> bytes | None:
+    def pack_thought(self, turn: StoredTurn) -> bytes | None:
         return self.compress(jsonio.dumps([turn.thought, turn.offered])) if turn.thought else None
 
     def unpack_thought(self, packed: bytes | None) -> tuple[str, list[str]]:

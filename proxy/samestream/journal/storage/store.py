@@ -14,7 +14,7 @@ from samestream.journal.database import FORMAT, SIZES, Database, Unavailable, ba
 from samestream.journal.selection import Selection, column_text, exchange_id_in, tags_of
 from samestream.journal.sessions.cache_breaks import Prompt, cache_break
 from samestream.journal.sessions.turn_keys import TurnKey
-from samestream.journal.sessions.turns import Links, Turn, find_parents, find_turns, links_of
+from samestream.journal.sessions.turns import Links, StoredTurn, find_parents, find_turns, links_of
 from samestream.journal.storage.packing import Packed, Packer
 
 _PAGE = 200
@@ -134,7 +134,11 @@ class Store:
         old = self._run("DELETE FROM turns WHERE seq = ? RETURNING thought", (seq,))
         if old and (links := links_of(record, record)):
             # The thought of a redacted exchange was never kept.
-            turns = links.turns if any(thought for (thought,) in old) else [Turn(turn.key, "") for turn in links.turns]
+            turns = (
+                links.turns
+                if any(thought for (thought,) in old)
+                else [StoredTurn(turn.key, "") for turn in links.turns]
+            )
             self._add_turns([(seq, links._replace(turns=turns))])
 
     def _without_orphans(self, batch: list[Packed]) -> list[Packed]:
@@ -323,10 +327,10 @@ class Store:
         rows = self._run(f"{query} <> 'cancelled' ORDER BY seq", (fingerprint, "live"))
         return [seq for (seq,) in rows or self._run(f"{query} = 'ok' ORDER BY seq LIMIT 1", (fingerprint, "journal"))]
 
-    def turns(self, keys: Collection[str]) -> dict[str, Turn]:
+    def turns(self, keys: Collection[str]) -> dict[str, StoredTurn]:
         found = find_turns(self.database, keys)
         return {
-            wanted: Turn(TurnKey.read(one.key), one.model, *self.packer.unpack_thought(one.thought))
+            wanted: StoredTurn(TurnKey.read(one.key), one.model, *self.packer.unpack_thought(one.thought))
             for wanted, one in found.items()
         }
 

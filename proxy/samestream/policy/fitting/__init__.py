@@ -1,7 +1,6 @@
 """Reshapes a request so that all of it reaches the model. Each rule returns whether it applied."""
 
 from collections.abc import Callable, Mapping, Set
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from samestream.config.dialect_pack import DialectPack
@@ -47,8 +46,7 @@ from samestream.repairs.rules import TextRules
 _EVERY_CHAT = frozenset({"messages"})
 
 
-@dataclass(frozen=True, slots=True)
-class Rule:
+class FittingRule(NamedTuple):
     name: Fit
     apply: Callable[[Draft], bool]
     # Parameters, roles, fields of messages, or `attachment`. A chat with none of them skips the rule.
@@ -57,35 +55,35 @@ class Rule:
 
 # The order matters: no rule produces something that an earlier rule would have to fix.
 RULES = (
-    Rule(Fit.drop_empty_lists, drop_empty_lists, {"tools", "tool_calls"}),
-    Rule(Fit.drop_empty_turn, drop_empty_turn, {"assistant"}),
-    Rule(Fit.set_thinking_switch, set_thinking_switch),
-    Rule(Fit.nearest_effort, nearest_effort, {"reasoning_effort", "chat_template_kwargs", "think"}),
-    Rule(Fit.move_result_media, move_result_media, {"attachment"}),
-    Rule(Fit.note_pictures, note_pictures, {"attachment"}),
-    Rule(Fit.note_attachments, note_attachments, {"attachment"}),
-    Rule(Fit.read_files, read_files, {"attachment"}),
-    Rule(Fit.convert_media, convert_media, {"attachment"}),
-    Rule(Fit.keep_thoughts, keep_thoughts, {"tools"}),
-    Rule(Fit.join_notes, join_notes, {"tool"}),
-    Rule(Fit.narrow_tools, narrow_tools, {"tools"}),
-    Rule(Fit.describe_format, describe_format, {"response_format"}),
-    Rule(Fit.withhold_format, withhold_format, {"response_format"}),
-    Rule(Fit.simplify_schemas, simplify_schemas, {"tools", "response_format"}),
-    Rule(Fit.move_past_reasoning, move_past_reasoning, {"reasoning", "reasoning_content"}),
-    Rule(Fit.fix_past_arguments, fix_past_arguments, {"tool_calls"}),
-    Rule(Fit.describe_tools, describe_tools, {"tools"}),
-    Rule(Fit.tool_turns_as_text, tool_turns_as_text, {"tool_calls", "tool"}),
-    Rule(Fit.name_tool_results, name_tool_results, {"tool"}),
-    Rule(Fit.map_call_ids, map_call_ids, {"tool_calls", "tool"}),
-    Rule(Fit.rename_developer, rename_developer, {"developer"}),
-    Rule(Fit.join_systems, join_systems, {"system"}),
-    Rule(Fit.move_late_system, move_late_system, {"system"}),
-    Rule(Fit.system_to_user, system_to_user, {"system", "developer"}),
-    Rule(Fit.add_assistant_turn, add_assistant_turn, {"tool"}),
-    Rule(Fit.join_turns, join_turns),
-    Rule(Fit.add_first_turn, add_first_turn, {"assistant", "system", "developer"}),
-    Rule(Fit.continue_last_turn, continue_last_turn, {"assistant"}),
+    FittingRule(Fit.drop_empty_lists, drop_empty_lists, {"tools", "tool_calls"}),
+    FittingRule(Fit.drop_empty_turn, drop_empty_turn, {"assistant"}),
+    FittingRule(Fit.set_thinking_switch, set_thinking_switch),
+    FittingRule(Fit.nearest_effort, nearest_effort, {"reasoning_effort", "chat_template_kwargs", "think"}),
+    FittingRule(Fit.move_result_media, move_result_media, {"attachment"}),
+    FittingRule(Fit.note_pictures, note_pictures, {"attachment"}),
+    FittingRule(Fit.note_attachments, note_attachments, {"attachment"}),
+    FittingRule(Fit.read_files, read_files, {"attachment"}),
+    FittingRule(Fit.convert_media, convert_media, {"attachment"}),
+    FittingRule(Fit.keep_thoughts, keep_thoughts, {"tools"}),
+    FittingRule(Fit.join_notes, join_notes, {"tool"}),
+    FittingRule(Fit.narrow_tools, narrow_tools, {"tools"}),
+    FittingRule(Fit.describe_format, describe_format, {"response_format"}),
+    FittingRule(Fit.withhold_format, withhold_format, {"response_format"}),
+    FittingRule(Fit.simplify_schemas, simplify_schemas, {"tools", "response_format"}),
+    FittingRule(Fit.move_past_reasoning, move_past_reasoning, {"reasoning", "reasoning_content"}),
+    FittingRule(Fit.fix_past_arguments, fix_past_arguments, {"tool_calls"}),
+    FittingRule(Fit.describe_tools, describe_tools, {"tools"}),
+    FittingRule(Fit.tool_turns_as_text, tool_turns_as_text, {"tool_calls", "tool"}),
+    FittingRule(Fit.name_tool_results, name_tool_results, {"tool"}),
+    FittingRule(Fit.map_call_ids, map_call_ids, {"tool_calls", "tool"}),
+    FittingRule(Fit.rename_developer, rename_developer, {"developer"}),
+    FittingRule(Fit.join_systems, join_systems, {"system"}),
+    FittingRule(Fit.move_late_system, move_late_system, {"system"}),
+    FittingRule(Fit.system_to_user, system_to_user, {"system", "developer"}),
+    FittingRule(Fit.add_assistant_turn, add_assistant_turn, {"tool"}),
+    FittingRule(Fit.join_turns, join_turns),
+    FittingRule(Fit.add_first_turn, add_first_turn, {"assistant", "system", "developer"}),
+    FittingRule(Fit.continue_last_turn, continue_last_turn, {"assistant"}),
 )
 
 

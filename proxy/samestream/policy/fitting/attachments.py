@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Set
 
 from samestream.config.dialect_pack import DialectPack
-from samestream.core.attachments import Attachment, Kind, attachment_in, attachments_in
+from samestream.core.attachments import Attachment, MediaKind, attachment_in, attachments_in
 from samestream.core.errors import ApiError
 from samestream.core.jsonio import Object
 from samestream.core.messages import MEDIA_FOLLOWS, text_part
@@ -14,9 +14,9 @@ from samestream.core.request import Request
 from samestream.core.text import one_line
 from samestream.policy.fitting.draft import Draft, joined_content
 
-Place = tuple[int, int]  # of a message, and of a part in it
+PartPlace = tuple[int, int]  # of a message, and of a part in it
 
-_REFUSED_BY: dict[Kind, Lesson] = {"image": Lesson.no_pictures, "audio": Lesson.no_audio, "video": Lesson.no_video}
+_REFUSED_BY: dict[MediaKind, Lesson] = {"image": Lesson.no_pictures, "audio": Lesson.no_audio, "video": Lesson.no_video}
 _NOUNS = {"image": "picture", "audio": "sound recording", "video": "video", "file": "file"}
 _AUDIO_FORMATS = {"mpeg": "mp3", "x-wav": "wav", "wave": "wav"}
 
@@ -61,7 +61,7 @@ def note_attachments(draft: Draft) -> bool:
 
 
 def read_files(draft: Draft) -> bool:
-    def as_text(place: Place, one: Attachment) -> Object | None:
+    def as_text(place: PartPlace, one: Attachment) -> Object | None:
         reading = draft.media.readings.get(one.url)
         if one.kind != "file" or not reading:
             return None
@@ -74,7 +74,7 @@ def read_files(draft: Draft) -> bool:
 def convert_media(draft: Draft) -> bool:
     """Sends pictures, sound and video in a format and a type of part that this server takes."""
 
-    def converted(place: Place, one: Attachment) -> Object | None:
+    def converted(place: PartPlace, one: Attachment) -> Object | None:
         reading = draft.media.readings.get(one.url)
         taken = draft.dialect.parts.get(one.kind)
         if reading and reading.picture:
@@ -84,7 +84,7 @@ def convert_media(draft: Draft) -> bool:
     return _replace(draft, converted)
 
 
-def _note(draft: Draft, kind: Kind) -> bool:
+def _note(draft: Draft, kind: MediaKind) -> bool:
     """Replaces what the model cannot get with a note, unless the user is asking about it now."""
     own = {place: one for place, one in _placed(draft.messages).items() if one.kind == kind}
     problems = {place: problem for place, one in own.items() if (problem := _problem(draft, one))}
@@ -122,7 +122,7 @@ def _named(one: Attachment) -> str:
     return f"{_NOUNS[one.kind]} `{one_line(one.name, 200)}`" if one.name else _NOUNS[one.kind]
 
 
-def _placed(messages: list[Object]) -> dict[Place, Attachment]:
+def _placed(messages: list[Object]) -> dict[PartPlace, Attachment]:
     return {
         (number, position): one
         for number, message in enumerate(messages)
@@ -132,7 +132,7 @@ def _placed(messages: list[Object]) -> dict[Place, Attachment]:
     }
 
 
-def _replace(draft: Draft, change: Callable[[Place, Attachment], Object | None]) -> bool:
+def _replace(draft: Draft, change: Callable[[PartPlace, Attachment], Object | None]) -> bool:
     changed = {place: new for place, one in _placed(draft.messages).items() if (new := change(place, one))}
     messages = list(draft.messages)
     for number in {number for number, _ in changed}:

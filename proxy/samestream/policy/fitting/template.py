@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from samestream.config.packs import PLAIN_MODEL, ModelPack, Packs, TemplateSupport
 from samestream.core.jsonio import Object, dumps
@@ -28,16 +27,14 @@ _FUNCTION = {
 _TOOLS = [{"type": "function", "function": _FUNCTION}]
 
 
-@dataclass(frozen=True)
-class Opening:
+class Opening(NamedTuple):
     """How the prompt ends for one request."""
 
     switches: Object  # the request's thinking switches, or the nearest that the template takes
     tag: str  # the tag of the thinking block that the prompt opens, or empty
 
 
-@dataclass(frozen=True)
-class PastThoughts:
+class PastThoughts(NamedTuple):
     """What a template does with the reasoning of earlier assistant turns."""
 
     shown: bool = False  # within the current tool loop
@@ -59,8 +56,7 @@ class PastThoughts:
         return cls(True, kept, switch, moves_note or any("PROBEthought" not in prompt for prompt in notes))
 
 
-@dataclass(frozen=True)
-class ChatTemplate:
+class ChatTemplate(NamedTuple):
     supports: TemplateSupport
     family: str | None  # the pack whose markers appear in the rendered prompts
     switch: str

@@ -24,7 +24,7 @@ _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _LAST_POSITION = 16  # the items from here on share one schema
 _MOST_STEPS = 50_000  # beyond them, nothing more is known about a value, so it stays as it is
 
-Step = str | int  # a key or a position
+PathStep = str | int  # a key or a position
 
 
 class Schema:
@@ -40,7 +40,7 @@ class Schema:
     def item(self, position: int) -> "Schema":
         return self._child(min(position, _LAST_POSITION))
 
-    def _child(self, step: Step) -> "Schema":
+    def _child(self, step: PathStep) -> "Schema":
         return self if self._part is True else Schema(self._reader.child(self._part, step), self._reader)
 
     def key_written_as(self, key: str) -> str:
@@ -60,7 +60,7 @@ class _Reader:
 
     def __init__(self, root: Any) -> None:
         self._root = root
-        self._known: dict[tuple[int, Step | None], Any] = {}
+        self._known: dict[tuple[int, PathStep | None], Any] = {}
         self._combinations: dict[tuple[str, frozenset[int]], Object] = {}
 
     def types(self, part: Any) -> frozenset[str]:
@@ -69,11 +69,11 @@ class _Reader:
         types: frozenset[str] = self._once(part, None, _ALL_TYPES, self._types)
         return types
 
-    def child(self, part: Any, step: Step) -> Any:
+    def child(self, part: Any, step: PathStep) -> Any:
         """The schema of a member or an item."""
         return self._once(part, step, True, self._child) if isinstance(part, dict) else True
 
-    def _once(self, part: Object, step: Step | None, unknown: Any, find: Callable[[Object, Any], Any]) -> Any:
+    def _once(self, part: Object, step: PathStep | None, unknown: Any, find: Callable[[Object, Any], Any]) -> Any:
         key = (id(part), step)
         if key not in self._known and len(self._known) < _MOST_STEPS:
             self._known[key] = unknown  # for a reference that leads back to itself
@@ -90,7 +90,7 @@ class _Reader:
             types &= frozenset().union(*map(self.types, alternatives))
         return types
 
-    def _child(self, part: Object, step: Step) -> Any:
+    def _child(self, part: Object, step: PathStep) -> Any:
         if "$ref" in part:
             return self.child(referred(self._root, part["$ref"]), step)
         container = "object" if isinstance(step, str) else "array"
