@@ -5,7 +5,7 @@ SERVERS ?=
 # Likewise, the major versions of Gradio for its scripted apps.
 GRADIO ?=
 
-.PHONY: demo test test-live test-deploy lint bench
+.PHONY: demo test test-live test-deploy lint bench docs
 
 demo: .venv/.runtime
 	$(BIN)/samestream demo
@@ -22,6 +22,9 @@ test-deploy: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m bench.compare
+
+docs: .venv/.runtime
+	$(BIN)/python docs/generate.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

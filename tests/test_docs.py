@@ -13,11 +13,12 @@ import pytest
 import yaml
 from pydantic import BaseModel, TypeAdapter
 
+from docs import generate
 from samestream.config import schema
 from samestream.config.load import load_setup
 from samestream.config.pack_files import load_packs
 from samestream.core.record import Record
-from samestream.core.repair import Fit, Flag, Repair
+from samestream.core.repair import MEANINGS, Repair
 from samestream.dialects import errors
 from samestream.repairs import chain
 from tests.support import offline
@@ -49,12 +50,9 @@ def table(name, heading=""):
     return named
 
 
-@pytest.mark.parametrize(("heading", "names"), [("Repairs", Repair), ("Fitting rules", Fit), ("Flags", Flag)])
-def test_every_repair_fitting_rule_and_flag(heading, names):
-    rows = table("reference/repairs", heading)
-    assert list(rows) == list(names)
-    for (meaning,) in rows.values():  # each must read well alone
-        assert meaning.endswith(".") and "](" not in meaning and len(meaning.split()) <= 35, meaning
+def test_every_repair_fitting_rule_and_flag():
+    assert page("reference/repairs") == generate.text(), "run `make docs`"
+    assert [name for name, meaning in MEANINGS.items() if not meaning.endswith(".") or "|" in meaning] == []
 
 
 async def test_every_metric(proxy):

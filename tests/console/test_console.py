@@ -4,7 +4,7 @@ import json
 
 from playwright.async_api import expect
 
-from samestream.console.meanings import MEANINGS
+from samestream.core.repair import MEANINGS
 from tests.support.backend import DONE, says, text
 from tests.support.pictures import picture, saved, showing, shrunk
 from tests.support.proxy import command_beside

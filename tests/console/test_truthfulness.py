@@ -6,8 +6,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from samestream.console.meanings import MEANINGS
-from samestream.core.repair import Fit, Flag, Repair
+from samestream.core.repair import MEANINGS
 from tests.support.backend import says, text
 from tests.support.offline import tools
 from tests.support.pictures import picture, saved, showing
@@ -27,10 +26,6 @@ def to_client(page):
 
 def prompts(page):
     return page.locator("td.wide").all_inner_texts()
-
-
-def test_every_name_has_its_sentence():
-    assert MEANINGS.keys() == {*Repair, *Flag, *Fit}
 
 
 @pytest.mark.parametrize("ask", [messages, responses])

@@ -35,3 +35,20 @@ def test_depth_counts_objects_and_lists_with_either_library(innermost):
     assert jsonio.loads(data, max_depth=3) == jsonio.loads(data)
     with pytest.raises(jsonio.TooDeep):
         jsonio.loads(data, max_depth=2)
+
+
+TEXTS = st.text('"\\{}[],an\n é')
+VALUES = st.recursive(
+    TEXTS | st.integers(), lambda one: st.lists(one, min_size=1) | st.dictionaries(TEXTS, one, min_size=1)
+)
+
+
+def counted(value):
+    children = list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else []
+    below = list(map(counted, children))
+    return bool(children) + sum(one[0] for one in below), len(children) + sum(one[1] for one in below)
+
+
+@given(VALUES, st.booleans())
+def test_items_are_counted_outside_strings(value, escapes):
+    assert jsonio.count_items(json.dumps(value, ensure_ascii=escapes).encode()) == counted(value)

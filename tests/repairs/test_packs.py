@@ -41,10 +41,10 @@ def test_each_familys_calls(model):
 
 @pytest.mark.parametrize("model", WRITTEN)
 def test_a_marked_call_to_a_tool_that_is_not_offered_is_a_call(model):
-    offered, other = (however_cut(WRITTEN[model], model=model, tools=one) for one in (TOOLS, tools("other")))
-    names = [name for name, _ in other.calls]
-    assert (other.content, names) == (offered.content, [name for name, _ in offered.calls]) or not names
-    assert names or not WRITTEN[model].lstrip().startswith("<")
+    answer = however_cut(WRITTEN[model], model=model, tools=tools("other"))
+    is_bare = model == "Llama-4-Scout"  # without a marker, only an offered name shows that this is a call
+    expected = ("[f(x=1), g()]", []) if is_bare else ("", [F, G])
+    assert (answer.content, answer.tool_calls) == expected
 
 
 def test_glm4_has_no_marker():

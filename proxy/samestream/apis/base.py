@@ -106,6 +106,13 @@ def built_in_client_tool(place: str, kind: str) -> ApiError:
     return ApiError(400, message, "unsupported_tool", param=place)
 
 
+class Counting(NamedTuple):
+    """A protocol's route for counting a request's tokens."""
+
+    path: str
+    head: Object  # what its answer has before the count
+
+
 class Api(NamedTuple):
     path: str
     kind: Kind
@@ -115,6 +122,9 @@ class Api(NamedTuple):
     translate: Callable[[Object, Mapping[str, Record]], Translation] | None = None
     # `refers_to` maps each referenced exchange id to whether its request is needed as well as its answer.
     refers_to: Callable[[Object], dict[str, bool]] | None = None
+    # `echo` adds the parameters that the proxy chose to the client's body, if an answer reports those that applied.
+    echo: Callable[[Object, Object], Object] = lambda body, chosen: body
+    counting: Counting | None = None
 
 
 def event_json(value: object) -> bytes:

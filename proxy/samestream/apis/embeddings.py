@@ -9,9 +9,9 @@ import orjson
 from samestream.core import jsonio
 from samestream.core.errors import bad_request
 from samestream.core.jsonio import Object
+from samestream.core.paths import EMBEDDINGS
 from samestream.core.repair import Repair
 
-EMBEDDINGS = "/v1/embeddings"
 RERANK = ("/v1/rerank", "/v2/rerank", "/rerank", "/v1/reranking", "/reranking")
 
 _VECTOR = re.compile(rb'("embedding"\s*+:\s*+)(\[[^]]*+\])')

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 
 from samestream.apis.base import Api, Encoder, event_json
+from samestream.core import paths
 from samestream.core.errors import ApiError, bad_request
 from samestream.core.events import Call, Delta, Ending, TokenKind, merged
 from samestream.core.jsonio import MARK, Object
@@ -92,7 +93,7 @@ class _Chunks(Encoder):
 
 
 class ChatEncoder(_Chunks):
-    id_prefix = "chatcmpl-"
+    id_prefix = paths.ID_PREFIXES[paths.CHAT]
     chunk_object = "chat.completion.chunk"
     whole_object = "chat.completion"
 
@@ -143,7 +144,7 @@ def _tool_call(call: Call, streamed: bool) -> Object:
 
 
 class CompletionEncoder(_Chunks):
-    id_prefix = "cmpl-"
+    id_prefix = paths.ID_PREFIXES[paths.COMPLETIONS]
     chunk_object = "text_completion"
     whole_object = "text_completion"
 
@@ -154,7 +155,7 @@ class CompletionEncoder(_Chunks):
         return self._choice(choice, "text", choice.content)
 
 
-CHAT = Api("/v1/chat/completions", "chat", ChatEncoder, error_body)
-COMPLETIONS = Api("/v1/completions", "completion", CompletionEncoder, error_body)
+CHAT = Api(paths.CHAT, "chat", ChatEncoder, error_body)
+COMPLETIONS = Api(paths.COMPLETIONS, "completion", CompletionEncoder, error_body)
 # The protocols in which the journal keeps every answer, whichever protocol the client spoke.
 BY_KIND = {api.kind: api for api in (CHAT, COMPLETIONS)}

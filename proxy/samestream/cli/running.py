@@ -9,15 +9,18 @@ from typing import Any
 
 import click
 
+from samestream.apis import APIS
+from samestream.apis.openai import COMPLETIONS
 from samestream.cli.backend_options import api_key_option, same_model_option
 from samestream.config.load import Setup, load_setup
 from samestream.config.schema import Rule
 from samestream.exchange.local import private
 
+_CHATS = [api.path for api in APIS.values() if api.kind == "chat"]
 # vLLM's parameter for token ids, and the least that gives each token's log-probability.
 _TOKEN_RULES = [
-    {"match": {"path": ["/v1/chat/completions", "/v1/responses", "/v1/messages"]}, "defaults": {"logprobs": True}},
-    {"match": {"path": "/v1/completions"}, "defaults": {"logprobs": 1}},
+    {"match": {"path": _CHATS}, "defaults": {"logprobs": True}},
+    {"match": {"path": COMPLETIONS.path}, "defaults": {"logprobs": 1}},
     {"defaults": {"return_token_ids": True}},
 ]
 

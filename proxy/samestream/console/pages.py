@@ -10,8 +10,7 @@ from typing import Any
 
 import jinja2
 
-from samestream.console.meanings import MEANINGS
-from samestream.core.repair import ROUTINE_REPAIRS
+from samestream.core.repair import MEANINGS, ROUTINE_REPAIRS
 from samestream.core.text import json_text, percent, printable, shortened_json
 from samestream.diff.comparison import Comparison, changed_best, verdict_counts
 from samestream.diff.marks import changed_spans, marked_pieces

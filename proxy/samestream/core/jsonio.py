@@ -1,4 +1,7 @@
-"""The one place where JSON is read and written: by orjson, or by the standard library for what orjson cannot keep."""
+"""Reads and writes JSON without loss: by orjson, or by the standard library for what orjson cannot keep.
+
+Other files call those libraries only for a form of their own, such as the spacing in a prompt, or for a single token.
+"""
 
 import functools
 import itertools

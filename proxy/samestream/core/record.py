@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
+from samestream.core import paths
 from samestream.core.attempt import Raw, RecordedAttempt, joined_raw, with_answer
 from samestream.core.conversation import Conversation
 from samestream.core.errors import ApiError, cancellation
@@ -18,7 +19,6 @@ from samestream.core.request import Kind
 from samestream.core.stored import Body, Figure, Holds, Name, Text, Unstored, fields_holding
 
 EXPORT_FORMAT = 3
-_GENERATION_PATHS = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages")
 Outcome = Literal["ok", "error", "cancelled"]
 
 
@@ -47,13 +47,13 @@ def cached_tokens_in(usage: Object) -> int | None:
     return cached if type(cached) is int and 0 <= cached <= usage.get("prompt_tokens", 0) else None
 
 
-# Each of these values is made once while a request is handled, and a record is composed of them.
+# Each of these parts is made once while a request is handled, and a record is composed of them.
 
 
 @dataclass(kw_only=True)
 class Arrival:
     started: Figure[float] = 0  # seconds since 1970
-    path: Figure[str] = "/v1/chat/completions"
+    path: Figure[str] = paths.CHAT
     address: Figure[str] = ""  # the proxy's address, as the client wrote it
     key_name: Figure[str] = ""  # the name of the caller's key in `auth.keys`
     request_id: Name[str] = ""
@@ -150,6 +150,8 @@ Part = Arrival | Question | Identity | Provenance | Work | Result
 
 @dataclass
 class Record(Relations, Result, Work, Provenance, Identity, Question, Arrival):
+    """The journal's thread completes it: it sets `Relations`, a missing `session`, and the flag `drift`."""
+
     id: Figure[str]
 
     @classmethod
@@ -163,11 +165,11 @@ class Record(Relations, Result, Work, Provenance, Identity, Question, Arrival):
 
     @property
     def kind(self) -> Kind:
-        return "completion" if self.path == "/v1/completions" else "chat"
+        return "completion" if self.path == paths.COMPLETIONS else "chat"
 
     @property
     def is_generation(self) -> bool:
-        return self.path in _GENERATION_PATHS
+        return self.path in paths.ID_PREFIXES
 
     @property
     def owner(self) -> str:

@@ -1,4 +1,7 @@
-"""The one way by which every exchange leaves, whatever its route and whatever happens to it."""
+"""The one way by which every exchange leaves, whatever its route and whatever happens to it.
+
+Two records are not exchanges, and are made elsewhere: a changed model list, and the mark of a deleted response.
+"""
 
 import asyncio
 import zlib
@@ -6,7 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from samestream.apis import responses
+from samestream.apis import APIS
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError, as_api_error
 from samestream.core.estimate import tokens_in_json
@@ -196,6 +199,6 @@ async def _submit(
         packed = await offload(size, gateway.writer.pack, record, size) if size >= 16 * LARGE else None
         return gateway.writer.submit(record, size, settled, packed)
     gateway.thoughts.remember(record)
-    if gateway.history and record.path == responses.API.path:
+    if gateway.history and (api := APIS.get(record.path)) and api.refers_to:
         gateway.history.remember(record)
     return None

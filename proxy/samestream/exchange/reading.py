@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from samestream.apis import openai, responses
+from samestream.apis import openai
 from samestream.apis.base import Api, Encoder, Translation
 from samestream.core.pictures import names_outside_media
 from samestream.core.record import Identity, Question
@@ -25,9 +25,7 @@ class Generation(NamedTuple):
     accepted: Accepted
 
     def encoder(self, exchange: Exchange, api: Api) -> Encoder:
-        body = self.accepted.question.request
-        if api.refers_to:
-            body = responses.with_sampling(body, self.plan.request.params)
+        body = api.echo(self.accepted.question.request, self.plan.request.params)
         return api.encoder(self.request, exchange.id, int(exchange.arrival.started), body)
 
 

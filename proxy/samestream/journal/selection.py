@@ -3,11 +3,12 @@
 import re
 from typing import Any, NamedTuple
 
+from samestream.core import paths
 from samestream.core.jsonio import well_formed
 from samestream.core.record import Record
 from samestream.journal.texts import mentions
 
-_ANSWER_PREFIX = re.compile(r"^(chatcmpl-|cmpl-|resp_|msg_)")
+_ANSWER_PREFIX = re.compile(f"^({'|'.join(paths.ID_PREFIXES.values())})")
 
 
 def column_text(text: str) -> str:

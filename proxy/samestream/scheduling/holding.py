@@ -23,7 +23,7 @@ from samestream.scheduling.turn import Answered, AnswerKind, Chat, Turn
 
 SMALLEST_SESSION = 256  # tokens
 _SMALL = 0.04  # of the budget
-_LEAST_FREE = 0.05  # of the budget, which a session that comes in has to leave
+_LEAST_FREE = 0.03  # of the budget, which a session that comes in has to leave
 _MOST_FREE = 0.13
 _URGENT = 0.03  # of the budget; with more excess than this, any session yields
 _SURELY_CACHED = 0.98  # a server caches whole blocks, and a template may write the last turn in another way
@@ -107,9 +107,11 @@ class Holding:
         return is_urgent or self.residents.tokens_of_smaller(replica, chat.tokens) < excess
 
     def _with_room(self, turn: Turn, chat: Chat, usable: Sequence[str]) -> str | None:
-        """Sessions grow, and the more turns are held, the more are forced in. Both would push residents out again."""
+        """Sessions grow, and `max_hold` forces held turns in. Without free room, both would push residents out."""
         sessions = sum(map(self.residents.sessions_on, usable))
-        free = min(_LEAST_FREE + (len(self.held) + self.held_elsewhere) / max(sessions, 1) / 2, _MOST_FREE)
+        turn_seconds = max(self.loads[name].seconds_a_request for name in usable)
+        forced_meanwhile = (len(self.held) + self.held_elsewhere) * turn_seconds / (self.max_hold or math.inf)
+        free = min(_LEAST_FREE + forced_meanwhile / max(sessions, 1), _MOST_FREE)
         roomy = [name for name in usable if self._room(name, chat) >= free * self.loads[name].budget.tokens]
         return turn.home if turn.home in roomy else max(roomy, key=lambda name: self._rank(name, chat), default=None)
 

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from aiohttp import web
 
-from samestream.apis import APIS, messages, models, openai, responses
+from samestream.apis import APIS, api_at, models
 from samestream.config.load import Setup
 from samestream.core import jsonio
 from samestream.core.clock import monotonic
@@ -65,8 +65,9 @@ class App:
             **{("POST", path): self._exchange(functools.partial(generate, api)) for path, api in APIS.items()},
             **dict.fromkeys(RELAYED, self._relay),
             **{
-                ("POST", one.COUNT_PATH): self._exchange(functools.partial(count_tokens, one.API))
-                for one in (messages, responses)
+                ("POST", api.counting.path): self._exchange(functools.partial(count_tokens, api, api.counting))
+                for api in APIS.values()
+                if api.counting
             },
             ("GET", PAST_RESPONSE): self._json(read_response),
             ("DELETE", PAST_RESPONSE): self._json(delete_response),
@@ -237,7 +238,7 @@ def _accept(request: web.BaseRequest, traffic: Traffic) -> tuple[Incoming, HttpR
     path = request.path.rstrip("/")
     headers = request.headers.copy()
     headers[PEER] = request.remote or ""
-    api = messages.API if messages.API.path in path else openai.CHAT
+    api = api_at(path)
     client = HttpResponder(request, traffic, api.error_body)
     given = headers.get("x-request-id")
     request_id = given if given and _SANE_ID.fullmatch(given) else new_id()

@@ -1,6 +1,6 @@
 """Reads an answer back from its record."""
 
-from samestream.apis import APIS, openai, responses
+from samestream.apis import APIS, openai
 from samestream.apis.base import Encoder
 from samestream.core.choices import answer_hash, gather, stored_choices
 from samestream.core.events import Delta, Ending
@@ -30,9 +30,9 @@ def recorded_answer(record: Record) -> tuple[list[Delta], Ending]:
 def client_encoder(record: Record) -> Encoder:
     """An encoder for the protocol that the record's client used. The record must include its request bodies."""
     api = APIS[record.path]
-    asked = openai.parse(record.translated, record.kind)
-    body = responses.with_sampling(record.request, record.injected) if api.refers_to else record.request
-    return api.encoder(asked, record.id, int(record.started), body)
+    request = openai.parse(record.translated, record.kind)
+    body = api.echo(record.request, record.injected)
+    return api.encoder(request, record.id, int(record.started), body)
 
 
 def whole_response(record: Record, played: Record | None = None) -> Object:

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from samestream.apis import APIS, openai
-from samestream.apis.embeddings import EMBEDDINGS, check_request
+from samestream.apis.embeddings import check_request
 from samestream.apis.openai import error_body
 from samestream.core import jsonio
 from samestream.core.errors import ApiError, UsageError
 from samestream.core.jsonio import Object
+from samestream.core.paths import EMBEDDINGS
 from samestream.core.record import Record
 from samestream.core.text import one_line
 from samestream.exchange.client import Discarding, Incoming

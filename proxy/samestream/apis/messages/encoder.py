@@ -3,6 +3,7 @@
 from samestream.apis.base import named_event
 from samestream.apis.blocks import Block, BlockEncoder, Blocks
 from samestream.apis.messages.tool_input import INVALID, StreamedInput, whole_input
+from samestream.core import paths
 from samestream.core.errors import ApiError
 from samestream.core.estimate import tokens_in, tokens_in_json
 from samestream.core.events import Delta, Ending, TokenKind, usage_of
@@ -61,7 +62,7 @@ def _content(block: Block, text: str, arguments: Object | None) -> Object:
 
 
 class MessagesEncoder(BlockEncoder):
-    id_prefix = "msg_"
+    id_prefix = paths.ID_PREFIXES[paths.MESSAGES]
 
     def _prepare(self) -> None:
         super()._prepare()

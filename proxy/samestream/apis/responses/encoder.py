@@ -8,6 +8,7 @@ from samestream.apis.body import Fields
 from samestream.apis.responses.echo import echoed
 from samestream.apis.responses.history import item_id
 from samestream.apis.responses.tools import Toolbox, custom_input
+from samestream.core import paths
 from samestream.core.errors import ApiError
 from samestream.core.events import Delta, Ending, TokenKind
 from samestream.core.jsonio import MARK, Object, arguments_value, listed
@@ -55,7 +56,7 @@ def _part(block: Block, filled: bool) -> Object:
 
 
 class ResponsesEncoder(BlockEncoder):
-    id_prefix = "resp_"
+    id_prefix = paths.ID_PREFIXES[paths.RESPONSES]
 
     def _prepare(self) -> None:
         super()._prepare()

@@ -4,9 +4,8 @@ import functools
 from dataclasses import replace
 from typing import Any
 
-from samestream.apis import messages, responses
-from samestream.apis.base import Api
-from samestream.core import jsonio
+from samestream.apis.base import Api, Counting
+from samestream.core import jsonio, paths
 from samestream.core.clock import monotonic
 from samestream.core.errors import ApiError
 from samestream.core.events import Ending
@@ -32,12 +31,12 @@ from samestream.upstream.guard import require_key
 from samestream.upstream.tokenizer import RemoteTokenizer
 
 
-async def count_tokens(api: Api, gateway: Gateway, incoming: Incoming, client: Responder) -> None:
+async def count_tokens(api: Api, counting: Counting, gateway: Gateway, incoming: Incoming, client: Responder) -> None:
     generation = await read_generation(gateway, api, incoming)
     question = replace(generation.accepted.question, sampling="")  # nothing is generated
     accepted = generation.accepted._replace(question=question, ignored=(), streamed=False)
     exchange = open_exchange(gateway, incoming, client, accepted)
-    await carry_out(exchange, functools.partial(_start, generation.plan), _conclude)
+    await carry_out(exchange, functools.partial(_start, generation.plan), functools.partial(_conclude, counting))
 
 
 async def _start(plan: Plan, exchange: Exchange) -> Started:
@@ -70,8 +69,8 @@ async def _live(exchange: Exchange, plan: Plan, sink: Sink) -> Answer:
     return answer._replace(provenance=replace(answer.provenance, dialect=known.dialect, fitted=known.fitted))
 
 
-def _conclude(exchange: Exchange, answer: Answer, sink: Sink) -> Conclusion:
-    response = sink.output.pop() if sink.output else None
+def _conclude(counting: Counting, exchange: Exchange, answer: Answer, sink: Sink) -> Conclusion:
+    response = counting.head | sink.output.pop() if sink.output else None
     return Conclusion(answer.ending.error, jsonio.dumps(response), response=response)
 
 
@@ -94,7 +93,7 @@ async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> At
     dialect = await backend.identify(incoming.headers)
     sink.expect(Provenance(dialect=dialect.name))
     tokenizer = RemoteTokenizer(backend, dialect, incoming.headers, plan.request.model, "count_tokens")
-    own_route = dialect.pack.tokenizer.count_messages if incoming.path == messages.COUNT_PATH else None
+    own_route = dialect.pack.tokenizer.count_messages if incoming.path.startswith(paths.MESSAGES) else None
     if route := own_route or dialect.pack.tokenizer.chat:
         await require_key(backend, incoming.headers, f"POST {route.path}")
     if own_route:
@@ -107,8 +106,5 @@ async def _attempt(exchange: Exchange, plan: Plan, sink: Sink, step: Step) -> At
     else:
         message = f"tokens cannot be counted: the dialect `{dialect.name}` has no route for counting chat tokens"
         raise ApiError(400, message, "count_unsupported")
-    response: Object = {"input_tokens": count}
-    if incoming.path == responses.COUNT_PATH:
-        response = {"object": "response.input_tokens"} | response
-    sink.take([response], monotonic(), 0)
+    sink.take([{"input_tokens": count}], monotonic(), 0)
     return Attempt(step, Reply(Ending(), monotonic()), answered_by=plan.request.model)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from samestream.apis.embeddings import EMBEDDINGS, Rewriter, rewriter_for
+from samestream.apis.embeddings import Rewriter, rewriter_for
 from samestream.apis.relayed import TokenCounts
 from samestream.config.packs import Common
 from samestream.config.schema import Settings
@@ -14,6 +14,7 @@ from samestream.core import jsonio
 from samestream.core.errors import ApiError
 from samestream.core.events import Ending
 from samestream.core.jsonio import Object
+from samestream.core.paths import EMBEDDINGS
 from samestream.core.record import Identity, Provenance, Record
 from samestream.core.tasks import offload
 from samestream.dialects.errors import read_closing_error, read_http_error

@@ -1,21 +1,16 @@
 """Reads a relayed request: which model it names, and what the backend gets after the rules."""
 
-import asyncio
-import contextlib
 from urllib.parse import quote
 
-from aiohttp import BodyPartReader, MultipartReader, StreamReader
-from aiohttp.base_protocol import BaseProtocol
-from aiohttp.http import HttpProcessingError
-
-from samestream.apis.embeddings import EMBEDDINGS, RERANK, check_request
+from samestream.apis.embeddings import RERANK, check_request
+from samestream.apis.forms import model_field
 from samestream.config.packs import Packs
 from samestream.config.schema import Settings
 from samestream.core import jsonio
-from samestream.core.errors import bad_request
 from samestream.core.jsonio import Object
+from samestream.core.paths import EMBEDDINGS
 from samestream.core.record import Question
-from samestream.core.tasks import LARGE, offload
+from samestream.core.tasks import offload
 from samestream.exchange.client import Incoming
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.opening import Accepted
@@ -32,7 +27,7 @@ async def read_relayed(gateway: Gateway, incoming: Incoming, recorded: bool) -> 
     model = ""
     span = None
     if kind.lower().startswith("multipart/"):
-        if span := await _model_field(data, kind):
+        if span := await offload(len(data), model_field, data, kind, _LONGEST_MODEL):
             model = data[span].decode(errors="replace")
     elif data and (recorded or ("json" in kind.lower() and data.lstrip()[:1] == b"{")):
         body = await parsed_body(incoming, gateway.config.limits)
@@ -70,24 +65,3 @@ def _under_rules(body: Object, settings: Settings, packs: Packs) -> Object:
         for values in (settings.defaults, settings.force)
     )
     return {name: value for name, value in (defaults | given | forced).items() if value is not None}
-
-
-async def _model_field(body: bytes, content_type: str) -> slice | None:
-    """The position of the `model` value in a multipart form. A malformed form is left for the backend to refuse."""
-    stream = StreamReader(BaseProtocol(asyncio.get_running_loop()), len(body) + 1)
-    stream.feed_data(body)
-    stream.feed_eof()
-    spans = []
-    with contextlib.suppress(ValueError, AssertionError, RuntimeError, HttpProcessingError):
-        reader = MultipartReader({"Content-Type": content_type}, stream)
-        position = 0
-        while isinstance(part := await reader.next(), BodyPartReader):
-            start = position = body.index(b"\r\n\r\n", position) + 4  # behind the part's headers
-            while not part.at_eof():
-                position += len(await part.read_chunk(LARGE))
-                await asyncio.sleep(0)
-            if part.name == "model" and position - start <= _LONGEST_MODEL:
-                spans.append(slice(start, position))
-    if len(spans) > 1:  # servers differ in which one they read
-        raise bad_request("the form has more than one `model`", "model")
-    return spans[0] if spans else None

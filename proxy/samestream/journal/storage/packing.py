@@ -9,11 +9,11 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from samestream.apis.embeddings import EMBEDDINGS
 from samestream.core import jsonio
 from samestream.core.attempt import Raw
 from samestream.core.events import Delta, Deltas
 from samestream.core.jsonio import Object
+from samestream.core.paths import EMBEDDINGS
 from samestream.core.record import BODIES, REQUESTS, Record
 from samestream.journal.sessions.turns import Links, StoredTurn, links_of
 from samestream.journal.storage.dictionary import DICTIONARY

@@ -6,6 +6,7 @@ import re
 from samestream.core.events import Call, Defect
 from samestream.core.jsonio import value_at, whole_value
 from samestream.core.repair import Flag, Repair
+from samestream.repairs.json.scanner import JsonScanner
 from samestream.repairs.json.schemas import Schema
 from samestream.repairs.json.validity import mismatch
 from samestream.repairs.rules import Promise
@@ -66,19 +67,13 @@ class JsonAnswer(Stage):
         self._sent: list[str] = []
         self._held: list[str] = []
         self._spaces = 0  # at the end of the text, outside a string
-        self._depth = 0
-        self._in_string = False
-        self._escaped = False
+        self._scanner = JsonScanner()
         self._ended = False  # a call or a flood has ended this stage's work
 
     def trigger(self) -> str | None:
         if self._ended:
             return None if self.progress.cut else ""
-        return r'["\\]' if self._is_streaming and self._in_string and not self._escaped else None
-
-    @property
-    def _is_streaming(self) -> bool:
-        return bool(self._streams and self._depth)
+        return r'["\\]' if self._streams and self._scanner.in_string and not self._scanner.escaped else None
 
     def content(self, text: str) -> None:
         if self._ended:
@@ -87,7 +82,7 @@ class JsonAnswer(Stage):
         ready = len(self._sent)
         at = 0
         while at < len(text) and self._spaces < _FLOOD:
-            found = (_IN_STRING if self._in_string else _TOKEN).match(text, at)
+            found = (_IN_STRING if self._scanner.in_string else _TOKEN).match(text, at)
             assert found
             at = found.end()
             self._take(found[0])
@@ -100,24 +95,17 @@ class JsonAnswer(Stage):
 
     def _take(self, token: str) -> None:
         self._held.append(token)
-        if not self._in_string and token.isspace():
+        if not self._scanner.in_string and token.isspace():
             self._spaces += len(token)
             return
         self._spaces = 0
-        is_first = self._streams is None
-        if is_first:
+        if self._streams is None:
             self._streams = token in ("{", "[") and not self._promise.holds_content
-        was_streaming = self._is_streaming or (is_first and self._streams)
-        if self._in_string:
-            self._in_string = self._escaped or token != '"'
-            self._escaped = token == "\\" and not self._escaped
-        elif token == '"':
-            self._in_string = True
-        elif was_streaming:
-            self._depth += (token in ("{", "[")) - (token in ("}", "]"))
-        if was_streaming:
+        self._scanner.feed(token)
+        if self._streams:
             self._sent += self._held
             self._held.clear()
+            self._streams = self._scanner.unfinished
 
     def call(self, piece: Call) -> None:
         """The format binds only a final answer."""

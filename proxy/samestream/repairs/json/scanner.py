@@ -6,7 +6,7 @@ class JsonScanner:
         self.in_string = False
         self.last = ""  # the last character that is not white space
         self._depth = 0
-        self._escaped = False
+        self.escaped = False
 
     @property
     def complete(self) -> bool:
@@ -24,11 +24,11 @@ class JsonScanner:
     def feed(self, text: str) -> None:
         if not text:
             return
-        plain = text[1:] if self._escaped else text
-        self._escaped = False
+        plain = text[1:] if self.escaped else text
+        self.escaped = False
         if "\\" in plain:
             plain = plain.replace("\\\\", "")
-            self._escaped = plain.endswith("\\")
+            self.escaped = plain.endswith("\\")
             plain = plain.replace('\\"', "")
         pieces = plain.split('"')
         if outside := "".join(pieces[self.in_string :: 2]):
