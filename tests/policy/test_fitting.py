@@ -224,6 +224,6 @@ extras = st.fixed_dictionaries(
 @given(conversations(), any_template, offers, extras, st.sampled_from(["vllm", "llamacpp", "ollama", "tgi"]))
 def test_a_rule_is_skipped_only_when_it_has_nothing_to_do(messages, takes, offer, extra, dialect):
     skipping = fitted(takes, dialect, messages=messages, **offer, **extra)
-    with mock.patch.object(fitting, "RULES", [fitting.Rule(rule.name, rule.apply) for rule in fitting.RULES]):
+    with mock.patch.object(fitting, "RULES", [fitting.FittingRule(rule.name, rule.apply) for rule in fitting.RULES]):
         calling_all = fitted(takes, dialect, messages=messages, **offer, **extra)
     assert (skipping.changes, skipping.plan.request) == (calling_all.changes, calling_all.plan.request)

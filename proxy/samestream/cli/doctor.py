@@ -1,5 +1,4 @@
 import sys
-from dataclasses import asdict
 
 import click
 import uvloop
@@ -30,7 +29,7 @@ def command(url: str, model: str | None, dialect: str, api_key: str | None, conf
     diagnosis = uvloop.run(examine(setup, own, model, (lambda *_: None) if as_json else _show_check))
     actions = [check.action for check in diagnosis.checks.values() if check.action]
     if as_json:
-        print_json(asdict(diagnosis))
+        print_json(diagnosis.to_json())
     else:
         click.echo(f"\n{click.style(f'Level {diagnosis.level}', bold=True)}, {LEVELS[diagnosis.level]}.")
         for action in actions:

@@ -25,7 +25,6 @@ SMALLEST_SESSION = 256  # tokens
 _SMALL = 0.04  # of the budget
 _LEAST_FREE = 0.03  # of the budget, which a session that comes in has to leave
 _MOST_FREE = 0.13
-_URGENT = 0.03  # of the budget; with more excess than this, any session yields
 _SURELY_CACHED = 0.98  # a server caches whole blocks, and a template may write the last turn in another way
 _LOST = 0.8
 
@@ -57,7 +56,7 @@ class Holding:
             return True
         if not any(self.loads[name].budget.tokens for name in usable):
             return True
-        if is_warm and not self._has_to_yield(turn.home, chat):
+        if is_warm and self._room(turn.home, chat) >= 0:
             self._settle(turn, chat, turn.home)
             return True
         is_next = not (self.held or self.held_elsewhere)
@@ -97,14 +96,6 @@ class Holding:
             return math.inf
         shared = chat.prefix_tokens if self.residents.has_prefix(replica, chat.prefix) else 0
         return budget - self.residents.tokens_on(replica) - chat.tokens + shared
-
-    def _has_to_yield(self, replica: str, chat: Chat) -> bool:
-        """The smallest sessions make room, because they are the quickest to read again."""
-        excess = -self._room(replica, chat)
-        if excess <= 0:
-            return False
-        is_urgent = excess > _URGENT * self.loads[replica].budget.tokens
-        return is_urgent or self.residents.tokens_of_smaller(replica, chat.tokens) < excess
 
     def _with_room(self, turn: Turn, chat: Chat, usable: Sequence[str]) -> str | None:
         """Sessions grow, and `max_hold` forces held turns in. Without free room, both would push residents out."""

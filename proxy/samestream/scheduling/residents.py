@@ -40,10 +40,6 @@ class Residents:
     def sessions_on(self, replica: str) -> int:
         return self._sessions[replica]
 
-    def tokens_of_smaller(self, replica: str, tokens: int) -> int:
-        smaller = (one for one in self._all.values() if one.replica == replica and one.tokens < tokens)
-        return sum(one.tokens - one.prefix_tokens for one in smaller)
-
     def has_prefix(self, replica: str, prefix: int) -> bool:
         return (replica, prefix) in self._sharers
 

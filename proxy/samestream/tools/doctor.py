@@ -27,6 +27,9 @@ class Diagnosis:
     level: int = 1
     configuration: str = ""
 
+    def to_json(self) -> Object:
+        return vars(self) | {"checks": {name: check._asdict() for name, check in self.checks.items()}}
+
 
 async def examine(
     setup: Setup, own: BackendConfig, model: str | None, tell: Callable[[Diagnosis, str], None]

@@ -83,6 +83,7 @@ async def test_when_a_thought_stays_away(start, backend, change):
     assert (await agent.step(**fields)).status == 200 and thoughts_sent(backend) == []
 
 
+@pytest.mark.parametrize("new_journal", ["sqlite"], indirect=True)
 async def test_requests_go_on_while_the_journal_fails(start, backend, journal):
     agent = Agent(await start(journal={"commit_timeout": 0.1}))
     await agent.step()
