@@ -33,3 +33,22 @@ def test_a_form_without_a_readable_model(body, kind):
 def test_two_models_are_refused():
     with pytest.raises(ApiError, match="more than one"):
         model_field(form((b"model", b"a"), (b"model", b"b")), KIND, 1024)
+
+
+@pytest.mark.parametrize("header", [b"Bad Name: x", b"X: " + b"x" * 9000, b"\r\n".join([b"X: x"] * 200)], ids=len)
+def test_a_model_does_not_count_before_a_part_that_cannot_be_read(header):
+    body = form((b"model", b"m"), (b"file", b""), (b"model", b"other")).replace(b'"file"', b'"file"\r\n' + header)
+    assert model_field(body, KIND, 1024) is None
+
+
+def test_a_model_does_not_count_in_a_form_that_is_cut_off():
+    body = form((b"model", b"m"), (b"model", b"other")).removesuffix(b"\r\n--edge--\r\n")
+    assert model_field(body, KIND, 1024) is None
+
+
+@pytest.mark.parametrize(
+    "name", [b"name=model", b"name*=utf-8''mod%65l", b'filename="%b"; NAME="model"' % (b"x" * 5000)], ids=len
+)
+def test_other_ways_to_write_the_name(name):
+    body = form((b"model", b"m")).replace(b'name="model"', name)
+    assert body[model_field(body, KIND, 1024)] == b"m"

@@ -37,7 +37,7 @@ def test_depth_counts_objects_and_lists_with_either_library(innermost):
         jsonio.loads(data, max_depth=2)
 
 
-TEXTS = st.text('"\\{}[],an\n é')
+TEXTS = st.text('"\\{}[],an\n é∀')
 VALUES = st.recursive(
     TEXTS | st.integers(), lambda one: st.lists(one, min_size=1) | st.dictionaries(TEXTS, one, min_size=1)
 )
@@ -49,6 +49,6 @@ def counted(value):
     return bool(children) + sum(one[0] for one in below), len(children) + sum(one[1] for one in below)
 
 
-@given(VALUES, st.booleans())
-def test_items_are_counted_outside_strings(value, escapes):
-    assert jsonio.count_items(json.dumps(value, ensure_ascii=escapes).encode()) == counted(value)
+@given(VALUES, st.booleans(), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]))
+def test_items_are_counted_outside_strings(value, escapes, encoding):
+    assert jsonio.count_items(json.dumps(value, ensure_ascii=escapes).encode(encoding)) == counted(value)

@@ -8,7 +8,7 @@ from PIL import Image
 
 from tests.exchange.attempts.test_turns import refusing
 from tests.support.backend import says
-from tests.support.pdf import data_url, pdf
+from tests.support.pdf import A_PICTURE, data_url, pdf
 
 LATER = [{"role": "assistant", "content": "Hm."}, {"role": "user", "content": "Go on."}]
 
@@ -39,6 +39,7 @@ async def vllm(start):
             pdf("High water", "", "Low water"),
             "High water\n\n[Page 2 has no text. It may be blank, or a scan.]\n\nLow water",
         ),
+        (pdf("Tides", drawing=A_PICTURE), "Tides\n[Page 1 also has pictures, which you cannot see.]"),
         (data_url("潮 é".encode("utf-8-sig")), "潮 é"),
         (data_url("潮 é".encode("utf-16")), "潮 é"),
         (data_url("é".encode("cp1252"), "text/csv;charset=windows-1252"), "é"),

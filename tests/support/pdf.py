@@ -1,13 +1,15 @@
 import base64
 
+A_PICTURE = " BI /W 1 /H 1 /CS /G /BPC 8 ID x EI"
 
-def pdf(*pages):
+
+def pdf(*pages, drawing=""):
     """A PDF with one line on each page, as a data URL. Readers rebuild its missing cross-reference table."""
     font = "<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
     kids = " ".join(f"{3 + 2 * at} 0 R" for at in range(len(pages)))
     objects = ["<</Type/Catalog/Pages 2 0 R>>", f"<</Type/Pages/Count {len(pages)}/Kids[{kids}]>>"]
     for line in pages:
-        drawn = f"BT /F 10 Tf 9 50 Td ({line}) Tj ET"
+        drawn = f"BT /F 10 Tf 9 50 Td ({line}) Tj ET{drawing}"
         objects.append(
             f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 300 99]/Resources{font}/Contents {len(objects) + 2} 0 R>>"
         )

@@ -23,7 +23,7 @@ class Encoder(ABC):
     _counts_tokens = False
 
     def __init__(self, request: Request, exchange_id: str, created: int, body: Object) -> None:
-        """`body` is the request as the client wrote it."""
+        """`body` is the request in the client's protocol, after the `echo` of its `Api`."""
         self._request = request
         self._id = exchange_id
         self._created = created

@@ -55,6 +55,8 @@ def check_request(path: str, asked: Object) -> None:
 
 
 def _packed(vector: re.Match[bytes]) -> bytes:
+    if b"t" in vector[2] or b"f" in vector[2]:  # `true` and `false` would pass for numbers
+        return vector[0]
     try:
         numbers = orjson.loads(vector[2])  # a rounded integer does no harm here
         return b'%b"%b"' % (vector[1], base64.b64encode(struct.pack(f"<{len(numbers)}f", *numbers)))

@@ -1,16 +1,23 @@
 """Finds the `model` in a multipart form, such as an upload for transcription."""
 
-import contextlib
+from email.message import Message
+from email.utils import collapse_rfc2231_value
+from typing import TYPE_CHECKING
 
-from python_multipart.multipart import MultipartParser, parse_options_header
+from python_multipart.multipart import MultipartParser, MultipartState, parse_options_header
 
 from samestream.core.errors import bad_request
 
+if TYPE_CHECKING:
+    from python_multipart.multipart import MultipartCallbacks
+
+_MOST_HEADERS = 128  # of one part
+_LONGEST_HEADER = 8192  # bytes
 _END_OF_HEADERS = b"\r\n\r\n"
 
 
 def model_field(body: bytes, content_type: str, longest: int) -> slice | None:
-    """The position of its value. A malformed form is left for the backend to refuse."""
+    """The position of its value. A malformed form names no model, and is left for the backend to refuse."""
     spans = [span for span in _model_values(body, content_type) if span.stop - span.start <= longest]
     if len(spans) > 1:  # servers differ in which one they read
         raise bad_request("the form has more than one `model`", "model")
@@ -29,19 +36,30 @@ def _model_values(body: bytes, content_type: str) -> list[slice]:
     def on_end() -> None:
         nonlocal previous, size
         start = body.index(_END_OF_HEADERS, previous) + len(_END_OF_HEADERS)
-        if _name_in(body[previous:start]) == b"model":
+        if _is_model(body[previous:start]):
             spans.append(slice(start, start + size))
         previous = start + size
         size = 0
 
-    with contextlib.suppress(KeyError, ValueError):
+    callbacks: MultipartCallbacks = {"on_part_data": on_data, "on_part_end": on_end}
+    try:
         boundary = parse_options_header(content_type)[1][b"boundary"]
-        MultipartParser(boundary, {"on_part_data": on_data, "on_part_end": on_end}).write(body)
-    return spans
+        parser = MultipartParser(boundary, callbacks, max_header_count=_MOST_HEADERS, max_header_size=_LONGEST_HEADER)
+        parser.write(body)
+    except (KeyError, ValueError):
+        return []
+    # A server may read another `model` in what could not be parsed here.
+    return spans if parser.state == MultipartState.END else []
 
 
-def _name_in(headers: bytes) -> bytes | None:
-    """If a header is repeated, the last one counts, as it does for the servers that use this parser."""
-    lines = (line.partition(b":") for line in headers.split(b"\r\n"))
-    values = {name.lower(): value for name, _, value in lines}
-    return parse_options_header(values.get(b"content-disposition", b"").strip())[1].get(b"name")
+def _is_model(headers: bytes) -> bool:
+    """By any of the ways to write a part's name, since servers differ in which they read."""
+    for line in headers.decode("latin-1").split("\r\n"):
+        name, _, value = line.partition(":")
+        if name.lower() == "content-disposition":
+            header = Message()
+            header[name] = value
+            parameters = header.get_params([], name)
+            if any(key == "name" and collapse_rfc2231_value(given) == "model" for key, given in parameters):
+                return True
+    return False

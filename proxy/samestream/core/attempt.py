@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar
 
 from samestream.core.errors import ApiError, cancellation
 from samestream.core.jsonio import Object
-from samestream.core.stored import Body, Figure, Holds, Name, Text, fields_holding
+from samestream.core.stored import Body, Figure, Holds, Label, Text, fields_holding
 
 
 @dataclass(slots=True)
@@ -82,9 +82,9 @@ class RecordedAttempt:
     template: Figure[Object | None] = None
     ended: Figure[float] = 0
     given: Figure[tuple[int, int]] = (0, 0)  # the characters and tokens of the answer that its prompt held
-    answered_by: Name[str] = ""
+    answered_by: Label[str] = ""
     status: Figure[int] = 0
-    error: Name[str] = ""  # the code, or else the status
+    error: Label[str] = ""  # the code, or else the status
     message: Text[str] = ""
     defect: Text[str] = ""
     sent: Body[Any] = None

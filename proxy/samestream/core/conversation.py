@@ -35,7 +35,7 @@ class _CallNumbers(dict[str, int]):
 class Conversation(NamedTuple):
     messages: list[Object]  # as the client sent them
     forms: list[Object]  # canonical, as the fingerprint hashes them
-    digests: list[bytes]  # these also ignore what clients change between turns
+    digests: list[bytes]  # these also ignore what clients change between turns; the journal's turn keys store them
     arguments: Any  # ParsedArguments
     call_numbers: Any
 

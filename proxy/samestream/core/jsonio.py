@@ -141,6 +141,8 @@ def starts_deeper(data: bytes, limit: int) -> bool:
 
 def count_items(data: bytes) -> tuple[int, int]:
     """Counts objects and lists, and values of any kind, without building them."""
+    if not (encoding := encoding_of(data)).startswith("utf-8"):  # any character could hold the byte of a quote
+        data = data.decode(encoding, "replace").encode()
     plain = data
     if b"\\" in data:
         plain = data.translate(None, _WITHOUT_MEANING).replace(b"\\\\", b"").replace(b'\\"', b"")

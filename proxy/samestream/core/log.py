@@ -12,7 +12,7 @@ from typing import Any
 from samestream.core.jsonio import dumps
 from samestream.core.text import one_line
 
-_LONGEST_WRITE = 3000  # characters; workers share one pipe, which may mix up writes of more than 4,096 bytes
+_LONGEST_WRITE = 4096  # bytes; workers share one pipe, which may mix up longer writes
 
 _logger = logging.getLogger("samestream")
 _logger.addHandler(logging.NullHandler())  # logging is off until a command enables it
@@ -58,12 +58,13 @@ class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # A library's exception may quote the bytes that it failed on, credentials included, so only its type is shown.
         kind = record.exc_info and record.exc_info[0]
-        self.add(record.levelno, record.getMessage(), {"exception": kind.__name__} if kind else {})
+        with contextlib.suppress(Exception):  # a library's faulty message must not fail its caller
+            self.add(record.levelno, record.getMessage(), {"exception": kind.__name__} if kind else {})
 
     def add(self, level: int, message: str, fields: dict[str, Any]) -> None:
         line = self.line_of(logging.getLevelName(level).lower(), message, fields) + "\n"
         with self._writing:
-            if len(self._pending) + len(line) > _LONGEST_WRITE:
+            if len((self._pending + line).encode(errors="replace")) > _LONGEST_WRITE:
                 self.flush()
             self._pending += line
         try:

@@ -8,3 +8,4 @@ EMBEDDINGS = "/v1/embeddings"
 
 # Each protocol that generates an answer, and what its answers have before the exchange's id.
 ID_PREFIXES = {CHAT: "chatcmpl-", COMPLETIONS: "cmpl-", RESPONSES: "resp_", MESSAGES: "msg_"}
+GENERATION = frozenset(ID_PREFIXES)

@@ -16,7 +16,7 @@ from samestream.core.events import Delta
 from samestream.core.jsonio import Object, dumps
 from samestream.core.repair import Flag
 from samestream.core.request import Kind
-from samestream.core.stored import Body, Figure, Holds, Name, Text, Unstored, fields_holding
+from samestream.core.stored import Body, Figure, Holds, Label, Text, Unstored, fields_holding
 
 EXPORT_FORMAT = 3
 Outcome = Literal["ok", "error", "cancelled"]
@@ -56,15 +56,15 @@ class Arrival:
     path: Figure[str] = paths.CHAT
     address: Figure[str] = ""  # the proxy's address, as the client wrote it
     key_name: Figure[str] = ""  # the name of the caller's key in `auth.keys`
-    request_id: Name[str] = ""
-    run: Name[str] = ""
-    session: Name[str] = ""  # from a header; otherwise the journal gives it the parent's session, or its own id
+    request_id: Label[str] = ""
+    run: Label[str] = ""
+    session: Label[str] = ""  # from a header; otherwise the journal gives it the parent's session, or its own id
     replay_of: Figure[str] = ""
 
 
 @dataclass(kw_only=True)
 class Question:
-    model: Name[str] = ""
+    model: Label[str] = ""
     caller: Figure[str] = ""  # a keyed hash of the credential; set for chats, and in pin mode
     sampling: Figure[str] = ""
     thinking: Figure[bool | None] = None  # what a Messages or Responses client asked for
@@ -100,7 +100,7 @@ class Provenance:
     dialect: Figure[str] = ""
     seed: Figure[int | None] = None  # if the proxy drew it
     injected: Text[Object] = field(default_factory=dict)
-    ignored: Name[list[str]] = field(default_factory=list)
+    ignored: Label[list[str]] = field(default_factory=list)
     truncated: Figure[Object | None] = None
     fitted: Figure[list[str]] = field(default_factory=list)
     template: Figure[Object | None] = None  # what was known of the chat template
@@ -110,7 +110,7 @@ class Provenance:
 class Work:
     """What the attempts add up to."""
 
-    answered_by: Name[str] = ""
+    answered_by: Label[str] = ""
     replica: Figure[str] = ""
     retries: Figure[int] = 0
     attempts: Text[list[RecordedAttempt]] = field(default_factory=list)  # set if there was more than one
@@ -169,7 +169,7 @@ class Record(Relations, Result, Work, Provenance, Identity, Question, Arrival):
 
     @property
     def is_generation(self) -> bool:
-        return self.path in paths.ID_PREFIXES
+        return self.path in paths.GENERATION
 
     @property
     def owner(self) -> str:

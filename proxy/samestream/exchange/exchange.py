@@ -12,7 +12,7 @@ from samestream.exchange.conclusion import conclude
 from samestream.exchange.finish import Started, carry_out
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.headers import begin_events
-from samestream.exchange.modes.playing import from_recording, pinned, query_for, resumed
+from samestream.exchange.modes.playing import from_recording, from_run, pinned, query_for
 from samestream.exchange.modes.shadow import offer_copy
 from samestream.exchange.opening import Exchange, open_exchange
 from samestream.exchange.reading import Generation, identified, is_repeatable, read_generation
@@ -46,7 +46,7 @@ async def _answer(exchange: Exchange, plan: Plan, sink: Sink) -> Answer:
     """Finds the answer: among the recordings, the run's answers or the pins, or at a backend."""
     if exchange.gateway.offline:
         return await from_recording(exchange, query_for(exchange, plan), recorded_answer, sink)
-    if exchange.gateway.run and (answer := await resumed(exchange, recorded_answer, sink)):
+    if exchange.gateway.run and (answer := await from_run(exchange, recorded_answer, sink)):
         return answer
     target = await first_target(exchange, falls_back=True)
     if exchange.gateway.pins and is_repeatable(plan.request):

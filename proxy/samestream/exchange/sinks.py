@@ -49,6 +49,7 @@ class Sink:
 
     def rewind(self, kept: int) -> None:
         """Drops the output of a failed attempt, which has not been delivered."""
+        assert self.delivered <= kept, "the client would get this output twice"
         del self.output[kept:]
         if not kept:
             self.first_output = None

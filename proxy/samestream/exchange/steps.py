@@ -61,11 +61,11 @@ class Step(NamedTuple):
     pause: float = 0  # seconds to wait first
     amendments: Amendments = Amendments()
     facts: Facts | None = None  # None if the backend has to be asked for them
-    kept: int = 0  # the items of output that come from earlier choices
+    kept: int = 0  # the items of output that stay, because they come from earlier choices or tries
     retries: int = 0  # made so far on this target
     avoid: tuple[str, ...] = ()  # the replicas that have failed
     waking_since: float | None = None
-    pipeline: Pipeline | None = None  # of the broken answer that this step resumes
+    pipeline: Pipeline | None = None  # keeps a broken answer's output; without it, the output goes back to `kept`
     may_continue: bool = True  # False once the server has failed to continue a text
     dead_try: Prepared | None = None  # the request whose thought this step may continue
 

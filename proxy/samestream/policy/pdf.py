@@ -27,6 +27,8 @@ def _read(data: bytes) -> dict[str, str]:
         # PDFium writes U+FFFE for a hyphen at the end of a line.
         text = page.get_textpage().get_text_range().replace("\r\n", "\n").replace("\ufffe", "-\n").strip()
         has_text |= bool(text)
+        if text and any(page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE])):
+            text += f"\n[Page {number} also has pictures, which you cannot see.]"
         pages.append(text or f"[Page {number} has no text. It may be blank, or a scan.]")
         page.close()
     whole = "\n\n".join(pages)

@@ -24,7 +24,7 @@ from samestream.exchange.quota import Quota
 from samestream.exchange.reporting import report_refusal
 from samestream.exchange.routes.counting import count_tokens
 from samestream.exchange.routes.relay import RELAYED, relay
-from samestream.exchange.routes.responses import PAST_RESPONSE, delete_response, read_response
+from samestream.exchange.routes.responses import ID_PREFIX, PAST_RESPONSE, delete_response, read_response
 from samestream.exchange.routes.server_routes import find_route, refuse_administration, relay_status
 from samestream.policy.rulebook import KEY_NAME
 from samestream.server.access import Access
@@ -39,7 +39,7 @@ from samestream.verify.baseline import baselines_in
 _SANE_ID = re.compile(r"[\w.:/=+@-]{1,128}", re.ASCII)
 _SANE_HOST = re.compile(r"[\w.:\[\]-]{1,260}", re.ASCII)
 _MODEL = "/v1/models/"
-_BY_START = {_MODEL: _MODEL, f"{PAST_RESPONSE}resp_": PAST_RESPONSE}  # routes that end in an id
+_BY_START = {_MODEL: _MODEL, PAST_RESPONSE + ID_PREFIX: PAST_RESPONSE}  # routes that end in an id
 
 _MEMORY_FOR_WAITING = 0.2  # of limits.memory, and beside it
 _MOST_BUFFERED = 1 << 18  # bytes of a body that are received before anyone reads them

@@ -5,7 +5,9 @@ import sqlite3
 
 import pytest
 
+from samestream.core.conversation import Conversation
 from samestream.core.messages import title_of
+from samestream.journal.sessions.turn_keys import turn_keys
 from tests.support.backend import DONE, chunk
 from tests.support.offline import HI, tools
 from tests.support.pictures import showing
@@ -297,3 +299,10 @@ async def test_the_commands_know_sessions(proxy, anywhere, start):
     assert [(one["session"], "session_id" in one) for one in trace] == [("named", False)] * 3
     shown = await log(proxy, "show", replies[2].id)
     assert 'result of look({"city": "北京"})' in shown and "Thought 3" in shown and "Help." not in shown
+
+
+def test_a_turn_key_does_not_change():
+    """Journals store these keys, so a change needs a new format."""
+    messages = [{"role": "user", "content": "Why é?"}, {"role": "assistant", "content": "So."}]
+    (key,) = turn_keys("team", "", [], Conversation.read(messages), [(1, messages[1])])
+    assert key.joined == "afc2274dc03f3acf72a2296f290e6f0020270ed4e6eda727f48212d320c4e0056144ae1e"

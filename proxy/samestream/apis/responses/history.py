@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from samestream.apis.body import Fields
 from samestream.apis.transcript import Transcript
+from samestream.core import paths
 from samestream.core.choices import stored_choices
 from samestream.core.errors import ApiError
 from samestream.core.events import Call, Delta
@@ -12,6 +13,7 @@ from samestream.core.jsonio import Object
 from samestream.core.record import Record
 from samestream.core.text import one_line
 
+_PREFIX = paths.ID_PREFIXES[paths.RESPONSES]
 _ITEM_ID = re.compile(r"(msg|rs|fc|ctc)_([0-9a-f]{24})_(\d{1,6})", re.ASCII)
 
 
@@ -30,7 +32,7 @@ def refers_to(body: Object) -> dict[str, bool]:
     found = (_ITEM_ID.fullmatch(item.need("id", str)) for item in items if is_reference(item))
     wanted = {match[2]: False for match in found if match}
     if previous := request.get("previous_response_id", str):
-        wanted[previous.removeprefix("resp_")] = True
+        wanted[previous.removeprefix(_PREFIX)] = True
     return wanted
 
 
@@ -53,7 +55,7 @@ class History:
         self._told: set[tuple[str, str]] = set()
 
     def go_on_from(self, response_id: str) -> None:
-        record = self._referred.get(response_id.removeprefix("resp_"))
+        record = self._referred.get(response_id.removeprefix(_PREFIX))
         if not (record and record.outcome == "ok" and record.resolved and (answer := _answer(record))):
             raise _missing("response", response_id, "previous_response_not_found", "previous_response_id")
         # Instructions hold for one response only.

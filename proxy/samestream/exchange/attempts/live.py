@@ -13,6 +13,7 @@ from samestream.core.tasks import offload
 from samestream.dialects.dialect import Outgoing
 from samestream.exchange.answer import Answer, answer_of, provenance_of
 from samestream.exchange.attempts.continuation import carried_on
+from samestream.exchange.attempts.overflow import checked_for_overflow
 from samestream.exchange.attempts.placement import chat_of, is_placed_by_session, note_answer, turn_of
 from samestream.exchange.attempts.sending import Hop, send
 from samestream.exchange.attempts.targets import facts_of, moved_target, release, remember_lessons
@@ -31,7 +32,6 @@ from samestream.exchange.steps import (
     lessons_of,
     next_step,
 )
-from samestream.policy.fitting.ceiling import hidden_overflow, silent_cut
 from samestream.policy.plan import Plan
 from samestream.policy.tries import asked_again
 from samestream.stream.pipeline import Pipeline
@@ -124,7 +124,7 @@ async def _send_to(
     has_answered = reply.produced or not reply.ending.error
     return Attempt(
         step,
-        await _checked_for_overflow(reply, prepared, len(incoming.body)),
+        await checked_for_overflow(reply, prepared, hop, headers),
         prepared,
         None if pipeline.closed else pipeline,
         frozenset(pipeline.notes.repairs),
@@ -135,19 +135,6 @@ async def _send_to(
         sent=outgoing.body,
         answered_by=pipeline.decoder.model or (step.target.model if has_answered else ""),
     )
-
-
-async def _checked_for_overflow(reply: Reply, prepared: Prepared, size: int) -> Reply:
-    facts = prepared.facts
-    request = prepared.plan.request
-    usage = reply.ending.usage
-    if not (error := reply.ending.error):
-        overflow = silent_cut(request, facts.dialect.pack, facts.entry, usage)
-    elif reply.produced or reply.waking:
-        return reply
-    else:
-        overflow = await offload(size, hidden_overflow, request, facts.entry, error)
-    return reply._replace(ending=Ending(usage=usage, error=overflow)) if overflow else reply
 
 
 def _unsent(

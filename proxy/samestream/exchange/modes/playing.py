@@ -59,7 +59,7 @@ async def from_recording(exchange: Exchange, query: RecordingQuery, replay: Reco
     return await play(recording, replay, sink, paced)
 
 
-async def resumed(exchange: Exchange, replay: RecordingReader, sink: Sink) -> Answer | None:
+async def from_run(exchange: Exchange, replay: RecordingReader, sink: Sink) -> Answer | None:
     """Plays the answer that this run got before it was interrupted, if there is one."""
     run = exchange.gateway.run
     recording = await run.next_answer(exchange.arrival.run, exchange.identity.fingerprint) if run else None

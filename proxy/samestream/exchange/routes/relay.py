@@ -27,7 +27,7 @@ from samestream.exchange.client import Incoming, Responder
 from samestream.exchange.finish import Conclusion, Started, carry_out
 from samestream.exchange.gateway import Gateway
 from samestream.exchange.headers import headers_of
-from samestream.exchange.modes.playing import from_recording, resumed
+from samestream.exchange.modes.playing import from_recording, from_run
 from samestream.exchange.opening import Exchange, open_exchange
 from samestream.exchange.routes.relayed_request import read_relayed
 from samestream.exchange.routes.server_routes import backend_name_for, require_route
@@ -85,7 +85,7 @@ async def relay(gateway: Gateway, incoming: Incoming, client: Responder) -> Reco
 async def _live(exchange: Exchange, message: Message, reader: "_Passthrough", sink: Sink) -> Answer:
     incoming = exchange.incoming
     accepted = exchange.accepted
-    if accepted.recorded and (answer := await resumed(exchange, functools.partial(_recorded_bytes, reader), sink)):
+    if accepted.recorded and (answer := await from_run(exchange, functools.partial(_recorded_bytes, reader), sink)):
         return answer
     named = await backend_name_for(exchange.gateway, incoming, accepted.settings, accepted.question.model)
     target = await first_target(exchange, named=named)

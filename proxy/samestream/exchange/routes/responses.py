@@ -14,11 +14,12 @@ from samestream.exchange.gateway import Gateway
 from samestream.journal.reading.history import deletion_id
 from samestream.stream.recorded import whole_response
 
+ID_PREFIX = responses.API.encoder.id_prefix
 PAST_RESPONSE = f"{responses.API.path}/"
 
 
 async def _find(gateway: Gateway, incoming: Incoming, response_id: str) -> Record:
-    wanted = response_id.removeprefix("resp_")
+    wanted = response_id.removeprefix(ID_PREFIX)
     caller = gateway.caller(incoming.headers)
     found = (
         await gateway.history.find({wanted: True}, responses.API.path, incoming.key_name, caller)
@@ -47,11 +48,11 @@ async def read_response(gateway: Gateway, incoming: Incoming) -> Object:
 async def delete_response(gateway: Gateway, incoming: Incoming) -> Object:
     """The exchange stays in the journal, which is the operator's record. A second record marks it as deleted."""
     record = await _find(gateway, incoming, incoming.path.removeprefix(PAST_RESPONSE))
-    answer = {"id": f"resp_{record.id}", "object": "response", "deleted": True}
+    answer = {"id": ID_PREFIX + record.id, "object": "response", "deleted": True}
     mark = Record(
         deletion_id(record.id),
         started=gateway.wall_clock(),
-        path=f"{PAST_RESPONSE}resp_{record.id}",
+        path=PAST_RESPONSE + ID_PREFIX + record.id,
         key_name=record.key_name,
         caller=record.caller,
         request_id=incoming.request_id,

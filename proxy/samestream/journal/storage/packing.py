@@ -28,6 +28,7 @@ else:
 _SHORTEST_CUT = 2048
 _WORTH_EFFORT = range(1 << 13, 1 << 17)  # bytes; shorter data has little to gain, and longer takes too long
 _SLOW_TO_COMPRESS = 1 << 20
+_LONG_ANSWER = 1 << 18  # bytes
 _LONGER_THAN_ANY_SESSION = 1 << 23  # bytes; two million tokens
 _COMPRESSED = b"\x28\xb5\x2f\xfd"  # no JSON starts like this
 
@@ -173,7 +174,7 @@ def expanded_size(data: bytes | None) -> int:
     if not data or not data.startswith(_COMPRESSED):
         return len(data or b"")
     has_more = zstd.get_frame_size(data) < len(data)
-    return (zstd.get_frame_info(data).decompressed_size or 0) + (_SLOW_TO_COMPRESS if has_more else 0)
+    return (zstd.get_frame_info(data).decompressed_size or 0) + (_LONG_ANSWER if has_more else 0)
 
 
 def _stored_raw(raw: Raw | None, long_answers: list[Raw]) -> Object | None:
@@ -181,7 +182,7 @@ def _stored_raw(raw: Raw | None, long_answers: list[Raw]) -> Object | None:
     if not raw:
         return None
     times = {"times": _steps(raw.times)}
-    if sum(map(len, raw.pieces)) >= _WORTH_EFFORT.stop and _is_text(raw):
+    if sum(map(len, raw.pieces)) >= _LONG_ANSWER and _is_text(raw):
         long_answers.append(raw)
         return raw.without_body() | times | {"text": jsonio.MARK}
     return raw.to_json() | times

@@ -1,6 +1,7 @@
 """Lowers or removes a `max_tokens` that exceeds the remaining context, since it is only an upper limit."""
 
 import re
+from typing import NamedTuple
 
 from samestream.config.dialect_pack import DialectPack
 from samestream.config.packs import Common
@@ -44,20 +45,33 @@ def ceiling_cuts_prompt(request: Request, dialect: DialectPack, entry: Object | 
     return type(context) is int and request.prompt_bytes() // _BYTES_A_TOKEN + request.params["max_tokens"] >= context
 
 
-def silent_cut(request: Request, dialect: DialectPack, entry: Object | None, usage: Object | None) -> ApiError | None:
-    """The error for a prompt that the server has cut without a word. Its count then equals the room exactly.
+class SuspectedCut(NamedTuple):
+    error: ApiError
+    is_certain: bool
 
-    The model may have been launched with a smaller context than the list says. Then it must have read too few tokens.
+
+def silent_cut(
+    request: Request, dialect: DialectPack, entry: Object | None, usage: Object | None
+) -> SuspectedCut | None:
+    """For a prompt that the server may have cut without a word. Its count then equals the room exactly.
+
+    The model may have been launched with a smaller context than the list says, so any round size is suspect.
     """
     listed = entry.get(dialect.reserves_within) if entry and dialect.reserves_within else None
     if type(listed) is not int or not usage:
         return None
     read = usage["prompt_tokens"]
     context = read + request.params.get("max_tokens", 0) + _RESERVED_TOKENS
-    is_round = any(context % size == 0 for size in _ROUND_SIZES)
-    if context != listed and not (is_round and read < _fewest_tokens(request)):
+    if context != listed and all(context % size for size in _ROUND_SIZES):
         return None
-    return ApiError(400, f"{_TOO_LONG} read only its last {read} tokens, as its context has {context}", _OVERFLOW)
+    error = ApiError(400, f"{_TOO_LONG} read only its last {read} tokens, as its context has {context}", _OVERFLOW)
+    return SuspectedCut(error, context == listed or read < _fewest_tokens(request))
+
+
+def with_other_room(body: Object) -> Object:
+    """A request for hardly any output. Its prompt's count differs from that of `body` only if the prompt is cut."""
+    kept = {name: value for name, value in body.items() if name not in ("stream", "stream_options", "request_id")}
+    return kept | {"max_tokens": 2 if body.get("max_tokens") == 1 else 1}
 
 
 def hidden_overflow(request: Request, entry: Object | None, error: ApiError) -> ApiError | None:
