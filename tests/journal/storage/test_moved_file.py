@@ -4,9 +4,11 @@ import contextlib
 import os
 import shutil
 import sqlite3
+import subprocess
 
 import pytest
 
+from samestream.core.record import Record
 from samestream.journal.opening import open_store
 from samestream.journal.selection import Selection
 from tests.support.proxy import eventually
@@ -66,6 +68,34 @@ async def test_restored_from_a_backup(proxy, journal, backup, restore):
     await ask(proxy, 20)
     restore(backup[0], journal)
     assert await ask(proxy) | backup[1] == ids_in(journal) and "the journal's file was" in proxy.log.read_text()
+
+
+def copy_left_by_a_crash(journal, folder):
+    """The files of an open journal, whose newest records are only in the log."""
+    with contextlib.closing(open_store(journal, create=True)) as store:
+        store.write([store.packer.pack(Record(f"id{number}", request={"text": "x" * 999})) for number in range(50)])
+        folder.mkdir()
+        subprocess.run(["cp", "-a", journal, f"{journal}-wal", f"{journal}-shm", folder], check=True)
+    return str(folder / "journal.db")
+
+
+@pytest.mark.parametrize("is_restored", [True, False])
+async def test_a_log_is_applied_only_to_its_own_file(journal, backup, tmp_path, is_restored):
+    crashed = copy_left_by_a_crash(journal, tmp_path / "crashed")
+    if is_restored:
+        os.replace(backup[0], crashed)
+    open_store(crashed, create=True).close()
+    assert ids_in(crashed) == (backup[1] if is_restored else {f"id{number}" for number in range(50)})
+
+
+async def test_a_reader_opens_the_backup_before_the_writer_has_noticed(journal, backup):
+    with contextlib.closing(open_store(journal, create=True)) as writer:
+        writer.write([writer.packer.pack(Record(f"id{number}", request={"text": "x" * 999})) for number in range(50)])
+        os.replace(backup[0], journal)
+        open_store(journal).close()
+        assert writer.database.follow() == "replaced"
+        writer.write([writer.packer.pack(Record("later"))])
+    assert ids_in(journal) == backup[1] | {"later"}
 
 
 async def test_copied_and_truncated(proxy, journal, tmp_path):

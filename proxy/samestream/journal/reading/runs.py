@@ -68,7 +68,8 @@ class Run:
         return None
 
     def note(self, record: Record) -> None:
-        if record.outcome != "cancelled":
+        is_probe = record.request is None  # such as lm-eval's look at /tokenizer_info
+        if record.outcome != "cancelled" and not is_probe:
             self.counts["failed" if record.error else "resumed" if record.recording else "new"] += 1
 
     def summary(self) -> str:

@@ -7,6 +7,8 @@ import sqlite3
 import time
 from pathlib import Path
 
+from samestream.journal.storage.wal_owner import mark_log
+
 _STILL_SECONDS = 0.2
 
 
@@ -24,6 +26,7 @@ class JournalFile:
     def __init__(self, where: str) -> None:
         self._where = where
         self._path = os.path.realpath(where)
+        mark_log(self._path)
         self._inode = _inode(where)
         self._log = {name: inode for name in (f"{self._path}-wal", f"{self._path}-shm") if (inode := _inode(name))}
         self._written = self._last_write()

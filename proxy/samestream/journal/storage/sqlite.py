@@ -15,6 +15,7 @@ from samestream.core.log import show_progress
 from samestream.journal.database import FORMAT, SCHEMA, Database, IfOlder, Lock, Unavailable
 from samestream.journal.storage.file import JournalFile
 from samestream.journal.storage.migrations import migrate, require_format
+from samestream.journal.storage.wal_owner import set_foreign_log_aside
 
 MEMORY = ":memory:"
 _APPLICATION_ID = int.from_bytes(b"same")
@@ -47,6 +48,8 @@ class Sqlite(Database):
         create = self._create
         try:
             self._prepare_file(Path(where), create)
+            if where != MEMORY:
+                set_foreign_log_aside(os.path.realpath(where))
             self._connection = sqlite3.connect(where, timeout=5, isolation_level=None, check_same_thread=False)
         except (OSError, sqlite3.Error) as error:
             raise UsageError(f"the journal at {where} cannot be opened: {getattr(error, 'strerror', error)}") from None
