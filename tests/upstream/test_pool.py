@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import re
 
 import pytest
 
@@ -189,3 +190,23 @@ async def test_a_reload_keeps_conversations_and_running_requests(start, configur
         one.plays(*says("Hi"))
         await request.stream(*says("Hi"))
     assert [reply.status for reply in await asyncio.gather(*asked)] == [200] * 3
+
+
+async def test_a_connection_that_the_proxy_asked_to_close_is_not_used_again(start):
+    requests_on_each = []
+
+    async def keeps_every_connection_open(reader, writer):
+        requests_on_each.append(heads := [])
+        with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
+            while head := await reader.readuntil(b"\r\n\r\n"):
+                heads.append(b"connection: close" in head)
+                await reader.readexactly(int((re.search(rb"length: (\d+)", head) or [0, 0])[1]))
+                writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}")
+
+    server = await asyncio.start_server(keeps_every_connection_open, "127.0.0.1", 0)
+    with contextlib.closing(server):
+        proxy = await start(main={"url": f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", "dialect": "openai"})
+        assert (await proxy.call("POST", "/v1/embeddings", json={"model": "m", "input": "a"})).status == 200
+        await proxy.ask()
+        await proxy.stop()
+    assert [heads for heads in requests_on_each if any(heads)] == [[True]]

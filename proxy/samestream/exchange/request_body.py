@@ -33,4 +33,5 @@ def _may_have_too_many(data: bytes, limits: Limits) -> bool:
     if len(data) <= 2 * min(limits.json_objects, limits.json_values):  # each takes at least two bytes
         return False
     containers = data.count(b"{") + data.count(b"[")
-    return containers > limits.json_objects or containers + data.count(b",") > limits.json_values
+    commas = data.count(b",") if len(data) > limits.json_values else 0
+    return containers > limits.json_objects or containers + commas > limits.json_values

@@ -68,7 +68,9 @@ class HttpCall:
             connection = None if new_connection else self._replica.idle.take()
             self._connection = connection or await self._replica.connect(self._timeouts.connect)
             self._connection.check_by(self._began + min(self._timeouts.first_output, self._timeouts.silence))
-            self._connection.send(message.head(self._replica), message.body, self)
+            self._connection.send(
+                message.head(self._replica), message.body, self, message.headers.get("connection") == "close"
+            )
             del message  # a stream may last for minutes, and its request is not needed again
             return await self._ended
         except ApiError as error:

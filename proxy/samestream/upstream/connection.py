@@ -55,6 +55,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, idle: IdleConnections, loop: asyncio.AbstractEventLoop) -> None:
         self.handler: ResponseHandler | None = None
         self.reused = False
+        self._is_last = False
         self._idle = idle
         self._loop = loop
         self._body: list[bytes] = []
@@ -70,8 +71,10 @@ class Connection(asyncio.Protocol):
         self._head_bytes = self._status = 0
         self._head_reported = self._complete = self._keep_alive = False
 
-    def send(self, head: bytes, body: bytes, handler: ResponseHandler) -> None:
+    def send(self, head: bytes, body: bytes, handler: ResponseHandler, is_last: bool) -> None:
+        """`is_last` says that the request asks the server to close the connection."""
         self.handler = handler
+        self._is_last = is_last
         if self.transport.is_closing():
             self._fail("closed the connection without an answer")
         elif len(body) < _JOINED:  # uvloop has a quicker way for a single buffer
@@ -152,7 +155,7 @@ class Connection(asyncio.Protocol):
 
     def _finish(self, reusable: bool) -> None:
         # A server may answer before it has read the whole request.
-        reusable = reusable and self._keep_alive and not self.transport.get_write_buffer_size()
+        reusable = reusable and self._keep_alive and not (self._is_last or self.transport.get_write_buffer_size())
         self.handler = None
         self._reset()
         if reusable and not self.transport.is_closing():

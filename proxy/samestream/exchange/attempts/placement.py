@@ -2,7 +2,8 @@
 
 import hashlib
 import time
-import zlib
+
+from xxhash import xxh3_64_digest
 
 from samestream.core import jsonio
 from samestream.core.attachments import attachments_in
@@ -52,7 +53,7 @@ async def chat_of(exchange: Exchange, backend: Backend, conversation: Conversati
     last_turn = history_length(messages) - 1
     if last_turn <= systems:  # no model wrote a greeting that comes before the first question
         last_turn = -1
-    offered = zlib.crc32(tools).to_bytes(4)
+    offered = xxh3_64_digest(tools)
     whose = offered + (exchange.incoming.key_name or question.caller).encode()
     parent_key = _hash(whose, *digests[:last_turn]) if last_turn >= 0 else 0
     parent = await _parent(exchange, backend, conversation, last_turn, parent_key)
