@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bench.pool import Setup, Simulation, simulate
+from samestream.scheduling.budget import Budget, Cache, revised
 from samestream.scheduling.places import Demand, PlaceClaim, claim_for, share_of
 
 ONE = {"replicas": 1, "agents": 12}
@@ -115,3 +116,11 @@ def test_places_never_exceed_their_limit_and_all_are_used(limit, steps):
 def test_the_oldest_request_gets_the_place():
     assert claim_for(Demand(1, 0, [5]), [PlaceClaim(0, [4])]) == PlaceClaim(0, [5])
     assert [share_of(5, rank, 3) for rank in range(3)] == [2, 2, 1] and share_of(1, 2, 3) == 1
+
+
+@pytest.mark.parametrize(("losses", "is_futile"), [([1, 1, 0, 0, 0, 0, 0, 1, 1], False), ([1, 1, 1], True)])
+def test_the_last_turns_of_a_crowd_do_not_show_that_holding_is_futile(losses, is_futile):
+    budget = Budget(1000)
+    for is_lost in losses:
+        budget = revised(budget, 600, 600 * is_lost, Cache(600, 1, published=0, fitted=0, is_binding=True))
+    assert (budget.futile, bool(budget.tokens)) == (is_futile, not is_futile)

@@ -16,6 +16,7 @@ _LEAST_FALL = 0.05
 _FILLED = 0.95  # a budget that was not filled so far has not been tried
 _OF_FITTED = 0.9
 _OF_PUBLISHED = 0.9
+_LONE_LOSSES = 3  # the last two turns of a crowd lose their cache too, and then seem to have been alone
 _WINDOW = 8  # readings of the counters
 
 
@@ -69,6 +70,7 @@ class Budget(NamedTuple):
     was_shared: bool = False
     peak: int = 0  # of the resident tokens
     rise: float = _RISE
+    lone_losses: int = 0  # how often in a row a session that was alone lost its cache
     futile: bool = False  # a session alone lost its cache too, so holding would not help
 
 
@@ -99,7 +101,8 @@ def revised(budget: Budget, expected: int, lost: int, cache: Cache) -> Budget:
         return budget
     share = budget.lost / max(budget.expected, budget.lost)
     if share > 0.5 and not budget.was_shared:
-        return Budget(futile=True)
+        lone_losses = budget.lone_losses + 1
+        return Budget(futile=True) if lone_losses >= _LONE_LOSSES else Budget(budget.tokens, lone_losses=lone_losses)
     # The losses count against the fullest moment, which a turn that `max_hold` forced in may have caused.
     if share > _HARMFUL:
         lower = min(budget.peak * (1 - _LEAST_FALL - min(share / 2, _LARGEST_FALL)), budget.tokens)
