@@ -1,6 +1,7 @@
 """Finds the text in a record, however it is encoded. Redaction, search and erasing all go by this."""
 
 import contextlib
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -38,6 +39,7 @@ _PROTOCOL = frozenset(
         *("finish_reason", "done_reason", "created_at", "answered_by", "error", "event_id", "msg"),
     }
 )
+_ENVELOPE = frozenset({"id", "object", "created", "model", "system_fingerprint"})
 _IDS = ("id", "call_id", "tool_call_id", "tool_use_id")
 _SHORTEST_ID_START = 11  # characters, which is more than any prefix such as `chatcmpl-`
 _INLINE_FILE = re.compile(r"data:[\w/+.;=-]*;base64,\S*\s*")
@@ -114,7 +116,15 @@ def texts_in_answer(events: Any) -> list[tuple[str, Path]]:
 
 
 def events_in(record: Record) -> list[Any]:
-    return [event for one in record.every_attempt() if one.raw for event in events_of_answer(one.raw)]
+    """Without the envelope that a chunk only repeats, which is most of its text."""
+    events = [event for one in record.every_attempt() if one.raw for event in events_of_answer(one.raw)]
+    return [_without_envelope_of(*pair) for pair in itertools.pairwise([None, *events])]
+
+
+def _without_envelope_of(previous: Any, event: Any) -> Any:
+    if type(previous) is not dict or type(event) is not dict:
+        return event
+    return {name: value for name, value in event.items() if name not in _ENVELOPE or previous.get(name) != value}
 
 
 def events_of_answer(raw: Raw) -> list[Any]:
