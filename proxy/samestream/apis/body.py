@@ -8,6 +8,7 @@ from samestream.config.schema import Limits
 from samestream.core import jsonio
 from samestream.core.errors import ApiError, bad_request
 from samestream.core.jsonio import Object
+from samestream.core.messages import text_part
 from samestream.core.text import one_line
 
 _OTHER_SPELLINGS = frozenset(map("".join, itertools.product(*zip("model", "MODEL", strict=True)))) - {"model"}
@@ -106,7 +107,7 @@ class Fields:
         """The parts of a content field. A string counts as one text part."""
         content = self.value.get(name)
         if type(content) is str:
-            return iter([Fields({"type": "text", "text": content})])
+            return iter([Fields(text_part(content))])
         if content is not None and type(content) is not list:
             raise self.refusal(name, "must be a string or a list")
         return self.each(name)

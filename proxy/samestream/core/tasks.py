@@ -2,8 +2,7 @@
 
 import asyncio
 import bisect
-import types
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -88,16 +87,10 @@ async def offload(size: int, work: Callable[[*Arguments], Value], *arguments: *A
         return future.result()
     if size < _CACHED:
         try:
-            await _next_iteration()
+            await asyncio.sleep(0)
         except asyncio.CancelledError:
             task = asyncio.current_task()
             assert task
             task.uncancel()
             task.cancel()
     return work(*arguments)
-
-
-@types.coroutine
-def _next_iteration() -> Generator[None, None, None]:
-    """The same as `asyncio.sleep(0)`, without its second frame."""
-    yield

@@ -19,8 +19,8 @@ from samestream.dialects.decoder import Expected
 from samestream.dialects.dialect import Dialect
 from samestream.dialects.registry import dialect_named
 from samestream.policy.fitting import fit
-from samestream.policy.fitting.ceiling import is_inferred_overflow
 from samestream.policy.fitting.text_rules import read_with
+from samestream.policy.overflow import is_inferred_overflow
 from samestream.policy.plan import Policy
 from samestream.policy.rulebook import KEY_NAME
 from samestream.policy.tries import FaultyTry, asked_again, faulty_try

@@ -20,14 +20,8 @@ _DROPPED = (
     *("metadata", "service_tier", "cache_control", "container", "context_management", "diagnostics", "inference_geo"),
     *("mcp_servers", "speed", "user_profile_id", "workspace_id", "n"),
 )
-_HOSTED = (
-    "web_search_",
-    "web_fetch_",
-    "code_execution_",
-    "tool_search_tool_",
-    "advisor_",
-    "mcp_toolset",
-)  # types' starts
+# The starts of hosted tools' types.
+_HOSTED = ("web_search_", "web_fetch_", "code_execution_", "tool_search_tool_", "advisor_", "mcp_toolset")
 _TOOL_CHANGES = ("tool_addition", "tool_removal")
 _SAYS_ERROR = re.compile(r"\s*(?:error:|<tool_use_error>)", re.IGNORECASE)
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}

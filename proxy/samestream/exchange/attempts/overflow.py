@@ -1,4 +1,4 @@
-"""Reports a prompt that was too long, where the server cut it or failed without saying why."""
+"""Checks a reply for an overflow that the server has hidden, and asks the server again if that is in doubt."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ from samestream.core.tasks import offload
 from samestream.exchange.attempts.sending import Hop
 from samestream.exchange.prepare import Prepared
 from samestream.exchange.steps import Reply
-from samestream.policy.fitting.ceiling import hidden_overflow, silent_cut, with_other_room
+from samestream.policy.overflow import hidden_overflow, silent_cut, with_other_room
 from samestream.upstream.call import Message
 
 

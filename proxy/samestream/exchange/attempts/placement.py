@@ -77,9 +77,8 @@ def _hash(*parts: bytes) -> int:
 def _estimate(exchange: Exchange) -> int:
     body = exchange.incoming.body
     question = exchange.accepted.question
-    if question.resolved or any(
-        attachments_in(question.translated["messages"])
-    ):  # the body lacks a history, or has files that are no text
+    # The body's length misleads if it lacks a history, or has files that are no text.
+    if question.resolved or any(attachments_in(question.translated["messages"])):
         return tokens_in_json(question.translated, _TOKENS_A_FILE)
     return len(body) // _BYTES_A_TOKEN
 

@@ -33,8 +33,8 @@ def query_for(exchange: Exchange, plan: Plan) -> RecordingQuery:
     incoming = exchange.incoming
 
     def form_of(recorded: Record) -> tuple[Object, bool]:
-        accepted = openai.parse(recorded.translated, recorded.kind, recorded.thinking)
-        then = gateway.policy.plan(accepted, incoming.path, incoming.headers)
+        request = openai.parse(recorded.translated, recorded.kind, recorded.thinking)
+        then = gateway.policy.plan(request, incoming.path, incoming.headers)
         form = canonical(then.request, then.settings, gateway.common, then.conversation)
         return masked(form, then.settings.ignore), (recorded.unmasked or recorded.fingerprint) == fingerprint(form)
 

@@ -11,7 +11,7 @@ from samestream.config.packs import ModelPack, TemplateSupport
 from samestream.core.attachments import Reading
 from samestream.core.conversation import ParsedArguments
 from samestream.core.jsonio import Object
-from samestream.core.messages import texts_of
+from samestream.core.messages import text_part, texts_of
 from samestream.core.repair import Lesson
 from samestream.core.request import Request
 from samestream.policy.fitting.template import ChatTemplate
@@ -125,7 +125,7 @@ def with_answered_calls(messages: list[Object]) -> Iterator[tuple[Object, Object
 
 
 def _parts(content: Any) -> list[Object]:
-    return [{"type": "text", "text": content}] if type(content) is str and content else content or []
+    return [text_part(content)] if type(content) is str and content else content or []
 
 
 def joined_content(*contents: Any, separator: str = "\n\n") -> str | list[Object]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from samestream.config.packs import ModelPack
 from samestream.core.jsonio import Object
-from samestream.core.messages import assistant_turns, texts_of
+from samestream.core.messages import assistant_turns, text_part, texts_of
 from samestream.policy.fitting.draft import Draft, joined_content
 from samestream.policy.fitting.template import KEEP_SWITCHES, ChatTemplate
 
@@ -75,7 +75,7 @@ def join_notes(draft: Draft) -> bool:
 def _leading_reminders(message: Object) -> tuple[list[str], Object | None]:
     """Claude Code's reminders at the start of a user turn, and what the user says after them."""
     content = message.get("content")
-    parts = [{"type": "text", "text": content}] if type(content) is str else list(content or ())
+    parts = [text_part(content)] if type(content) is str else list(content or ())
     notes = []
     while parts and type(text := parts[0].get("text")) is str and (found := _REMINDERS.match(text)):
         notes.append(found[0].strip())
